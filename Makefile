@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+LUIGI := $(BIN)/python -m luigi --module pipeline
+
+.PHONY: install demo train test lint
+
+install: $(VENV)/installed
+
+# torch goes first and alone, so that a build which is already there or configured for pip is the one used.
+$(VENV)/installed: setup.cfg constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt torch
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,optuna]'
+	touch $@
+
+demo: install
+	$(LUIGI) TuneSweep --local-scheduler --config demo $(ARGS)
+
+train: install
+	$(LUIGI) EvaluateJSD --local-scheduler $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p pipeline
+	$(BIN)/lint-imports

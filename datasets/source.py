@@ -1,0 +1,77 @@
+"""The one shape in which fields move through sim2obs, whatever they were read from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+BATCH_VALUES = 2**21  # bounds the memory of everything that streams
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each step of a source is. Both arrays hold NaN where that is unknown."""
+
+    days: np.ndarray  # (steps,) since any fixed origin, in the source's own calendar
+    season: np.ndarray  # (steps,) share of the year that has passed, in [0, 1)
+
+    @classmethod
+    def unknown(cls, steps: int) -> "Timeline":
+        return cls(np.full(steps, np.nan), np.full(steps, np.nan))
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Consecutive steps of a source."""
+
+    values: np.ndarray  # (steps, variables, y, x), float32, in working units; NaN is missing
+    latitude: np.ndarray | None  # (steps, y, x) in degrees; may be a broadcast view
+    season: np.ndarray  # (steps,)
+    start: int  # where the first step is in the source
+
+
+class Source(Protocol):
+    """A series of maps, read piece by piece."""
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """Steps, variables, y, x."""
+
+    @property
+    def timeline(self) -> Timeline: ...
+
+    @property
+    def periodic(self) -> bool:
+        """Whether x goes round the globe."""
+
+    def read(self, start: int, stop: int) -> Fields: ...
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """A source that is already in memory."""
+
+    values: np.ndarray
+    timeline: Timeline
+    latitude: np.ndarray | None = None  # broadcasts to (steps, y, x)
+    periodic: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        steps, variables, height, width = self.values.shape
+        return steps, variables, height, width
+
+    def read(self, start: int, stop: int) -> Fields:
+        latitude = (
+            None if self.latitude is None else np.broadcast_to(self.latitude, self.values[:, 0].shape)[start:stop]
+        )
+        return Fields(self.values[start:stop].astype("f4"), latitude, self.timeline.season[start:stop], start)
+
+
+def batches(source: Source) -> Iterator[Fields]:
+    """All of `source` in order, in pieces of bounded size."""
+    steps, variables, height, width = source.shape
+    size = max(1, BATCH_VALUES // (variables * height * width))
+    for start in range(0, steps, size):
+        yield source.read(start, min(start + size, steps))

@@ -1,0 +1,1 @@
+"""What translators share: normal scores, calibration, physics and the climate signal."""

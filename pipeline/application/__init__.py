@@ -1,0 +1,1 @@
+"""Applying a translator to the datasets and files of users."""

@@ -1,0 +1,29 @@
+"""Where and on what a task runs. None of it is hashed."""
+
+import os
+from pathlib import Path
+
+from pydantic import field_validator
+
+from pipeline.config.section import AbsolutePath, Section, setting
+
+
+class RuntimeConfig(Section):
+    folder: AbsolutePath = setting(None, "The work folder. Default: $SCR, else $SCRATCH, else ./runs.", hashed=False)
+    device: str = setting(
+        "auto", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.",
+        hashed=False, pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+    )  # fmt: skip
+    threads: int | None = setting(None, "CPU threads. Default: the CPUs allotted, up to 8.", hashed=False, ge=1)
+
+    @field_validator("folder", mode="before")
+    @classmethod
+    def _default_folder(cls, folder: str | Path | None) -> str | Path:
+        return folder or os.environ.get("SCR") or os.environ.get("SCRATCH") or "runs"
+
+
+def allotted_cpus() -> int:
+    """The CPUs that this process may use: its affinity, and no more than SLURM gave it."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
+    return min(cpus, int(granted)) if granted.isdigit() else cpus

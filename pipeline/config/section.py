@@ -1,0 +1,106 @@
+"""A section is a frozen group of settings. Flags, YAML keys and help texts all come from its fields."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from pipeline.config.yaml_text import parse_yaml
+from pipeline.errors import ConfigError
+
+_SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def setting(default: Any, help: str, *, hashed: bool = True, **bounds: Any) -> Any:
+    """Define a setting. Pass `hashed=False` for one that cannot change a result."""
+    return Field(default, description=help, json_schema_extra={"hashed": hashed}, **bounds)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
+        """Validate `values`. `origins` says where each key was given, for the message."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise ConfigError(_explain(cls, error, origins or {})) from None
+
+    def plain(self) -> dict[str, Any]:
+        """Every setting as JSON-like data, which parses back to an equal section."""
+        return self.model_dump(mode="json")
+
+    def hashed(self) -> dict[str, Any]:
+        """The settings that can change a result."""
+        fields = type(self).model_fields
+        return {key: value for key, value in self.plain().items() if fields[key].json_schema_extra != {"hashed": False}}
+
+
+def _explain(section: type[Section], error: ValidationError, origins: Mapping[str, str]) -> str:
+    problem = error.errors()[0]
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if not problem["loc"]:
+        return f"{cause}."
+    key = str(problem["loc"][0])
+    dotted = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+    origin = f"{origins[key]}: " if key in origins else ""
+    meaning = f" ({key}: {section.model_fields[key].description})" if key in section.model_fields else ""
+    return f"{origin}{dotted} cannot be {problem['input']!r}: {cause[0].lower()}{cause[1:]}.{meaning}"
+
+
+def _split_list(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return [value]
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("[") and value.rstrip().endswith("]"):
+        return parse_yaml(value, origin=repr(value))
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _split_paths(value: Any) -> Any:
+    return [value] if isinstance(value, str) and os.path.exists(value) else _split_list(value)
+
+
+def _parse_mapping(value: Any) -> Any:
+    return parse_yaml(value, origin=repr(value)) if isinstance(value, str) else value
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~` and `$VAR`, and anchor the path, because trials run in another directory."""
+    expanded = os.path.expanduser(os.path.expandvars(path))
+    unset = re.search(r"\$\{?([A-Za-z_]\w*)", expanded)
+    if unset and not os.path.exists(expanded):
+        raise ConfigError(f"{path}: the environment variable {unset[1]} is not set. Set it, or write the path out.")
+    return Path(os.path.abspath(expanded))
+
+
+def seconds(duration: str) -> float:
+    """Read `90s`, `5m`, `1.5h` or `2d`, or a SLURM time: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    if with_unit := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhd])", duration):
+        return float(with_unit[1]) * _SECONDS[with_unit[2]]
+    if not (slurm := _SLURM_TIME.fullmatch(duration)):
+        raise ValueError("write a duration as 90s, 5m, 2h, or as SLURM does: minutes, H:MM:SS or D-HH:MM:SS")
+    days, *clock = slurm.groups()
+    units = "hms" if days or clock[2] else "ms"
+    return int(days or 0) * 86400 + sum(int(n or 0) * _SECONDS[unit] for n, unit in zip(clock, units, strict=False))
+
+
+def _check_duration(value: Any) -> str:
+    text = str(value).strip()
+    if seconds(text) <= 0:
+        raise ValueError("a duration must be longer than zero")
+    return text
+
+
+CommaList = BeforeValidator(_split_list)
+YamlText = BeforeValidator(_parse_mapping)
+Names = Annotated[tuple[str, ...], CommaList]
+AbsolutePath = Annotated[Path, AfterValidator(absolute_path)]
+Paths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_split_paths)]
+Duration = Annotated[str, BeforeValidator(_check_duration)]

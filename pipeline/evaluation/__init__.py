@@ -1,0 +1,1 @@
+"""Scoring a translator on a split of the store."""

@@ -1,0 +1,1 @@
+"""Scores, as functions of arrays that accumulate batch by batch."""

@@ -1,0 +1,1 @@
+"""Sweeps: search spaces, the ledger and the Ray Tune driver."""

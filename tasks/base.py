@@ -1,0 +1,146 @@
+"""What all tasks share: layered settings, dry runs, and saying what was made."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import luigi
+from luigi.task import flatten
+
+from pipeline.config.data import DataConfig
+from pipeline.config.layers import Layer, Merged, S, assignment_layer, file_layers, merge
+from pipeline.config.physics import PhysicsConfig
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import Section, setting
+from pipeline.config.yaml_text import dump_yaml
+from pipeline.errors import ConfigError, nearest_hint
+from pipeline.models.families import FAMILIES
+from pipeline.models.family import Family
+from pipeline.tasks.parameters import Setting, cfg_layers, parameter_for
+
+T = TypeVar("T", bound="Task")
+
+
+class FamilyChoice(Section):
+    family: str = setting("cyclegan", f"The kind of model: {', '.join(FAMILIES)}.")
+
+
+DATA_SECTIONS = (DataConfig, PhysicsConfig, RuntimeConfig)
+MODEL_SECTIONS = (*DATA_SECTIONS, FamilyChoice, *(family.config for family in FAMILIES.values()))
+
+
+class Task(luigi.Task):
+    """A subclass lists its `sections`, and gets a parameter for each of their settings."""
+
+    sections: ClassVar[tuple[type[Section], ...]] = ()
+    # One config file can serve every task, so a key is known if any task has it.
+    known_settings: ClassVar[dict[str, None]] = {}
+
+    config = Setting("YAML files or presets, separated by commas. Later ones win.")
+    set = Setting("Settings as 'name=value other.key=value'. They win over flags and files.")
+    dry_run = luigi.BoolParameter(description="Print the settings and targets, and do nothing.", positional=False)
+
+    # Luigi would hand back an earlier instance, although its config or input files may have changed since.
+    _Register__instance_cache = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for section in cls.sections:
+            for name, field in section.model_fields.items():
+                if not hasattr(cls, name):
+                    parameter = parameter_for(field)
+                    parameter.__set_name__(cls, name)
+                    setattr(cls, name, parameter)
+                Task.known_settings[name] = None
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        self.announces = True
+        # Bad settings and missing files surface here, before anything is scheduled.
+        self.resolved()
+        self.output()
+
+    @classmethod
+    def get_param_values(cls, params: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        names = dict(params)
+        for name in kwargs.keys() - names.keys():
+            raise ConfigError(f"{cls.__name__} has no setting '{name}'. {nearest_hint(name, names)}")
+        return super().get_param_values(params, args, kwargs)
+
+    @cached_property
+    def given(self) -> Merged:
+        """What the user set, through any layer."""
+        flags = {k: v for k, v in self.param_kwargs.items() if k in self.known_settings and v is not None}
+        above = [*file_layers(self.config or ()), Layer(type(self).__name__, flags), assignment_layer(self.set or {})]
+        family = self._family_name(merge([*cfg_layers(["sim2obs", self.task_family]), *above], self.known_settings))
+        return merge([*cfg_layers(["sim2obs", family, self.task_family]), *above], self.known_settings)
+
+    def _family_name(self, given: Merged) -> str:
+        return given.section(FamilyChoice).family
+
+    @property
+    def model_family(self) -> Family:
+        name = self._family_name(self.given)
+        if name not in FAMILIES:
+            raise ConfigError(f"There is no family '{name}'. Choose from {', '.join(FAMILIES)}.")
+        return FAMILIES[name]
+
+    def settings(self, section: type[S]) -> S:
+        return self.given.section(section)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that this task reads, as plain data."""
+        others = {family.config for family in FAMILIES.values()} - {self.model_family.config}
+        sections = [section for section in self.sections if section not in others]
+        resolved = {key: value for section in sections for key, value in self.settings(section).plain().items()}
+        for key, value in self.param_kwargs.items():
+            if value is not None and key in self.known_settings and key not in resolved:
+                raise ConfigError(f"The {self.model_family.name} family has no setting '{key}'. Leave it out.")
+        return resolved
+
+    def dependency(self, task: type[T], **changes: Any) -> T:
+        """`task` with this task's settings."""
+        required = task(set=self.given.values | self.resolved() | changes)
+        required.announces = False
+        return required
+
+    def targets(self) -> list[Path]:
+        return [Path(target.path) for target in flatten(self.output())]
+
+    def complete(self) -> bool:
+        return bool(self.dry_run) or self.is_current()
+
+    def is_current(self) -> bool:
+        """Whether the targets exist and are the ones that these settings would make."""
+        return all(path.exists() for path in self.targets())
+
+    def summary(self) -> str:
+        """What the user should see of a complete task, besides its paths."""
+        return ""
+
+    def _with_requirements(self) -> Iterator["Task"]:
+        for required in flatten(self.requires()):
+            yield from required._with_requirements()
+        yield self
+
+
+@Task.event_handler(luigi.Event.SUCCESS)
+def _announce_made(task: Task) -> None:
+    _announce(task, "wrote")
+
+
+@Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
+def _announce_present(task: Task) -> None:
+    if task.dry_run:
+        print(dump_yaml(task.resolved()), end="")
+        states = {path: step.is_current() for step in task._with_requirements() for path in step.targets()}
+        for path, current in states.items():
+            print(f"# {'up to date' if current else 'to be made'}: {path}")
+    elif task.announces:
+        _announce(task, "is up to date")
+
+
+def _announce(task: Task, verb: str) -> None:
+    lines = [task.summary(), f"{task.task_family} {verb}:", *(f"  {path}" for path in task.targets())]
+    print("\n".join(filter(None, lines)), flush=True)

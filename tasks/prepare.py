@@ -1,0 +1,44 @@
+from functools import cached_property
+from pathlib import Path
+
+import luigi
+
+from pipeline.config.data import DataConfig
+from pipeline.config.physics import PhysicsConfig
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.datasets.identity import domain_digests
+from pipeline.files import digest
+from pipeline.tasks.base import DATA_SECTIONS, Task
+
+
+class PrepareData(Task):
+    """Stream both domains into one store, split them and fit the transforms."""
+
+    sections = DATA_SECTIONS
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        physics = self.settings(PhysicsConfig).hashed()
+        return {domain: digest(data, physics) for domain, data in domain_digests(self.settings(DataConfig)).items()}
+
+    @property
+    def store_path(self) -> Path:
+        return self.settings(RuntimeConfig).folder / "data" / digest(self.digests) / "store.h5"
+
+    @property
+    def summary_path(self) -> Path:
+        return self.store_path.with_name("summary.txt")
+
+    def output(self) -> list[luigi.LocalTarget]:
+        return [luigi.LocalTarget(path) for path in (self.store_path, self.summary_path)]
+
+    def run(self) -> None:
+        from pipeline.datasets.staging import stage
+        from pipeline.datasets.summary import write_summary
+
+        if not self.store_path.exists():
+            stage(self.settings(DataConfig), self.settings(PhysicsConfig), self.digests, self.store_path)
+        write_summary(self.store_path, self.summary_path)
+
+    def summary(self) -> str:
+        return self.summary_path.read_text(encoding="utf-8").rstrip()

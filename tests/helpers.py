@@ -1,0 +1,44 @@
+"""Ways to run the product as its users do."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import luigi
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY_DATA = {"scene_steps": 32, "scene_size": 16}
+TINY_TRAINING = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 4, "patch_size": 8, "df_gen": 4, "df_disc": 4}
+TINY = TINY_DATA | TINY_TRAINING | {"threads": 1}
+
+
+def build(task):
+    """Run `task` in this process, raise what made it fail, and return it."""
+    failures = []
+    handler = luigi.Task.event_handler(luigi.Event.FAILURE)(lambda _, error: failures.append(error))
+    try:
+        luigi.build([task], local_scheduler=True)
+    finally:
+        luigi.Task.remove_event_handler(luigi.Event.FAILURE, handler)
+    if failures:
+        raise failures[0]
+    assert task.complete()
+    return task
+
+
+def command(task, *flags, **settings):
+    as_flags = [part for key, value in settings.items() for part in (f"--{key.replace('_', '-')}", str(value))]
+    return [sys.executable, "-m", "luigi", "--module", "pipeline", task, "--local-scheduler", *as_flags, *flags]
+
+
+def environment(**extra):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | extra
+
+
+def run_cli(task, *flags, cwd, env=None, **settings):
+    """Run `task` from the command line in the folder `cwd`."""
+    return subprocess.run(
+        command(task, *flags, **settings), cwd=cwd, env=environment(**env or {}),
+        capture_output=True, text=True, timeout=600, check=False,
+    )  # fmt: skip

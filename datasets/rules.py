@@ -1,0 +1,150 @@
+"""Work out the physics of a store from the built-in rules, the user's, and what the data bear out."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import TypeVar
+
+import numpy as np
+
+from pipeline.config.physics import ClearSky, PhysicsConfig, SignalKind
+from pipeline.datasets.physics import Physics
+from pipeline.datasets.quantities import CLEAR_PTOP
+from pipeline.datasets.schema import Schema
+from pipeline.errors import ConfigError, nearest_hint
+
+Rule = TypeVar("Rule")
+Bounds = tuple[float | None, float | None]
+Columns = Mapping[str, np.ndarray]  # a sample of one domain's training cells, by variable
+
+SUMS = {"cwp": ("lwp", "iwp")}
+NON_NEGATIVE = {"cwp", "lwp", "iwp", "cerl", "ceri", "cod", "ptop", "clt", "pr"}
+FULL_COVER = {"1": 1.0, "%": 100.0, "percent": 100.0}  # by units
+CLEAR_SKY = {
+    "cerl": ("lwp", 0.0), "ceri": ("iwp", 0.0), "ptop": ("cwp", CLEAR_PTOP), "cod": ("cwp", 0.0), "clt": ("cwp", 0.0),
+}  # fmt: skip
+AGREEMENT = 0.9  # the share of clear cells that must hold one value, or none, for a built-in rule to apply
+
+
+def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray]) -> Physics:
+    """`samples` holds (cells, variables) of each domain's training split."""
+    check_names(config, schema.names)
+    columns = {domain: dict(zip(schema.names, sample.T, strict=True)) for domain, sample in samples.items()}
+    reference = columns.get("obs") or columns["sim"]
+
+    built_in_sums = {total: parts for total, parts in SUMS.items() if {total, *parts} <= reference.keys()}
+    sums = _flatten(_overridden(built_in_sums, config.sums))
+    built_in_bounds = {v.name: _usual_bounds(v.name, v.units, reference[v.name]) for v in schema.variables}
+    bounds = {name: b for name, b in _overridden(built_in_bounds, config.bounds).items() if b != (None, None)}
+    clear_sky = _overridden(_usual_clear_sky(reference), config.clear_sky)
+    free = [name for name in schema.names if name not in sums and name not in clear_sky]
+    built_in_signals = {name: kind for name in free if (kind := _usual_signal(bounds.get(name)))}
+
+    physics = Physics(
+        names=schema.names,
+        sums=sums,
+        bounds=bounds,
+        needs={name: rule.needs for name, rule in clear_sky.items()},
+        clear_values={
+            domain: {name: _clear_value(name, rule, columns[domain]) for name, rule in clear_sky.items()}
+            for domain in columns
+        },
+        signals=_overridden(built_in_signals, config.signals),
+    )
+    _check_consistent(physics)
+    return physics
+
+
+def check_names(config: PhysicsConfig, names: tuple[str, ...]) -> None:
+    mentioned = {
+        "sums": [name for total, parts in config.sums.items() for name in (total, *(parts or ()))],
+        "bounds": list(config.bounds),
+        "clear_sky": [*config.clear_sky, *(rule.needs for rule in config.clear_sky.values() if rule)],
+        "signals": list(config.signals),
+    }
+    for key, used in mentioned.items():
+        for name in used:
+            if name not in names:
+                raise ConfigError(
+                    f"{key} names '{name}', which is not among the variables. {nearest_hint(name, names)}"
+                )
+
+
+def _overridden(built_in: Mapping[str, Rule], given: Mapping[str, Rule | None]) -> dict[str, Rule]:
+    return {name: rule for name, rule in {**built_in, **given}.items() if rule is not None}
+
+
+def _flatten(sums: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    def leaves(name: str, within: tuple[str, ...]) -> tuple[str, ...]:
+        if name in within:
+            raise ConfigError(f"sums: '{name}' is part of its own sum. Remove one of the sums.")
+        return tuple(leaf for part in sums[name] for leaf in leaves(part, (*within, name))) if name in sums else (name,)
+
+    return {total: leaves(total, ()) for total in sums}
+
+
+def _usual_bounds(name: str, units: str, column: np.ndarray) -> Bounds:
+    reaches_zero = 0 <= np.nanmin(column) <= 0.01 * np.nanstd(column, dtype="f8")
+    if name not in NON_NEGATIVE and not reaches_zero:
+        return None, None
+    full, top = FULL_COVER.get(units), float(np.nanmax(column))
+    if name == "clt":
+        return 0.0, full or (1.0 if top <= 1.01 else 100.0)
+    return 0.0, full if full and 0.9 * full < top <= full else None
+
+
+def _usual_signal(bounds: Bounds | None) -> SignalKind | None:
+    """A fraction cannot follow a shift or a factor, and so keeps no signal of its own."""
+    return "additive" if bounds is None else "relative" if bounds == (0, None) else None
+
+
+def _usual_clear_sky(columns: Columns) -> dict[str, ClearSky]:
+    rules = {}
+    for name, (needs, _) in CLEAR_SKY.items():
+        if {name, needs} <= columns.keys():
+            when_clear = columns[name][columns[needs] <= 0]
+            # Without a clear cell in the data there is no clear sky to be consistent about.
+            if len(when_clear) and np.mean(np.isnan(when_clear) | (when_clear == _commonest(when_clear))) >= AGREEMENT:
+                rules[name] = ClearSky(needs=needs)
+    return rules
+
+
+def _clear_value(name: str, rule: ClearSky, columns: Columns) -> float:
+    if rule.value is not None:
+        return rule.value
+    when_clear = columns[name][columns[rule.needs] <= 0]
+    commonest = _commonest(when_clear)
+    if len(when_clear) and np.mean(when_clear == commonest) >= 0.5:
+        return commonest
+    return CLEAR_SKY[name][1] if name in CLEAR_SKY else 0.0
+
+
+def _commonest(column: np.ndarray) -> float:
+    levels, counts = np.unique(column[np.isfinite(column)], return_counts=True)
+    return float(levels[counts.argmax()]) if len(levels) else np.nan
+
+
+def _check_consistent(physics: Physics) -> None:
+    """Refuse rules that could not all hold exactly."""
+    for name in physics.bounds:
+        if physics.limits(name)[0] >= physics.limits(name)[1]:
+            raise ConfigError(f"bounds: the lower bound of '{name}' is not below its upper bound. Swap them.")
+    binding = set()
+    for total, parts in physics.sums.items():
+        if len(parts) != len(set(parts)) or not parts:
+            raise ConfigError(f"sums: '{total}' needs one or more parts, each named once.")
+        (low, high), (least, most) = physics.limits(total), np.sum([physics.limits(part) for part in parts], axis=0)
+        if low > most or high < least:
+            raise ConfigError(f"bounds: the parts of '{total}' cannot add up to a value within its bounds. Widen them.")
+        if low > least or high < most:
+            binding.add(total)
+    for first, second in combinations(physics.sums, 2):
+        if {first, second} & binding and set(physics.sums[first]) & set(physics.sums[second]):
+            raise ConfigError(f"sums: '{first}' and '{second}' share a part, so bound the parts and not the totals.")
+    in_sums = {name for total, parts in physics.sums.items() for name in (total, *parts)}
+    for name, needed in physics.needs.items():
+        if name in in_sums or needed in physics.needs:
+            raise ConfigError(
+                f"clear_sky: '{name}' cannot be in a sum, nor need a variable that has such a rule. Remove one rule."
+            )
+    for total in physics.signals.keys() & physics.sums.keys():
+        raise ConfigError(f"signals: '{total}' is a sum and follows its parts. Give the signal to them.")

@@ -1,0 +1,89 @@
+"""Stream the inputs into one HDF5 store."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from pipeline.config.data import DataConfig
+from pipeline.config.physics import PhysicsConfig
+from pipeline.datasets.inputs import open_inputs
+from pipeline.datasets.rules import check_names
+from pipeline.datasets.source import Source, batches
+from pipeline.datasets.splits import SPLITS, split_steps
+from pipeline.datasets.store import FORMAT, StoredSplit
+from pipeline.datasets.transforms import fit_transforms
+from pipeline.errors import DataError
+from pipeline.files import atomic
+
+CHUNK_SIDE = 64  # training reads patches, so a chunk is a small piece of one step
+
+
+def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str], path: Path) -> None:
+    with open_inputs(config) as inputs:
+        check_names(physics, inputs.schema.names)
+        for domain, source in inputs.sources.items():
+            if source.shape[0] < len(SPLITS):
+                raise DataError(f"{inputs.labels[domain]}: too few steps to train, validate and test on. Give more.")
+        with atomic(path) as aside, h5py.File(aside, "w", locking=False) as file:
+            for domain, source in inputs.sources.items():
+                _write_domain(file.create_group(domain), source, inputs.fluxes.get(domain), config)
+            training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
+            transforms = fit_transforms(inputs.schema, physics, training, inputs.labels)
+            _write_tree(file.create_group("transforms"), transforms.plain())
+            about = {"labels": inputs.labels, "notes": inputs.notes, "synthetic": inputs.synthetic}
+            file["about"] = json.dumps({"digests": dict(digests), **about})
+            file.attrs["format"] = FORMAT
+
+
+def _write_domain(group: h5py.Group, source: Source, fluxes: Source | None, config: DataConfig) -> None:
+    steps, variables, height, width = source.shape
+    group["block"], group["split"] = split_steps(steps, config.split_blocks, config.validation_share, config.test_share)
+    group["days"], group["season"] = source.timeline.days, source.timeline.season
+    group.attrs["periodic"] = source.periodic
+
+    stored = _create(group, "fields", source.shape)
+    missing = np.zeros(variables)
+    for fields in batches(source):
+        stored[fields.start : fields.start + len(fields.values)] = fields.values
+        missing += np.isnan(fields.values).sum(axis=(0, 2, 3))
+        if fields.latitude is not None:
+            _write_latitude(group, fields.latitude.astype("f4"), fields.start, steps)
+    group["missing_share"] = missing / (steps * height * width)
+
+    if fluxes is not None:
+        stored = _create(group, "fluxes", fluxes.shape)
+        for fields in batches(fluxes):
+            stored[fields.start : fields.start + len(fields.values)] = fields.values
+
+
+def _write_latitude(group: h5py.Group, latitude: np.ndarray, start: int, steps: int) -> None:
+    """One map while the grid stays in place; one per step as soon as it moves, as tiles do."""
+    if "latitude" not in group:
+        group["latitude"] = latitude[0]
+    if group["latitude"].ndim == 2:
+        fixed = group["latitude"][:]
+        if np.array_equal(latitude, np.broadcast_to(fixed, latitude.shape), equal_nan=True):
+            return
+        del group["latitude"]
+        moving = _create(group, "latitude", (steps, *fixed.shape))
+        for step in range(start):
+            moving[step] = fixed
+    group["latitude"][start : start + len(latitude)] = latitude
+
+
+def _create(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Dataset:
+    # Chunks of equal size, because HDF5 stores a part-filled one whole.
+    sides = [-(-side // -(-side // CHUNK_SIDE)) for side in shape[-2:]]
+    return group.create_dataset(name, shape, "f4", chunks=(1, *shape[1:-2], *sides))
+
+
+def _write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:
+    for name, node in tree.items():
+        if isinstance(node, Mapping):
+            _write_tree(group.create_group(name), node)
+        else:
+            group[name] = node

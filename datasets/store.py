@@ -1,0 +1,89 @@
+"""Read the HDF5 store. `staging.py` writes it, and docs/formats.md describes it."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from pipeline.datasets.schema import Schema
+from pipeline.datasets.source import Fields, Timeline
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.transforms import Transforms
+from pipeline.errors import DataError
+from pipeline.files import check_format
+
+FORMAT = 1
+
+
+class StoredSplit:
+    """One split of one domain, as a source."""
+
+    def __init__(self, group: h5py.Group, split: str, array: str = "fields") -> None:
+        self._values = group[array]
+        self._latitude = group.get("latitude")
+        self.steps = np.flatnonzero(group["split"][:] == SPLITS.index(split))  # their indices in the whole domain
+        self.blocks: np.ndarray = group["block"][:][self.steps]
+        self.timeline = Timeline(group["days"][:][self.steps], group["season"][:][self.steps])
+        self.periodic = bool(group.attrs["periodic"])
+        _, variables, height, width = self._values.shape
+        self.shape: tuple[int, int, int, int] = (len(self.steps), variables, height, width)
+
+    def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
+        steps = self.steps[start:stop]
+        # HDF5 reads a slice many times faster than a list of indices.
+        runs = [slice(run[0], run[-1] + 1) for run in np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)]
+        values = np.concatenate([self._values[run, :, rows, columns] for run in runs])
+        latitude = None
+        if self._latitude is not None and self._latitude.ndim == 2:
+            latitude = np.broadcast_to(self._latitude[rows, columns], values[:, 0].shape)
+        elif self._latitude is not None:
+            latitude = np.concatenate([self._latitude[run, rows, columns] for run in runs])
+        return Fields(values, latitude, self.timeline.season[start:stop], start)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            # It is never written again, and many cluster file systems refuse HDF5's locks.
+            self._file = h5py.File(path, "r", locking=False)
+        except OSError as error:
+            raise DataError(f"{path}: cannot open the store ({error}). Delete it, and it is prepared again.") from None
+        check_format(path, "store", self._file.attrs.get("format"), FORMAT)
+        about = json.loads(self._file["about"][()])
+        self.digests: dict[str, str] = about["digests"]
+        self.labels: dict[str, str] = about["labels"]
+        self.notes: list[str] = about["notes"]
+        self.synthetic: bool = about["synthetic"]
+        self.domains = tuple(domain for domain in ("sim", "obs") if domain in self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    @cached_property
+    def transforms(self) -> Transforms:
+        return Transforms.from_plain(_read_tree(self._file["transforms"]))
+
+    @property
+    def schema(self) -> Schema:
+        return self.transforms.schema
+
+    def source(self, domain: str, split: str) -> StoredSplit:
+        return StoredSplit(self._file[domain], split)
+
+    def fluxes(self, domain: str, split: str) -> StoredSplit | None:
+        return StoredSplit(self._file[domain], split, "fluxes") if "fluxes" in self._file[domain] else None
+
+    def missing_share(self, domain: str) -> np.ndarray:
+        """For each variable, over all steps."""
+        return self._file[domain]["missing_share"][:]
+
+
+def _read_tree(group: h5py.Group) -> dict[str, Any]:
+    return {name: _read_tree(node) if isinstance(node, h5py.Group) else node[()] for name, node in group.items()}

@@ -1,0 +1,45 @@
+"""What a store holds, in words."""
+
+from pathlib import Path
+
+from pipeline.datasets.physics import Physics
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Store
+from pipeline.files import write_text
+
+
+def write_summary(store_path: Path, path: Path) -> None:
+    with Store(store_path) as store:
+        lines = [*_domains(store), *_variables(store), *_rules(store.transforms.physics), *store.notes]
+    write_text(path, "\n".join(lines) + "\n")
+
+
+def _domains(store: Store) -> list[str]:
+    lines = []
+    for domain in store.domains:
+        shapes = {split: store.source(domain, split).shape for split in SPLITS}
+        steps = ", ".join(f"{shape[0]} {split}" for split, shape in shapes.items())
+        height, width = shapes["train"][2:]
+        lines += [f"{domain}: {store.labels[domain]}", f"  {height} x {width} cells; steps: {steps}"]
+    return lines
+
+
+def _variables(store: Store) -> list[str]:
+    rows = [["variable", "units", *(f"{d} {what}" for d in store.domains for what in ("range", "missing"))]]
+    for c, variable in enumerate(store.schema.variables):
+        rows.append([variable.name, variable.units or "unknown"])
+        for domain in store.domains:
+            marginals = store.transforms.marginals[domain]
+            rows[-1] += [f"{marginals.low[c]:.4g} to {marginals.high[c]:.4g}", f"{store.missing_share(domain)[c]:.1%}"]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _rules(physics: Physics) -> list[str]:
+    rules = {
+        "Sums": [f"{total} = {' + '.join(parts)}" for total, parts in physics.sums.items()],
+        "Bounds": ["{} {:g} to {:g}".format(name, *physics.limits(name)) for name in physics.bounds],
+        "Clear sky": [f"no {name} without {needed}" for name, needed in physics.needs.items()],
+        "Climate signal": [f"{name} {kind}" for name, kind in physics.signals.items()],
+    }
+    return [f"{title}: {', '.join(items)}" for title, items in rules.items() if items]

@@ -1,0 +1,82 @@
+"""The CycleGAN's losses. Fields are (patches, variables, y, x), and zero wherever `mask` is."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+BLOCK = 4  # cells; what is coarser than this is weather, and what is finer is texture
+SLICES = 32
+SLICED_CELLS = 1024
+NEIGHBOUR_GAIN = 3.0  # differences between neighbours are small beside the values
+SPECTRUM_MEMORY = 0.8
+
+
+def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor) -> Tensor:
+    """Zero-centred, on blends. The critic is a mean over cells, so the patch's area makes it independent of size."""
+    blend = torch.lerp(fake, real, torch.rand(len(real), 1, 1, 1, device=real.device)).requires_grad_()
+    (gradient,) = torch.autograd.grad(critic(blend).sum(), blend, create_graph=True)
+    return gradient.square().sum(dim=(1, 2, 3)).mean() * real.shape[2] * real.shape[3]
+
+
+def block_error(first: Tensor, second: Tensor) -> Tensor:
+    """Mean squared difference of block means."""
+    return functional.avg_pool2d(first - second, BLOCK).square().mean()
+
+
+def sliced_wasserstein(fake: Tensor, real: Tensor) -> Tensor:
+    """Squared distance between the distributions of cells with their two neighbours, along random directions."""
+    patches, variables, height, width = fake.shape
+    cells = torch.randint(patches * (height - 1) * (width - 1), (SLICED_CELLS,), device=fake.device)
+    directions = functional.normalize(torch.randn(SLICES, 3 * variables, device=fake.device), dim=1)
+
+    def projected(fields: Tensor) -> Tensor:
+        here = fields[..., 1:, 1:]
+        steps = [NEIGHBOUR_GAIN * (here - there) for there in (fields[..., :-1, 1:], fields[..., 1:, :-1])]
+        features = torch.cat([here, *steps], dim=1).permute(0, 2, 3, 1).reshape(-1, 3 * variables)
+        return _sorted(directions @ features.index_select(0, cells).T)
+
+    return (projected(fake) - projected(real)).square().mean()
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    if rows.is_cuda:
+        return rows.sort(dim=1).values
+    return rows.gather(1, torch.from_numpy(rows.detach().numpy().argsort(axis=1)))  # numpy's sort is vectorised
+
+
+def power_spectrum(fields: Tensor, mask: Tensor) -> Tensor:
+    """(variables, ky, kx): the mean over patches, each without its own mean and under a Hann window."""
+    means = fields.sum(dim=(2, 3), keepdim=True) / mask.sum(dim=(2, 3), keepdim=True).clamp(min=1)
+    window = torch.hann_window(fields.shape[-1] + 2, periodic=False, device=fields.device)[1:-1]
+    modes = torch.fft.rfft2((fields - means) * mask * (window[:, None] * window))
+    return torch.view_as_real(modes).square().sum(dim=-1).mean(dim=0) + 1e-6
+
+
+class SpectrumLoss(nn.Module):
+    """Pulls the two-dimensional power spectrum of generated patches toward that of the real ones.
+
+    One batch's spectrum is noisy, so the direction of the pull comes from a running mean.
+    """
+
+    wanted: Tensor
+    running: Tensor
+    weights: Tensor
+
+    def __init__(self, wanted: Tensor) -> None:
+        super().__init__()
+        variables, size, _ = wanted.shape
+        wavenumber = torch.hypot(torch.fft.fftfreq(size)[:, None], torch.fft.rfftfreq(size)).clamp(min=1 / size)
+        weights = 1 / wavenumber.to(wanted.device)  # every ring counts the same
+        self.register_buffer("wanted", wanted)
+        self.register_buffer("running", wanted.clone())
+        self.register_buffer("weights", weights / weights.sum() / variables)
+
+    def forward(self, fake: Tensor, mask: Tensor) -> Tensor:
+        """Its value is the mean absolute log ratio; its gradient is that of a Huber loss on the log ratio."""
+        power = power_spectrum(fake, mask)
+        self.running = torch.lerp(power.detach(), self.running, SPECTRUM_MEMORY)
+        error = (self.running / self.wanted).log()
+        pull = (error.clamp(-1, 1) * power / self.running * self.weights).sum()
+        return (error.abs() * self.weights).sum() + (pull - pull.detach())

@@ -1,0 +1,68 @@
+"""Keep a climate signal: take the change in the mean out before translating, and put it back afterwards.
+
+A quantile map would stretch a warming by its slope, and a network would meet weather that it never saw.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.transforms import Transforms
+
+CLIMATE_STEPS = 30  # in a shorter input, a departure is weather unless it is large
+LARGE = 3.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Signal:
+    shift: np.ndarray  # (steps, variables)
+    factor: np.ndarray  # (steps, variables)
+
+    @classmethod
+    def none(cls, source: Source) -> "Signal":
+        return cls(np.zeros(source.shape[:2], dtype="f4"), np.ones(source.shape[:2], dtype="f4"))
+
+    def remove(self, fields: Fields) -> np.ndarray:
+        shift, factor = self._at(fields)
+        return (fields.values - shift) / factor
+
+    def restore(self, fields: Fields, translated: np.ndarray) -> np.ndarray:
+        shift, factor = self._at(fields)
+        return translated * factor + shift
+
+    def _at(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
+        steps = slice(fields.start, fields.start + len(fields.values))
+        return self.shift[steps, :, None, None], self.factor[steps, :, None, None]
+
+
+def measure_signal(source: Source, transforms: Transforms, domain: str, years: float) -> Signal:
+    physics, climatology = transforms.physics, transforms.climatology[domain]
+    signal = Signal.none(source)
+    if not physics.signals:
+        return signal
+    by_step = [climatology.compare(fields, physics.without_clear(fields.values, domain)) for fields in batches(source)]
+    found, expected, cells = np.concatenate(by_step, axis=1)
+    found, expected, cells, steps = (
+        _running_sum(series, source.timeline.days, years * 365.25) for series in (found, expected, cells, cells > 0)
+    )
+    change = (found - expected) / np.maximum(cells, 1)
+    is_climate = (steps >= CLIMATE_STEPS) | (np.abs(change) * np.sqrt(steps) > LARGE * climatology.spread)
+    for name, kind in physics.signals.items():
+        c = physics.at(name)
+        if kind == "additive":
+            signal.shift[:, c] = np.where(is_climate[:, c], change[:, c], 0)
+        else:
+            scalable = is_climate[:, c] & (found[:, c] > 0) & (expected[:, c] > 0)
+            signal.factor[scalable, c] = found[scalable, c] / expected[scalable, c]
+    return signal
+
+
+def _running_sum(series: np.ndarray, days: np.ndarray, window: float) -> np.ndarray:
+    """For each step, the sum over a window around it, which is moved inward at the ends. Without dates, over all."""
+    if np.isnan(days).any() or np.ptp(days) <= window:
+        return np.broadcast_to(series.sum(axis=0), series.shape)
+    order = np.argsort(days)
+    totals = np.concatenate([np.zeros_like(series[:1], dtype="f8"), np.cumsum(series[order], axis=0)])
+    first = (days - window / 2).clip(days.min(), days.max() - window)
+    return totals[np.searchsorted(days[order], first + window, "right")] - totals[np.searchsorted(days[order], first)]

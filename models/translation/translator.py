@@ -1,0 +1,106 @@
+"""The steps from an input field to its translation, with or without a network in the middle."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+from scipy.special import ndtr
+
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.marginals import Marginals
+from pipeline.datasets.schema import Schema
+from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.transforms import Transforms
+from pipeline.errors import DivergedError
+from pipeline.models.translation.noise import StepNoise
+from pipeline.models.translation.signal import Signal, measure_signal
+
+log = logging.getLogger(__name__)
+
+DIRECTIONS = {"sim2obs": ("sim", "obs"), "obs2sim": ("obs", "sim")}
+
+
+class Refiner(Protocol):
+    def __call__(self, scores: Fields, noise: StepNoise, periodic: bool) -> np.ndarray:
+        """Give normal scores the other domain's dependence and texture. Missing cells may come back as anything."""
+
+
+@dataclass(frozen=True)
+class ScoreTranslator:
+    """To normal scores, through a refiner, and back through the other domain's quantiles.
+
+    Without refiners this is quantile mapping, with ties broken at random.
+    """
+
+    transforms: Transforms
+    refiners: Mapping[str, Refiner] = field(default_factory=dict)  # by direction
+    calibration: Mapping[str, Marginals] = field(default_factory=dict)  # by direction: what the refiner puts out
+
+    @property
+    def schema(self) -> Schema:
+        return self.transforms.schema
+
+    def translate(
+        self, source: Source, config: TranslationConfig, member: int = 0
+    ) -> Iterator[tuple[Fields, np.ndarray]]:
+        origin, goal = DIRECTIONS[config.direction]
+        physics, known = self.transforms.physics, self.transforms.marginals[origin]
+        signal = Signal.none(source)
+        if config.keep_signal:
+            signal = measure_signal(source, self.transforms, origin, config.signal_years)
+        noise = StepNoise(source.timeline, config, member)
+        beyond = np.zeros(len(physics.names), dtype=int)
+
+        for fields in batches(source):
+            clear = physics.clear_cells(fields.values, origin)
+            values = signal.remove(fields)
+            scores = self.refine(replace(fields, values=values), config.direction, noise, source.periodic)
+            if config.calibrate and config.direction in self.calibration:
+                scores = self.calibration[config.direction].to_scores(scores)
+            translated = self.transforms.marginals[goal].from_scores(scores)
+            self._extrapolate(translated, physics.without_clear(values, origin), origin, goal)
+            translated = physics.impose(signal.restore(fields, translated), goal)
+            # Where the variable that decides on clear sky is missing, the input's own state stands.
+            yield fields, physics.with_clear(translated, clear & self._undecided(translated), goal)
+
+            seen = physics.without_clear(fields.values, origin)
+            beyond += ((seen < known.low[:, None, None]) | (seen > known.high[:, None, None])).sum(axis=(0, 2, 3))
+        if beyond.any() and member == 0:
+            self._warn(beyond, source)
+
+    def refine(self, fields: Fields, direction: str, noise: StepNoise, periodic: bool) -> np.ndarray:
+        """Normal scores of the goal domain, before calibration. Missing cells are NaN."""
+        origin = DIRECTIONS[direction][0]
+        if direction not in self.refiners:
+            uniform = ndtr(noise.draw(fields, fields.values.shape[1:]))
+            return self.transforms.to_scores(fields.values, origin, uniform)
+        scores = self.transforms.to_scores(fields.values, origin)
+        refined = self.refiners[direction](replace(fields, values=scores), noise, periodic)
+        if not np.isfinite(refined).all():
+            raise DivergedError("The network's output is not finite. Train it again with a lower lr.")
+        return np.where(np.isnan(scores), np.nan, refined)
+
+    def _extrapolate(self, translated: np.ndarray, values: np.ndarray, origin: str, goal: str) -> None:
+        """Beyond the training range nothing was learned, so go on from the goal's extreme by a ratio or an offset."""
+        known, wanted = self.transforms.marginals[origin], self.transforms.marginals[goal]
+        for c, name in enumerate(self.schema.names):
+            for outside, edge, new_edge in (
+                (values[:, c] < known.low[c], known.low[c], wanted.low[c]),
+                (values[:, c] > known.high[c], known.high[c], wanted.high[c]),
+            ):
+                by_ratio = self.transforms.physics.limits(name)[0] == 0 and edge > 0
+                slope = new_edge / edge if by_ratio else 1
+                translated[:, c][outside] = new_edge + (values[:, c][outside] - edge) * slope
+
+    def _undecided(self, values: np.ndarray) -> np.ndarray:
+        physics = self.transforms.physics
+        return np.isnan(values[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]])
+
+    def _warn(self, beyond: np.ndarray, source: Source) -> None:
+        steps, _, height, width = source.shape
+        counts = ", ".join(f"{name} {count:,}" for name, count in zip(self.schema.names, beyond, strict=True) if count)
+        log.warning(
+            "Input values beyond the training range, of %s a variable: %s.", f"{steps * height * width:,}", counts
+        )

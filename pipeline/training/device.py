@@ -1,0 +1,17 @@
+import torch
+
+from pipeline.config.runtime import RuntimeConfig, allotted_cpus
+from pipeline.errors import ConfigError
+
+MAX_DEFAULT_THREADS = 8  # a cap for shared login nodes; the default networks have little work to spread
+
+
+def select_device(runtime: RuntimeConfig) -> torch.device:
+    """Set the CPU threads, and return the device to compute on."""
+    torch.set_num_threads(runtime.threads or min(allotted_cpus(), MAX_DEFAULT_THREADS))
+    if runtime.device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device, gpus = torch.device(runtime.device), torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= gpus:
+        raise ConfigError(f"device is '{runtime.device}', but PyTorch sees {gpus} GPUs. Use --device cpu or auto.")
+    return device

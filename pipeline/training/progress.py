@@ -1,0 +1,53 @@
+"""A progress bar on a terminal, plain lines everywhere, and history.csv."""
+
+import csv
+import io
+import logging
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from tqdm import tqdm
+
+from pipeline.config.training import TrainingConfig
+from pipeline.files import write_text
+from pipeline.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, run: RunFolder, config: TrainingConfig, step: int) -> None:
+        self._run, self._epochs = run, config.epochs
+        total = config.last_epoch * config.steps_per_epoch
+        # With disable=None, tqdm draws only on a terminal.
+        self._bar = tqdm(initial=step, total=total, unit="step", disable=None, leave=False, dynamic_ncols=True)
+        self.say(f"Training {run.path.name} from step {step} to {total}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def step_done(self) -> None:
+        self._bar.update()
+
+    def epoch_done(self, row: Mapping[str, float]) -> None:
+        losses = "  ".join(f"{name} {value:.4g}" for name, value in row.items() if name.endswith("_loss"))
+        self.say(f"epoch {row['epoch']}/{self._epochs}  {row['seconds']:.1f} s  {losses}")
+
+    def say(self, line: str) -> None:
+        self._bar.clear()
+        log.info(line)
+        with self._run.log.open("a", encoding="utf-8") as file:
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
+
+
+def write_history(path: Path, rows: Sequence[Mapping[str, float]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())

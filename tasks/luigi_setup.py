@@ -6,6 +6,7 @@ import sys
 import luigi.configuration
 
 from pipeline.errors import Sim2ObsError
+from pipeline.tasks.command_line import check_command_line
 
 DEFAULTS = {
     # Luigi exits with 0 in all these cases.
@@ -19,6 +20,7 @@ DEFAULTS = {
 
 
 def configure() -> None:
+    check_command_line(sys.argv)
     config = luigi.configuration.get_config()
     for section, options in DEFAULTS.items():
         for option, value in options.items():

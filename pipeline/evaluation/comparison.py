@@ -1,0 +1,137 @@
+"""The held-out fields that translations are measured against."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.schema import Schema
+from pipeline.datasets.source import Fields, batches
+from pipeline.datasets.store import Store
+from pipeline.errors import DataError, DivergedError
+from pipeline.evaluation.excerpt import Excerpt, excerpt
+from pipeline.metrics.bootstrap import merged_blocks
+from pipeline.metrics.correlation import follows_directly
+from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
+from pipeline.metrics.histograms import marginal_counts
+from pipeline.metrics.scale import survey
+from pipeline.metrics.scores import Names
+from pipeline.metrics.tally import Ruler, Sums, Tally
+from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.protocols import Translator
+from pipeline.training.device import select_device
+
+Batches = Iterable[tuple[Fields, np.ndarray]]  # each batch of a source, with the values that stand for it
+WATER_PATHS = "cwp", ("lwp", "iwp")
+
+
+@dataclass(frozen=True)
+class Side:
+    domain: str
+    source: Excerpt
+    ruler: Ruler
+    most_blocks: int
+
+    def tally(self, series: Batches | None = None) -> Tally:
+        """The tally of `series`, or else of this side as it is."""
+        blocks = self.source.blocks
+        follows = follows_directly(self.source.timeline.days, blocks)
+        tally = Tally(self.ruler, merged_blocks(blocks, self.most_blocks), follows)
+        for fields, values in self.unchanged() if series is None else series:
+            tally.add(values, fields.latitude, fields.values)
+        return tally
+
+    def unchanged(self) -> Iterator[tuple[Fields, np.ndarray]]:
+        return ((fields, fields.values) for fields in batches(self.source))
+
+    def translated(self, translator: Translator, config: TranslationConfig) -> Iterator[tuple[Fields, np.ndarray]]:
+        for fields, values in translator.translate(self.source, config):
+            # Histograms skip what is missing, so a model that lost cells could otherwise score well.
+            if (wrong := np.isfinite(values) == np.isnan(fields.values)).any():
+                name = translator.schema.names[np.argmax(wrong.any(axis=(0, 2, 3)))]
+                raise DivergedError(
+                    f"The model's {name} is not finite exactly where its input is. Train it again with a lower lr."
+                )
+            yield fields, values
+
+    def uncalibrated_jsd(self, translator: Translator, config: TranslationConfig, sums: Mapping[str, Sums]) -> float:
+        """The mean JSD improvement of the network alone. Calibration makes nearly any network's perfect."""
+        series = self.translated(translator, config.model_copy(update={"calibrate": False}))
+        scale = self.ruler.scale
+        counts = reduce(np.add, (marginal_counts(scale.position(values).clip(0, 1)) for _, values in quietly(series)))
+        after, before = (
+            jensen_shannon(c, sums["reference"]["marginal"]) for c in (counts, sums["identity"]["marginal"])
+        )
+        return mean_of_defined(improvement(after, before))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    names: Names
+    raw: Side  # what is translated
+    reference: Side  # what it should look like
+    floor: Side  # other fields of the reference's domain, as many as `raw`: what a perfect translation would be
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {"identity": self.raw, "reference": self.reference, "floor": self.floor}
+
+    @property
+    def domains(self) -> tuple[str, str]:
+        return self.raw.domain, self.reference.domain
+
+
+def quietly(series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
+    """A further translation of the same input, whose warnings the user has already seen."""
+    log = logging.getLogger("pipeline.models")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield from series
+    finally:
+        log.setLevel(level)
+
+
+def compare_on(store: Store, split: str, direction: str, most_blocks: int, steps: int | None = None) -> Comparison:
+    own, other = direction.split("2")
+    for domain in {own, other} - set(store.domains):
+        raise DataError(f"Scores compare sim with obs, and there are no {domain} fields. Give --{domain}.")
+    raw, reference = (_excerpt(store, domain, split, steps) for domain in (own, other))
+    floor = _excerpt(store, other, "train", len(raw.steps), len(np.unique(raw.blocks)))
+    surveys = [survey((fields.values for fields in batches(source)), source.shape) for source in (raw, reference)]
+
+    variables = store.schema.names
+    sums = dict(store.transforms.physics.sums)
+    if {WATER_PATHS[0], *WATER_PATHS[1]} <= set(variables):
+        sums.setdefault(*WATER_PATHS)
+    channels = tuple((variables.index(total), tuple(map(variables.index, parts))) for total, parts in sums.items())
+    ours, theirs = Ruler.between(surveys[0], surveys[1], channels), Ruler.between(surveys[1], surveys[0], channels)
+    return Comparison(
+        Names(variables, tuple(sums)),
+        raw=Side(own, raw, ours, most_blocks),
+        reference=Side(other, reference, theirs, most_blocks),
+        floor=Side(other, floor, theirs, most_blocks),
+    )
+
+
+def open_model(path: Path, data: Schema, runtime: RuntimeConfig) -> ModelFile:
+    """The model in `path`, which must translate the variables that the data hold."""
+    model = read_model(path, select_device(runtime))
+    schema = model.translator.schema
+    held, wanted = ([f"{v.name} ({v.units or 'no units'})" for v in side.variables] for side in (data, schema))
+    if held != wanted:
+        raise DataError(
+            f"{path}: the model translates {', '.join(wanted)}, but the data hold {', '.join(held)}. "
+            f"Give --variables {','.join(schema.names)}, from files in those units."
+        )
+    return model
+
+
+def _excerpt(store: Store, domain: str, split: str, steps: int | None, runs: int | None = None) -> Excerpt:
+    source = store.source(domain, split)
+    return excerpt(source, source.blocks, steps, runs)

@@ -1,0 +1,42 @@
+"""The flat set of scores that trials and evaluations share, and its form on a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
+_RESERVED = ("duration", "epoch", "steps", "format_version", "fingerprint")
+
+
+def flat_scores(
+    methods: Mapping[str, Mapping[str, float]], variables: Sequence[str], uncalibrated: float, domains: Sequence[str]
+) -> dict[str, float]:
+    """`methods` has the scores of the model, the identity, the floor and the reference."""
+    model, raw, floor = methods["model"], methods["identity"], methods["floor"]
+    scores = {key: model[key] for key in HEADLINE} | {
+        "mean_JSD_impr": model["jsd"],
+        "mean_JSD_impr_uncalibrated": uncalibrated,
+        "total improvement": sum(model[f"jsd/{name}"] > 0 for name in variables),
+        "CWP_const": model.get("closure/cwp", float("nan")),
+        "lag_correlation": model["lag_correlation"],
+        f"lag_correlation_{domains[0]}": raw["lag_correlation"],
+        f"lag_correlation_{domains[1]}": methods["reference"]["lag_correlation"],
+    }
+    suffixes = {"": model, "_raw": raw, "_floor": floor}
+    for key in ("jsd_distance", "emd_distance", "joint_distance", "spectrum_distance"):
+        scores |= {key + suffix: method[key] for suffix, method in suffixes.items()}
+    taken = {*scores, *_RESERVED}
+    scores |= {f"jsd/{name}" if name in taken else name: model[f"jsd/{name}"] for name in variables}
+    for suffix, method in suffixes.items():
+        scores |= {f"jsd_distance{suffix}/{name}": method[f"jsd_distance/{name}"] for name in variables}
+    return scores
+
+
+def score_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    """The headline scores of each row, less those that no row has."""
+    keys = [key for key in HEADLINE if any(scores.get(key) is not None for scores in rows.values())]
+    width = max(map(len, rows))
+    lines = [" " * width + "".join(f"{key:>10}" for key in keys)]
+    for label, scores in rows.items():
+        cells = ("-" if scores.get(key) is None else f"{scores[key]:.3f}" for key in keys)
+        lines.append(label.ljust(width) + "".join(f"{cell:>10}" for cell in cells))
+    return "\n".join(lines)

@@ -1,0 +1,54 @@
+"""Score a model on the validation split. Sweeps do this at every rung, so it leaves out all that is slow."""
+
+import csv
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.store import Store
+from pipeline.evaluation.comparison import compare_on, open_model
+from pipeline.evaluation.summary import flat_scores
+from pipeline.files import atomic
+from pipeline.metrics.scores import score_series
+from pipeline.metrics.tally import Sums
+
+# The sums that no model affects, of the last data scored: a sweep's worker scores many models on the same.
+_remembered: dict[Hashable, dict[str, Sums]] = {}
+
+
+def score_trial(
+    model_path: Path, store_path: Path, config: TranslationConfig, runtime: RuntimeConfig, steps: int | None
+) -> tuple[dict[str, float], np.ndarray]:
+    """The flat scores, and each variable's JSD improvement followed by the error of cwp = lwp + iwp."""
+    started = time.monotonic()
+    with Store(store_path) as store:
+        model = open_model(model_path, store.schema, runtime)
+        comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps)
+        raw = comparison.raw
+        key = store_path, store_path.stat().st_mtime_ns, config.direction, steps
+        if key not in _remembered:
+            _remembered.clear()
+            _remembered[key] = {name: side.tally().total() for name, side in comparison.sides.items()}
+        sums = _remembered[key] | {"model": raw.tally(raw.translated(model.translator, config)).total()}
+        uncalibrated = raw.uncalibrated_jsd(model.translator, config, sums)
+    methods, variables = score_series(sums, comparison.names), comparison.names.variables
+    scores = flat_scores(methods, variables, uncalibrated, comparison.domains)
+    scores |= {"epoch": model.epoch, "steps": len(raw.source.steps), "duration": time.monotonic() - started}
+    return scores, np.array([*(methods["model"][f"jsd/{name}"] for name in variables), scores["CWP_const"]])
+
+
+def write_vector(path: Path, vector: np.ndarray) -> None:
+    with atomic(path) as aside:
+        np.save(aside, vector)
+
+
+def training_seconds(history_path: Path, epoch: float) -> float:
+    """How long a run took to reach `epoch`. A family that needs no training has no history."""
+    if not history_path.exists():
+        return 0.0
+    with history_path.open(newline="", encoding="utf-8") as file:
+        return sum(float(row["seconds"]) for row in csv.DictReader(file) if int(row["epoch"]) <= epoch)

@@ -1,0 +1,85 @@
+"""Reduce a series of any length to sums of fixed size, kept by block of time so that blocks can be resampled."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pipeline.metrics import histograms, means
+from pipeline.metrics.correlation import lag_moments, thinned, weather_moments
+from pipeline.metrics.scale import Scale, Survey
+from pipeline.metrics.spectra import ring_power, with_gaps
+
+Sums = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """How one side is measured, so that it compares with the other."""
+
+    scale: Scale
+    side: int  # the shortest side of either grid, which sets the rings of the spectra
+    gaps: np.ndarray  # masks of the other side
+    cells: np.ndarray  # (variables, y, x): where means are taken
+    sums: tuple[means.Sum, ...]
+
+    @classmethod
+    def between(cls, own: Survey, other: Survey, sums: tuple[means.Sum, ...] = ()) -> "Ruler":
+        cells = own.seen & other.seen if own.seen.shape == other.seen.shape else own.seen
+        return cls(Scale.covering(own, other), min(*own.seen.shape[1:], *other.seen.shape[1:]), other.gaps, cells, sums)
+
+
+class Tally:
+    """Takes the batches of one series in order."""
+
+    def __init__(self, ruler: Ruler, blocks: np.ndarray, follows: np.ndarray) -> None:
+        """For each step: its block, counted from zero, and whether it directly follows the step before."""
+        self.ruler = ruler
+        self.block_count = int(blocks[-1]) + 1
+        self._blocks, self._follows = blocks, follows
+        self._by_block: Sums = {}
+        self._start = 0
+        self._last: np.ndarray | None = None
+
+    def add(self, values: np.ndarray, latitude: np.ndarray | None = None, original: np.ndarray | None = None) -> None:
+        """`values` is (steps, variables, y, x). If it is a translation, `original` is what was translated."""
+        blocks = self._blocks[self._start : self._start + len(values)]
+        for first, stop in pairwise([0, *np.flatnonzero(np.diff(blocks)) + 1, len(values)]):
+            part = slice(first, stop)
+            sums = self._sums(values[part], *(None if array is None else array[part] for array in (latitude, original)))
+            for key, value in sums.items():
+                if key not in self._by_block:
+                    self._by_block[key] = np.zeros((self.block_count, *value.shape))
+                self._by_block[key][blocks[first]] += value
+            self._start += stop - first
+
+    def total(self, repeats: np.ndarray | None = None) -> Sums:
+        """The sums of the series, with each block counted `repeats` times."""
+        weights = np.ones(self.block_count) if repeats is None else repeats.astype("f8")
+        return {key: np.tensordot(weights, sums, axes=1) for key, sums in self._by_block.items()}
+
+    def _sums(self, values: np.ndarray, latitude: np.ndarray | None, original: np.ndarray | None) -> Sums:
+        ruler = self.ruler
+        position = ruler.scale.position(values)
+        unit = position.clip(0, 1)
+        sums = {
+            "marginal": histograms.marginal_counts(unit),
+            "joint": histograms.pair_counts(unit, histograms.JOINT_BINS),
+            "emd": histograms.pair_counts(unit, histograms.EMD_BINS),
+            "fine": histograms.fine_histogram(position, values),
+            "zeros": means.zero_counts(values),
+            "area": means.area_sums(values, latitude, ruler.cells),
+            "residuals": means.residual_sums(values, ruler.sums),
+        }
+        sums["power"], sums["maps"] = ring_power(with_gaps(unit, ruler.gaps, self._start), ruler.side)
+        sums["lag_places"], sums["lag_products"] = lag_moments(*self._consecutive(thinned(unit)))
+        if original is not None:
+            before = ruler.scale.position(original).clip(0, 1)
+            sums["kept_places"], sums["kept_products"] = weather_moments(before, unit, len(self._blocks) == 1)
+        return sums
+
+    def _consecutive(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        earlier = np.concatenate([maps[:1] if self._last is None else self._last, maps[:-1]])
+        self._last = maps[-1:].copy()
+        follows = self._follows[self._start : self._start + len(maps)]
+        return earlier[follows], maps[follows]

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, ndtri
 
 KNOTS = 2049
 MAX_SCORE = 4.5
 SCORES = np.linspace(-MAX_SCORE, MAX_SCORE, KNOTS)  # even in score, so that the tails are resolved
 KNOTS_PER_SCORE = (KNOTS - 1) / (2 * MAX_SCORE)
+SMOOTHING = 0.08 * KNOTS_PER_SCORE  # wide enough to bridge the steps of rounded data
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Marginals:
         rows = []
         for column in sample.T:
             ordered = np.sort(column[np.isfinite(column)]) if np.isfinite(column).any() else np.zeros(1)
-            row = np.interp(ndtr(SCORES) * len(ordered) - 0.5, np.arange(len(ordered)), ordered)
+            rank = (ndtr(SCORES) * len(ordered) - 0.5).clip(0, len(ordered) - 1)
+            # Interpolating is for the tails, where the knots are denser than the sample. Elsewhere it could fill a gap.
+            rank = np.where(np.gradient(rank) >= 1, rank.round(), rank)
+            row = np.interp(rank, np.arange(len(ordered)), ordered)
             row[0], row[-1] = ordered[0], ordered[-1]
             rows.append(row)
         return cls(np.array(rows, dtype="f4"))
@@ -61,16 +66,34 @@ class Marginals:
         scores[np.isnan(values)] = np.nan  # np.interp drops NaN if the table has one level
         return scores
 
-    def from_scores(self, scores: np.ndarray) -> np.ndarray:
+    def from_scores(self, scores: np.ndarray, factor: np.ndarray | None = None) -> np.ndarray:
+        """`factor`, which broadcasts against `scores`, multiplies the values."""
         values = np.empty(scores.shape, dtype="f4")
-        for c, row in enumerate(self.quantiles):
-            position = (np.nan_to_num(scores[:, c]).clip(-MAX_SCORE, MAX_SCORE) + MAX_SCORE) * KNOTS_PER_SCORE
-            knot = np.minimum(position.astype(np.intp), KNOTS - 2)
-            share = (position - knot).astype("f4")
-            share = np.where(self._jumps[c][knot], share.round(), share)
-            values[:, c] = np.where(share < 1, row[knot] + share * np.diff(row)[knot], row[knot + 1])
+        for c in range(len(self.quantiles)):
+            values[:, c] = self._look_up(c, scores[:, c])
+            if factor is not None and (factor[:, c] != 1).any():
+                values[:, c] = self._multiply(c, scores[:, c], values[:, c], factor[:, c])
         values[np.isnan(scores)] = np.nan
         return values
+
+    def _look_up(self, c: int, scores: np.ndarray) -> np.ndarray:
+        row = self.quantiles[c]
+        position = (np.nan_to_num(scores).clip(-MAX_SCORE, MAX_SCORE) + MAX_SCORE) * KNOTS_PER_SCORE
+        knot = np.minimum(position.astype(np.intp), KNOTS - 2)
+        share = (position - knot).astype("f4")
+        share = np.where(self._jumps[c][knot], share.round(), share)
+        return np.where(share < 1, row[knot] + share * np.diff(row)[knot], row[knot + 1])
+
+    def _multiply(self, c: int, scores: np.ndarray, values: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        """Multiply along a smoothed table and look the result up again: a gauge that reads in tenths still does."""
+        positive = self.quantiles[c] > 0
+        if not positive.any():
+            return values * factor
+        smooth = gaussian_filter1d(np.log(self.quantiles[c, positive], dtype="f8"), SMOOTHING, mode="nearest")
+        wanted = np.interp(scores, SCORES[positive], smooth) + np.log(factor)
+        off_table = np.exp(wanted - wanted.clip(smooth[0], smooth[-1]))
+        moved = self._look_up(c, np.interp(wanted, smooth, SCORES[positive])) * off_table
+        return np.where((values > 0) & (factor != 1), moved, values * factor)
 
     @cached_property
     def _ranks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:

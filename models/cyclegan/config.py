@@ -22,10 +22,10 @@ class CycleGANConfig(TrainingConfig):
 
     gan_lambda: float = setting(1.0, "Weight of the Wasserstein loss.", ge=0)
     cycled_lambda: float = setting(0.05, "Weight of the round trip's error, on block means.", ge=0)
-    identity_lambda: float = setting(0.05, "Weight of the change to block means. It keeps the weather.", ge=0)
+    identity_lambda: float = setting(0.1, "Weight of the change to block means. It keeps the weather.", ge=0)
     sliced_lambda: float = setting(0.5, "Weight of the sliced Wasserstein loss on cells and their neighbours.", ge=0)
     spectrum_lambda: float = setting(1.0, "Weight of the loss on power spectra.", ge=0)
-    gradient_penalty_weight: float = setting(0.4, "Weight of the critics' gradient penalty.", ge=0)
+    gradient_penalty_weight: float = setting(0.05, "Weight of the critics' gradient penalty.", ge=0)
     gradient_penalty_every: int = setting(2, "Apply the penalty on every n-th step, n times as strongly.", ge=1)
 
 
@@ -36,5 +36,5 @@ SPACE = {
     "identity_lambda": {"low": 0.01, "high": 0.5, "log": True},
     "sliced_lambda": {"low": 0.05, "high": 3.0, "log": True},
     "spectrum_lambda": {"low": 0.2, "high": 5.0, "log": True},
-    "gradient_penalty_weight": {"low": 0.05, "high": 2.0, "log": True},
+    "gradient_penalty_weight": {"low": 0.01, "high": 0.5, "log": True},
 }

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 BLOCK = 4  # cells; what is coarser than this is weather, and what is finer is texture
+LEASH = 2.0  # normal scores
 SLICES = 32
 SLICED_CELLS = 1024
 NEIGHBOUR_GAIN = 3.0  # differences between neighbours are small beside the values
@@ -23,6 +24,11 @@ def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Ten
 def block_error(first: Tensor, second: Tensor) -> Tensor:
     """Mean squared difference of block means."""
     return functional.avg_pool2d(first - second, BLOCK).square().mean()
+
+
+def straying(translated: Tensor, scores: Tensor) -> Tensor:
+    """How far scores moved beyond the leash. Inside a point mass no other loss notices, and they would run away."""
+    return functional.softshrink(translated - scores, LEASH).square().mean()
 
 
 def sliced_wasserstein(fake: Tensor, real: Tensor) -> Tensor:

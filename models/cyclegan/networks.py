@@ -21,7 +21,7 @@ class Generator(nn.Module):
         # A linear filter can remove noise and streaks, which a shallow network learns only slowly.
         self.filter = nn.Conv2d(variables, variables, 2 * HALO + 1, groups=variables, bias=False)
         self.near = nn.Sequential(nn.Conv2d(inputs, width, 3), nn.SiLU(), nn.Conv2d(width, width, 3), nn.SiLU())
-        self.far = nn.Conv2d(width, width, 3, dilation=2, groups=width)
+        self.far = nn.Conv2d(width, width, 5, groups=width)
         self.mix = nn.Sequential(
             nn.Conv2d(inputs + 2 * width, 2 * width, 1), nn.SiLU(), nn.Conv2d(2 * width, 2 * width, 1), nn.SiLU()
         )
@@ -53,4 +53,6 @@ class Critic(nn.Module):
 
     def forward(self, fields: Tensor, conditions: Tensor) -> Tensor:
         inputs = torch.cat([fields, conditions], dim=1).contiguous(memory_format=torch.channels_last)
-        return self.cells(inputs.permute(0, 2, 3, 1)).mean(dim=(1, 2, 3)) + self.texture(inputs).mean(dim=(1, 2, 3))
+        # Neighbours are much alike, so every other row tells as much about single cells, at half the cost.
+        cells = inputs.permute(0, 2, 3, 1)[:, ::2].flatten(0, 2)
+        return self.cells(cells).view(len(inputs), -1).mean(dim=1) + self.texture(inputs).mean(dim=(1, 2, 3))

@@ -88,6 +88,7 @@ class CycleGANRecipe:
             quantile_mapped = self.renderers[goal](crop(batch.scores[origin])) * batch.mask
             terms["adversarial"].append(-self.critics[goal](fake, crop(batch.conditions[origin])).mean())
             terms["identity"].append(losses.block_error(fake, quantile_mapped))
+            terms["straying"].append(losses.straying(scores[goal], crop(batch.scores[origin])))
             if config.cycled_lambda:
                 terms["cycled"].append(self._round_trip_error(batch, scores[goal], origin, goal))
             if config.sliced_lambda:
@@ -96,7 +97,7 @@ class CycleGANRecipe:
                 terms["spectrum"].append(self.spectra[goal](fake, batch.mask))
         weights = {
             "adversarial": config.gan_lambda, "identity": config.identity_lambda, "cycled": config.cycled_lambda,
-            "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda,
+            "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda, "straying": 1.0,
         }  # fmt: skip
         statistics = {name: torch.stack(both).sum() for name, both in terms.items()}
         return torch.stack([weights[name] * value for name, value in statistics.items()]).sum(), statistics

@@ -13,7 +13,6 @@ from pipeline.datasets.marginals import KNOTS, KNOTS_PER_SCORE, MAX_SCORE, SCORE
 from pipeline.datasets.transforms import Transforms
 
 SMOOTHING = 0.25  # in normal scores
-MIN_SLOPE = 0.05  # lets a cell leave a point mass
 
 
 class Renderer(nn.Module):
@@ -27,7 +26,7 @@ class Renderer(nn.Module):
         quantiles = transforms.marginals[domain].quantiles
         levels = transforms.scaling.apply(quantiles.T).T
         smooth = gaussian_filter1d(levels.astype("f8"), SMOOTHING * KNOTS_PER_SCORE, axis=1, mode="nearest")
-        slopes = np.maximum(np.gradient(smooth, axis=1) * KNOTS_PER_SCORE, MIN_SLOPE)
+        slopes = np.gradient(smooth, axis=1) * KNOTS_PER_SCORE
         self.register_buffer("levels", torch.tensor(levels.ravel(), dtype=torch.float32))
         self.register_buffer("slopes", torch.tensor(slopes.ravel(), dtype=torch.float32))
         self.register_buffer("rows", torch.arange(len(levels))[:, None, None] * KNOTS)

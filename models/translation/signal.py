@@ -23,15 +23,8 @@ class Signal:
     def none(cls, source: Source) -> "Signal":
         return cls(np.zeros(source.shape[:2], dtype="f4"), np.ones(source.shape[:2], dtype="f4"))
 
-    def remove(self, fields: Fields) -> np.ndarray:
-        shift, factor = self._at(fields)
-        return (fields.values - shift) / factor
-
-    def restore(self, fields: Fields, translated: np.ndarray) -> np.ndarray:
-        shift, factor = self._at(fields)
-        return translated * factor + shift
-
-    def _at(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
+    def at(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
+        """The shift and the factor, shaped to broadcast against `fields`."""
         steps = slice(fields.start, fields.start + len(fields.values))
         return self.shift[steps, :, None, None], self.factor[steps, :, None, None]
 

@@ -55,13 +55,14 @@ class ScoreTranslator:
 
         for fields in batches(source):
             clear = physics.clear_cells(fields.values, origin)
-            values = signal.remove(fields)
+            shift, factor = signal.at(fields)
+            values = (fields.values - shift) / factor
             scores = self.refine(replace(fields, values=values), config.direction, noise, source.periodic)
             if config.calibrate and config.direction in self.calibration:
                 scores = self.calibration[config.direction].to_scores(scores)
-            translated = self.transforms.marginals[goal].from_scores(scores)
-            self._extrapolate(translated, physics.without_clear(values, origin), origin, goal)
-            translated = physics.impose(signal.restore(fields, translated), goal)
+            translated = self.transforms.marginals[goal].from_scores(scores, factor)
+            extreme = self._extrapolate(physics.without_clear(values, origin), origin, goal) * factor
+            translated = physics.impose(np.where(np.isnan(extreme), translated, extreme) + shift, goal)
             # Where the variable that decides on clear sky is missing, the input's own state stands.
             yield fields, physics.with_clear(translated, clear & self._undecided(translated), goal)
 
@@ -82,8 +83,9 @@ class ScoreTranslator:
             raise DivergedError("The network's output is not finite. Train it again with a lower lr.")
         return np.where(np.isnan(scores), np.nan, refined)
 
-    def _extrapolate(self, translated: np.ndarray, values: np.ndarray, origin: str, goal: str) -> None:
-        """Beyond the training range nothing was learned, so go on from the goal's extreme by a ratio or an offset."""
+    def _extrapolate(self, values: np.ndarray, origin: str, goal: str) -> np.ndarray:
+        """NaN within the training range. Beyond it, go on from the goal's own extreme, by a ratio or an offset."""
+        extreme = np.full_like(values, np.nan)
         known, wanted = self.transforms.marginals[origin], self.transforms.marginals[goal]
         for c, name in enumerate(self.schema.names):
             for outside, edge, new_edge in (
@@ -92,7 +94,8 @@ class ScoreTranslator:
             ):
                 by_ratio = self.transforms.physics.limits(name)[0] == 0 and edge > 0
                 slope = new_edge / edge if by_ratio else 1
-                translated[:, c][outside] = new_edge + (values[:, c][outside] - edge) * slope
+                extreme[:, c][outside] = new_edge + (values[:, c][outside] - edge) * slope
+        return extreme
 
     def _undecided(self, values: np.ndarray) -> np.ndarray:
         physics = self.transforms.physics

@@ -15,6 +15,10 @@ _SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+class UnsetVariableError(ConfigError, ValueError):
+    """Also a ValueError, so that validation adds the setting and where it was given."""
+
+
 def setting(default: Any, help: str, *, hashed: bool = True, **bounds: Any) -> Any:
     """Define a setting. Pass `hashed=False` for one that cannot change a result."""
     return Field(default, description=help, json_schema_extra={"hashed": hashed}, **bounds)
@@ -76,7 +80,7 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
     expanded = os.path.expanduser(os.path.expandvars(path))
     unset = re.search(r"\$\{?([A-Za-z_]\w*)", expanded)
     if unset and not os.path.exists(expanded):
-        raise ConfigError(f"{path}: the environment variable {unset[1]} is not set. Set it, or write the path out.")
+        raise UnsetVariableError(f"{path}: the variable {unset[1]} is not set. Set it, or write the path out.")
     return Path(os.path.abspath(expanded))
 
 

@@ -1,3 +1,6 @@
+import ctypes
+import platform
+
 import torch
 
 from pipeline.config.runtime import RuntimeConfig, allotted_cpus
@@ -9,9 +12,19 @@ MAX_DEFAULT_THREADS = 8  # a cap for shared login nodes; the default networks ha
 def select_device(runtime: RuntimeConfig) -> torch.device:
     """Set the CPU threads, and return the device to compute on."""
     torch.set_num_threads(runtime.threads or min(allotted_cpus(), MAX_DEFAULT_THREADS))
+    _keep_freed_memory()
     if runtime.device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device, gpus = torch.device(runtime.device), torch.cuda.device_count()
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise ConfigError(f"device is '{runtime.device}', but PyTorch sees {gpus} GPUs. Use --device cpu or auto.")
     return device
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and every step then pays for the page faults again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 128 * 2**20)

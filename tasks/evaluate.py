@@ -1,6 +1,6 @@
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import luigi
 
@@ -8,13 +8,17 @@ from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, ValidationConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
+from pipeline.errors import ConfigError
 from pipeline.evaluation.records import arrays_path, content_digest, has_fingerprint, read_record, write_record
 from pipeline.evaluation.summary import score_table
 from pipeline.files import digest
-from pipeline.tasks.base import MODEL_SECTIONS, Task
+from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.train import Train, model_task
+
+_FILES = ("sim", "obs", "dataset_folder")
 
 
 class EvaluateJSD(Task):
@@ -75,7 +79,7 @@ class Evaluate(Task):
 
     @property
     def model_path(self) -> Path:
-        return self.settings(SavedModelChoice).model or model_task(self).model_path
+        return self.trained.model_path if self.trained else cast(Path, self.settings(SavedModelChoice).model)
 
     @cached_property
     def data(self) -> PrepareData:
@@ -109,10 +113,8 @@ class Evaluate(Task):
             self.model_path, self.data.store_path, self.settings(TranslationConfig), self.settings(EvaluationConfig),
             self.settings(RuntimeConfig),
         )  # fmt: skip
-        trained_on = record["model"]["settings"]
-        record["data"]["as_trained"] = all(
-            trained_on.get(key, value) == value for key, value in self.data.settings(DataConfig).hashed().items()
-        )
+        data, trained_on = self.data.settings(DataConfig).hashed(), record["model"]["settings"]
+        record["data"]["as_trained"] = bool(self.trained) or all(trained_on.get(key) == data[key] for key in data)
         self.evaluation_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
         write_arrays(arrays_path(self.evaluation_path), arrays)
         write_record(self.evaluation_path, record, self.fingerprint())
@@ -123,9 +125,23 @@ class Evaluate(Task):
         return terminal_summary(read_record(self.evaluation_path))
 
     def _inherited(self) -> dict[str, Any]:
-        """The data settings that a model file was trained with, wherever the user gave none."""
+        """What a model file says about the data, where the user did not: all of it, unless the files are others."""
         from pipeline.models.model_file import read_model
 
-        model = read_model(self.model_path)
-        fields = {*DataConfig.model_fields, *PhysicsConfig.model_fields} - self.given.values.keys()
-        return {key: value for key, value in model.settings.items() if key in fields}
+        refuse_flags(self, "--model", FamilyChoice, self.model_family.config)
+        model, data = read_model(self.model_path), self.settings(DataConfig).plain()
+        physics = {key: model.settings[key] for key in PhysicsConfig.model_fields if key in model.settings}
+        if any(data[key] != model.settings.get(key) for key in _FILES if key in self.given.values):
+            recorded = {"variables": model.translator.schema.names}
+        else:
+            recorded = {key: value for key, value in model.settings.items() if key in data}
+        return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}
+
+
+def refuse_flags(task: Task, flag: str, *sections: type[Section]) -> None:
+    """Flags that `flag` leaves without effect are an error. A config file may hold them, since it serves many tasks."""
+    for name in (name for section in sections for name in section.model_fields):
+        if task.param_kwargs.get(name) is not None:
+            raise ConfigError(
+                f"{flag} names a model that exists, so --{name.replace('_', '-')} has no effect. Leave it out."
+            )

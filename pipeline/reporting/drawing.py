@@ -1,0 +1,117 @@
+"""What all figures share: the style, the axes of variables, and their form inside the page."""
+
+import base64
+import io
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from pipeline.reporting.wording import Record, series_names, variable_labels
+
+WIDTH = 10  # inches, which the page shows at 100 pixels each
+STYLE: dict[Any, Any] = {
+    "font.size": 9, "axes.titlesize": 10, "figure.labelsize": 9, "legend.frameon": False, "lines.linewidth": 1.4,
+    "axes.spines.top": False, "axes.spines.right": False, "axes.formatter.useoffset": False,
+    "svg.hashsalt": "sim2obs",
+    "text.parse_math": False,  # a user's name may hold a dollar sign
+}  # fmt: skip
+# Okabe and Ito's colours, which colour-blind readers tell apart; the dashes do the same in print.
+ORANGE, GREEN, BLUE, VERMILION, GREY = "#E69F00", "#009E73", "#0072B2", "#D55E00", "#8A8A8A"
+LINES: dict[str, dict[str, Any]] = {
+    "identity": {"color": ORANGE, "linestyle": "--"},
+    "quantile": {"color": GREEN, "linestyle": "-.", "linewidth": 1.1},
+    "model": {"color": BLUE, "zorder": 3},
+    "reference": {"color": "black", "linewidth": 4, "alpha": 0.25, "zorder": 1},
+    "floor": {"color": "black", "linestyle": ":", "linewidth": 1.1},
+}
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A variable as an axis shows it."""
+
+    name: str
+    label: str
+    edges: np.ndarray  # of its histogram
+    logarithmic: bool
+
+    def place(self, values: Any) -> np.ndarray:
+        return np.log1p(np.maximum(values, 0)) if self.logarithmic else np.asarray(values)
+
+    def mark(self, axis: Axis, low: float, high: float) -> None:
+        """Put ticks in the variable's own units on an axis that runs from `place(low)` to `place(high)`."""
+        ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
+        if self.logarithmic and (1 + high) / (1 + low) > 8:
+            leads = (1, 3) if (1 + high) / (1 + low) < 150 else (1,)
+            ticks = np.array([0, *np.outer(10.0 ** np.arange(math.log10(high) + 1), leads).ravel()])
+        slack = 1e-6 * (high - low)
+        ticks = ticks[(ticks >= low - slack) & (ticks <= high + slack)]
+        axis.set_ticks(self.place(ticks), [f"{tick:g}".replace("-", "−") for tick in ticks])
+        axis.set_label_text(self.label)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An evaluation with its arrays."""
+
+    record: Record
+    arrays: Mapping[str, np.ndarray]
+
+    @property
+    def names(self) -> dict[str, str]:
+        return series_names(self.record)
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        scales = zip(
+            variable_labels(self.record).items(), self.arrays["edges"], self.arrays["logarithmic"], strict=True
+        )
+        return [Quantity(name, label, edges, bool(logarithmic)) for (name, label), edges, logarithmic in scales]
+
+    def of(self, kind: str, *without: str) -> dict[str, np.ndarray]:
+        """The array of this kind for each series that has one."""
+        keys = {series: f"{series}.{kind}" for series in self.names if series not in without}
+        return {series: self.arrays[key] for series, key in keys.items() if key in self.arrays}
+
+
+def panels(count: int, columns: int = 3, height: float = 2.3) -> tuple[Figure, list[Axes]]:
+    """`count` axes in rows. A single one is drawn larger."""
+    size = (6.5, 3.6) if count == 1 else (WIDTH, height * math.ceil(count / columns) + 0.4)
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(math.ceil(count / columns), min(count, columns), i + 1) for i in range(count)]
+
+
+def legend_above(figure: Figure) -> None:
+    entries = {label: line for ax in figure.axes for line, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=5, handlelength=2.6)
+
+
+def log_axis(ax: Axes, which: Literal["x", "y"]) -> None:
+    """A logarithmic scale with labels in plain text."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = sorted(axis.get_view_interval())
+    plain = FuncFormatter(lambda value, _: f"{value:g}")
+    some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" or high / low < 3 else "")
+    axis.set_major_formatter(plain)
+    axis.set_minor_formatter(some if high / low < 40 else NullFormatter())
+
+
+def embedded(figure: Figure, kind: Literal["svg", "png"] = "svg") -> dict[str, Any]:
+    """The attributes of an <img> that holds the figure."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
+    media = "image/svg+xml" if kind == "svg" else "image/png"
+    width, height = (round(100 * inches) for inches in figure.get_size_inches())
+    return {
+        "src": f"data:{media};base64,{base64.b64encode(buffer.getvalue()).decode()}",
+        "width": width,
+        "height": height,
+    }

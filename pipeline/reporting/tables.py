@@ -1,0 +1,81 @@
+"""The report's tables, as text that the template lays out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from pipeline.reporting.wording import Estimate, Record, interval, number, series_names, units_text, variable_labels
+
+_HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    note: str = ""  # an interval, set under the text
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]  # the first cell names the row
+    marked: int | None = None  # the row to stress
+
+
+def score_tables(record: Record) -> dict[str, Table | None]:
+    """None stands for a table that would be empty."""
+    variables, units = variable_labels(record), record["data"]["variables"]
+    plain = {name: name for name in variables}
+    pairs = {f"{first},{second}": f"{first}, {second}" for first, second in combinations(variables, 2)}
+    reference, raw = (record["estimates"][series] for series in ("reference", "identity"))
+    with_zeros = {name: name for name in variables if reference[f"zeros/{name}"][0] or raw[f"zeros/{name}"][0]}
+    closures = {
+        f"closure/{name}": f"closure of {name} ({units_text(units[name])})" for name in record["data"]["totals"]
+    }
+    distances = {
+        "jsd_distance": "marginal JSD (nats)",
+        "emd_distance": "pairwise EMD (share of range)",
+        "joint_distance": "pairwise JSD (nats)",
+        "spectrum_distance": "spectral distance (log ratio)",
+    }
+    return {
+        "headline": _by_series(record, {key: key for key in _HEADLINE}, ".3f", difference=True),
+        "distances": _by_series(record, distances | closures, "#.3g"),
+        "jsd": _by_name(record, "jsd_distance", plain, ".4f"),
+        "emd": _by_name(record, "emd_distance", pairs, ".4f"),
+        "joint": _by_name(record, "joint_distance", pairs, ".4f"),
+        "spectrum": _by_name(record, "spectrum_distance", plain, ".3f"),
+        "tails": _by_name(record, "p99.9", variables, "#.4g"),
+        "zeros": _by_name(record, "zeros", with_zeros, ".1%"),
+        "bias": _by_name(record, "bias", variables, "#.3g"),
+        "lag": _by_name(record, "lag_correlation", plain, ".3f"),
+        "kept": _by_name(record, "kept", plain, ".3f"),
+    }
+
+
+def _by_series(record: Record, columns: dict[str, str], form: str, difference: bool = False) -> Table:
+    estimates, names = record["estimates"], series_names(record)
+    keys = [key for key in columns if estimates["model"][key][0] is not None]
+    labels = {series: label for series, label in names.items() if series != "reference"}
+    labels |= {"identity": f"{names['identity']}, untranslated", "floor": f"{names['floor']} (noise floor)"}
+    rows = [[Cell(label), *(_cell(estimates[s].get(key), form) for key in keys)] for s, label in labels.items()]
+    if difference and "quantile" in names:
+        cells = (_cell(estimates["model - quantile"].get(key), "+.3f") for key in keys)
+        rows.append([Cell("adapted − quantile mapping"), *cells])
+    return Table(["", *(columns[key] for key in keys)], rows, marked=list(labels).index("model"))
+
+
+def _by_name(record: Record, measure: str, labels: dict[str, str], form: str) -> Table | None:
+    names = series_names(record)
+    found = {series: [record["estimates"][series].get(f"{measure}/{name}") for name in labels] for series in names}
+    shown = {series: column for series, column in found.items() if any(e and e[0] is not None for e in column)}
+    rows = [
+        [Cell(label), *(_cell(column[i], form) for column in shown.values())] for i, label in enumerate(labels.values())
+    ]
+    return Table(["", *(names[series] for series in shown)], rows) if shown else None
+
+
+def _cell(estimate: Estimate | None, form: str) -> Cell:
+    if estimate is None:
+        return Cell("")
+    return Cell(number(estimate[0], form), "" if estimate[1] == estimate[2] else interval(estimate, form))

@@ -1,0 +1,165 @@
+"""What an evaluation shows, in plain words. A difference counts only if its interval leaves out zero."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.evaluation.summary import score_table
+from pipeline.metrics.scores import ENOUGH_KEPT
+from pipeline.reporting.wording import ASPECTS, Estimate, Record, counted, interval, listing, number, series_names
+
+Outcome = Literal["better", "worse", "unclear"]
+
+_NEAR_FLOOR = 3  # a raw distance under this many noise floors makes an improvement unstable
+_POOR_TAIL = 0.1
+_LAG_SLACK = 0.1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    headline: str
+    findings: list[str]
+    cautions: list[str]
+
+
+def judge(record: Record) -> Verdict:
+    is_baseline = record["model"]["family"] == "quantile"
+    rival = "identity" if is_baseline else "quantile"
+    outcome, headline = _headline(record, rival)
+    findings = [_margin(record, rival), _by_aspect(record, rival), _against_floor(record), _time_and_weather(record)]
+    return Verdict(outcome, headline, list(filter(None, findings)), list(_cautions(record)))
+
+
+def terminal_summary(record: Record) -> str:
+    verdict = judge(record)
+    rows = {
+        label: {key: estimate[0] for key, estimate in record["estimates"][series].items()}
+        for series, label in series_names(record).items()
+        if series != "reference"
+    }
+    paragraphs = [f"{verdict.headline} {verdict.findings[0]}", *verdict.cautions]
+    return "\n".join([score_table(rows), *(textwrap.fill(paragraph, 100) for paragraph in paragraphs)])
+
+
+def _outcome(difference: Estimate) -> Outcome:
+    _, low, high = difference
+    if low is None or high is None or low <= 0 <= high:
+        return "unclear"
+    return "better" if low > 0 else "worse"
+
+
+def _rival_name(rival: str) -> str:
+    return "quantile mapping" if rival == "quantile" else "the untranslated input"
+
+
+def _headline(record: Record, rival: str) -> tuple[Outcome, str]:
+    subject, name = "The network" if rival == "quantile" else "Quantile mapping", _rival_name(rival)
+    difference, gain = (record["estimates"][f"model - {other}"]["score"] for other in (rival, "identity"))
+    outcome = _outcome(difference)
+    if outcome == "worse":
+        return outcome, f"{subject} does not beat {name}: it is worse."
+    if outcome == "better" and _outcome(gain) != "better":
+        return "unclear", f"{subject} beats {name}, but does not clearly beat the untranslated input."
+    if outcome == "better":
+        return outcome, f"{subject} beats {name}."
+    if (difference[0] or 0) <= 0:
+        return outcome, f"{subject} does not beat {name}."
+    if difference[1] is None:
+        return outcome, f"{subject} scores above {name}, but the test data are too few to show that it is better."
+    return outcome, f"{subject} does not clearly beat {name}."
+
+
+def _margin(record: Record, rival: str) -> str:
+    estimates = record["estimates"]
+    ours, theirs, difference = (estimates[series]["score"] for series in ("model", rival, f"model - {rival}"))
+    spread = interval(difference, "+.3f")
+    return (
+        f"On the test split it scores {number(ours[0])} against {number(theirs[0])}, a difference of "
+        f"{number(difference[0], '+.3f')}"
+        + (f" ({100 * record['settings']['confidence']:g}% interval {spread})." if spread else ".")
+    )
+
+
+def _aspects(record: Record, other: str) -> dict[Outcome, list[str]]:
+    """The aspects that have an interval, by how the model compares with `other`."""
+    grouped: dict[Outcome, list[str]] = {"better": [], "worse": [], "unclear": []}
+    for key, words in ASPECTS.items():
+        if (difference := record["estimates"][f"model - {other}"][key])[1] is not None:
+            grouped[_outcome(difference)].append(words)
+    return grouped
+
+
+def _by_aspect(record: Record, rival: str) -> str:
+    phrases = {"better": "better in", "worse": "worse in", "unclear": "not distinguishable in"}
+    parts = [f"{phrases[outcome]} {listing(words)}" for outcome, words in _aspects(record, rival).items() if words]
+    return f"Against {_rival_name(rival)} it is {'; '.join(parts)}." if parts else ""
+
+
+def _against_floor(record: Record) -> str:
+    names, aspects = series_names(record), _aspects(record, "floor")
+    floor = number(record["estimates"]["floor"]["score"][0])
+    sentences = [f"The noise floor, which is {names['floor']} put in the model's place, scores {floor}."]
+    if aspects["worse"]:
+        sentences.append(f"The model still falls short of it in {listing(aspects['worse'])}.")
+    if reached := aspects["better"] + aspects["unclear"]:
+        sentences.append(f"In {listing(reached)}, a test of this size shows no error beyond sampling noise.")
+    return " ".join(sentences)
+
+
+def _time_and_weather(record: Record) -> str:
+    names, scores = series_names(record), record["scores"]
+    sentences = []
+    if scores["kept"] is not None:
+        sentences.append(f"The adapted weather correlates with the input's at {number(scores['kept'])}.")
+    if scores["lag_correlation"] is not None:
+        lag = [number(record["estimates"][s]["lag_correlation"][0], ".2f") for s in ("model", "identity", "reference")]
+        sentences.append(
+            f"From one time step to the next, the adapted fields correlate at {lag[0]}, "
+            f"{names['identity']} at {lag[1]} and {names['reference']} at {lag[2]}."
+        )
+    return " ".join(sentences)
+
+
+def _cautions(record: Record) -> Iterator[str]:
+    data, scores, estimates = record["data"], record["scores"], record["estimates"]
+    if data["synthetic"]:
+        yield "The data are synthetic. They show that the method works as built, not how it does on real fields."
+    if not data["as_trained"]:
+        yield (
+            "The model was trained with other data settings. If its training data overlap this test split, "
+            "the scores flatter it. Quantile mapping was fitted to the present data."
+        )
+    if estimates["model - identity"]["score"][1] is None:
+        blocks = min(data["series"][key]["blocks"] for key in ("identity", "reference"))
+        yield (
+            f"The test split has {counted(blocks, 'block')} of time, too few for intervals, so any difference may be "
+            "chance. Give more data, or raise test_share."
+        )
+    if scores["kept"] is not None and scores["kept"] < ENOUGH_KEPT:
+        yield f"The model changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
+    if unstable := _near_floor(record):
+        yield (
+            f"The input was already within {_NEAR_FLOOR} times the noise floor in {listing(unstable)}. "
+            "Improvements are unstable there, so read the absolute distances."
+        )
+    if tails := [name for name in data["variables"] if _poor_tail(record, name)]:
+        yield f"The 99.9th percentile of {listing(tails)} is off by over {_POOR_TAIL:.0%} of the reference's range."
+    lag, *natural = (estimates[series]["lag_correlation"][0] for series in ("model", "identity", "reference"))
+    if None not in (lag, *natural) and lag < min(natural) - _LAG_SLACK:
+        yield "The adapted fields change faster from step to step than either side's own. Raise noise_memory."
+
+
+def _near_floor(record: Record) -> list[str]:
+    raw, floor = (record["estimates"][series] for series in ("identity", "floor"))
+    keys = {f"jsd_distance/{name}": f"the distribution of {name}" for name in record["data"]["variables"]}
+    keys |= {f"{key}_distance": ASPECTS[key] for key in ("joint", "spectrum")}
+    pairs = {words: (raw[key][0], floor[key][0]) for key, words in keys.items()}
+    return [words for words, pair in pairs.items() if None not in pair and pair[0] <= _NEAR_FLOOR * pair[1]]
+
+
+def _poor_tail(record: Record, name: str) -> bool:
+    """Whether the error is large, and more than sampling explains."""
+    (error, least, _), (noise, _, _) = (record["estimates"][series][f"tail/{name}"] for series in ("model", "floor"))
+    return (error or 0) > max(_POOR_TAIL, noise or 0) and least != 0

@@ -1,0 +1,94 @@
+from functools import cached_property
+from pathlib import Path
+
+import luigi
+
+from pipeline.config.data import DataConfig
+from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice
+from pipeline.config.physics import PhysicsConfig
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import absolute_path
+from pipeline.config.translation import TranslationConfig
+from pipeline.errors import ConfigError, nearest_hint
+from pipeline.evaluation.records import content_digest, read_record
+from pipeline.reporting.page import is_current_report, write_report
+from pipeline.tasks.base import FamilyChoice, Task
+from pipeline.tasks.evaluate import Evaluate, refuse_flags
+from pipeline.tuning.plan import SweepFolder
+
+
+class Report(Task):
+    """Write one self-contained HTML page on a model, or on a finished sweep and its winner."""
+
+    sections = (*Evaluate.sections, SweepChoice)
+
+    @cached_property
+    def sweep_folder(self) -> SweepFolder | None:
+        if not (name := self.settings(SweepChoice).sweep):
+            return None
+        sweeps = self.settings(RuntimeConfig).folder / "sweeps"
+        folder = SweepFolder(sweeps / name if "/" not in name and (sweeps / name).is_dir() else absolute_path(name))
+        if not folder.path.is_dir():
+            hint = nearest_hint(name, (path.name for path in sweeps.glob("*"))) or "Check --folder."
+            raise ConfigError(f"There is no sweep '{name}' in {sweeps}. {hint}")
+        if not all(path.exists() for path in (folder.summary, folder.best, folder.model)):
+            raise ConfigError(f"{folder.path}: this is not a finished sweep. Run TuneSweep again to finish it.")
+        return folder
+
+    @cached_property
+    def evaluation(self) -> Evaluate:
+        if self.sweep_folder:
+            return self._of_winner(self.sweep_folder)
+        if self.settings(SavedModelChoice).model:
+            refuse_flags(self, "--model", FamilyChoice, self.model_family.config)
+        return self._evaluate(set=self.given.values)  # not the defaults, which would hide a model file's settings
+
+    @property
+    def report_path(self) -> Path:
+        return (
+            self.sweep_folder.report if self.sweep_folder else self.evaluation.evaluation_path.with_name("report.html")
+        )
+
+    def requires(self) -> Evaluate:
+        return self.evaluation
+
+    def output(self) -> luigi.LocalTarget:
+        return luigi.LocalTarget(self.report_path)
+
+    def is_current(self) -> bool:
+        return self.evaluation.is_current() and is_current_report(self.report_path, *self._sources())
+
+    def run(self) -> None:
+        write_report(self.report_path, *self._sources())
+
+    def summary(self) -> str:
+        from pipeline.reporting.verdict import judge
+
+        return judge(read_record(self.evaluation.evaluation_path)).headline
+
+    def _sources(self) -> tuple[Path, Path | None, Path | None]:
+        trained, sweep = self.evaluation.trained, self.sweep_folder
+        return (
+            self.evaluation.evaluation_path,
+            trained.run_folder.history if trained else None,
+            sweep.path if sweep else None,
+        )
+
+    def _of_winner(self, sweep: SweepFolder) -> Evaluate:
+        refuse_flags(
+            self, "--sweep", SavedModelChoice, DataConfig, PhysicsConfig, FamilyChoice, self.model_family.config
+        )
+        free = {*RuntimeConfig.model_fields, *TranslationConfig.model_fields, *EvaluationConfig.model_fields}
+        given = {key: value for key, value in self.given.values.items() if key in free}
+        if sweep.path.parent.name == "sweeps":
+            given.setdefault("folder", str(sweep.path.parent.parent))
+        winner = self._evaluate(config=[str(sweep.best)], set=given)
+        if content_digest(winner.model_path) == content_digest(sweep.model):
+            return winner
+        # The winner's run is gone, and training it again is not what a report is asked for.
+        return self._evaluate(config=[str(sweep.best)], set=given, model=str(sweep.model))
+
+    def _evaluate(self, **values: object) -> Evaluate:
+        evaluation = Evaluate(**values)
+        evaluation.required_by = self
+        return evaluation

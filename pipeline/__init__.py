@@ -3,21 +3,33 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
+from pipeline.application.model import Model, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.tasks import luigi_setup
+from pipeline.tasks.apply import ApplyModel
+from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
 from pipeline.tasks.prepare import PrepareData
+from pipeline.tasks.report import Report
+from pipeline.tasks.sweep import TuneSweep
 from pipeline.tasks.train import FitQuantileMapping, TrainCycleGAN
 from pipeline.version import VERSION as __version__
 
 __all__ = [
+    "ApplyModel",
     "ConfigError",
     "DataError",
     "DivergedError",
+    "Evaluate",
+    "EvaluateJSD",
     "FitQuantileMapping",
+    "Model",
     "PrepareData",
+    "Report",
     "Sim2ObsError",
     "TrainCycleGAN",
+    "TuneSweep",
     "__version__",
+    "load",
 ]
 
 luigi_setup.configure()

@@ -1,5 +1,6 @@
 """What all tasks share: layered settings, dry runs, and saying what was made."""
 
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -8,16 +9,20 @@ from typing import Any, ClassVar, TypeVar
 import luigi
 from luigi.task import flatten
 
+from pipeline.cluster.slurm import job_end
+from pipeline.cluster.stopping import deadline_before, handle_signals
 from pipeline.config.data import DataConfig
 from pipeline.config.layers import Layer, Merged, S, assignment_layer, file_layers, merge
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import Section, setting
+from pipeline.config.section import Section, absolute_path, seconds, setting
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import Family
 from pipeline.tasks.parameters import Setting, cfg_layers, parameter_for
+from pipeline.tasks.running import exclusively, is_command_line
+from pipeline.training.origin import origin_settings
 
 T = TypeVar("T", bound="Task")
 
@@ -53,10 +58,15 @@ class Task(luigi.Task):
                     parameter.__set_name__(cls, name)
                     setattr(cls, name, parameter)
                 Task.known_settings[name] = None
+        if "run" in vars(cls):
+            cls.run = exclusively(cls.run)  # type: ignore[method-assign, assignment]
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
-        self.announces = True
+        self.required_by: Task | None = None
+        self.created_at = time.monotonic()
+        if is_command_line():
+            handle_signals()  # between tasks too
         # Bad settings and missing files surface here, before anything is scheduled.
         self.resolved()
         self.output()
@@ -74,7 +84,10 @@ class Task(luigi.Task):
         flags = {k: v for k, v in self.param_kwargs.items() if k in self.known_settings and v is not None}
         above = [*file_layers(self.config or ()), Layer(type(self).__name__, flags), assignment_layer(self.set or {})]
         family = self._family_name(merge([*cfg_layers(["sim2obs", self.task_family]), *above], self.known_settings))
-        return merge([*cfg_layers(["sim2obs", family, self.task_family]), *above], self.known_settings)
+        below = cfg_layers(["sim2obs", family, self.task_family])
+        if extended := merge([*below, *above], self.known_settings).values.get("extend"):
+            below.append(Layer(str(extended), origin_settings(absolute_path(extended))))
+        return merge([*below, *above], self.known_settings)
 
     def _family_name(self, given: Merged) -> str:
         return given.section(FamilyChoice).family
@@ -102,7 +115,7 @@ class Task(luigi.Task):
     def dependency(self, task: type[T], **changes: Any) -> T:
         """`task` with this task's settings."""
         required = task(set=self.given.values | self.resolved() | changes)
-        required.announces = False
+        required.required_by = self
         return required
 
     def targets(self) -> list[Path]:
@@ -114,6 +127,28 @@ class Task(luigi.Task):
     def is_current(self) -> bool:
         """Whether the targets exist and are the ones that these settings would make."""
         return all(path.exists() for path in self.targets())
+
+    @cached_property
+    def deadline(self) -> float | None:
+        """When to save and stop, on the monotonic clock. A task shares it with all that it requires."""
+        if self.required_by:
+            return self.required_by.deadline
+        limit = self.settings(RuntimeConfig).timelimit
+        return deadline_before(self.created_at, self.created_at + seconds(limit) if limit else None, job_end())
+
+    def lock_path(self) -> Path | None:
+        """The lock that is held during `run`, so that two processes which want one target make it once."""
+        return next((path.with_name(f".{path.name}.lock") for path in self.targets()), None)
+
+    def is_still_needed(self) -> bool:
+        """Asked with the lock held, because another process may just have done the work."""
+        return not self.is_current()
+
+    def show_progress(self, message: str, share: float) -> None:
+        """Tell Luigi's central scheduler. Its worker adds these two methods while a task runs."""
+        if getattr(self, "set_status_message", None):
+            self.set_status_message(message)  # type: ignore[attr-defined]
+            self.set_progress_percentage(round(100 * share))  # type: ignore[attr-defined]
 
     def summary(self) -> str:
         """What the user should see of a complete task, besides its paths."""
@@ -137,7 +172,7 @@ def _announce_present(task: Task) -> None:
         states = {path: step.is_current() for step in task._with_requirements() for path in step.targets()}
         for path, current in states.items():
             print(f"# {'up to date' if current else 'to be made'}: {path}")
-    elif task.announces:
+    elif task.required_by is None:
         _announce(task, "is up to date")
 
 

@@ -1,9 +1,11 @@
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import luigi
 
+from pipeline.cluster.launch import launched
 from pipeline.config.layers import Merged
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import FamilyConfig, TrainingConfig
@@ -14,6 +16,8 @@ from pipeline.models.family import Family
 from pipeline.models.quantile import QUANTILE
 from pipeline.tasks.base import DATA_SECTIONS, Task
 from pipeline.tasks.prepare import PrepareData
+from pipeline.training.logs import check_loggers
+from pipeline.training.origin import origin_identity
 from pipeline.training.run_folder import RunFolder
 
 
@@ -35,12 +39,17 @@ class Train(Task):
         return self.dependency(PrepareData)
 
     @cached_property
-    def run_folder(self) -> RunFolder:
+    def run_hash(self) -> str:
         family, config = self.trains, self.family_config
         for domain in set(family.domains) - self.data.digests.keys():
             raise ConfigError(f"The {family.name} family learns from {' and '.join(family.domains)}. Give --{domain}.")
-        run_hash = digest(config.hashed(), [self.data.digests[domain] for domain in family.domains])
-        return RunFolder(self.settings(RuntimeConfig).folder / "runs" / f"{family.name}-{config.suffix}-{run_hash}")
+        origin = origin_identity(family.name, config) if isinstance(config, TrainingConfig) else []
+        return digest(config.hashed(), [self.data.digests[domain] for domain in family.domains], *origin)
+
+    @property
+    def run_folder(self) -> RunFolder:
+        name = f"{self.trains.name}-{self.family_config.suffix}-{self.run_hash}"
+        return RunFolder(self.settings(RuntimeConfig).folder / "runs" / name)
 
     @property
     def model_path(self) -> Path:
@@ -59,6 +68,27 @@ class Train(Task):
 class TrainNetwork(Train):
     """Train a family on the shared trainer, going on from its saved state if there is one."""
 
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        runtime = self.settings(RuntimeConfig)
+        check_loggers(runtime.loggers)
+        self.launch = launched(runtime.processes)
+        processes = self.launch.size if self.launch else runtime.processes or 1
+        if self.training.batch_size % processes:
+            raise ConfigError(
+                f"{processes} processes cannot share a batch of {self.training.batch_size} evenly. Change --batch-size."
+            )
+
+    @property
+    def training(self) -> TrainingConfig:
+        return cast(TrainingConfig, self.family_config)
+
+    def lock_path(self) -> Path | None:
+        return None if self.launch and self.launch.rank else self.run_folder.lock
+
+    def is_still_needed(self) -> bool:
+        return bool(self.launch) or super().is_still_needed()  # the other ranks wait for this one
+
     def output(self) -> list[luigi.LocalTarget]:
         return [luigi.LocalTarget(path) for path in (self.model_path, self.run_folder.history, self.run_folder.config)]
 
@@ -67,8 +97,13 @@ class TrainNetwork(Train):
 
         train_model(
             self.trains, self.recorded_settings(), self.family_config, self.settings(RuntimeConfig),
-            self.data.store_path, self.run_folder,
+            self.data.store_path, self.run_folder, listeners=[self._show_epoch],
         )  # fmt: skip
+
+    def _show_epoch(self, row: Mapping[str, float]) -> None:
+        self.show_progress(
+            f"epoch {row['epoch']} of {self.training.last_epoch}", row["epoch"] / self.training.last_epoch
+        )
 
 
 class TrainCycleGAN(TrainNetwork):

@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import Annotated, Literal
 
 from pydantic import field_validator
 
-from pipeline.config.section import AbsolutePath, Section, setting
+from pipeline.config.section import AbsolutePath, CommaList, Duration, Section, setting
 
 
 class RuntimeConfig(Section):
@@ -15,6 +16,17 @@ class RuntimeConfig(Section):
         hashed=False, pattern=r"^(auto|cpu|cuda(:\d+)?)$",
     )  # fmt: skip
     threads: int | None = setting(None, "CPU threads. Default: the CPUs allotted, up to 8.", hashed=False, ge=1)
+    processes: int | None = setting(
+        None, "Processes that share each batch, one per GPU. Default: those of torchrun or srun, else 1.",
+        hashed=False, ge=1,
+    )  # fmt: skip
+    timelimit: Duration | None = setting(
+        None, "Save and stop within this time, as in 90s or 2:00:00. Default: a SLURM job's limit.", hashed=False
+    )
+    checkpoint_every: Duration = setting("2m", "Longest time between checkpoints within an epoch.", hashed=False)
+    loggers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], CommaList] = setting(
+        (), "Where to log training besides history.csv: tensorboard, wandb or both.", hashed=False
+    )
 
     @field_validator("folder", mode="before")
     @classmethod

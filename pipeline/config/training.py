@@ -1,6 +1,6 @@
 """The settings that every family has."""
 
-from pipeline.config.section import Section, setting
+from pipeline.config.section import AbsolutePath, Section, setting
 
 
 class FamilyConfig(Section):
@@ -20,6 +20,11 @@ class TrainingConfig(FamilyConfig):
     ema_decay: float = setting(0.99, "Decay of the average of weights that is saved. 0 saves the last.", ge=0, lt=1)
     clip_norm: float | None = setting(None, "Largest norm of an update's gradient. Default: no clipping.", gt=0)
     until_epoch: int | None = setting(None, "Pause after this epoch; a later call goes on.", hashed=False, ge=1)
+    # A run's hash covers the run that these name, wherever that lies.
+    extend: AbsolutePath | None = setting(
+        None, "The folder of a finished run to train on, up to --epochs, with its settings and state.", hashed=False
+    )
+    init_from: AbsolutePath | None = setting(None, "The folder of a run whose weights to start from.", hashed=False)
 
     @property
     def last_epoch(self) -> int:

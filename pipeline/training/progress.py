@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -18,11 +19,12 @@ log = logging.getLogger(__name__)
 
 
 class Progress:
-    def __init__(self, run: RunFolder, config: TrainingConfig, step: int) -> None:
-        self._run, self._epochs = run, config.epochs
+    def __init__(self, run: RunFolder, config: TrainingConfig, step: int, silent: bool = False) -> None:
+        self._run, self._epochs, self._silent = run, config.epochs, silent
         total = config.last_epoch * config.steps_per_epoch
         # With disable=None, tqdm draws only on a terminal.
-        self._bar = tqdm(initial=step, total=total, unit="step", disable=None, leave=False, dynamic_ncols=True)
+        disable = silent or None
+        self._bar = tqdm(initial=step, total=total, unit="step", disable=disable, leave=False, dynamic_ncols=True)
         self.say(f"Training {run.path.name} from step {step} to {total}")
 
     def __enter__(self) -> Self:
@@ -39,9 +41,12 @@ class Progress:
         self.say(f"epoch {row['epoch']}/{self._epochs}  {row['seconds']:.1f} s  {losses}")
 
     def say(self, line: str) -> None:
+        if self._silent:
+            return
         self._bar.clear()
         log.info(line)
-        with self._run.log.open("a", encoding="utf-8") as file:
+        # On a full disk, the checkpoint's error is the one to show.
+        with suppress(OSError), self._run.log.open("a", encoding="utf-8") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
 
 

@@ -17,6 +17,18 @@ class RunFolder:
         return self.path / "state.pt"
 
     @property
+    def previous_state(self) -> Path:
+        return self.path / "state.previous.pt"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    @property
     def history(self) -> Path:
         return self.path / "history.csv"
 

@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,24 +15,36 @@ from pipeline.errors import DataError
 from pipeline.files import atomic, check_format
 
 
-def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any]) -> None:
+class DamagedFile(DataError):
+    """The file is there, but is not what was written."""
+
+
+def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any], backup: Path | None = None) -> None:
+    """The file that was at `path` moves to `backup`, once the new one is written."""
     # Through memory, because torch reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
     torch.save({"kind": kind, "format": version, **_on_cpu(contents)}, buffer)
     with atomic(path) as aside:
         aside.write_bytes(buffer.getbuffer())
+        if backup and path.exists():
+            path.replace(backup)
 
 
 def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:  # torch does not check the sums that it writes
-                raise zipfile.BadZipFile
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        stored = path.open("rb")
     except OSError as error:
         raise DataError(f"{path}: cannot read the {kind}: {error.strerror}. Check the path.") from None
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
-        raise DataError(f"{path}: this is not a sim2obs {kind}, or it is damaged. Copy or make it again.") from None
+    try:
+        with zipfile.ZipFile(stored) as archive:
+            if archive.testzip() is not None:  # torch does not check the sums that it writes
+                raise zipfile.BadZipFile
+        stored.seek(0)
+        contents = torch.load(stored, map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError):
+        raise DamagedFile(f"{path}: this is not a sim2obs {kind}, or it is damaged. Copy or make it again.") from None
+    finally:
+        stored.close()
     is_ours = isinstance(contents, dict) and contents.get("kind") == kind
     check_format(path, kind, contents.get("format") if is_ours else None, version)
     return contents

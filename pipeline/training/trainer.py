@@ -3,62 +3,70 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from pipeline.cluster.stopping import Stopped, deferred, stop_reason
 from pipeline.config.training import TrainingConfig
-from pipeline.errors import DivergedError
+from pipeline.errors import ConfigError, DivergedError
+from pipeline.training.checkpoints import State, load_state, save_state
+from pipeline.training.logs import Listener
 from pipeline.training.progress import Progress, write_history
 from pipeline.training.randomness import seeded
+from pipeline.training.ranks import Ranks
 from pipeline.training.recipe import Group, Phase, Recipe, Statistics
 from pipeline.training.run_folder import RunFolder
-from pipeline.training.tensor_file import load_tensors, save_tensors
 
-STATE_FORMAT = 1
+ALONE = Ranks(torch.device("cpu"))
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, config: TrainingConfig, run: RunFolder) -> None:
-        self.recipe, self.config, self.run = recipe, config, run
+    def __init__(self, recipe: Recipe, config: TrainingConfig, run: RunFolder, ranks: Ranks = ALONE) -> None:
+        self.recipe, self.config, self.run, self.ranks = recipe, config, run, ranks
         self.step = 0
         self.history: list[dict[str, float]] = []
+        self._statistics: dict[str, list[torch.Tensor]] = defaultdict(list)  # of the epoch in progress
+        self._seconds = 0.0  # likewise
+        self._writes = ranks.leads
+        self._saved_at = time.monotonic()
         self._full_rates = {
             name: [group["lr"] for group in each.optimizer.param_groups] for name, each in recipe.groups.items()
         }
 
-    def train(self) -> None:
-        """Bring the recipe to the end of `config.last_epoch`, from the saved state if there is one."""
-        saved = load_tensors(self.run.state, "checkpoint", STATE_FORMAT) if self.run.state.exists() else None
-        # An earlier epoch than the saved one is trained again from the start, and must not replace the later state.
-        replaying = saved is not None and len(saved["history"]) > self.config.last_epoch
-        if saved and not replaying:
-            self._restore(saved)
-        with Progress(self.run, self.config, self.step) as progress:
-            while len(self.history) < self.config.last_epoch:
-                self.history.append(self._train_epoch(progress))
-                if not replaying:
-                    save_tensors(self.run.state, "checkpoint", STATE_FORMAT, self._state())
-                    write_history(self.run.history, self.history)
-                progress.epoch_done(self.history[-1])
-        write_history(self.run.history, saved["history"] if saved and replaying else self.history)
+    def train(self, checkpoint_seconds: float = math.inf, listeners: Sequence[Listener] = ()) -> None:
+        """Bring the recipe to the end of `config.last_epoch`, from the saved state if there is one.
 
-    def _train_epoch(self, progress: Progress) -> dict[str, float]:
+        On a signal or at a deadline, save and raise `Stopped`.
+        """
+        last_step = self.config.last_epoch * self.config.steps_per_epoch
+        self._resume(last_step)
+        with deferred(), Progress(self.run, self.config, self.step, silent=not self.ranks.leads) as progress:
+            while self.step < last_step:
+                self._train_step()
+                progress.step_done()
+                reason = stop_reason()
+                stops = self.ranks.any(reason is not None)
+                if self.step % self.config.steps_per_epoch == 0:
+                    self._end_epoch()
+                    self._save()
+                    for listener in (progress.epoch_done, *(listeners if self._writes else ())):
+                        listener(self.history[-1])
+                elif stops or time.monotonic() - self._saved_at >= checkpoint_seconds:
+                    self._save()
+                if stops:
+                    progress.say(f"Saved at step {self.step}")
+                    raise Stopped(reason or "another rank")
+
+    def _train_step(self) -> None:
         started = time.perf_counter()
-        statistics = defaultdict(list)
-        for _ in range(self.config.steps_per_epoch):
-            with seeded(self.config.seed, self.step) as rng:
-                for phase in self.recipe.phases(self.step, rng):
-                    for name, value in self._update(phase).items():
-                        statistics[name].append(value.detach())
-            self.step += 1
-            progress.step_done()
-        means = {name: torch.stack(values).mean().item() for name, values in statistics.items()}
-        epoch = len(self.history) + 1
-        for name, mean in means.items():
-            if not math.isfinite(mean):
-                raise DivergedError(f"{self.run.path}: training diverged in epoch {epoch}: {name} is {mean}. Lower lr.")
-        return {"epoch": epoch, "step": self.step, "seconds": round(time.perf_counter() - started, 3), **means}
+        with seeded(self.config.seed, self.step, self.ranks.rank) as rng:
+            for phase in self.recipe.phases(self.step, rng):
+                for name, value in self._update(phase).items():
+                    self._statistics[name].append(value.detach())
+        self.step += 1
+        self._seconds += time.perf_counter() - started
 
     def _update(self, phase: Phase) -> Statistics:
         group = self.recipe.groups[phase.group]
@@ -66,6 +74,7 @@ class Trainer:
         loss, statistics = phase.loss()
         group.optimizer.zero_grad()
         loss.backward(inputs=parameters)  # and no others, although the loss may pass through another group
+        self.ranks.average_gradients(parameters)
         if self.config.clip_norm:
             torch.nn.utils.clip_grad_norm_(parameters, self.config.clip_norm)
         for settings, full_rate in zip(group.optimizer.param_groups, self._full_rates[phase.group], strict=True):
@@ -82,20 +91,68 @@ class Trainer:
             for average, current in zip(group.average.parameters(), group.network.parameters(), strict=True):
                 average.lerp_(current, weight)
 
+    def _end_epoch(self) -> None:
+        """The history holds the leader's statistics, but a NaN on any rank ends them all."""
+        own = {name: torch.stack(values).mean().item() for name, values in self._statistics.items()}
+        means, epoch = self.ranks.gather(own), len(self.history) + 1
+        for name, mean in (item for each in means for item in each.items()):
+            if not math.isfinite(mean):
+                raise DivergedError(f"{self.run.path}: training diverged in epoch {epoch}: {name} is {mean}. Lower lr.")
+        self.history.append({"epoch": epoch, "step": self.step, "seconds": round(self._seconds, 3), **means[0]})
+        self._statistics.clear()
+        self._seconds = 0.0
+
     def _parts(self) -> dict[str, Any]:
         parts: dict[str, Any] = dict(self.recipe.extras)
         for name, group in self.recipe.groups.items():
             parts |= {name: group.network, f"{name}.optimizer": group.optimizer, f"{name}.average": group.average}
         return {name: part for name, part in parts.items() if part is not None}
 
-    def _state(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return {"step": self.step, "history": self.history, "parts": parts}
+    def _save(self) -> None:
+        if self._writes:
+            parts = {name: part.state_dict() for name, part in self._parts().items()}
+            statistics = {name: torch.stack(values) for name, values in self._statistics.items()}
+            epoch = {"statistics": statistics, "seconds": self._seconds}
+            save_state(self.run, {"step": self.step, "history": self.history, "epoch": epoch, "parts": parts})
+            if self.history and not statistics:
+                write_history(self.run.history, self.history)
+        self._saved_at = time.monotonic()
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.step, self.history = state["step"], state["history"]
+    def _resume(self, last_step: int) -> None:
+        state = self._leaders_state(self.run)
+        if state and state["history"] and self._writes:
+            write_history(self.run.history, state["history"])
+        if state and state["step"] > last_step:
+            # An earlier epoch than the saved one is trained again from the start, and must not replace the later state.
+            state, self._writes = None, False
+        if state:
+            self._restore(state)
+        elif origin := self.config.extend or self.config.init_from:
+            self._start_from(RunFolder(origin))
+
+    def _leaders_state(self, run: RunFolder) -> State | None:
+        return self.ranks.gather(load_state(run) if self.ranks.leads else None)[0]
+
+    def _restore(self, state: State) -> None:
+        self.step, self.history, self._seconds = state["step"], state["history"], state["epoch"]["seconds"]
+        for name, values in state["epoch"]["statistics"].items():
+            self._statistics[name] = list(values.to(self.ranks.device))
         for name, part in self._parts().items():
             part.load_state_dict(state["parts"][name])
+
+    def _start_from(self, origin: RunFolder) -> None:
+        if not (state := self._leaders_state(origin)):
+            raise ConfigError(f"{origin.path}: this run has no checkpoint. Train it again first.")
+        try:
+            if self.config.extend:
+                self._restore(state)
+            else:
+                for name, group in self.recipe.groups.items():
+                    group.network.load_state_dict(state["parts"][name])
+        except (KeyError, RuntimeError, ValueError):
+            raise ConfigError(
+                f"{origin.path}: its networks have another shape. Keep the sizes and variables of {origin.config}"
+            ) from None
 
 
 def rate_factor(step: int, config: TrainingConfig) -> float:

@@ -1,0 +1,1 @@
+"""Deadlines, signals, locks and SLURM jobs."""

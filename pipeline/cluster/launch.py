@@ -1,0 +1,45 @@
+"""Recognise a process as one of several that torchrun or srun started."""
+
+import os
+from dataclasses import dataclass
+
+from pipeline.cluster import slurm
+from pipeline.errors import ConfigError
+
+# The names of the number of processes, of a process's rank, and of its rank on its node.
+TORCHRUN = ("WORLD_SIZE", "RANK", "LOCAL_RANK")
+SRUN = ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID")
+
+
+@dataclass(frozen=True)
+class Launch:
+    size: int
+    rank: int
+    local_rank: int
+    meeting_point: str | None = None  # a URL for torch.distributed; None for the launcher's
+
+    def url(self) -> str:
+        if self.meeting_point or "MASTER_ADDR" in os.environ:
+            return self.meeting_point or "env://"
+        first_node = slurm.call("scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]).split()[0]
+        port = 20000 + (100 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])) % 10000
+        return f"tcp://{slurm.node_address(first_node)}:{port}"
+
+
+def launched(processes: int | None) -> Launch | None:
+    """None if this process is on its own, or if the setting `processes` is 1."""
+    for names in (TORCHRUN, SRUN):
+        if all(name in os.environ for name in names):
+            size, rank, local_rank = (int(os.environ[name]) for name in names)
+            if size == 1 or processes == 1:
+                return None
+            if processes not in (None, size):
+                raise ConfigError(f"processes is {processes}, but {size} were launched. Leave out --processes.")
+            return Launch(size, rank, local_rank)
+    return None
+
+
+def forget_launcher() -> None:
+    """For a process that only inherited a launcher's variables."""
+    for size, *_ in (TORCHRUN, SRUN):
+        os.environ.pop(size, None)

@@ -1,0 +1,53 @@
+"""How a sweep searches, how long, and on what."""
+
+from typing import Annotated, Any, Literal
+
+from pipeline.config.section import Duration, Section, YamlText, setting
+
+DEFAULT_TRIALS = 12
+
+
+class SweepConfig(Section):
+    name: str | None = setting(
+        None, "The sweep's folder under FOLDER/sweeps. Default: the family and a hash of data, settings and space.",
+        hashed=False, pattern=r"^\w[\w.+-]{0,79}$",
+    )  # fmt: skip
+    space: Annotated[dict[str, Any] | None, YamlText] = setting(
+        None, "What to search, as in {df_gen: [16, 32], lr: {low: 1e-4, high: 1e-2, log: true}}. Default: the family's."
+    )
+    metric: str = setting("score", "The entry of metrics.json to optimise.")
+    mode: Literal["auto", "max", "min"] = setting("auto", "max or min. auto takes the better end of the metric.")
+    searcher: Literal["hyperopt", "optuna", "random"] = setting("hyperopt", "hyperopt, optuna or random.")
+    random_trials: int = setting(4, "Results that HyperOpt and Optuna wait for before they stop guessing.", ge=1)
+    start_from: str | None = setting(None, "An earlier sweep, by name or folder, whose results and winner lead this.")
+
+    trial_scheduler: Literal["asha", "fifo"] = setting("asha", "asha stops poor trials early; fifo finishes all.")
+    grace_period: int = setting(1, "Epochs after which ASHA first judges a trial.", ge=1)
+    reduction_factor: int = setting(3, "ASHA keeps one trial in this many, for this many times the epochs.", ge=2)
+
+    num_samples: int | None = setting(
+        None, f"Trials in all. Default: {DEFAULT_TRIALS}, or no limit under a time budget.", hashed=False, ge=1
+    )
+    time_budget: Duration | None = setting(None, "Time to search, over all calls, as in 30m or 3:00:00.", hashed=False)
+
+    max_concurrent_trials: int | None = setting(None, "Trials at a time. Default: all that fit.", hashed=False, ge=1)
+    cpus_per_trial: float | None = setting(None, "CPUs for a trial. Default: one per thread.", hashed=False, ge=0.01)
+    gpus_per_trial: float | None = setting(
+        None, "GPUs for a trial: 0.25 shares one, 4 trains on four. Default: one if there is one.", hashed=False, ge=0
+    )
+    ray_address: str | None = setting(
+        None, "HOST:PORT of a Ray cluster to join. Default: start Ray here, on loopback.",
+        hashed=False, pattern=r"^[\w.:\[\]-]+:\d{4,5}$",
+    )  # fmt: skip
+
+    @property
+    def trial_limit(self) -> int | None:
+        return self.num_samples or (None if self.time_budget else DEFAULT_TRIALS)
+
+    def rungs(self, epochs: int) -> list[int]:
+        """The epochs after which a trial is scored."""
+        rungs, epoch = [], self.grace_period
+        while self.trial_scheduler == "asha" and epoch < epochs:
+            rungs.append(epoch)
+            epoch *= self.reduction_factor
+        return [*rungs, epochs]

@@ -1,0 +1,69 @@
+"""Keep Ray to itself.
+
+Left alone, Ray finds its address by way of a public DNS server, listens on every interface, reports usage and asks
+cloud metadata servers where it runs. Ray reads most of the cure when it is imported, so it only ever runs in a child
+process that was started with `guarded_environment`.
+"""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline.cluster.slurm import allotted_memory
+from pipeline.config.runtime import allotted_cpus
+
+LOOPBACK = "127.0.0.1"
+OBJECT_STORE_BYTES = 100 * 2**20  # trials exchange only their scores; the default is 30% of the machine
+LONGEST_TEMP_FOLDER = 39  # Ray's sockets lie below it, and a socket's path has 107 bytes at most
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # take loopback or the address given, and do not probe for one
+}
+
+
+def guarded_environment(joins_cluster: bool, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """A cluster of our own gets a new token. One that we join has its token where the user put it."""
+    if joins_cluster:
+        return QUIET | {"RAY_AUTH_MODE": inherited.get("RAY_AUTH_MODE", "token")}
+    return QUIET | new_credentials()
+
+
+def new_credentials() -> dict[str, str]:
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+def make_temp_folder() -> Path:
+    fits = len(os.fsencode(tempfile.gettempdir())) + len("/ray-12345678") <= LONGEST_TEMP_FOLDER
+    return Path(tempfile.mkdtemp(prefix="ray-", dir=None if fits else "/tmp"))
+
+
+def guard_ray() -> None:
+    """Call this before starting or joining Ray."""
+    if unguarded := [name for name, value in QUIET.items() if os.environ.get(name) != value]:
+        raise RuntimeError(f"Refusing to start Ray without the guard's {', '.join(unguarded)}.")
+    from ray._private.node import Node
+
+    # No setting keeps the API server from querying cloud metadata. The autoscaler's monitor only costs time.
+    for method in ("start_api_server", "start_monitor"):
+        assert hasattr(Node, method), f"This version of Ray has no Node.{method}, so the guard would not hold."
+        setattr(Node, method, _start_nothing)
+
+
+def node_limits() -> dict[str, Any]:
+    """Ray would take the whole machine, whatever the affinity and the allocation."""
+    return {
+        "num_cpus": allotted_cpus(),
+        "memory": allotted_memory(),
+        "object_store_memory": OBJECT_STORE_BYTES,
+        "resources": {"TPU": 0},  # Ray asks a metadata server about any TPU that it finds
+        "include_dashboard": False,
+    }
+
+
+def _start_nothing(*args: object, **kwargs: object) -> None:
+    pass

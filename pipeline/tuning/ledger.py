@@ -1,0 +1,92 @@
+"""The record of a sweep. It alone decides what is done and what comes next; Ray's own state is thrown away."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pipeline.config.section import seconds
+from pipeline.config.sweep import SweepConfig
+from pipeline.errors import DataError
+from pipeline.files import check_format, digest, write_text
+
+FORMAT = 1
+Metrics = dict[str, float | None]
+
+
+@dataclass
+class Trial:
+    number: int
+    values: dict[str, Any]  # the searched settings
+    status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
+    cause: str = ""
+    run: str = ""  # the name of its folder under FOLDER/runs
+    rungs: dict[int, Metrics] = field(default_factory=dict)  # by epoch
+
+    @property
+    def epochs(self) -> int:
+        return max(self.rungs, default=0)
+
+    @property
+    def metrics(self) -> Metrics:
+        """The latest results. A failed trial has none."""
+        return self.rungs[self.epochs] if self.rungs and self.status != "failed" else {}
+
+
+@dataclass
+class Ledger:
+    fingerprint: str
+    metric: str
+    mode: str
+    epochs: int
+    trial_limit: int | None = None  # as the latest call asked
+    seconds: float = 0.0
+    exhausted: bool = False  # the space has no untried point
+    trials: list[Trial] = field(default_factory=list)
+    inherited: list[Trial] = field(default_factory=list)  # from the sweep that this one starts from
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            stored = json.loads(path.read_bytes())
+            check_format(path, "sweep ledger", stored.pop("format", None), FORMAT)
+            return cls(**stored | {key: list(map(_trial, stored[key])) for key in ("trials", "inherited")})
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"{path}: cannot read this ledger ({error}). Delete it: the runs keep what has been trained."
+            ) from None
+
+    def write(self, path: Path) -> None:
+        write_text(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1))
+
+    def digest(self) -> str:
+        return digest([asdict(trial) for trial in self.trials])
+
+    def with_status(self, *statuses: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status in statuses]
+
+    def merit(self, trial: Trial) -> tuple[float, ...]:
+        """Sorts from worst to best. Scores are compared only between trials that trained equally long."""
+        value = trial.metrics.get(self.metric)
+        return () if value is None else (trial.epochs, value if self.mode == "max" else -value)
+
+    def best(self) -> Trial | None:
+        return max(filter(self.merit, self.trials), key=self.merit, default=None)
+
+    def is_out_of_time(self, config: SweepConfig) -> bool:
+        return config.time_budget is not None and self.seconds >= seconds(config.time_budget)
+
+    def is_done(self, config: SweepConfig) -> bool:
+        asked = self.trials[: config.trial_limit]
+        all_asked = self.exhausted or len(asked) == config.trial_limit
+        if all_asked and all(trial.status != "unfinished" for trial in asked):
+            return True
+        # A time budget is overdrawn for as long as it takes to finish one trial.
+        return self.is_out_of_time(config) and bool(self.with_status("finished") or self._has_ended_all())
+
+    def _has_ended_all(self) -> bool:
+        return bool(self.trials) and not self.with_status("unfinished")
+
+
+def _trial(stored: dict[str, Any]) -> Trial:
+    return Trial(**stored | {"rungs": {int(epoch): metrics for epoch, metrics in stored["rungs"].items()}})

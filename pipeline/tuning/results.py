@@ -1,0 +1,106 @@
+"""What a sweep leaves for its user: the winner's settings and model, and a summary."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.yaml_text import dump_yaml
+from pipeline.errors import DataError
+from pipeline.files import atomic, check_format, write_text
+from pipeline.tuning.ledger import Ledger, Trial
+from pipeline.tuning.plan import Plan, SweepFolder
+from pipeline.tuning.space import plain_space
+from pipeline.tuning.tables import write_tables
+
+FORMAT = 1
+ALSO_RANKED = {"score": "max", "mean_JSD_impr": "max", "total improvement": "max", "CWP_const": "min"}
+
+
+def are_current(plan: Plan, testing: dict[str, Any]) -> bool:
+    """Whether the files sum up the ledger, and the ledger has the trials that are asked for."""
+    try:
+        summary, ledger = read_summary(plan.folder), Ledger.read(plan.folder.ledger)
+    except (DataError, ValueError):
+        return False
+    expected = {"fingerprint": plan.fingerprint, "ledger": ledger.digest(), "testing": testing}
+    return ledger.is_done(plan.config) and all(summary.get(key) == value for key, value in expected.items())
+
+
+def withdraw(folder: SweepFolder) -> None:
+    """A sweep that goes on has no summary until it ends. The last winner's settings and model stay usable."""
+    folder.report.unlink(missing_ok=True)
+    folder.summary.unlink(missing_ok=True)
+
+
+def write_results(
+    plan: Plan, ledger: Ledger, settings: dict[str, Any], model: Path, evaluation: Path, testing: dict[str, Any]
+) -> None:
+    """`settings`, `model` and `evaluation` are the winner's, and `testing` holds the evaluation's settings."""
+    winner, folder = ledger.best(), plan.folder
+    assert winner
+    write_tables(ledger, folder)
+    heading = f"# Trial {winner.number} of the sweep {folder.path.name}. Use this file as --config.\n"
+    write_text(folder.best, heading + dump_yaml(settings))
+    with atomic(folder.model) as aside:
+        shutil.copyfile(model, aside)
+    rivals = [trial for trial in ledger.trials if trial.metrics and trial.epochs == winner.epochs]
+    statuses = ("finished", "stopped", "failed", "unfinished")
+    summary = {
+        "format": FORMAT,
+        "fingerprint": plan.fingerprint,
+        "ledger": ledger.digest(),
+        "metric": ledger.metric,
+        "mode": ledger.mode,
+        "space": plain_space(plan.space),
+        "trials": {status: len(ledger.with_status(status)) for status in statuses},
+        "best_trial": winner.number,
+        "best_by": _best_by(ledger, rivals),
+        "base_settings": ledger.trials[0].metrics.get(ledger.metric),
+        "epochs_trained": sum(trial.epochs for trial in ledger.trials),
+        "epochs_planned": len(ledger.trials) * ledger.epochs,
+        "epochs_saved": sum(ledger.epochs - trial.epochs for trial in ledger.with_status("stopped")),
+        "seconds": round(ledger.seconds, 1),
+        "space_exhausted": ledger.exhausted,
+        "testing": testing,
+        "test": json.loads(evaluation.read_bytes())["scores"],
+    }  # fmt: skip
+    write_text(folder.summary, json.dumps(summary, indent=1))
+
+
+def read_summary(folder: SweepFolder) -> dict[str, Any]:
+    summary = json.loads(folder.summary.read_bytes())
+    check_format(folder.summary, "sweep summary", summary.get("format"), FORMAT)
+    return summary
+
+
+def describe(folder: SweepFolder) -> str:
+    summary = read_summary(folder)
+    metric, counts = summary["metric"], summary["trials"]
+    ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    lines = [
+        f"{sum(counts.values())} trials: {ends}." + (" The space has no more." if summary["space_exhausted"] else ""),
+        f"Trained {summary['epochs_trained']} of {summary['epochs_planned']} epochs; "
+        f"ASHA saved {summary['epochs_saved']}.",
+        "On the validation split:",
+    ]
+    for name, best in summary["best_by"].items():
+        values = " ".join(f"{key}={value}" for key, value in best["settings"].items())
+        lines.append(f"  best {name:<18}{best['value']:>9.4g}  trial {best['trial']}: {values}")
+    if summary["base_settings"] is not None:
+        lines.append(f"  The base settings, trial 0, have {metric} {summary['base_settings']:.4g}.")
+    tested = {name: summary["test"].get(name) for name in summary["best_by"]}
+    scores = ", ".join(f"{name} {value:.4g}" for name, value in tested.items() if value is not None)
+    lines += [f"On the test split, trial {summary['best_trial']} has {scores}.", f"Report: {folder.report}"]
+    return "\n".join(lines)
+
+
+def _best_by(ledger: Ledger, rivals: list[Trial]) -> dict[str, dict[str, Any]]:
+    """Ties go to the trial with the better objective."""
+    rivals = sorted(rivals, key=ledger.merit, reverse=True)
+    best_by = {}
+    for name, mode in ({ledger.metric: ledger.mode} | ALSO_RANKED | {ledger.metric: ledger.mode}).items():
+        if values := [(value, trial) for trial in rivals if (value := trial.metrics.get(name)) is not None]:
+            value, trial = (max if mode == "max" else min)(values, key=lambda pair: pair[0])
+            best_by[name] = {"trial": trial.number, "value": value, "settings": trial.values}
+    return best_by

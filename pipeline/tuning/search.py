@@ -1,0 +1,88 @@
+"""Choose the next trial's settings.
+
+The choice depends on the ledger and the seed alone, so a sweep that was cut goes on as if it had not been.
+"""
+
+from typing import Any
+
+import numpy as np
+from ray import tune
+from ray.tune.search import Searcher
+
+from pipeline.tuning.ledger import Ledger
+from pipeline.tuning.plan import Plan
+from pipeline.tuning.space import Choice, Space
+
+GUIDED_ATTEMPTS = 3
+RANDOM_ATTEMPTS = 2000
+
+Point = dict[str, Any]
+
+
+def next_values(plan: Plan, ledger: Ledger) -> Point | None:
+    """Settings that no trial has had, or None if the space has no more."""
+    tried = [trial.values for trial in ledger.trials]
+    for values in _first_points(plan, ledger):
+        if values not in tried:
+            return values
+    rng = np.random.default_rng([plan.seed, len(tried), len(ledger.inherited)])
+    history = _history(plan.space, ledger)
+    is_guided = plan.config.searcher != "random" and len(history) >= plan.config.random_trials
+    for attempt in range(RANDOM_ATTEMPTS):
+        if is_guided and attempt < GUIDED_ATTEMPTS:
+            positions = _guided(plan, history, seed=int(rng.integers(2**31)))
+        else:
+            positions = _random(plan.space, rng)
+        values = {name: dimension.value(positions[name]) for name, dimension in plan.space.items()}
+        if values not in tried:
+            return values
+    return None
+
+
+def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
+    winner = max(ledger.inherited, key=ledger.merit, default=None)
+    if winner is None:
+        return [plan.base]
+    return [plan.base, {name: winner.values.get(name, value) for name, value in plan.base.items()}]
+
+
+def _history(space: Space, ledger: Ledger) -> list[Point]:
+    """The positions of the ended trials that lie in the space, best first. Failed ones come last."""
+    ended = [*ledger.inherited, *ledger.with_status("finished", "stopped", "failed")]
+    points = [
+        {name: dimension.position(trial.values.get(name)) for name, dimension in space.items()}
+        for trial in sorted(ended, key=ledger.merit, reverse=True)
+    ]
+    return [point for point in points if None not in point.values()]
+
+
+def _random(space: Space, rng: np.random.Generator) -> Point:
+    return {name: rng.random() * (len(d.options) if isinstance(d, Choice) else 1) for name, d in space.items()}
+
+
+def _guided(plan: Plan, history: list[Point], seed: int) -> Point:
+    """Replay the history to a new searcher, and ask it. TPE needs only the order of the results."""
+    searcher = _searcher(plan, history, seed)
+    domains = {
+        name: tune.choice(range(len(dimension.options))) if isinstance(dimension, Choice) else tune.uniform(0, 1)
+        for name, dimension in plan.space.items()
+    }
+    searcher.set_search_properties("rank", "min", domains)
+    for rank in range(len(history)):
+        searcher.suggest(str(rank))
+        searcher.on_trial_complete(str(rank), {"rank": rank})
+    positions = searcher.suggest("next")
+    assert positions
+    return positions
+
+
+def _searcher(plan: Plan, history: list[Point], seed: int) -> Searcher:
+    if plan.config.searcher == "hyperopt":
+        from ray.tune.search.hyperopt import HyperOptSearch
+
+        return HyperOptSearch(points_to_evaluate=history, n_initial_points=1, random_state_seed=seed)
+    import optuna
+    from ray.tune.search.optuna import OptunaSearch
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return OptunaSearch(points_to_evaluate=history, sampler=optuna.samplers.TPESampler(n_startup_trials=1, seed=seed))

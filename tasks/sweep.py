@@ -1,0 +1,129 @@
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import luigi
+
+from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.sweep import SweepConfig
+from pipeline.config.training import TrainingConfig
+from pipeline.config.translation import TranslationConfig
+from pipeline.errors import ConfigError
+from pipeline.evaluation.records import read_record
+from pipeline.files import digest
+from pipeline.tasks.base import MODEL_SECTIONS, Task
+from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
+from pipeline.tasks.running import build
+from pipeline.tasks.train import model_task
+from pipeline.tuning import results
+from pipeline.tuning.checks import better_end, check_metric, check_settings
+from pipeline.tuning.ledger import Metrics, Trial
+from pipeline.tuning.plan import Plan, SweepFolder
+from pipeline.tuning.space import choose_space, plain_space
+from pipeline.tuning.sweep import open_ledger, search
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LuigiRuns:
+    """Carries out trials. It holds resolved settings, because a trial may not see the user's luigi.cfg."""
+
+    settings: dict[str, Any]
+
+    def name(self, values: dict[str, Any]) -> str:
+        return EvaluateJSD(set=self.settings | values).trained.run_folder.path.name
+
+    def score(self, values: dict[str, Any], epoch: int) -> Metrics:
+        task = EvaluateJSD(set=self.settings | values | {"until_epoch": epoch})
+        task.deadline = None  # the sweep tells its trials when to stop
+        build(task)
+        return _metrics(task)
+
+
+class TuneSweep(Task):
+    """Search a family's settings with Ray Tune, and score the winner on the test split."""
+
+    sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig, EvaluationConfig, SweepConfig)
+
+    @cached_property
+    def base_trial(self) -> EvaluateJSD:
+        return self.dependency(EvaluateJSD)
+
+    @cached_property
+    def plan(self) -> Plan:
+        family, config, runtime = self.model_family, self.settings(SweepConfig), self.settings(RuntimeConfig)
+        base = self.settings(family.config)
+        if not isinstance(base, TrainingConfig):
+            raise ConfigError(f"The {family.name} family has nothing to tune. Score it with EvaluateJSD.")
+        check_settings(config, runtime, base)
+        space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
+        scoring = [self.settings(section).hashed() for section in (TranslationConfig, ValidationConfig)]
+        trained = self.base_trial.trained
+        fingerprint = digest(
+            trained.run_hash, trained.data.digests, scoring, config.hashed() | {"space": plain_space(space)}
+        )
+        return Plan(
+            config, runtime, SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
+            fingerprint, better_end(config), base.epochs, base.seed, space,
+            base={name: base.plain()[name] for name in space}, runs=LuigiRuns(self.base_trial.resolved()),
+        )  # fmt: skip
+
+    def resolved(self) -> dict[str, Any]:
+        # The space is the one in use. Dependencies ask for these settings while the plan is being made.
+        return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
+
+    def requires(self) -> list[Task]:
+        # Scoring quantile mapping takes seconds, and shows which metrics these data have.
+        is_sure = self.plan.config.metric == "score"
+        return [self.base_trial.trained.data, *([] if is_sure else [self._baseline()])]
+
+    def output(self) -> list[luigi.LocalTarget]:
+        folder = self.plan.folder
+        paths = (folder.ledger, folder.trials, folder.rungs, folder.best, folder.model, folder.summary, folder.report)
+        return [luigi.LocalTarget(path) for path in paths]
+
+    def is_current(self) -> bool:
+        return super().is_current() and results.are_current(self.plan, self._testing())
+
+    def run(self) -> None:
+        from pipeline.reporting.page import write_report
+
+        plan = self.plan
+        open_ledger(plan)  # refuses another sweep's folder before anything in it changes
+        if plan.config.metric != "score":
+            check_metric(plan.config.metric, _metrics(self._baseline()))
+        if plan.config.space is None and (fixed := self.model_family.space.keys() - plan.space.keys()):
+            log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
+        results.withdraw(plan.folder)
+        ledger = search(plan, self.show_progress)
+        winner = ledger.best()
+        assert winner
+        tested = self._test(winner)
+        build(tested)
+        trained = model_task(tested)
+        settings = trained.recorded_settings() | self.settings(TranslationConfig).plain()
+        if winner.epochs < plan.epochs:
+            log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
+            settings["until_epoch"] = winner.epochs
+        results.write_results(plan, ledger, settings, trained.model_path, tested.evaluation_path, self._testing())
+        write_report(plan.folder.report, tested.evaluation_path, trained.run_folder.history, plan.folder.path)
+
+    def summary(self) -> str:
+        return results.describe(self.plan.folder)
+
+    def _baseline(self) -> EvaluateJSD:
+        return self.dependency(EvaluateJSD, family="quantile")
+
+    def _test(self, winner: Trial) -> Evaluate:
+        return self.dependency(Evaluate, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
+
+    def _testing(self) -> dict[str, Any]:
+        return self.settings(EvaluationConfig).hashed()
+
+
+def _metrics(task: EvaluateJSD) -> Metrics:
+    bookkeeping = ("format_version", "fingerprint", "epoch")
+    return {name: value for name, value in read_record(task.metrics_path).items() if name not in bookkeeping}

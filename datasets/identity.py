@@ -1,9 +1,97 @@
 """What identifies a domain's data without opening them. It must import quickly: every task calls it."""
 
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
 from pipeline.config.data import DataConfig
+from pipeline.errors import DataError, nearest_hint
 from pipeline.files import digest
+
+DOMAINS = ("sim", "obs")
+DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".npy", ".npz")
+TILE_FILES = ("ESAvsICON.hdf5", "ESAvsICON_middle.hdf5", "ESAvsICON_small.hdf5")
 
 
 def domain_digests(config: DataConfig) -> dict[str, str]:
     """For each domain that is given, a hash of its files and of the settings that shape its fields."""
-    return {domain: digest(domain, config.hashed()) for domain in ("sim", "obs")}
+    files = {domain: stamps(paths) for domain, paths in domain_files(config).items()}
+    settings = {key: value for key, value in config.hashed().items() if key not in (*DOMAINS, "dataset_folder")}
+    if not files:
+        return {domain: digest(domain, settings) for domain in DOMAINS}
+    # Left to themselves, the choice of variables and the common grid depend on both sides.
+    coupled = not config.variables or config.grid == "auto"
+    digests = {}
+    for domain, other in (DOMAINS, DOMAINS[::-1]):
+        if domain in files:
+            own = {key: value for key, value in settings.items() if not key.startswith((f"{other}_", "scene_"))}
+            digests[domain] = digest(domain, files, settings) if coupled else digest(domain, files[domain], own)
+    return digests
+
+
+def domain_files(config: DataConfig) -> dict[str, list[Path]]:
+    """The files of each domain that is given. Empty for the built-in scenes."""
+    if config.dataset_folder:
+        return {domain: [_tile_file(config.dataset_folder)] for domain in DOMAINS}
+    return {domain: find_files(getattr(config, domain), f"--{domain}") for domain in DOMAINS if getattr(config, domain)}
+
+
+def find_files(patterns: Iterable[Path], flag: str) -> list[Path]:
+    """The files and Zarr stores that paths, folders and globs stand for: each once, with 2 before 10."""
+    found = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern, flag)}
+    return sorted(found.values(), key=_natural_order)
+
+
+def stamps(paths: Iterable[Path]) -> str:
+    """A hash of the path, size and modification time of every file."""
+    parts = (part for path in paths for part in (sorted(path.rglob("*")) if path.is_dir() else [path]))
+    states = ((os.path.realpath(part), part.stat()) for part in parts if part.is_file())
+    return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
+
+
+def is_zarr(path: Path) -> bool:
+    return any(os.path.exists(path / marker) for marker in (".zgroup", "zarr.json", ".zarray"))
+
+
+def _expand(pattern: Path, flag: str) -> list[Path]:
+    if os.path.lexists(pattern) or not glob.has_magic(str(pattern)):
+        matches = [pattern]
+    elif not (matches := [Path(match) for match in glob.glob(str(pattern), recursive=True)]):
+        raise DataError(f"{flag}: no file matches {pattern}. Check the folder and the pattern.")
+    for path in matches:
+        if not os.path.exists(path):
+            raise DataError(f"{flag}: {path} does not exist. {_why_absent(path)}")
+    if not (files := [file for path in matches for file in (_inside(path) if _is_folder(path) else [path])]):
+        raise DataError(f"{flag}: {pattern} holds no NetCDF, HDF5, Zarr or NumPy file. Name the files, or use a glob.")
+    return files
+
+
+def _why_absent(path: Path) -> str:
+    if os.path.islink(path):
+        return f"It is a link to {os.readlink(path)}, which is gone."
+    siblings = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+    return nearest_hint(path.name, [name for name in siblings if name.endswith(path.suffix)]) or "Check the path."
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path)
+
+
+def _inside(folder: Path) -> Iterator[Path]:
+    """The data files in `folder`. Only if it has none are its subfolders searched, as in a CMIP tree."""
+    entries = [path for path in folder.glob("*") if not path.name.startswith(".")]
+    files = [path for path in entries if is_zarr(path) or (path.suffix.lower() in DATA_SUFFIXES and not path.is_dir())]
+    yield from files or (file for path in entries if _is_folder(path) for file in _inside(path))
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _tile_file(location: Path) -> Path:
+    for path in (location, *(location / name for name in TILE_FILES)):
+        if os.path.isfile(path):
+            return path
+    raise DataError(f"--dataset-folder: found none of {', '.join(TILE_FILES)} in {location}. Name the file itself.")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.datasets.physics import Physics
+from pipeline.datasets.schema import Schema
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
 from pipeline.files import write_text
@@ -10,7 +11,8 @@ from pipeline.files import write_text
 
 def write_summary(store_path: Path, path: Path) -> None:
     with Store(store_path) as store:
-        lines = [*_domains(store), *_variables(store), *_rules(store.transforms.physics), *store.notes]
+        lines = [*_domains(store), *_variables(store), *_rules(store.transforms.physics)]
+        lines += [f"Note: {note}" for note in store.notes if note.partition(": ")[0] not in store.domains]
     write_text(path, "\n".join(lines) + "\n")
 
 
@@ -20,7 +22,19 @@ def _domains(store: Store) -> list[str]:
         shapes = {split: store.source(domain, split).shape for split in SPLITS}
         steps = ", ".join(f"{shape[0]} {split}" for split, shape in shapes.items())
         height, width = shapes["train"][2:]
-        lines += [f"{domain}: {store.labels[domain]}", f"  {height} x {width} cells; steps: {steps}"]
+        notes = [note.removeprefix(f"{domain}: ") for note in store.notes if note.startswith(f"{domain}: ")]
+        details = [*notes, *_conversions(store.schema, domain), f"stored {height} x {width} cells; steps: {steps}"]
+        lines += [f"{domain}: {store.labels[domain]}", *(f"  {detail}" for detail in details)]
+    return lines
+
+
+def _conversions(schema: Schema, domain: str) -> list[str]:
+    lines = []
+    for variable in schema.variables:
+        found = schema.found(domain, variable)
+        changes = [f"read as {found.origin}"] * (found.origin != variable.name)
+        changes += [f"converted from {found.units} to {variable.units}"] * (found.units != variable.units)
+        lines += [f"{variable.name}: {', '.join(changes)}"] * bool(changes)
     return lines
 
 

@@ -1,18 +1,80 @@
 """Which data are read, and how they are split."""
 
-from typing import Self
+import re
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
-from pipeline.config.section import Names, Paths, Section, setting
+from pipeline.config.reading import AsText, ReadingConfig
+from pipeline.config.section import AbsolutePath, CommaList, Names, Paths, setting
+
+_DATE = r"(\d{4})(?:-(\d\d?)(?:-(\d\d?))?)?"
 
 
-class DataConfig(Section):
+def period_limits(period: str) -> tuple[int, int]:
+    """The first and last day of `2001`, `2001-06/2005`, `/1999-12-31` and the like, as YYYYMMDD."""
+    match = re.fullmatch(
+        rf"(?:{_DATE})?\s*[/:,]\s*(?:{_DATE})?", period if re.search("[/:,]", period) else f"{period}/{period}"
+    )
+    if not match:
+        raise ValueError("write a period as 2001, 2001/2010 or 2001-06-01/2010-05")
+    days = []
+    for parts, widest in ((match.groups()[:3], (-99999, 1, 1)), (match.groups()[3:], (99999, 12, 31))):
+        year, month, day = (int(part or default) for part, default in zip(parts, widest, strict=True))
+        if not (1 <= month <= 12 and 1 <= day <= 31):
+            raise ValueError("a date is year-month-day")
+        days.append(year * 10000 + month * 100 + day)
+    if days[0] > days[1]:
+        raise ValueError("the period ends before it starts")
+    return days[0], days[1]
+
+
+def grid_degrees(grid: str) -> tuple[float, float] | None:
+    """The spacing in latitude and longitude that `1` or `2x2.5` asks for."""
+    if grid in ("auto", "native"):
+        return None
+    match = re.fullmatch(r"(\d*\.?\d+)(?:\s*x\s*(\d*\.?\d+))?", grid)
+    spacing = (float(match[1]), float(match[2] or match[1])) if match else (0, 0)
+    if not all(0.01 <= degrees <= 90 for degrees in spacing):
+        raise ValueError("write auto, native, or a spacing of 0.01 to 90 degrees such as 1 or 2x2.5")
+    return spacing
+
+
+def _check_period(period: str) -> str:
+    period_limits(period)
+    return period
+
+
+def _check_grid(grid: str) -> str:
+    grid_degrees(grid)
+    return grid
+
+
+def _check_region(region: tuple[float, ...]) -> tuple[float, ...]:
+    if len(region) != 4 or not -90 <= region[0] < region[1] <= 90 or region[2] == region[3]:
+        raise ValueError("write a region as south,north,west,east in degrees, with south below north")
+    return region
+
+
+Period = Annotated[str, AsText, AfterValidator(_check_period)]
+Region = Annotated[tuple[float, ...], CommaList, AfterValidator(_check_region)]
+
+
+class DataConfig(ReadingConfig):
     sim: Paths = setting((), "Simulated fields: a file, a folder, a glob or a comma list. Default: built-in scenes.")
     obs: Paths = setting((), "Observed fields, given like --sim.")
+    dataset_folder: AbsolutePath | None = setting(None, "A legacy tile file, or its folder, in place of both sides.")
     variables: Names = setting(
         (), "Variables to translate. Default: the nine cloud variables if they exist, else all that both sides have."
     )
+    period: Period | None = setting(None, "The dates to learn from, as 2001/2010 or 2001-06-01/2010-05. Default: all.")
+    sim_period: Period | None = setting(None, "Takes the place of --period for the simulation.")
+    obs_period: Period | None = setting(None, "Takes the place of --period for the observations.")
+    region: Region | None = setting(None, "The area to learn from, as south,north,west,east in degrees. Default: all.")
+    grid: Annotated[str, AsText, AfterValidator(_check_grid)] = setting(
+        "auto", "auto coarsens the finer side; native leaves both; 1 or 2x2.5 maps both to that spacing in degrees."
+    )
+    daylight: bool = setting(False, "Keep only tiles whose fluxes are all positive in over 80% of the cells.")
     scene_steps: int = setting(512, "Time steps of each side of the built-in scenes.", ge=3)
     scene_size: int = setting(64, "Height and width of the built-in scenes, in cells.", ge=8, le=512)
     validation_share: float = setting(0.125, "Share of the time steps that is held out for validation.", gt=0, lt=1)
@@ -24,3 +86,12 @@ class DataConfig(Section):
         if self.validation_share + self.test_share > 0.9:
             raise ValueError("validation_share and test_share leave under a tenth of the data to train on. Lower them")
         return self
+
+    @model_validator(mode="after")
+    def _name_each_side_once(self) -> Self:
+        if self.dataset_folder and (self.sim or self.obs):
+            raise ValueError("--dataset-folder holds both sides. Give either it, or --sim and --obs")
+        return self
+
+    def period_of(self, domain: str) -> str | None:
+        return getattr(self, f"{domain}_period") or self.period

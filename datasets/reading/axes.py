@@ -1,0 +1,183 @@
+"""What each dimension of a variable is: space, time, ensemble member or level."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from pipeline.config.reading import LEVEL
+from pipeline.datasets.reading.lazy import MAX_CELLS, MAX_STEPS
+from pipeline.datasets.reading.packing import attribute, unpack
+from pipeline.datasets.reading.units import conversion, spelled
+from pipeline.errors import DataError
+
+LATITUDE_NAMES = ("lat", "latitude", "lats", "clat", "nav_lat", "xlat", "latcell")
+LONGITUDE_NAMES = ("lon", "longitude", "lons", "long", "clon", "nav_lon", "xlong", "loncell")
+_ROLE_NAMES = {
+    "T": r"t|.*time.*|dates?|days?|months?|years?",
+    "member": r"realization|(ens(emble)?_?)?members?(_id)?|ens(emble)?|number|runs?|samples?|tiles?|step|lead.*",
+    "Y": r"y|j|n[yj]|[rn]?lat.*|.*_lat|y_?(dim|c|t|\d+)|south_north|rows?|projection_y.*",
+    "X": r"x|i|n[xi]|[rn]?lon.*|.*_lon|x_?(dim|c|t|\d+)|west_east|col(umn)?s?|projection_x.*",
+    "Z": r"z|.*lev.*|height.*|depth.*|alt(itude)?|pres.*|isobaric.*|layers?|sigma|bottom_top.*|bands?|pfull",
+    "cell": r"n?cells?(_\d+)?|ncol|n?nod(es?|2)|values|n?points?|stations?",
+}
+_ROLE_STANDARD_NAMES = {
+    "time": "T", "realization": "member", "forecast_period": "member",
+    "grid_latitude": "Y", "projection_y_coordinate": "Y", "grid_longitude": "X", "projection_x_coordinate": "X",
+}  # fmt: skip
+_REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures", "formula_terms")
+
+
+class LevelError(DataError):
+    """A variable has several levels, and the settings pick none of them."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    sizes: dict[str, int]  # every dimension, in the stored order
+    space: tuple[str, ...]  # y and x, or the one dimension of an unstructured grid
+    time: str | None
+    members: tuple[str, ...]
+    fixed: dict[str, int]  # the index that is read of each other dimension
+    latitude: str | None  # names of variables
+    longitude: str | None
+
+    @property
+    def step_dims(self) -> tuple[str, ...]:
+        """Steps run over these, the last one fastest."""
+        return (self.time, *self.members) if self.time else self.members
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes[dim] for dim in self.step_dims)
+
+
+def field_names(dataset: xr.Dataset) -> list[str]:
+    """The numeric variables that are neither coordinates nor there to describe another variable."""
+    describing = {word for variable in dataset.variables.values() for word in referenced(variable)}
+    return [
+        str(name)
+        for name, variable in dataset.data_vars.variables.items()
+        if variable.dtype.kind in "fiu" and name not in describing and not position_kind(str(name), variable)
+        and not re.search(r"(^|_)(bnds|bounds|vertices)($|_)", str(name))
+        and (variable.ndim > 1 or (variable.ndim == 1 and _holds_cells(dataset, str(variable.dims[0]))))
+    ]  # fmt: skip
+
+
+def referenced(variable: xr.Variable) -> list[str]:
+    """The names in the attributes by which CF points from one variable to others."""
+    return [word.rstrip(":") for key in _REFERENCES for word in str(attribute(variable, key) or "").split()]
+
+
+def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str]) -> Layout:
+    variable = dataset.variables[name]
+    sizes = {str(dim): size for dim, size in variable.sizes.items()}
+    roles = {dim: _role(dataset, dim) for dim in sizes}
+    latitude, longitude = (_find_position(dataset, variable, kind) for kind in ("latitude", "longitude"))
+    space = _space(dataset, roles, latitude, longitude)
+    if not space:
+        raise DataError(
+            f"{label}: '{name}' holds no grid: its dimensions are ({', '.join(sizes)}). Maps are needed, not series,"
+            " sections or swaths."
+        )
+    others = [dim for dim in sizes if dim not in space]
+    picked = {match[1] for level in levels if (match := LEVEL.fullmatch(level))}
+    times = sorted((dim for dim in others if roles[dim] == "T"), key=lambda dim: sizes[dim] == 1)
+    members = [dim for dim in others if (roles[dim] == "member" or dim in times[1:]) and dim not in picked]
+    unnamed = [dim for dim in others[:1] if not (roles[dim] or members or dim in picked)]
+    time = next(iter(times or unnamed), None)
+    fixed = {dim: _level(label, dataset, name, dim, levels) for dim in others if dim != time and dim not in members}
+    layout = Layout(sizes, space, time, tuple(members), fixed, latitude, longitude)
+    steps, cells = prod(layout.step_shape), prod(sizes[dim] for dim in space)
+    if not steps * cells:
+        raise DataError(f"{label}: '{name}' is empty, with the dimensions {sizes}. Leave this file out.")
+    if steps > MAX_STEPS or cells > MAX_CELLS:
+        raise DataError(
+            f"{label}: '{name}' is declared as {steps:,} steps of {cells:,} cells, beyond the limits of"
+            f" {MAX_STEPS:,} steps and {MAX_CELLS:,} cells. If the file is sound, split it."
+        )
+    return layout
+
+
+def _space(dataset: xr.Dataset, roles: dict[str, str], latitude: str | None, longitude: str | None) -> tuple[str, ...]:
+    free = [dim for dim, role in roles.items() if role not in ("T", "member", "Z")]
+    along_y, along_x = (
+        [dim for dim in free if name and dim in dataset.variables[name].dims] for name in (latitude, longitude)
+    )
+    if len(along_y) == len(along_x) == 1:
+        return tuple(dict.fromkeys(along_y + along_x))
+    if cells := [dim for dim in free if roles[dim] == "cell"]:
+        return (cells[0],)
+    named = [dim for role in "YX" for dim in free if roles[dim] == role]
+    if [roles[dim] for dim in named] == ["Y", "X"]:
+        return tuple(named)
+    candidates = along_y if len(along_y) > 1 else free
+    return tuple(candidates[-2:]) if len(candidates) > 1 else ()
+
+
+def _role(dataset: xr.Dataset, dim: str) -> str:
+    if (coordinate := dataset.variables.get(dim)) is not None:
+        attrs, units = coordinate.attrs, str(attribute(coordinate, "units", ""))
+        if role := _ROLE_STANDARD_NAMES.get(str(attrs.get("standard_name"))):
+            return role
+        if coordinate.dtype.kind == "M" or re.search(r" (since|as) ", units):
+            return "T"
+        if (axis := str(attrs.get("axis")).upper()) in ("T", "X", "Y", "Z"):
+            return axis
+        if "positive" in attrs or conversion(spelled(units), "Pa", as_water=False):
+            return "Z"
+    return next((role for role, pattern in _ROLE_NAMES.items() if re.fullmatch(pattern, dim.lower())), "")
+
+
+def position_kind(name: str, variable: xr.Variable) -> str | None:
+    """Whether a variable holds true latitudes or longitudes, unlike rotated ones or a `lat` in km."""
+    units, standard_name = (str(variable.attrs.get(key, "")).lower() for key in ("units", "standard_name"))
+    if variable.dtype.kind not in "fiu" or standard_name.startswith("grid_") or name in ("rlat", "rlon"):
+        return None
+    for kind, compass, names in (("latitude", "n", LATITUDE_NAMES), ("longitude", "e", LONGITUDE_NAMES)):
+        by_name = name.lower() in names and re.match(r"$|deg|rad|°", units)
+        if standard_name == kind or re.fullmatch(rf"degrees?[_ ]?{compass}(orth|ast)?", units) or by_name:
+            return kind
+    return None
+
+
+def _find_position(dataset: xr.Dataset, variable: xr.Variable, kind: str) -> str | None:
+    fitting = [
+        str(name)
+        for name, other in dataset.variables.items()
+        if other.ndim and set(other.dims) <= set(variable.dims) and position_kind(str(name), other) == kind
+    ]
+    return min(fitting, key=lambda name: name not in (*referenced(variable), *variable.dims), default=None)
+
+
+def _holds_cells(dataset: xr.Dataset, dim: str) -> bool:
+    kinds = {position_kind(str(name), other) for name, other in dataset.variables.items() if other.dims == (dim,)}
+    return _role(dataset, dim) == "cell" or kinds >= {"latitude", "longitude"}
+
+
+def _level(label: str, dataset: xr.Dataset, name: str, dim: str, levels: Sequence[str]) -> int:
+    size = dataset.sizes[dim]
+    if size == 1:
+        return 0
+    coordinate = dataset.variables.get(dim)
+    if coordinate is None or coordinate.dtype.kind not in "fiu":
+        coordinate = xr.Variable(dim, np.arange(size))
+    values, units = unpack(coordinate.values, coordinate), spelled(coordinate.attrs.get("units"))
+    matches = [match for level in levels if (match := LEVEL.fullmatch(level)) and match[1] in (None, dim)]
+    for _, number, given_units in (match.groups() for match in sorted(matches, key=lambda match: not match[1])[:1]):
+        convert = conversion(spelled(given_units) or units, units, as_water=False)
+        if convert and (found := np.isclose(values, convert(np.array(float(number))), rtol=1e-5, atol=0)).any():
+            return int(found.argmax())
+    listed = (
+        [f"{value:g}" for value in values]
+        if size <= 20
+        else [f"{values[0]:g}", f"{values[1]:g}", "...", f"{values[-1]:g}"]
+    )
+    problem = f"none of which is {matches[0][0]}" if matches else "and one is needed"
+    raise LevelError(
+        f"{label}: '{name}' has {size} levels along '{dim}' ({', '.join(listed)} {units}".rstrip()
+        + f"), {problem}. Say which level, as in --level {dim}={listed[0]}."
+    )

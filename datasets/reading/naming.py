@@ -1,0 +1,71 @@
+"""Which variables of a file make up one of ours: presets, and the renames, sums and differences of users."""
+
+import re
+from collections.abc import Collection
+
+from pipeline.config.reading import Reading
+
+Recipe = tuple[tuple[int, str], ...]  # signs and names in the file
+
+# For each of our names, the expressions to try in order.
+PRESETS: dict[str, dict[str, tuple[str, ...]]] = {
+    "cmip": {
+        "cwp": ("cwp", "clwvi", "lwp + clivi"), "lwp": ("lwp", "clwvi - clivi"), "iwp": ("iwp", "clivi"),
+        "cerl": ("cerl", "reffclwtop"), "ptop": ("ptop", "pctisccp"), "tsurf": ("tsurf", "ts"),
+    },
+    "icon": {
+        "cwp": ("cwp", "cllvi + clivi", "tqc_dia + tqi_dia"), "lwp": ("lwp", "cllvi", "tqc_dia"),
+        "iwp": ("iwp", "clivi", "tqi_dia"), "tsurf": ("tsurf", "ts", "t_s"), "clt": ("clt", "clct"),
+        "rlut": ("rlut", "-thb_t"), "rsut": ("rsut", "sou_t"), "rsdt": ("rsdt", "sod_t"),
+        "rsutcs": ("rsutcs", "swflx_up_clr"), "rlutcs": ("rlutcs", "lwflx_up_clr"),
+    },
+    # Its own lwp and iwp are means over the cloudy pixels, not over the grid box, and must never stand in.
+    "cloud_cci": {
+        "cwp": ("lwp_allsky + iwp_allsky",), "lwp": ("lwp_allsky",), "iwp": ("iwp_allsky",),
+        "cerl": ("cer_liq", "cerl"), "ceri": ("cer_ice", "ceri"), "cod": ("cot", "cod"), "ptop": ("ctp", "ptop"),
+        "tsurf": ("stemp_asc", "stemp_desc", "stemp", "tsurf"), "clt": ("cfc", "clt"),
+        "rlut": ("toa_lwup", "rlut"), "rsut": ("toa_swup", "rsut"), "rsdt": ("toa_swdn", "rsdt"),
+        "rsutcs": ("toa_swup_clr", "rsutcs"), "rlutcs": ("toa_lwup_clr", "rlutcs"),
+    },
+    "none": {},
+}  # fmt: skip
+
+
+def choose_preset(reading: Reading, available: Collection[str]) -> str:
+    """The preset that was asked for, or else the one with most of its own names in the files."""
+
+    def evidence(preset: str) -> int:
+        recipes = (parse(text, available) for name, texts in PRESETS[preset].items() for text in texts if text != name)
+        return len({term for recipe in recipes for _, term in recipe or ()})
+
+    return max(["none", *PRESETS], key=evidence) if reading.preset == "auto" else reading.preset
+
+
+def expressions(name: str, reading: Reading, preset: str) -> tuple[str, ...]:
+    """What to look for in the files, to get the variable `name`."""
+    own = same_name(name, reading.names)
+    return (reading.names[own],) if own else PRESETS[preset].get(name, (name,))
+
+
+def parse(expression: str, available: Collection[str]) -> Recipe | None:
+    """Read `a + b - c`, or None if a term is not available. A name may itself hold a hyphen."""
+    text = expression.strip()
+    sign, text = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
+    for end in (len(text), *reversed([operator.start() for operator in re.finditer("[+-]", text)])):
+        if name := same_name(text[:end].strip(), available):
+            rest = parse(text[end:], available) if text[end:] else ()
+            return None if rest is None else ((sign, name), *rest)
+    return None
+
+
+def written(recipe: Recipe) -> str:
+    text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for sign, name in recipe)
+    return re.sub("^- ", "-", text.removeprefix("+ "))
+
+
+def same_name(name: str, available: Collection[str]) -> str | None:
+    """`name` as it is spelt in `available`: exactly, or in another case if only one fits."""
+    if name in available:
+        return name
+    alike = [candidate for candidate in available if candidate.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None

@@ -1,0 +1,56 @@
+"""Give names to the axes of plain arrays: (y, x), (time, y, x) or (time, variable, y, x)."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import xarray as xr
+
+from pipeline.datasets.reading.arrays import Array
+from pipeline.datasets.reading.axes import LATITUDE_NAMES, LONGITUDE_NAMES
+from pipeline.datasets.reading.naming import same_name
+from pipeline.errors import DataError
+
+_DIMS = {2: ("y", "x"), 3: ("time", "y", "x"), 4: ("time", "level", "y", "x")}
+_COORDINATES = dict.fromkeys(LATITUDE_NAMES, "y") | dict.fromkeys(LONGITUDE_NAMES, "x") | {"time": "time"}
+
+
+def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> xr.Dataset:
+    """`names` are the variables that were asked for. They name the channels of an array that has no name."""
+    coordinates = {name: array for name, array in arrays.items() if name.lower() in _COORDINATES}
+    fields = {name: array for name, array in arrays.items() if name not in coordinates and len(array.shape) in _DIMS}
+    if len(fields) == 1:
+        ((name, array),) = fields.items()
+        if name in ("", "arr_0") or (len(array.shape) == 4 and not same_name(name, names)):
+            fields = _channels(path, array, names)
+    vectors = {
+        _COORDINATES[name.lower()]: array.shape[0] for name, array in coordinates.items() if len(array.shape) == 1
+    }
+    lengths = dict(vectors)
+
+    def dims(array: Array) -> tuple[str, ...]:
+        axes = _DIMS[len(array.shape)]
+        if array.shape[-2:] == (vectors.get("x"), vectors.get("y")) and vectors["x"] != vectors["y"]:
+            axes = (*axes[:-2], "x", "y")
+        sizes = zip(axes, array.shape, strict=True)
+        return tuple(axis if lengths.setdefault(axis, size) == size else f"{axis}_{size}" for axis, size in sizes)
+
+    variables = {name: array.variable(dims(array)) for name, array in fields.items()}
+    for name, array in coordinates.items():
+        if len(array.shape) == 1:
+            variables[name] = array.variable((_COORDINATES[name.lower()],))
+        elif len(array.shape) in _DIMS:
+            variables[name] = array.variable(dims(array))
+    return xr.Dataset(variables)
+
+
+def _channels(path: Path, array: Array, names: Sequence[str]) -> dict[str, Array]:
+    channels = [array.channel(index) for index in range(array.shape[1])] if len(array.shape) == 4 else [array]
+    if len(channels) == 1 and (name := same_name(path.stem, names) or same_name(path.stem.partition("_")[0], names)):
+        return {name: channels[0]}
+    if names and len(names) != len(channels):
+        raise DataError(
+            f"{path}: its array of shape {array.shape} holds {len(channels)} variable(s), not the {len(names)} of"
+            f" {', '.join(names)}. The axes must be (time, variable, y, x), or each file named after its variable."
+        )
+    default = ["field"] if len(channels) == 1 else [f"field{index}" for index in range(len(channels))]
+    return dict(zip(names or default, channels, strict=True))

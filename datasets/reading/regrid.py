@@ -1,0 +1,155 @@
+"""Area-weighted means onto another grid, which leave missing cells out."""
+
+from dataclasses import dataclass
+from math import ceil, prod
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from pipeline.datasets.quantities import CLEAR_PTOP
+from pipeline.datasets.reading.grids import Grid, spacing, unit_vectors
+from pipeline.datasets.source import BATCH_VALUES, Fields, Source, Timeline
+
+MIN_COVER = 0.5  # of a new cell's area, for it to have a value
+BAND_POINTS = 2**20
+
+
+@dataclass(frozen=True)
+class Remap:
+    """Weights are shares of a new cell. They act on rows and columns in turn, or else on all cells at once."""
+
+    grid: Grid
+    columns: sparse.csr_array
+    rows: sparse.csr_array | None = None
+
+    def mean(self, maps: np.ndarray, cover: float = MIN_COVER) -> np.ndarray:
+        valid = np.isfinite(maps)
+        area = self._sum(valid)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where(area > cover * (1 - 1e-6), self._sum(np.where(valid, maps, 0)) / area, np.nan)
+
+    def _sum(self, maps: np.ndarray) -> np.ndarray:
+        if self.rows is None:
+            return (self.columns @ maps.reshape(len(maps), -1).T).T.reshape(-1, *self.grid.shape)
+        return np.stack([(self.columns @ (self.rows @ one).T).T for one in maps])
+
+
+def between_regular_grids(old: Grid, new: Grid) -> Remap:
+    """Exactly conservative: a cell's area is the product of its widths in sin(latitude) and longitude."""
+    rows = _overlaps(*(np.sin(np.radians(latitude_edges(grid))) for grid in (old, new)))
+    old_edges, new_edges = longitude_edges(old), longitude_edges(new)
+    columns = sum(_overlaps(old_edges + turn, new_edges) for turn in (-360, 0, 360))
+    return Remap(new, sparse.csr_array(columns), rows)
+
+
+def coarsening(old: Grid, km: tuple[float, float]) -> Remap:
+    """Larger cells along a grid's own axes, for a grid whose neighbouring cells have about the same area."""
+    assert old.km is not None
+    shape = [
+        max(1, min(size, round(size * fine / coarse))) for size, fine, coarse in zip(old.shape, old.km, km, strict=True)
+    ]
+    rows, columns = (
+        _overlaps(np.arange(size + 1.0), np.linspace(0, size, count + 1))
+        for size, count in zip(old.shape, shape, strict=True)
+    )
+    bare = Remap(Grid("plain", (shape[0], shape[1])), columns, rows)
+    latitude = longitude = None
+    if old.located and old.kind != "moving":
+        x, y, z = bare.mean(np.moveaxis(unit_vectors(*old.positions), -1, 0), cover=0)
+        latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+    new_km = old.km[0] * old.shape[0] / shape[0], old.km[1] * old.shape[1] / shape[1]
+    kind = "plain" if latitude is None else "curved"
+    return Remap(Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic), columns, rows)
+
+
+def from_positions(old: Grid, new: Grid) -> Remap:
+    """For cells of any shape. Each new cell is sampled at many points, and a point belongs to the nearest old cell."""
+    vectors = unit_vectors(*old.positions).reshape(-1, 3)
+    placed = np.flatnonzero(np.isfinite(vectors).all(axis=1))
+    tree = KDTree(vectors[placed])
+    # Beyond its reach, a point is outside the old grid. Six neighbours span a cell of three, four or six sides.
+    reach = 0.75 * tree.query(tree.data, [min(7, tree.n)])[0][:, 0]
+    samples = max(4, ceil(2 * np.sqrt(tree.n / prod(new.shape))))
+    offsets = (np.arange(samples) + 0.5) / samples
+    sines, longitudes = (
+        edges[:-1, None] + np.diff(edges)[:, None] * offsets
+        for edges in (np.sin(np.radians(latitude_edges(new))), longitude_edges(new))
+    )
+    bands = []
+    for band in np.array_split(sines, min(len(sines), 1 + sines.size * longitudes.size // BAND_POINTS)):
+        points = unit_vectors(np.degrees(np.arcsin(band))[:, None, :, None], longitudes[None, :, None, :])
+        distance, nearest = tree.query(points.reshape(-1, 3))
+        within = np.flatnonzero(distance <= reach[nearest])
+        entries = np.full(len(within), samples**-2.0), (within // samples**2, placed[nearest[within]])
+        bands.append(sparse.csr_array(entries, shape=(len(band) * new.shape[1], len(vectors))))
+    return Remap(new, sparse.csr_array(sparse.vstack(bands)))
+
+
+def latitude_edges(grid: Grid) -> np.ndarray:
+    edges = _edges(grid.positions[0].ravel())
+    # The outermost row of a Gaussian grid reaches the pole, although its centre is more than half a cell away.
+    return np.where(90 - np.abs(edges) < 0.3 * spacing(edges), 90 * np.sign(edges), edges)
+
+
+def longitude_edges(grid: Grid) -> np.ndarray:
+    return _edges(grid.positions[1].ravel())
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    beyond = np.pad(centres, 1, mode="reflect", reflect_type="odd")
+    return (beyond[1:] + beyond[:-1]) / 2
+
+
+def _overlaps(old: np.ndarray, new: np.ndarray) -> sparse.csr_array:
+    """The share of each new interval that each old one covers, given the rising edges of both."""
+    cuts = np.union1d(old, new)
+    middles, lengths = (cuts[1:] + cuts[:-1]) / 2, np.diff(cuts)
+    column, row = np.searchsorted(old, middles) - 1, np.searchsorted(new, middles) - 1
+    both = (column >= 0) & (column < len(old) - 1) & (row >= 0) & (row < len(new) - 1)
+    shares = lengths[both] / np.diff(new)[row[both]]
+    real = shares > 1e-9  # edges that coincide differ by rounding
+    return sparse.csr_array((shares[real], (row[both][real], column[both][real])), shape=(len(new) - 1, len(old) - 1))
+
+
+@dataclass(frozen=True)
+class Regridded:
+    source: Source
+    remap: Remap
+    names: tuple[str, ...]
+    cover: float = MIN_COVER
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return *self.source.shape[:2], *self.remap.grid.shape
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.source.timeline
+
+    @property
+    def periodic(self) -> bool:
+        return self.remap.grid.periodic
+
+    def read(self, start: int, stop: int) -> Fields:
+        values = np.empty((stop - start, *self.shape[1:]), "f4")
+        fixed, moving = self.remap.grid.latitude, []
+        size = max(1, BATCH_VALUES // prod(self.source.shape[1:]))
+        for first in range(start, stop, size):
+            fine = self.source.read(first, min(first + size, stop))
+            for channel, name in enumerate(self.names):
+                values[first - start : first - start + size, channel] = self._mean(name, fine.values[:, channel])
+            if fixed is None and fine.latitude is not None:
+                moving.append(self.remap.mean(fine.latitude))
+        latitude = np.concatenate(moving) if moving else fixed
+        if latitude is not None:
+            latitude = np.broadcast_to(np.nan_to_num(latitude).astype("f4"), values[:, 0].shape)
+        return Fields(values, latitude, self.timeline.season[start:stop], start)
+
+    def _mean(self, name: str, maps: np.ndarray) -> np.ndarray:
+        means = self.remap.mean(maps, self.cover)
+        if name != "ptop":
+            return means
+        # The value that stands for clear sky is no pressure, and must not be averaged in.
+        cloudy = self.remap.mean(np.where(maps < CLEAR_PTOP, maps, np.nan), cover=0)
+        return np.where(np.isnan(means), np.nan, np.nan_to_num(cloudy, nan=CLEAR_PTOP))

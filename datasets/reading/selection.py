@@ -1,0 +1,73 @@
+"""Sources made from others: only the daylit tiles, and a single map cut into regions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.datasets.source import ArraySource, Fields, Source, Timeline, batches
+from pipeline.errors import DataError
+
+TILE = 64  # cells; a larger map is judged in tiles of this size
+LIT_SHARE = 0.8
+MIN_STEPS = 3  # one for each split
+STRIP_WIDTH, STRIP_COUNTS = 24, (4, 8)
+
+
+def daylit_tiles(fluxes: Source) -> np.ndarray:
+    """(steps, tiles along y, tiles along x): whether all fluxes are positive in enough of a tile's cells."""
+    rows, columns = (np.arange(0, size, TILE) for size in fluxes.shape[2:])
+
+    def total(cells: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(np.add.reduceat(cells, rows, axis=-2, dtype="i4"), columns, axis=-1)
+
+    sizes = total(np.ones(fluxes.shape[2:], bool))
+    return np.concatenate([total((batch.values > 0).all(axis=1)) > LIT_SHARE * sizes for batch in batches(fluxes)])
+
+
+@dataclass(frozen=True)
+class Daylit:
+    """A source whose dark tiles are missing."""
+
+    source: Source
+    lit: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return self.source.shape
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.source.timeline
+
+    @property
+    def periodic(self) -> bool:
+        return self.source.periodic
+
+    def read(self, start: int, stop: int) -> Fields:
+        fields, (height, width) = self.source.read(start, stop), self.shape[2:]
+        lit = self.lit[start:stop, None].repeat(TILE, -2).repeat(TILE, -1)[..., :height, :width]
+        return Fields(np.where(lit, fields.values, np.float32("nan")), fields.latitude, fields.season, start)
+
+
+def strips(source: Source, label: str) -> list[np.ndarray]:
+    """The columns of equal strips that hold data, with -1 for padding.
+
+    Strips run from south to north, so that each split sees every latitude.
+    """
+    filled = np.isfinite(source.read(0, source.shape[0]).values).any(axis=(0, 1, 2))
+    columns = np.flatnonzero(filled) if filled.any() else np.arange(len(filled))
+    columns = np.arange(columns[0], columns[-1] + 1)
+    parts = np.array_split(columns, np.clip(len(columns) // STRIP_WIDTH, *STRIP_COUNTS))
+    parts = [part for part in parts if filled[part].any() or (part.size and not filled.any())]
+    if len(parts) * source.shape[0] < MIN_STEPS:
+        raise DataError(f"{label}: one map with values in only {filled.sum()} columns is too little to learn from.")
+    width = max(map(len, parts))
+    return [np.pad(part, (0, width - len(part)), constant_values=-1) for part in parts]
+
+
+def as_regions(source: Source, parts: list[np.ndarray]) -> Source:
+    """Each strip of each map as a step. They are neighbours in space, so they get no place in time."""
+    maps = source.read(0, source.shape[0])
+    values = np.concatenate([np.where(part >= 0, maps.values[..., part], np.float32("nan")) for part in parts])
+    latitude = None if maps.latitude is None else np.concatenate([maps.latitude[..., part] for part in parts])
+    return ArraySource(values, Timeline(np.full(len(values), np.nan), np.tile(maps.season, len(parts))), latitude)

@@ -1,0 +1,165 @@
+"""The frame of an output: the input's coordinates, and the place in them of each adapted map."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pipeline.application.adaptation import Adaptation, Adapted
+from pipeline.application.coordinates import Rows, coordinates_of, gathered, grid_coordinates
+from pipeline.application.metadata import variable_attributes
+from pipeline.datasets.reading.grids import Order
+from pipeline.datasets.reading.pieces import Piece
+from pipeline.datasets.reading.series import Series
+from pipeline.errors import DataError
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An adapted variable in an output."""
+
+    sizes: dict[str, int]  # in the order in which it is written
+    step_dims: tuple[str, ...]
+    space: tuple[str, ...]
+    order: Order | None
+    steps: np.ndarray  # those of the domain that belong here, rising
+    places: np.ndarray  # for each of them, its flat index over the step dimensions
+    attrs: dict[str, Any]
+    member_dim: str | None = None
+
+    def put(self, target: Any, member: int, steps: np.ndarray, maps: np.ndarray) -> None:
+        """Write those of `maps` that belong here into an array or a NetCDF variable."""
+        here = slice(*np.searchsorted(self.steps, [steps[0], steps[-1] + 1]))
+        places, maps = self.places[here], maps[self.steps[here] - steps[0]]
+        maps = self.order.restore(maps) if self.order else maps
+        maps = maps.reshape(len(maps), *(self.sizes[dim] for dim in self.space))
+        shape = [self.sizes[dim] for dim in self.step_dims]
+        # Neighbours along the last step dimension are written at once.
+        breaks = 1 + np.flatnonzero((np.diff(places) != 1) | (places[1:] % (shape or [1])[-1] == 0))
+        for run, values in zip(np.split(places, breaks), np.split(maps, breaks), strict=True):
+            if not run.size:
+                continue
+            first = dict(zip(self.step_dims, np.unravel_index(run[0], shape or [1]), strict=False))
+            first[self.member_dim or ""] = member
+            dims = (*self.step_dims[-1:], *self.space)
+            block = xr.Variable(dims, values if self.step_dims else values[0]).set_dims(tuple(self.sizes))
+            key = tuple(slice(first.get(dim, 0), first.get(dim, 0) + size) for dim, size in block.sizes.items())
+            target[key] = block.values
+
+
+@dataclass(frozen=True)
+class Frame:
+    coordinates: xr.Dataset  # lazy, and as the input has them; also bounds and grid mappings
+    slots: dict[str, Slot]
+    rows: Rows
+
+    def put(self, targets: Mapping[str, Any], adapted: Adapted) -> None:
+        for name, slot in self.slots.items():
+            slot.put(targets[name], adapted.member, adapted.steps, adapted.maps[name])
+
+
+def merged_frame(adaptation: Adaptation) -> Frame:
+    """Everything in one output, which takes after the files of the first variable."""
+    domain = adaptation.domain
+    return _frame(adaptation, list(adaptation.goals), domain.first, np.arange(len(domain.first.steps)))
+
+
+def file_frames(adaptation: Adaptation) -> Iterator[tuple[str, Frame]]:
+    """An output for each input file, with the variables whose first term it holds."""
+    contents: dict[str, tuple[list[str], Series, np.ndarray]] = {}
+    for name in adaptation.goals:
+        series = adaptation.domain.leading(name)
+        order = np.argsort(series.steps.piece, kind="stable")
+        indices, starts = np.unique(series.steps.piece[order], return_index=True)
+        for index, steps in zip(indices, np.split(order, starts[1:]), strict=True):
+            contents.setdefault(series.pieces[index].file, ([], series, steps))[0].append(name)
+    for file, content in contents.items():
+        yield file, _frame(adaptation, *content)
+
+
+def _frame(adaptation: Adaptation, names: Sequence[str], template: Series, steps: np.ndarray) -> Frame:
+    rows, places = _rows(template, steps)
+    first = rows.pieces[0]
+    catalogue, new_grid = adaptation.domain.catalogue, adaptation.new_grid
+    variables: dict[str, xr.Variable] = {}
+    slots = {}
+    for name in names:
+        own = next((piece for piece in adaptation.domain.leading(name).pieces if piece.file == first.file), None)
+        described = own or adaptation.domain.leading(name).pieces[0]
+        # A variable from other files shares the steps and the grid, but not the level, of the first.
+        piece = own if own and own.layout.step_dims == first.layout.step_dims else _without_levels(first)
+        source = catalogue.open(described.file, user=described.name)
+        attrs = dict(source.variables[described.name].attrs)
+        scalars = {key: v.compute() for key, v in coordinates_of(source, described).items() if not v.ndim}
+        found = coordinates_of(catalogue.open(first.file, user=template.name), piece)
+        if piece is not own:
+            found = {key: v for key, v in found.items() if v.ndim or v.attrs.get("axis") != "Z"}
+            found |= {key: v for key, v in scalars.items() if v.attrs.get("axis") == "Z" and key not in variables}
+        found = gathered(catalogue, found, rows)
+        sizes, space = _sizes(piece, rows), piece.layout.space
+        if new_grid:
+            found = {
+                key: v
+                for key, v in found.items()
+                if not set(v.dims) & set(space) and "grid_mapping_name" not in v.attrs
+            }
+            kept = {dim: size for dim, size in sizes.items() if dim not in space}
+            space, positions = grid_coordinates(new_grid)
+            sizes, found = kept | dict(zip(space, new_grid.shape, strict=True)), found | positions
+        variables |= found
+        step_dims = (*([rows.dim] if rows.dim else []), *piece.layout.members)
+        is_renamed = adaptation.domain.recipes[name] != ((1, described.name),)
+        attrs = variable_attributes(name, adaptation.goals[name], {} if is_renamed else attrs, found, sizes)
+        slots[name] = Slot(sizes, step_dims, space, None if new_grid else piece.order, steps, places, attrs)
+    if adaptation.members > 1:
+        taken = {*variables, *(dim for slot in slots.values() for dim in slot.sizes)}
+        dim = next(name for name in ("member", "noise_member", "noise_member_2") if name not in taken)
+        is_first = not any(v.attrs.get("standard_name") == "realization" for v in variables.values())
+        about = {"long_name": "member of the added texture", "units": "1"} | (
+            {"standard_name": "realization"} if is_first else {}
+        )
+        variables[dim] = xr.Variable(dim, np.arange(adaptation.members, dtype="i4"), about)
+        slots = {name: _with_members(slot, dim, adaptation.members) for name, slot in slots.items()}
+    return Frame(xr.Dataset(variables, attrs=catalogue.open(first.file, user=template.name).attrs), slots, rows)
+
+
+def _with_members(slot: Slot, dim: str, count: int) -> Slot:
+    """After a leading time, which CDO and NCO want to come first."""
+    sizes = list(slot.sizes.items())
+    sizes.insert(int(sizes[0][0] in slot.step_dims), (dim, count))
+    return replace(slot, sizes=dict(sizes), member_dim=dim)
+
+
+def _without_levels(piece: Piece) -> Piece:
+    sizes = {dim: size for dim, size in piece.layout.sizes.items() if dim not in piece.layout.fixed}
+    return replace(piece, layout=replace(piece.layout, sizes=sizes, fixed={}))
+
+
+def _sizes(piece: Piece, rows: Rows) -> dict[str, int]:
+    sizes = piece.layout.sizes | dict.fromkeys(piece.layout.fixed, 1)
+    if not rows.dim:
+        return sizes
+    return (sizes if rows.dim in sizes else {rows.dim: 0} | sizes) | {rows.dim: len(rows.piece)}
+
+
+def _rows(series: Series, steps: np.ndarray) -> tuple[Rows, np.ndarray]:
+    """The indices of the output's time dimension, and the place of each of `steps`."""
+    chosen = series.steps.take(steps)
+    indices, holder = np.unique(chosen.piece, return_inverse=True)
+    pieces = [series.pieces[index] for index in indices]
+    time, member = np.divmod(chosen.local, len(pieces[0].members))
+    _, starts, row = np.unique(holder * 2**32 + time, return_index=True, return_inverse=True)
+    if len(pieces) > 1:  # in order of time; one file keeps its own order
+        row, starts = np.argsort(np.argsort(starts))[row], np.sort(starts)
+        alike = {(piece.layout.time, piece.layout.members, piece.members) for piece in pieces}
+        if len(alike) > 1:
+            raise DataError(
+                f"{pieces[0].file} and the other inputs are different ensemble members, or differ in their dimensions,"
+                " so they do not fit in one file. Give a folder as --output."
+            )
+    dim = pieces[0].layout.time or ("time" if len(pieces) > 1 else None)
+    return Rows(pieces, dim, holder[starts], time[starts], chosen.times.take(starts)), row * len(
+        pieces[0].members
+    ) + member

@@ -1,0 +1,131 @@
+"""Write adapted fields into CF NetCDF files, piece by piece."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from pipeline.application.adaptation import Adapted
+from pipeline.application.coordinates import SECONDS
+from pipeline.application.frames import Frame, Slot
+from pipeline.application.metadata import CONVENTIONS, mended_attributes, storable
+from pipeline.datasets.reading.formats import damage_reported
+from pipeline.datasets.source import BATCH_VALUES
+
+FILL = np.float32(1e20)
+COMPRESSION: dict[str, Any] = {"compression": "zlib", "complevel": 1, "shuffle": True}
+CHUNK_VALUES = 2**20
+
+
+def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
+    """A file with all of `frame`'s coordinates, and its variables still empty."""
+    coordinates = _with_cf_time(frame)
+    slots = frame.slots.values()
+    sizes = {str(dim): size for one in (*slots, *coordinates.values()) for dim, size in one.sizes.items()}
+    # NCO joins files along an unlimited dimension.
+    unlimited = frame.rows.dim if all(next(iter(slot.sizes)) == frame.rows.dim for slot in slots) else None
+    with _writing(), netCDF4.Dataset(path, "w") as file:
+        file.setncatts(storable({"title": "Fields adapted by sim2obs", **attrs, "Conventions": CONVENTIONS}))
+        for dim, size in sizes.items():
+            file.createDimension(dim, None if dim == unlimited else size)
+        for name, variable in coordinates.items():
+            _copy(file, name, variable, mended_attributes(name, coordinates), frame.rows.pieces[0].file)
+        for name, slot in frame.slots.items():
+            chunks = _chunks(slot.sizes, slot.space)
+            stored = file.createVariable(
+                name, "f4", tuple(slot.sizes), fill_value=FILL, chunksizes=chunks, **COMPRESSION
+            )
+            stored.setncatts(storable(slot.attrs))
+
+
+def fill(outputs: Mapping[Path, Mapping[str, Slot]], results: Iterable[Adapted]) -> None:
+    """Only the files that the latest steps went to are open."""
+    paths = list(outputs)
+    firsts, lasts = np.array([next(iter(slots.values())).steps[[0, -1]] for slots in outputs.values()]).T
+    files: dict[Path, netCDF4.Dataset] = {}
+    try:
+        for adapted in results:
+            needed = [paths[i] for i in np.flatnonzero((firsts <= adapted.steps[-1]) & (lasts >= adapted.steps[0]))]
+            maps = {name: np.where(np.isnan(values), FILL, values) for name, values in adapted.maps.items()}
+            with _writing():
+                for path in needed:
+                    if path not in files:
+                        files[path] = _reopen(path)
+                    for name, slot in outputs[path].items():
+                        slot.put(files[path].variables[name], adapted.member, adapted.steps, maps[name])
+                    if slot.steps[-1] <= adapted.steps[-1]:
+                        files.pop(path).close()
+    finally:
+        with _writing():
+            for file in files.values():
+                file.close()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """The NetCDF library reports a full disk as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+def _reopen(path: Path) -> netCDF4.Dataset:
+    file = netCDF4.Dataset(path, "a")
+    file.set_auto_maskandscale(False)
+    for variable in file.variables.values():
+        if variable.ndim > 1:
+            variable.set_var_chunk_cache(4 * CHUNK_VALUES)  # chunks are written whole, and once
+    return file
+
+
+def _chunks(sizes: Mapping[Any, int], space: Iterable[Any]) -> list[int]:
+    """One map, or a band of it if it is large."""
+    chunks = {dim: size if dim in space else 1 for dim, size in sizes.items()}
+    widest = max(chunks, key=chunks.__getitem__)
+    chunks[widest] = -(-chunks[widest] // -(-prod(chunks.values()) // CHUNK_VALUES))
+    return list(chunks.values())
+
+
+def _copy(file: netCDF4.Dataset, name: str, variable: xr.Variable, attrs: dict[str, Any], origin: str) -> None:
+    is_text = variable.dtype.kind in "OUT"
+    dtype = (
+        str if is_text else "i1" if variable.dtype.kind == "b" else "f4" if variable.dtype == "f2" else variable.dtype
+    )
+    if variable.dtype.kind == "M":  # from a .npz file
+        seconds = (variable.values - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
+        variable, dtype = xr.Variable(variable.dims, seconds), "f8"
+        attrs = {"standard_name": "time", "units": SECONDS, "calendar": "proleptic_gregorian"}
+    packed = (
+        COMPRESSION | {"chunksizes": _chunks(variable.sizes, variable.dims[-2:])}
+        if variable.ndim > 1 and not is_text
+        else {}
+    )
+    stored = file.createVariable(name, dtype, variable.dims, fill_value=attrs.pop("_FillValue", None), **packed)
+    stored.setncatts(attrs)
+    stored.set_auto_maskandscale(False)
+    if packed:
+        stored.set_var_chunk_cache(4 * CHUNK_VALUES)
+    size = max(1, BATCH_VALUES // prod(variable.shape[1:]))
+    slabs = [slice(i, min(i + size, len(variable))) for i in range(0, len(variable), size)] if variable.ndim else [...]
+    for slab in slabs:
+        with damage_reported(origin):
+            values = variable[slab].values
+        stored[slab] = values.astype(object) if is_text else values
+
+
+def _with_cf_time(frame: Frame) -> dict[str, xr.Variable]:
+    """ICON's dates as digits mean nothing to CF tools. They become the middles of their intervals."""
+    coordinates = {str(name): variable for name, variable in frame.coordinates.variables.items()}
+    for name, variable in list(coordinates.items()):
+        if " as %Y" in str(variable.attrs.get("units")) and frame.rows.times.known:
+            seconds = np.round(frame.rows.times.days * 86400).reshape(variable.shape)
+            about = {"standard_name": "time", "units": SECONDS, "calendar": frame.rows.times.calendar}
+            coordinates[name] = xr.Variable(variable.dims, seconds, about)
+            coordinates.pop(variable.attrs.get("bounds", ""), None)
+    return coordinates

@@ -1,0 +1,73 @@
+"""How the files of users are understood. The same settings serve for preparing and for applying."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from pipeline.config.section import Names, Section, YamlText, setting
+
+Preset = Literal["auto", "cmip", "icon", "cloud_cci", "none"]
+Duplicates = Literal["refuse", "first", "all"]
+LEVEL = re.compile(r"(?:([^=]+?)\s*=\s*)?([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*(.*)")
+
+
+def _as_text(value: Any) -> Any:
+    """Python callers give numbers where flags and YAML give text."""
+    if isinstance(value, int | float):
+        return str(value)
+    return [_as_text(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _check_numbers(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(str(float(text)) for text in texts)
+
+
+def _check_levels(levels: tuple[str, ...]) -> tuple[str, ...]:
+    for level in levels:
+        if not (match := LEVEL.fullmatch(level)):
+            raise ValueError("write a level as 850, 850 hPa or plev=850")
+        float(match[2])
+    return levels
+
+
+AsText = BeforeValidator(_as_text)
+Table = Annotated[dict[str, Annotated[str, AsText]], YamlText]
+Levels = Annotated[Names, AsText, AfterValidator(_check_levels)]
+Numbers = Annotated[Names, AsText, AfterValidator(_check_numbers)]  # kept as text, since JSON has no infinity
+
+
+class Reading(Section):
+    """The settings of one side. A model file keeps them, so that its inputs are read as its training data were."""
+
+    names: Table = {}  # noqa: RUF012
+    units: Table = {}  # noqa: RUF012
+    corrected: Table = {}  # what the training files declared where `units` overruled them  # noqa: RUF012
+    preset: Preset = "auto"
+    level: Levels = ()
+    missing_values: Numbers = ()
+    duplicate_times: Duplicates = "refuse"
+
+    def overlaid(self, above: "Reading") -> "Reading":
+        tables = {"names": self.names | above.names, "units": self.units | above.units}
+        if above.units.items() - self.units.items():  # said of the new files, whatever they declare
+            tables["corrected"] = {}
+        return self.model_copy(update=above.model_dump(exclude_defaults=True) | tables)
+
+
+class ReadingConfig(Section):
+    sim_names: Table = setting({}, "Where the simulation keeps each variable, as in {lwp: clwvi - clivi, pr: precip}.")
+    obs_names: Table = setting({}, "Where the observations keep each variable, given like --sim-names.")
+    sim_units: Table = setting({}, "Units that the simulation's files lack or get wrong, as in {ts: K}.")
+    obs_units: Table = setting({}, "Units that the observations' files lack or get wrong.")
+    sim_preset: Preset = setting("auto", "The simulation's naming: auto, cmip, icon, cloud_cci or none.")
+    obs_preset: Preset = setting("auto", "The observations' naming, given like --sim-preset.")
+    level: Levels = setting((), "The level to read: 850, '850 hPa' or plev=850. An index from 0 if it has no values.")
+    missing_values: Numbers = setting((), "Values that mean missing although the files do not say so, such as -1,inf.")
+    duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
+
+    def reading(self, domain: str) -> Reading:
+        own = {key: getattr(self, f"{domain}_{key}") for key in ("names", "units", "preset")}
+        return Reading(
+            **own, level=self.level, missing_values=self.missing_values, duplicate_times=self.duplicate_times
+        )

@@ -38,9 +38,10 @@ def spectra(evidence: Evidence) -> Figure | None:
             style = LINES[series] | ({"marker": "o"} if len(wavenumbers) == 1 else {})
             ax.plot(1 / wavenumbers, np.where(power[i] > 0, power[i], np.nan), label=evidence.names[series], **style)
         ax.set(title=quantity.name, xlabel="wavelength (cells)", ylabel="power (range² cell²)")
-        log_axis(ax, "x")
-        log_axis(ax, "y")
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:g}")
         ax.invert_xaxis()
+        log_axis(ax, "y")
     legend_above(figure)
     return figure
 

@@ -48,8 +48,8 @@ class Quantity:
     def mark(self, axis: Axis, low: float, high: float) -> None:
         """Put ticks in the variable's own units on an axis that runs from `place(low)` to `place(high)`."""
         ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
-        if self.logarithmic and (1 + high) / (1 + low) > 8:
-            leads = (1, 3) if (1 + high) / (1 + low) < 150 else (1,)
+        if self.logarithmic and (factor := (1 + high) / (1 + low)) > 4:
+            leads = (1, 2, 5) if factor < 30 else (1, 3) if factor < 150 else (1,)
             ticks = np.array([0, *np.outer(10.0 ** np.arange(math.log10(high) + 1), leads).ravel()])
         slack = 1e-6 * (high - low)
         ticks = ticks[(ticks >= low - slack) & (ticks <= high + slack)]

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from pipeline.metrics.distances import ratio
 from pipeline.reporting.drawing import WIDTH, Evidence
 
-SHOWN_PAIRS = 5
+SHOWN_PAIRS = 4
 _VALUES = colormaps["viridis"].with_extremes(bad="0.75")
 _DIFFERENCES = colormaps["RdBu_r"].with_extremes(bad="0.75")
 
@@ -59,24 +59,22 @@ def joint_plots(evidence: Evidence) -> Figure | None:
         return None
     distances = [raw[f"joint_distance/{first.name},{second.name}"][0] or 0 for first, second in pairs]
     shown, counts = np.argsort(distances)[::-1][:SHOWN_PAIRS], evidence.of("joint", "floor")
-    figure = Figure(figsize=(WIDTH, 2.2 * len(shown) + 0.3), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 2.4 * len(shown)), layout="constrained")
     rows = figure.subplots(len(shown), len(counts), squeeze=False, sharey="row")
     for axes, pair in zip(rows, shown, strict=True):
         x, y = pairs[pair]
         extent = *x.place(x.edges[[0, -1]]), *y.place(y.edges[[0, -1]])
-        for ax, joint in zip(axes, counts.values(), strict=True):
+        for ax, (series, joint) in zip(axes, counts.items(), strict=True):
             share = 100 * ratio(joint[pair].T, joint[pair].sum())
             image = ax.imshow(share, "viridis_r", LogNorm(1e-3, 10), origin="lower", extent=extent, aspect="auto")
             ax.spines[:].set_visible(False)
-            ax.set_facecolor("0.96")
+            ax.set(title=evidence.names[series], facecolor="0.96")
             x.mark(ax.xaxis, *x.edges[[0, -1]])
         y.mark(axes[0].yaxis, *y.edges[[0, -1]])
         bar = _colour_bar(figure, image, axes)
         bar.set_label("cells in bin (%)")
         bar.formatter = FuncFormatter(lambda value, _: f"{value:g}")
         bar.minorticks_off()
-    for ax, series in zip(rows[0], counts, strict=True):
-        ax.set_title(evidence.names[series])
     return figure
 
 
@@ -85,11 +83,11 @@ def _map_rows(count: int, titles: list[str], shape: tuple[int, ...]) -> tuple[Fi
     aspect = float(np.clip(shape[-2] / shape[-1], 0.25, 1.4))
     lines = 2 if aspect < 0.7 and len(titles) == 4 else 1
     columns = len(titles) // lines
-    height = (WIDTH - 1.8) / columns * aspect + (0.55 if lines == 2 else 0.3)
+    height = (WIDTH - 1.8) / columns * aspect + 0.5
     figure = Figure(figsize=(WIDTH, count * lines * height + 0.55), layout="constrained")
     grid = figure.subplots(count * lines, columns, squeeze=False)
     rows = [list(row) for row in grid.reshape(count, -1)]
-    for row in rows if lines == 2 else rows[:1]:
+    for row in rows:
         for ax, title in zip(row, titles, strict=True):
             ax.set_title(title)
     for ax in grid[:, 0]:
@@ -112,7 +110,7 @@ def _draw_map(
     ax.spines[:].set_visible(False)
     ax.tick_params(labelsize=7, length=2, pad=1)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
     return image
 
 

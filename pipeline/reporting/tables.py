@@ -78,4 +78,5 @@ def _by_name(record: Record, measure: str, labels: dict[str, str], form: str) ->
 def _cell(estimate: Estimate | None, form: str) -> Cell:
     if estimate is None:
         return Cell("")
-    return Cell(number(estimate[0], form), "" if estimate[1] == estimate[2] else interval(estimate, form))
+    value, low, high = (number(part, form) for part in estimate)
+    return Cell(value, "" if low == high else interval(estimate, form))

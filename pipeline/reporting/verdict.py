@@ -100,9 +100,9 @@ def _by_aspect(record: Record, rival: str) -> str:
 def _against_floor(record: Record) -> str:
     names, aspects = series_names(record), _aspects(record, "floor")
     floor = number(record["estimates"]["floor"]["score"][0])
-    sentences = [f"The noise floor, which is {names['floor']} put in the model's place, scores {floor}."]
+    sentences = [f"A score of 1 is a perfect match, but sampling noise holds even {names['floor']} to {floor}."]
     if aspects["worse"]:
-        sentences.append(f"The model still falls short of it in {listing(aspects['worse'])}.")
+        sentences.append(f"The adapted fields fall short of that noise floor in {listing(aspects['worse'])}.")
     if reached := aspects["better"] + aspects["unclear"]:
         sentences.append(f"In {listing(reached)}, a test of this size shows no error beyond sampling noise.")
     return " ".join(sentences)
@@ -138,17 +138,19 @@ def _cautions(record: Record) -> Iterator[str]:
             "chance. Give more data, or raise test_share."
         )
     if scores["kept"] is not None and scores["kept"] < ENOUGH_KEPT:
-        yield f"The model changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
+        yield f"The translation changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
     if unstable := _near_floor(record):
         yield (
             f"The input was already within {_NEAR_FLOOR} times the noise floor in {listing(unstable)}. "
             "Improvements are unstable there, so read the absolute distances."
         )
     if tails := [name for name in data["variables"] if _poor_tail(record, name)]:
-        yield f"The 99.9th percentile of {listing(tails)} is off by over {_POOR_TAIL:.0%} of the reference's range."
-    lag, *natural = (estimates[series]["lag_correlation"][0] for series in ("model", "identity", "reference"))
-    if None not in (lag, *natural) and lag < min(natural) - _LAG_SLACK:
-        yield "The adapted fields change faster from step to step than either side's own. Raise noise_memory."
+        yield f"The 99.9th percentile of {listing(tails)} is off by over {_POOR_TAIL:.0%} of the range."
+    if restless := [name for name in data["variables"] if _flickers(record, name)]:
+        yield (
+            f"In {listing(restless)}, the adapted fields change faster from step to step than either side's own. "
+            "If that matters, raise noise_memory."
+        )
 
 
 def _near_floor(record: Record) -> list[str]:
@@ -163,3 +165,8 @@ def _poor_tail(record: Record, name: str) -> bool:
     """Whether the error is large, and more than sampling explains."""
     (error, least, _), (noise, _, _) = (record["estimates"][series][f"tail/{name}"] for series in ("model", "floor"))
     return (error or 0) > max(_POOR_TAIL, noise or 0) and least != 0
+
+
+def _flickers(record: Record, name: str) -> bool:
+    lag, *natural = (record["estimates"][s][f"lag_correlation/{name}"][0] for s in ("model", "identity", "reference"))
+    return None not in (lag, *natural) and lag < min(natural) - _LAG_SLACK

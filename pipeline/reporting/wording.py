@@ -8,11 +8,7 @@ from typing import Any
 Record = Mapping[str, Any]  # the contents of evaluation.json
 Estimate = Sequence[float | None]  # a value and the ends of its interval
 
-ASPECTS = {
-    "jsd": "distributions",
-    "joint": "dependence between variables",
-    "spectrum": "texture",
-}
+ASPECTS = {"jsd": "distributions", "spectrum": "texture", "joint": "dependence between variables"}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -29,7 +25,7 @@ def units_text(units: str) -> str:
     if units in ("", "1"):
         return "unitless" if units else "units unknown"
     raised = re.sub(r"(?<=[A-Za-z])(?:\^|\*\*)?(-?\d)\b", lambda power: power[1].translate(_SUPERSCRIPTS), units)
-    return re.sub(r"\bum\b", "µm", raised)
+    return re.sub(r"\bum\b", "µm", raised).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def variable_labels(record: Record) -> dict[str, str]:

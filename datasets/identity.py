@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pipeline.config.data import DataConfig
+from pipeline.config.reading import ReadingConfig
 from pipeline.errors import DataError, nearest_hint
 from pipeline.files import digest
 
@@ -19,6 +20,7 @@ def domain_digests(config: DataConfig) -> dict[str, str]:
     """For each domain that is given, a hash of its files and of the settings that shape its fields."""
     files = {domain: stamps(paths) for domain, paths in domain_files(config).items()}
     settings = {key: value for key, value in config.hashed().items() if key not in (*DOMAINS, "dataset_folder")}
+    settings["cell_positions"] = cell_positions_stamp(config)
     if not files:
         return {domain: digest(domain, settings) for domain in DOMAINS}
     # Left to themselves, the choice of variables and the common grid depend on both sides.
@@ -49,6 +51,10 @@ def stamps(paths: Iterable[Path]) -> str:
     parts = (part for path in paths for part in (sorted(path.rglob("*")) if path.is_dir() else [path]))
     states = ((os.path.realpath(part), part.stat()) for part in parts if part.is_file())
     return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
+
+
+def cell_positions_stamp(config: ReadingConfig) -> str | None:
+    return stamps(find_files([config.cell_positions], "--cell-positions")) if config.cell_positions else None
 
 
 def is_zarr(path: Path) -> bool:

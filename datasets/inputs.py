@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from pipeline.datasets.identity import DOMAINS, domain_files
 from pipeline.datasets.quantities import CLOUD, FLUXES, KNOWN_UNITS
 from pipeline.datasets.reading import agreement, selection
 from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.domain import Domain, DomainSource
+from pipeline.datasets.reading.domain import Domain
+from pipeline.datasets.reading.domain_source import DomainSource
 from pipeline.datasets.reading.naming import same_name
-from pipeline.datasets.reading.regrid import Regridded
 from pipeline.datasets.reading.resolution import common_resolution, extent, remap_to
 from pipeline.datasets.reading.units import Conversion, conversion, working_units
 from pipeline.datasets.scenes import Scenes
@@ -99,7 +99,7 @@ def _selected(config: DataConfig, catalogue: Catalogue, names: Sequence[str]) ->
 
 
 def _found(domains: Mapping[str, Domain], names: Sequence[str]) -> dict[str, dict[str, Found]]:
-    declared = {key: {name: domain.found(name) for name in names} for key, domain in domains.items()}
+    declared = {key: domain.found() for key, domain in domains.items()}
     found: dict[str, dict[str, Found]] = {}
     for key, domain in domains.items():
         known = {*names, *domain.catalogue.holders, *FLUXES}
@@ -146,11 +146,7 @@ def _shaped(config: DataConfig, resolution: Resolution | None, views: Sequence[D
     if remap:
         domain.notes.append(f"regridded to {remap.grid}, by area-weighted means of the cells that have values")
 
-    def regridded(view: DomainSource) -> Source:
-        fresh = DomainSource(view.domain, view.to_working)  # its steps may have changed
-        return Regridded(fresh, remap, tuple(view.to_working)) if remap else fresh
-
-    sources = [regridded(view) for view in views]
+    sources: list[Source] = [replace(view, remap=remap) for view in views]
     if config.daylight:
         lit = selection.daylit_tiles(sources[1])
         if not (steps := np.flatnonzero(lit.any(axis=(1, 2)))).size:
@@ -158,10 +154,12 @@ def _shaped(config: DataConfig, resolution: Resolution | None, views: Sequence[D
         domain.notes.append(f"kept the {lit.sum():,} of {lit.size:,} tiles that are daylit")
         for view in views:
             view.domain.keep(steps)
-        sources = [selection.Daylit(regridded(view), lit[steps]) for view in views]
+        sources = [selection.Daylit(replace(view, remap=remap), lit[steps]) for view in views]
     if sources[0].shape[0] < selection.MIN_STEPS:
         parts = selection.strips(sources[0], domain.label)
-        domain.notes.append(f"too few steps to split by time, so split by region, in {len(parts)} strips")
+        domain.notes.append(
+            f"too few steps to split by time, so split by region, in {len(parts)} strips padded as missing"
+        )
         sources = [selection.as_regions(source, parts) for source in sources]
     return sources
 

@@ -9,7 +9,7 @@ from pipeline.config.data import DataConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.identity import domain_files, find_files, stamps
+from pipeline.datasets.identity import cell_positions_stamp, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, Task
@@ -44,7 +44,8 @@ class ApplyModel(Task):
         # The path of a run's model already names its data and settings.
         model = str(self.model_path) if self.training else stamps([self.model_path])
         settings = [self.settings(section).hashed() for section in (TranslationConfig, OutputConfig, ReadingConfig)]
-        outputs = Outputs(config.output_path, inputs, digest(VERSION, model, stamps(inputs), settings))
+        files = stamps(inputs), cell_positions_stamp(self.settings(ReadingConfig))
+        outputs = Outputs(config.output_path, inputs, digest(VERSION, model, files, settings))
         also_read = [path for paths in domain_files(self.settings(DataConfig)).values() for path in paths]
         outputs.check(also_read if self.training else [*also_read, self.model_path])
         return outputs

@@ -83,7 +83,9 @@ def complete_units(name: str, found: Found, other: Found | None, where: tuple[st
     if found.units:
         return found
     fix = f"State them, as in --{domain}-units '{{{name}: ...}}'."
-    if other and found.typical and other.typical and (cause := _disagreement(found.typical, other.typical)):
+    # With no units on either side, a known quantity is better judged by our table.
+    comparable = other and (other.units or name not in PLAUSIBLE)
+    if other and comparable and (cause := _disagreement(found.typical, other.typical)):
         raise DataError(
             f"{label}: '{found.origin}' has no units, and its values ({_range(found)}) plainly disagree with those it"
             f" is to match ({_range(other)}), as {cause} would. {fix}"
@@ -125,7 +127,9 @@ def doubts(found: Mapping[str, Found], domain: str) -> list[str]:
     ]
 
 
-def _disagreement(one: Sequence[float], other: Sequence[float]) -> str | None:
+def _disagreement(one: Sequence[float] | None, other: Sequence[float] | None) -> str | None:
+    if not (one and other):
+        return None
     cold, warm = sorted((one[1], other[1]))
     spread = max(one[2] - one[0], other[2] - other[0])
     if 150 < warm < 400 and spread < 150:

@@ -61,7 +61,7 @@ def npy_array(path: Path) -> Array:
     with path.open("rb") as file:
         shape, _, dtype = _header(path, path.name, file, path.stat().st_size)
     if dtype.hasobject:
-        raise _pickled(path)
+        raise pickle_refused(path)
     # Mapped anew for each read, so that the pages which were read do not stay in memory.
     return Array(shape, dtype, lambda key: np.array(np.load(path, mmap_mode="r", allow_pickle=False)[key]))
 
@@ -78,11 +78,11 @@ def npz_arrays(path: Path, handles: ExitStack) -> dict[str, Array]:
         if not dtype.hasobject:
             arrays[member.filename.removesuffix(".npy")] = Array(shape, dtype, _Stream(stream, shape, dtype, fortran))
     if len(arrays) < len(members) and not any(len(array.shape) > 1 for array in arrays.values()):
-        raise _pickled(path)
+        raise pickle_refused(path)
     return arrays
 
 
-def _pickled(path: Path) -> DataError:
+def pickle_refused(path: Path) -> DataError:
     return DataError(
         f"{path}: it holds pickled Python objects, which are never loaded because that can run code."
         " Save plain numeric arrays."

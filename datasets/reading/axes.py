@@ -28,7 +28,7 @@ _ROLE_STANDARD_NAMES = {
     "time": "T", "realization": "member", "forecast_period": "member",
     "grid_latitude": "Y", "projection_y_coordinate": "Y", "grid_longitude": "X", "projection_x_coordinate": "X",
 }  # fmt: skip
-_REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures", "formula_terms")
+_REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures")
 
 
 class LevelError(DataError):
@@ -111,11 +111,19 @@ def _space(dataset: xr.Dataset, roles: dict[str, str], latitude: str | None, lon
         return tuple(dict.fromkeys(along_y + along_x))
     if cells := [dim for dim in free if roles[dim] == "cell"]:
         return (cells[0],)
+    if latitude and len(along_y) == 2 and (constant := _constant_dims(dataset.variables[latitude], along_y)):
+        return (*(dim for dim in along_y if dim != constant[-1]), constant[-1])
     named = [dim for role in "YX" for dim in free if roles[dim] == role]
     if [roles[dim] for dim in named] == ["Y", "X"]:
         return tuple(named)
     candidates = along_y if len(along_y) > 1 else free
     return tuple(candidates[-2:]) if len(candidates) > 1 else ()
+
+
+def _constant_dims(latitude: xr.Variable, dims: Sequence[str]) -> list[str]:
+    """Latitudes given for every cell show which dimension runs east, whatever it is called."""
+    corner = latitude.isel({dim: slice(3) if dim in dims else 0 for dim in latitude.dims}).compute()
+    return [dim for dim in dims if (corner == corner.isel({dim: 0})).all()]
 
 
 def _role(dataset: xr.Dataset, dim: str) -> str:
@@ -153,9 +161,18 @@ def _find_position(dataset: xr.Dataset, variable: xr.Variable, kind: str) -> str
     return min(fitting, key=lambda name: name not in (*referenced(variable), *variable.dims), default=None)
 
 
+def unplaced_cells(dataset: xr.Dataset) -> list[str]:
+    """The dimension of an unstructured grid, if the file does not say where its cells are."""
+    return [dim for dim in map(str, dataset.dims) if _role(dataset, dim) == "cell" and not _is_placed(dataset, dim)][:1]
+
+
 def _holds_cells(dataset: xr.Dataset, dim: str) -> bool:
+    return _role(dataset, dim) == "cell" or _is_placed(dataset, dim)
+
+
+def _is_placed(dataset: xr.Dataset, dim: str) -> bool:
     kinds = {position_kind(str(name), other) for name, other in dataset.variables.items() if other.dims == (dim,)}
-    return _role(dataset, dim) == "cell" or kinds >= {"latitude", "longitude"}
+    return kinds >= {"latitude", "longitude"}
 
 
 def _level(label: str, dataset: xr.Dataset, name: str, dim: str, levels: Sequence[str]) -> int:

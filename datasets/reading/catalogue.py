@@ -8,8 +8,9 @@ from typing import Self
 import xarray as xr
 
 from pipeline.config.reading import Reading
+from pipeline.datasets.identity import find_files
 from pipeline.datasets.reading import naming
-from pipeline.datasets.reading.axes import field_names
+from pipeline.datasets.reading.axes import field_names, position_kind, unplaced_cells
 from pipeline.datasets.reading.formats import open_file
 from pipeline.errors import DataError, nearest_hint
 
@@ -56,8 +57,24 @@ class Catalogue:
         for idle in self._open.keys() - self._in_use.values():
             self._open.pop(idle).close()
         if file not in self._open:
-            self._open[file] = self._opener(file)
+            self._open[file] = dataset = self._opener(file)
+            for dim in unplaced_cells(dataset) if self.reading.cell_positions else ():
+                dataset.coords.update(self._cell_positions(file, dim, dataset.sizes[dim]))
         return self._open[file]
+
+    def _cell_positions(self, file: str, dim: str, cells: int) -> dict[str, xr.Variable]:
+        path = find_files([self.reading.cell_positions or Path()], "--cell-positions")[0]
+        with open_file(path, self.domain) as grid:
+            fitting = {
+                kind: xr.Variable(
+                    dim, variable.values, {"units": variable.attrs.get("units", "degrees"), "standard_name": kind}
+                )
+                for name, variable in reversed(list(grid.variables.items()))
+                if variable.shape == (cells,) and (kind := position_kind(str(name), variable))
+            }
+        if len(fitting) < 2:
+            raise DataError(f"{path}: it has no positions for the {cells:,} cells of {file}. Is this that run's grid?")
+        return {"clat": fitting["latitude"], "clon": fitting["longitude"]}
 
     def recipe(self, name: str) -> naming.Recipe | None:
         recipes = (naming.parse(text, self.holders) for text in naming.expressions(name, self.reading, self.preset))

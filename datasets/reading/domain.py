@@ -1,8 +1,6 @@
 """The variables of one side, brought to common steps and offered as a source."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -11,18 +9,18 @@ from pipeline.config.data import period_limits
 from pipeline.config.reading import Reading
 from pipeline.datasets.reading import naming
 from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.grids import Grid, inside
+from pipeline.datasets.reading.grids import inside
 from pipeline.datasets.reading.pieces import NotOneSeries, require_same_grid, scan
 from pipeline.datasets.reading.series import Series
 from pipeline.datasets.reading.steps import arrange, shared
 from pipeline.datasets.reading.times import Times
-from pipeline.datasets.reading.units import Conversion, conversion, spelled
+from pipeline.datasets.reading.units import conversion, spelled
 from pipeline.datasets.schema import Found
-from pipeline.datasets.source import BATCH_VALUES, Fields, Timeline
+from pipeline.datasets.source import BATCH_VALUES
 from pipeline.errors import DataError
 
 READ_AHEAD_VALUES = 2**25  # for all variables of a side together
-SAMPLE_STEPS = 6
+SAMPLE_STEPS, SAMPLE_VALUES = 6, 50_000
 
 
 class Domain:
@@ -67,18 +65,29 @@ class Domain:
         """The first term of a variable, which gives it its units."""
         return self.series[self.recipes[name][0][1]]
 
-    def found(self, name: str, *, sample: bool = True) -> Found:
-        typical = None
-        if sample:
-            cells = prod(self.grid.shape)
-            steps = np.unique(np.linspace(0, len(self.times.days) - 1, SAMPLE_STEPS).astype(int))
-            maps = [self.read(name, step).ravel()[:: 1 + cells // 100_000].copy() for step in steps[:, None]]
-            if (values := np.concatenate(maps)[np.isfinite(np.concatenate(maps))]).size:
-                typical = tuple(np.percentile(values.astype("f8"), [1, 50, 99]))
-            self.release()
+    def found(self) -> dict[str, Found]:
+        """Each variable's units, and its values in a few steps spread over the period."""
+        samples: dict[str, list[np.ndarray]] = {name: [] for name in self.recipes}
+        for steps in self.portions(np.unique(np.linspace(0, len(self.times.days) - 1, SAMPLE_STEPS).astype(int))):
+            for name, sample in samples.items():
+                values = self.read(name, steps)
+                values = values[np.isfinite(values)]
+                sample.append(values[:: 1 + len(values) // SAMPLE_VALUES].astype("f8"))
+        self.release()
+        return {name: self._described(name, np.concatenate(sample)) for name, sample in samples.items()}
+
+    def _described(self, name: str, sample: np.ndarray) -> Found:
         leading, origin = self.leading(name), naming.written(self.recipes[name])
         standard_name = leading.pieces[0].standard_name if origin == leading.name else ""
+        typical = tuple(np.percentile(sample, [1, 50, 99])) if sample.size else None
         return Found(origin=origin, units=leading.units, standard_name=standard_name, typical=typical)
+
+    def portions(self, steps: np.ndarray) -> Iterator[np.ndarray]:
+        """`steps` in groups of bounded size, each from one file, so that all variables are read while it is open."""
+        holders, size = self.first.steps.piece[steps], max(1, BATCH_VALUES // prod(self.grid.shape))
+        for holder in dict.fromkeys(holders):
+            own = steps[holders == holder]
+            yield from (own[first : first + size] for first in range(0, len(own), size))
 
     def read(self, name: str, steps: np.ndarray) -> np.ndarray:
         """(steps, y, x), in the units of the first term."""
@@ -119,7 +128,8 @@ class Domain:
         if not self.grid.located:
             raise DataError(f"{self.label}: it has no latitudes and longitudes, so --region cannot apply to it.")
         moving = self.grid.kind == "moving"
-        chosen = inside(region, *(self._tile_centres() if moving else self.grid.positions))
+        latitude, longitude = self._tile_centres() if moving else self.grid.positions
+        chosen = inside(region, latitude, longitude)
         if not chosen.any():
             raise DataError(f"{self.label}: none of it is in the region {region}. The order is south,north,west,east.")
         self.notes.append(
@@ -139,14 +149,12 @@ class Domain:
             series.window = rows, columns
             series.release()
 
-    def _tile_centres(self) -> tuple[np.ndarray, np.ndarray]:
-        count, (height, width) = len(self.times.days), self.grid.shape
-        batches = np.array_split(np.arange(count), min(count, 1 + count * height * width // BATCH_VALUES))
-        latitude, longitude = (
-            np.concatenate([self.first.read(steps, position)[:, height // 2, width // 2].copy() for steps in batches])
-            for position in ("latitude", "longitude")
-        )
-        return latitude, longitude
+    def _tile_centres(self) -> np.ndarray:
+        centres, (height, width) = np.empty((2, len(self.times.days))), self.grid.shape
+        for steps in self.portions(np.arange(centres.shape[1])):
+            for degrees, position in zip(centres, ("latitude", "longitude"), strict=True):
+                degrees[steps] = self.first.read(steps, position)[:, height // 2, width // 2]
+        return centres
 
     def _stated_units(self, name: str) -> str:
         stated = self.catalogue.reading.units
@@ -167,38 +175,3 @@ class Domain:
         for series, steps in zip(everything, kept, strict=True):
             series.steps = series.steps.take(steps)
         return left_out
-
-
-@dataclass(frozen=True)
-class DomainSource:
-    domain: Domain
-    to_working: Mapping[str, Conversion]  # by variable, in the order of the channels
-
-    @property
-    def grid(self) -> Grid:
-        return self.domain.grid
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return len(self.domain.times.days), len(self.to_working), *self.grid.shape
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return self.domain.times.timeline()
-
-    @property
-    def periodic(self) -> bool:
-        return self.grid.periodic
-
-    def read(self, start: int, stop: int) -> Fields:
-        steps = np.arange(start, stop)
-        values = np.empty((len(steps), *self.shape[1:]), "f4")
-        for channel, (name, convert) in enumerate(self.to_working.items()):
-            values[:, channel] = convert(self.domain.read(name, steps))
-        latitude = self.domain.first.read(steps, "latitude") if self.grid.kind == "moving" else self.grid.latitude
-        if latitude is not None:
-            # Cells beyond the edge of a satellite's view have no position.
-            latitude = np.broadcast_to(np.nan_to_num(latitude).clip(-90, 90).astype("f4"), values[:, 0].shape)
-        if stop == self.shape[0]:
-            self.domain.release()
-        return Fields(values, latitude, self.timeline.season[start:stop], start)

@@ -11,9 +11,9 @@ import xarray as xr
 
 from pipeline.datasets.reading import legacy
 from pipeline.datasets.reading.arrays import hdf5_arrays, npy_array, npz_arrays
-from pipeline.datasets.reading.lazy import check_declared_size
 from pipeline.datasets.reading.netcdf import read_netcdf
 from pipeline.datasets.reading.plain import name_axes
+from pipeline.datasets.reading.zarr_store import read_zarr
 from pipeline.errors import DataError
 
 HDF5_CACHE_BYTES = 2**25  # the channels of a batch share chunks, which should be inflated once
@@ -51,7 +51,7 @@ def open_file(path: Path, domain: str, names: Sequence[str] = ()) -> xr.Dataset:
 
 def _read(path: Path, domain: str, names: Sequence[str], handles: ExitStack) -> xr.Dataset:
     if path.is_dir():
-        return _read_zarr(path)
+        return read_zarr(path, names)
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"CDF"):
@@ -78,14 +78,3 @@ def _read_hdf5(path: Path, domain: str, names: Sequence[str], handles: ExitStack
         file.close()
         return read_netcdf(path, handles)
     return name_axes(path, hdf5_arrays(path, file), names)
-
-
-def _read_zarr(path: Path) -> xr.Dataset:
-    try:
-        import zarr
-    except ImportError:
-        raise DataError(f"{path}: reading Zarr needs an extra package: pip install 'sim2obs[zarr]'.") from None
-    # Zarr 3 has no pickle codec, so object arrays that need one are refused here.
-    for name, array in zarr.open_group(path, mode="r").arrays():
-        check_declared_size(path, name, array.shape)
-    return xr.open_dataset(path, engine="zarr", decode_cf=False, consolidated=False, cache=False)

@@ -115,7 +115,8 @@ def read_grid(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[Grid, Ord
 
 
 def in_degrees(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
-    return np.degrees(values) if str(variable.attrs.get("units")).lower().startswith("rad") else values
+    units = str(variable.attrs.get("units")).lower()
+    return np.degrees(values) if units.startswith("rad") else -values if units.endswith("west") else values
 
 
 def inside(region: Sequence[float], latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:

@@ -40,6 +40,13 @@ def lazy_variable(
     return xr.Variable(tuple(sizes), data, dict(attrs or {}), encoding)
 
 
+def dataset_of(variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any] | None = None) -> xr.Dataset:
+    """Without indexes, which would read every coordinate at once."""
+    axes = {name: variable for name, variable in variables.items() if name in variable.dims}
+    others = {name: variable for name, variable in variables.items() if name not in axes}
+    return xr.Dataset(others, xr.Coordinates(axes, indexes={}), attrs)
+
+
 def check_declared_size(label: object, name: str, shape: Sequence[int]) -> None:
     """A small file can declare an array that would exhaust the memory, or take years to read."""
     if max(shape, default=0) > MAX_CELLS or prod(shape) > MAX_VALUES:

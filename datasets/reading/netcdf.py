@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from pipeline.datasets.reading.lazy import check_declared_size, lazy_variable
+from pipeline.datasets.reading.lazy import check_declared_size, dataset_of, lazy_variable
 from pipeline.errors import DataError
 
 CHUNK_CACHE_BYTES = 2**22  # for each variable; a series reads whole chunks ahead, and needs no more
@@ -35,7 +35,7 @@ def read_netcdf(path: Path, handles: ExitStack) -> xr.Dataset:
         variables[name] = _lazy(variable, lengths)
     # xarray cannot hold a scalar that has the name of a dimension.
     usable = {name: variable for name, variable in variables.items() if variable.ndim or name not in lengths}
-    return xr.Dataset(usable, attrs=_attributes(file))
+    return dataset_of(usable, _attributes(file))
 
 
 def _all_variables(group: netCDF4.Dataset) -> Iterator[Any]:
@@ -63,7 +63,11 @@ def _lazy(variable: Any, lengths: dict[str, int]) -> xr.Variable:
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
-    return {key: owner.getncattr(key) for key in owner.ncattrs()}
+    attrs = {}
+    for key in owner.ncattrs():
+        with suppress(KeyError):  # of a type that the library cannot read
+            attrs[key] = owner.getncattr(key)
+    return attrs
 
 
 def _classic_size(file: netCDF4.Dataset) -> int:

@@ -7,6 +7,7 @@ import xarray as xr
 
 from pipeline.datasets.reading.arrays import Array
 from pipeline.datasets.reading.axes import LATITUDE_NAMES, LONGITUDE_NAMES
+from pipeline.datasets.reading.lazy import dataset_of
 from pipeline.datasets.reading.naming import same_name
 from pipeline.errors import DataError
 
@@ -40,7 +41,7 @@ def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> 
             variables[name] = array.variable((_COORDINATES[name.lower()],))
         elif len(array.shape) in _DIMS:
             variables[name] = array.variable(dims(array))
-    return xr.Dataset(variables)
+    return dataset_of(variables)
 
 
 def _channels(path: Path, array: Array, names: Sequence[str]) -> dict[str, Array]:

@@ -1,17 +1,14 @@
 """Area-weighted means onto another grid, which leave missing cells out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from pipeline.datasets.quantities import CLEAR_PTOP
 from pipeline.datasets.reading.grids import Grid, spacing, unit_vectors
-from pipeline.datasets.source import BATCH_VALUES, Fields, Source, Timeline
 
-MIN_COVER = 0.5  # of a new cell's area, for it to have a value
 BAND_POINTS = 2**20
 
 
@@ -22,12 +19,16 @@ class Remap:
     grid: Grid
     columns: sparse.csr_array
     rows: sparse.csr_array | None = None
+    cover: float = 0.5  # the share of a new cell that must have values, for it to get one
 
-    def mean(self, maps: np.ndarray, cover: float = MIN_COVER) -> np.ndarray:
+    def with_any_cover(self) -> "Remap":
+        return replace(self, cover=0)
+
+    def mean(self, maps: np.ndarray) -> np.ndarray:
         valid = np.isfinite(maps)
         area = self._sum(valid)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.where(area > cover * (1 - 1e-6), self._sum(np.where(valid, maps, 0)) / area, np.nan)
+            return np.where(area > self.cover * (1 - 1e-6), self._sum(np.where(valid, maps, 0)) / area, np.nan)
 
     def _sum(self, maps: np.ndarray) -> np.ndarray:
         if self.rows is None:
@@ -56,7 +57,7 @@ def coarsening(old: Grid, km: tuple[float, float]) -> Remap:
     bare = Remap(Grid("plain", (shape[0], shape[1])), columns, rows)
     latitude = longitude = None
     if old.located and old.kind != "moving":
-        x, y, z = bare.mean(np.moveaxis(unit_vectors(*old.positions), -1, 0), cover=0)
+        x, y, z = bare.with_any_cover().mean(np.moveaxis(unit_vectors(*old.positions), -1, 0))
         latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     new_km = old.km[0] * old.shape[0] / shape[0], old.km[1] * old.shape[1] / shape[1]
     kind = "plain" if latitude is None else "curved"
@@ -110,46 +111,3 @@ def _overlaps(old: np.ndarray, new: np.ndarray) -> sparse.csr_array:
     shares = lengths[both] / np.diff(new)[row[both]]
     real = shares > 1e-9  # edges that coincide differ by rounding
     return sparse.csr_array((shares[real], (row[both][real], column[both][real])), shape=(len(new) - 1, len(old) - 1))
-
-
-@dataclass(frozen=True)
-class Regridded:
-    source: Source
-    remap: Remap
-    names: tuple[str, ...]
-    cover: float = MIN_COVER
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return *self.source.shape[:2], *self.remap.grid.shape
-
-    @property
-    def timeline(self) -> Timeline:
-        return self.source.timeline
-
-    @property
-    def periodic(self) -> bool:
-        return self.remap.grid.periodic
-
-    def read(self, start: int, stop: int) -> Fields:
-        values = np.empty((stop - start, *self.shape[1:]), "f4")
-        fixed, moving = self.remap.grid.latitude, []
-        size = max(1, BATCH_VALUES // prod(self.source.shape[1:]))
-        for first in range(start, stop, size):
-            fine = self.source.read(first, min(first + size, stop))
-            for channel, name in enumerate(self.names):
-                values[first - start : first - start + size, channel] = self._mean(name, fine.values[:, channel])
-            if fixed is None and fine.latitude is not None:
-                moving.append(self.remap.mean(fine.latitude))
-        latitude = np.concatenate(moving) if moving else fixed
-        if latitude is not None:
-            latitude = np.broadcast_to(np.nan_to_num(latitude).astype("f4"), values[:, 0].shape)
-        return Fields(values, latitude, self.timeline.season[start:stop], start)
-
-    def _mean(self, name: str, maps: np.ndarray) -> np.ndarray:
-        means = self.remap.mean(maps, self.cover)
-        if name != "ptop":
-            return means
-        # The value that stands for clear sky is no pressure, and must not be averaged in.
-        cloudy = self.remap.mean(np.where(maps < CLEAR_PTOP, maps, np.nan), cover=0)
-        return np.where(np.isnan(means), np.nan, np.nan_to_num(cloudy, nan=CLEAR_PTOP))

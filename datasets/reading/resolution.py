@@ -50,12 +50,13 @@ def remap_to(resolution: Resolution | None, grid: Grid, label: str, *, exactly: 
     """None if `grid` will do as it is. `exactly` insists on the very cells of a resolution in degrees."""
     in_degrees = resolution is not None and bool(resolution.latitudes)
     if grid.kind == "cells" or exactly:
-        if not grid.located or grid.kind == "moving":
-            kind = "unstructured, but has" if grid.kind == "cells" else "a grid with"
+        if grid.kind == "cells" and not grid.located:
             raise DataError(
-                f"{label}: it is {kind} no fixed cell positions, so it cannot be mapped to a regular grid."
-                " Add them as latitude and longitude; for ICON, `ncks -A -v clon,clat GRID_FILE FILE` does."
+                f"{label}: it is unstructured, and does not say where its cells are. Name the model's grid file with"
+                " --cell-positions."
             )
+        if not grid.located or grid.kind == "moving":
+            raise DataError(f"{label}: it has no fixed latitudes and longitudes to map to degrees. Leave out --grid.")
         if not in_degrees:
             raise DataError(f"{label}: its {grid} need a regular grid. Give its spacing in degrees, as in --grid 1.")
     if resolution is None:

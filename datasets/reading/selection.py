@@ -50,17 +50,18 @@ class Daylit:
 
 
 def strips(source: Source, label: str) -> list[np.ndarray]:
-    """The columns of equal strips that hold data, with -1 for padding.
+    """The columns of strips with about as many values each, padded with -1 to one width.
 
     Strips run from south to north, so that each split sees every latitude.
     """
-    filled = np.isfinite(source.read(0, source.shape[0]).values).any(axis=(0, 1, 2))
-    columns = np.flatnonzero(filled) if filled.any() else np.arange(len(filled))
-    columns = np.arange(columns[0], columns[-1] + 1)
-    parts = np.array_split(columns, np.clip(len(columns) // STRIP_WIDTH, *STRIP_COUNTS))
-    parts = [part for part in parts if filled[part].any() or (part.size and not filled.any())]
+    filled = np.isfinite(source.read(0, source.shape[0]).values).sum(axis=(0, 1, 2))
+    filled = filled if filled.any() else np.ones_like(filled)  # staging has the message for that
+    columns = np.flatnonzero(filled)
+    count = np.clip((np.ptp(columns) + 1) // STRIP_WIDTH, *STRIP_COUNTS)
+    strip = (np.cumsum(filled) - filled / 2)[columns] * count // filled.sum()
+    parts = [np.arange(part[0], part[-1] + 1) for part in np.split(columns, np.flatnonzero(np.diff(strip)) + 1)]
     if len(parts) * source.shape[0] < MIN_STEPS:
-        raise DataError(f"{label}: one map with values in only {filled.sum()} columns is too little to learn from.")
+        raise DataError(f"{label}: one map with values in only {len(columns)} columns is too little to learn from.")
     width = max(map(len, parts))
     return [np.pad(part, (0, width - len(part)), constant_values=-1) for part in parts]
 

@@ -86,6 +86,7 @@ class Series:
         if name in self._blocks and self._blocks[name][0] is piece and start in self._blocks[name][1]:
             return self._blocks[name][1:]
         self._blocks.pop(name, None)
+        needed = stop
         layout, rows, columns = piece.layout, piece.order.rows, piece.order.columns
         if self.window:
             rows, columns = rows[self.window[0]], columns[self.window[1]]
@@ -103,8 +104,10 @@ class Series:
         }
         part = variable.isel(selection | layout.fixed, missing_dims="ignore").compute().set_dims(sizes)
         block = part.values.reshape(stop - start, -1, *(span.stop - span.start for span in spans))
-        self._blocks[name] = piece, range(start, stop), pick(block, rows - spans[0].start, columns - spans[1].start)
-        return self._blocks[name][1:]
+        block = pick(block, rows - spans[0].start, columns - spans[1].start)
+        if stop > needed:
+            self._blocks[name] = piece, range(start, stop), block
+        return range(start, stop), block
 
     def _to_common_units(self, piece: Piece) -> Conversion:
         if convert := conversion(piece.units, self.units):

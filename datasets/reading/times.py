@@ -169,8 +169,8 @@ def _decode_numbers(values: np.ndarray, units: str, calendar: str) -> Times:
     unit, year, month, day = match[1].lower(), int(match[2]), int(match[3] or 1) or 1, int(match[4] or 1) or 1
     if year < 1 and calendar == "standard":  # which has no year 0
         calendar = "proleptic_gregorian"
-    if unit.startswith(("month", "year")):
-        months = year * 12 + month - 1 + values * (12 if unit.startswith("year") else 1)
+    if "month" in unit or "year" in unit:
+        months = year * 12 + month - 1 + values * (12 if "year" in unit else 1)
         return Times(_months(months, day, calendar), calendar)
     length = next((days for start, days in _UNIT_DAYS.items() if unit.startswith(start)), np.nan)
     return Times(_days(year, month, day, calendar) + _clock(match[5] or "") + values * length, calendar)

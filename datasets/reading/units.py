@@ -39,12 +39,14 @@ class Conversion:
 
 
 def spelled(units: object) -> str:
-    """`units` as CF would write them. Empty if they say nothing."""
-    text = unicodedata.normalize("NFKC", str(units or "")).replace("−", "-").replace("μ", "u").strip(" \0[]")
+    """`units` as they are if UDUNITS reads them rightly, else mended. Empty if they say nothing."""
+    given = str(units or "").strip(" \0[]")
+    text = unicodedata.normalize("NFKC", given).replace("−", "-").replace("μ", "u")
     for pattern, replacement in _SPELLINGS:
         if match := re.fullmatch(pattern, text, re.IGNORECASE):
-            return match.expand(replacement)
-    return text
+            text = match.expand(replacement)
+            break
+    return given if text != given and is_understood(text) and _parse(text) == _parse(given) else text
 
 
 @cache

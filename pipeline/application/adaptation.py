@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,12 +11,12 @@ from pipeline.config.application import OutputConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.reading.agreement import complete_units, doubts, to_working
 from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.domain import Domain, DomainSource
+from pipeline.datasets.reading.domain import Domain
+from pipeline.datasets.reading.domain_source import DomainSource
 from pipeline.datasets.reading.grids import Grid, unit_vectors
 from pipeline.datasets.reading.pieces import NotOneSeries
-from pipeline.datasets.reading.regrid import MIN_COVER, Regridded
 from pipeline.datasets.reading.resolution import fineness, remap_to
-from pipeline.datasets.schema import Found, Variable
+from pipeline.datasets.schema import Found
 from pipeline.datasets.source import BATCH_VALUES, Source
 from pipeline.models.protocols import Translator
 
@@ -47,8 +47,8 @@ class Adaptation:
         where = domain.label, origin
         self.goals: dict[str, Found] = {}
         self._from_working, conversions = {}, {}
-        for variable in schema.variables:
-            name, found = variable.name, self._found(variable, schema.found(origin, variable))
+        for variable, (name, declared) in zip(schema.variables, domain.found().items(), strict=True):
+            found = self._checked(name, declared, schema.found(origin, variable))
             conversions[name] = to_working(name, found, variable.units, where)
             self.goals[name] = schema.found(goal, variable)
             working = Found(origin=name, units=variable.units)
@@ -80,11 +80,10 @@ class Adaptation:
                         member, steps, {n: convert(values[:, c]).astype("f4") for c, (n, convert) in conversions}
                     )
 
-    def _found(self, variable: Variable, trained: Found) -> Found:
-        """The input's units, checked against the training data if either has none."""
-        domain, name = self.domain, variable.name
-        found = domain.found(name)
-        if not variable.units:
+    def _checked(self, name: str, found: Found, trained: Found) -> Found:
+        """The input's units. If it or the training data have none, their values must be alike."""
+        domain = self.domain
+        if not trained.units and domain.leading(name).name not in domain.corrected:
             found = found.model_copy(update={"units": ""})
         found = complete_units(name, found, trained, (domain.label, domain.catalogue.domain), domain.notes)
         domain.notes += doubts({name: found}, domain.catalogue.domain)
@@ -105,7 +104,7 @@ class Adaptation:
                 )
         elif remap := remap_to(resolution, grid, self.domain.label):
             # Every unstructured cell that has a value needs a regular one to take after.
-            self.source = Regridded(self._native, remap, self.translator.schema.names, 0 if keep_grid else MIN_COVER)
+            self.source = replace(self._native, remap=remap.with_any_cover() if keep_grid else remap)
             if keep_grid:
                 centres = KDTree(unit_vectors(*remap.grid.positions).reshape(-1, 3))
                 self._cell_of = centres.query(np.nan_to_num(unit_vectors(*grid.positions)[0]))[1]

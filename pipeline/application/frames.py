@@ -1,7 +1,7 @@
 """The frame of an output: the input's coordinates, and the place in them of each adapted map."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import xarray as xr
 from pipeline.application.adaptation import Adaptation, Adapted
 from pipeline.application.coordinates import Rows, coordinates_of, gathered, grid_coordinates
 from pipeline.application.metadata import variable_attributes
-from pipeline.datasets.reading.grids import Order
+from pipeline.datasets.reading.grids import Grid, Order
 from pipeline.datasets.reading.pieces import Piece
 from pipeline.datasets.reading.series import Series
 from pipeline.errors import DataError
@@ -26,7 +26,7 @@ class Slot:
     order: Order | None
     steps: np.ndarray  # those of the domain that belong here, rising
     places: np.ndarray  # for each of them, its flat index over the step dimensions
-    attrs: dict[str, Any]
+    attrs: dict[str, Any] = field(default_factory=dict)
     member_dim: str | None = None
 
     def put(self, target: Any, member: int, steps: np.ndarray, maps: np.ndarray) -> None:
@@ -80,49 +80,64 @@ def file_frames(adaptation: Adaptation) -> Iterator[tuple[str, Frame]]:
 
 
 def _frame(adaptation: Adaptation, names: Sequence[str], template: Series, steps: np.ndarray) -> Frame:
-    rows, places = _rows(template, steps)
-    first = rows.pieces[0]
-    catalogue, new_grid = adaptation.domain.catalogue, adaptation.new_grid
+    domain = adaptation.domain
+    rows, places = _rows(template, steps, moving=domain.grid.kind == "moving")
+    first, step = rows.pieces[0], steps[template.steps.piece[steps].argmin()]
     variables: dict[str, xr.Variable] = {}
     slots = {}
     for name in names:
-        own = next((piece for piece in adaptation.domain.leading(name).pieces if piece.file == first.file), None)
-        described = own or adaptation.domain.leading(name).pieces[0]
-        # A variable from other files shares the steps and the grid, but not the level, of the first.
-        piece = own if own and own.layout.step_dims == first.layout.step_dims else _without_levels(first)
-        source = catalogue.open(described.file, user=described.name)
-        attrs = dict(source.variables[described.name].attrs)
-        scalars = {key: v.compute() for key, v in coordinates_of(source, described).items() if not v.ndim}
-        found = coordinates_of(catalogue.open(first.file, user=template.name), piece)
-        if piece is not own:
-            found = {key: v for key, v in found.items() if v.ndim or v.attrs.get("axis") != "Z"}
-            found |= {key: v for key, v in scalars.items() if v.attrs.get("axis") == "Z" and key not in variables}
-        found = gathered(catalogue, found, rows)
-        sizes, space = _sizes(piece, rows), piece.layout.space
-        if new_grid:
-            found = {
-                key: v
-                for key, v in found.items()
-                if not set(v.dims) & set(space) and "grid_mapping_name" not in v.attrs
-            }
-            kept = {dim: size for dim, size in sizes.items() if dim not in space}
-            space, positions = grid_coordinates(new_grid)
-            sizes, found = kept | dict(zip(space, new_grid.shape, strict=True)), found | positions
-        variables |= found
-        step_dims = (*([rows.dim] if rows.dim else []), *piece.layout.members)
-        is_renamed = adaptation.domain.recipes[name] != ((1, described.name),)
-        attrs = variable_attributes(name, adaptation.goals[name], {} if is_renamed else attrs, found, sizes)
-        slots[name] = Slot(sizes, step_dims, space, None if new_grid else piece.order, steps, places, attrs)
-    if adaptation.members > 1:
-        taken = {*variables, *(dim for slot in slots.values() for dim in slot.sizes)}
-        dim = next(name for name in ("member", "noise_member", "noise_member_2") if name not in taken)
-        is_first = not any(v.attrs.get("standard_name") == "realization" for v in variables.values())
-        about = {"long_name": "member of the added texture", "units": "1"} | (
-            {"standard_name": "realization"} if is_first else {}
+        series = domain.leading(name)
+        own = series.pieces[series.steps.piece[step]]
+        dataset = domain.catalogue.open(own.file, user=own.name)
+        given = dict(dataset.variables[own.name].attrs) if domain.recipes[name] == ((1, own.name),) else {}
+        piece, found = own, coordinates_of(dataset, own)
+        if (own.file, own.layout.step_dims) != (first.file, first.layout.step_dims):
+            # It takes the steps and the grid of the first variable, and keeps only its own height.
+            heights = {key: v.compute() for key, v in found.items() if _is_height(v) and key not in variables}
+            piece = _without_levels(first)
+            found = coordinates_of(domain.catalogue.open(first.file, user=first.name), piece)
+            found = {key: v for key, v in found.items() if not _is_height(v)} | heights
+        found = {key: variables[key] for key in found if key in variables} | gathered(
+            domain.catalogue, {key: v for key, v in found.items() if key not in variables}, rows
         )
-        variables[dim] = xr.Variable(dim, np.arange(adaptation.members, dtype="i4"), about)
+        step_dims = (*([rows.dim] if rows.dim else []), *piece.layout.members)
+        slot = Slot(_sizes(piece, rows), step_dims, piece.layout.space, piece.order, steps, places)
+        if adaptation.new_grid:
+            slot, found = _on_grid(slot, found, adaptation.new_grid)
+        slots[name] = replace(slot, attrs=variable_attributes(name, adaptation.goals[name], given, found, slot.sizes))
+        variables |= found
+    if adaptation.members > 1:
+        dim, coordinate = _member_coordinate(adaptation.members, variables, slots)
+        variables[dim] = coordinate
         slots = {name: _with_members(slot, dim, adaptation.members) for name, slot in slots.items()}
-    return Frame(xr.Dataset(variables, attrs=catalogue.open(first.file, user=template.name).attrs), slots, rows)
+    return Frame(xr.Dataset(variables, attrs=domain.catalogue.open(first.file, user=first.name).attrs), slots, rows)
+
+
+def _is_height(variable: xr.Variable) -> bool:
+    return not variable.ndim and (variable.attrs.get("axis") == "Z" or "positive" in variable.attrs)
+
+
+def _on_grid(slot: Slot, found: Mapping[str, xr.Variable], grid: Grid) -> tuple[Slot, dict[str, xr.Variable]]:
+    space, positions = grid_coordinates(grid)
+    sizes = {dim: size for dim, size in slot.sizes.items() if dim not in slot.space}
+    kept = {
+        key: v for key, v in found.items() if set(v.dims).isdisjoint(slot.space) and "grid_mapping_name" not in v.attrs
+    }
+    return replace(
+        slot, sizes=sizes | dict(zip(space, grid.shape, strict=True)), space=space, order=None
+    ), kept | positions
+
+
+def _member_coordinate(
+    count: int, variables: Mapping[str, xr.Variable], slots: Mapping[str, Slot]
+) -> tuple[str, xr.Variable]:
+    """The input may be an ensemble already."""
+    dim, attrs = "member", {"long_name": "member of the added texture", "units": "1"}
+    while dim in variables or any(dim in slot.sizes for slot in slots.values()):
+        dim = f"noise_{dim}"
+    if not any(variable.attrs.get("standard_name") == "realization" for variable in variables.values()):
+        attrs["standard_name"] = "realization"
+    return dim, xr.Variable(dim, np.arange(count, dtype="i4"), attrs)
 
 
 def _with_members(slot: Slot, dim: str, count: int) -> Slot:
@@ -144,7 +159,7 @@ def _sizes(piece: Piece, rows: Rows) -> dict[str, int]:
     return (sizes if rows.dim in sizes else {rows.dim: 0} | sizes) | {rows.dim: len(rows.piece)}
 
 
-def _rows(series: Series, steps: np.ndarray) -> tuple[Rows, np.ndarray]:
+def _rows(series: Series, steps: np.ndarray, *, moving: bool) -> tuple[Rows, np.ndarray]:
     """The indices of the output's time dimension, and the place of each of `steps`."""
     chosen = series.steps.take(steps)
     indices, holder = np.unique(chosen.piece, return_inverse=True)
@@ -154,7 +169,9 @@ def _rows(series: Series, steps: np.ndarray) -> tuple[Rows, np.ndarray]:
     if len(pieces) > 1:  # in order of time; one file keeps its own order
         row, starts = np.argsort(np.argsort(starts))[row], np.sort(starts)
         alike = {(piece.layout.time, piece.layout.members, piece.members) for piece in pieces}
-        if len(alike) > 1:
+        # The positions of tiles are copied as they are stored, so all files must store them in one order.
+        orders = {(*piece.layout.sizes, piece.order.rows[0], piece.order.columns[0]) for piece in pieces if moving}
+        if len(alike) > 1 or len(orders) > 1:
             raise DataError(
                 f"{pieces[0].file} and the other inputs are different ensemble members, or differ in their dimensions,"
                 " so they do not fit in one file. Give a folder as --output."

@@ -12,7 +12,7 @@ from pipeline.datasets.reading.axes import position_kind
 from pipeline.datasets.reading.units import conversion
 from pipeline.datasets.schema import Found
 
-CONVENTIONS = "CF-1.11"
+CONVENTIONS = "CF-1.9"
 _OF_THE_INPUT_ALONE = ("tracking_id", "id", "uuid", "DOI", "doi", "external_variables", "coordinates", "conventions")
 _NOT_FOR_COORDINATES = ("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "actual_range")
 _HDF5_OWN = ("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
@@ -60,8 +60,10 @@ def mended_attributes(name: str, coordinates: Mapping[Any, xr.Variable]) -> dict
         attrs.pop(key, None)
     if name in _bounds(coordinates):  # they inherit from their coordinate
         return {key: value for key, value in attrs.items() if key in ("scale_factor", "add_offset")}
-    if (kind := position_kind(name, variable)) and not str(attrs.get("units")).startswith("rad"):
+    if (kind := position_kind(name, variable)) and not re.search("^rad|west$", str(attrs.get("units")).lower()):
         attrs |= {"standard_name": kind, "units": "degrees_north" if kind == "latitude" else "degrees_east"}
+    elif conversion(str(attrs.get("units")), "m", as_water=False) and name in ("x", "y"):
+        attrs = {"standard_name": f"projection_{name}_coordinate"} | attrs
     elif name == "time" and re.search(r"\ssince\s", str(attrs.get("units"))):
         attrs = {"standard_name": "time", "calendar": "standard"} | attrs
     return attrs if attrs.keys() & {"long_name", "standard_name", "grid_mapping_name"} else attrs | {"long_name": name}

@@ -25,6 +25,10 @@ CHUNK_VALUES = 2**20
 def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
     """A file with all of `frame`'s coordinates, and its variables still empty."""
     coordinates = _with_cf_time(frame)
+    # NetCDF 4 fails on a variable that shares its name with its second dimension, as time_bnds may.
+    clashes = {name: f"{name}_dim" for name, variable in coordinates.items() if name in variable.dims[1:]}
+    for variable in coordinates.values():
+        variable.dims = tuple(clashes.get(str(dim), dim) for dim in variable.dims)
     slots = frame.slots.values()
     sizes = {str(dim): size for one in (*slots, *coordinates.values()) for dim, size in one.sizes.items()}
     # NCO joins files along an unlimited dimension.
@@ -121,7 +125,7 @@ def _copy(file: netCDF4.Dataset, name: str, variable: xr.Variable, attrs: dict[s
 
 def _with_cf_time(frame: Frame) -> dict[str, xr.Variable]:
     """ICON's dates as digits mean nothing to CF tools. They become the middles of their intervals."""
-    coordinates = {str(name): variable for name, variable in frame.coordinates.variables.items()}
+    coordinates = {str(name): variable.to_base_variable() for name, variable in frame.coordinates.variables.items()}
     for name, variable in list(coordinates.items()):
         if " as %Y" in str(variable.attrs.get("units")) and frame.rows.times.known:
             seconds = np.round(frame.rows.times.days * 86400).reshape(variable.shape)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from pipeline.config.section import Names, Section, YamlText, setting
+from pipeline.config.section import AbsolutePath, Names, Section, YamlText, setting
 
 Preset = Literal["auto", "cmip", "icon", "cloud_cci", "none"]
 Duplicates = Literal["refuse", "first", "all"]
@@ -47,6 +47,7 @@ class Reading(Section):
     level: Levels = ()
     missing_values: Numbers = ()
     duplicate_times: Duplicates = "refuse"
+    cell_positions: AbsolutePath | None = None
 
     def overlaid(self, above: "Reading") -> "Reading":
         tables = {"names": self.names | above.names, "units": self.units | above.units}
@@ -65,9 +66,9 @@ class ReadingConfig(Section):
     level: Levels = setting((), "The level to read: 850, '850 hPa' or plev=850. An index from 0 if it has no values.")
     missing_values: Numbers = setting((), "Values that mean missing although the files do not say so, such as -1,inf.")
     duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
+    cell_positions: AbsolutePath | None = setting(None, "The grid file of unstructured data that lack positions.")
 
     def reading(self, domain: str) -> Reading:
         own = {key: getattr(self, f"{domain}_{key}") for key in ("names", "units", "preset")}
-        return Reading(
-            **own, level=self.level, missing_values=self.missing_values, duplicate_times=self.duplicate_times
-        )
+        shared = {key: getattr(self, key) for key in ("level", "missing_values", "duplicate_times", "cell_positions")}
+        return Reading(**own, **shared)

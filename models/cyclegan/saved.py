@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline.datasets.marginals import Marginals
+from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.networks import HALO, Generator
-from pipeline.models.translation.calibration import fit_calibration
+from pipeline.models.translation.calibration import Calibration, fit_calibration
 from pipeline.models.translation.network_inputs import CHANNELS_PER_CONDITION, condition_channels, fill_missing
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.translator import DIRECTIONS, ScoreTranslator
@@ -65,10 +66,12 @@ def export_translator(
     generators: nn.ModuleDict, config: CycleGANConfig, store: Store, device: torch.device
 ) -> dict[str, Any]:
     uncalibrated = ScoreTranslator(store.transforms, _refiners(generators, config, device))
-    calibration = {
-        direction: fit_calibration(uncalibrated, store.source(origin, "train"), direction).quantiles
-        for direction, (origin, _) in DIRECTIONS.items()
-    }
+    calibration = {}
+    for direction, (origin, goal) in DIRECTIONS.items():
+        given, wanted = store.source(origin, "train"), store.source(goal, "train")
+        noise = StepNoise(given.timeline, TranslationConfig(), member=0)
+        refine = partial(uncalibrated.refine, direction=direction, noise=noise, periodic=given.periodic)
+        calibration[direction] = fit_calibration(refine, given, wanted, store.transforms, goal).plain()
     return {"transforms": store.transforms.plain(), "generators": generators.state_dict(), "calibration": calibration}
 
 
@@ -79,7 +82,7 @@ def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Sco
     with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
         generators = make_generators(config, len(transforms.schema.variables), device)
     generators.load_state_dict(contents["generators"])
-    calibration = {direction: Marginals(table.numpy()) for direction, table in contents["calibration"].items()}
+    calibration = {direction: Calibration.from_plain(plain) for direction, plain in contents["calibration"].items()}
     return ScoreTranslator(transforms, _refiners(generators, config, device), calibration)
 
 

@@ -1,31 +1,76 @@
-"""Measure what a refiner puts out on the training split, so that it can be mapped onto the goal's distributions."""
+"""Measure what a network puts out on the training split, so that it can be mapped onto the goal's distributions."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.marginals import Marginals
-from pipeline.datasets.source import Source, batches
-from pipeline.datasets.transforms import sample_cells
-from pipeline.models.translation.noise import StepNoise
-from pipeline.models.translation.translator import DIRECTIONS, ScoreTranslator
+from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.transforms import Transforms, sample_cells
+from pipeline.models.translation.spectral_filter import apply_gains, fit_gains
 
 MAX_CELLS = 4_000_000  # a longer split is thinned to evenly spread steps,
-MIN_STEPS = 64  # but never to fewer than these
+MIN_STEPS = 64  # but for the distributions never to fewer than these
 
 
-def fit_calibration(translator: ScoreTranslator, training: Source, direction: str) -> Marginals:
-    steps, _, height, width = training.shape
-    count = min(steps, max(MIN_STEPS, MAX_CELLS // (height * width)))
-    chosen = np.linspace(0, steps - 1, count).round().astype(int)
-    pieces = batches(training) if count == steps else (training.read(step, step + 1) for step in chosen)
-    noise = StepNoise(training.timeline, TranslationConfig(), member=0)
-    refined = (translator.refine(fields, direction, noise, training.periodic) for fields in pieces)
-    sample = sample_cells(refined, count * height * width)
+@dataclass(frozen=True)
+class Calibration:
+    """Turns a network's output into standard normal scores."""
 
-    # A variable such as cerl is calibrated only where the calibrated output has cloud.
-    goal, transforms = DIRECTIONS[direction][1], translator.transforms
-    everywhere = Marginals.fit(sample)
-    if not transforms.physics.needs:
-        return everywhere
-    translated = transforms.physics.impose(transforms.marginals[goal].from_scores(everywhere.to_scores(sample)), goal)
-    return Marginals.fit(np.where(transforms.physics.clear_cells(translated, goal), np.nan, sample))
+    marginals: Marginals
+    gains: np.ndarray | None  # for a single variable only: filtering several would undo their learned dependence
+
+    def __call__(self, refined: np.ndarray, periodic: bool) -> np.ndarray:
+        return self.marginals.to_scores(refined if self.gains is None else apply_gains(refined, self.gains, periodic))
+
+    def plain(self) -> dict[str, Any]:
+        return {"quantiles": self.marginals.quantiles, "gains": self.gains}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Calibration":
+        gains = plain["gains"]
+        return cls(Marginals(np.asarray(plain["quantiles"])), None if gains is None else np.asarray(gains))
+
+
+def fit_calibration(
+    refine: Callable[[Fields], np.ndarray], origin: Source, wanted: Source, transforms: Transforms, goal: str
+) -> Calibration:
+    """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second."""
+    _, variables, height, width = origin.shape
+    gains = _fit_filter(refine, origin, wanted, transforms, goal) if variables == 1 else None
+    refined = map(refine, _thinned(origin, MIN_STEPS))
+    filtered = (scores if gains is None else apply_gains(scores, gains, origin.periodic) for scores in refined)
+    sample = sample_cells(filtered, _thinned_steps(origin, MIN_STEPS) * height * width)
+
+    marginals, physics = Marginals.fit(sample), transforms.physics
+    if physics.needs:
+        # A variable such as cerl is calibrated only where the calibrated output has cloud.
+        translated = physics.impose(transforms.marginals[goal].from_scores(marginals.to_scores(sample)), goal)
+        marginals = Marginals.fit(np.where(physics.clear_cells(translated, goal), np.nan, sample))
+    return Calibration(marginals, gains)
+
+
+def _fit_filter(
+    refine: Callable[[Fields], np.ndarray], origin: Source, wanted: Source, transforms: Transforms, goal: str
+) -> np.ndarray:
+    def render(scores: np.ndarray) -> np.ndarray:
+        calibrated = Marginals.fit(sample_cells([scores], scores.size)).to_scores(scores)
+        return transforms.scaled(transforms.marginals[goal].from_scores(calibrated), goal)
+
+    refined = np.concatenate([refine(fields) for fields in _thinned(origin, 1)])
+    real = np.concatenate([transforms.scaled(fields.values, goal) for fields in _thinned(wanted, 1)])
+    return fit_gains(refined, real, render, origin.periodic)
+
+
+def _thinned_steps(source: Source, at_least: int) -> int:
+    steps, _, height, width = source.shape
+    return min(steps, max(at_least, MAX_CELLS // (height * width)))
+
+
+def _thinned(source: Source, at_least: int) -> Iterator[Fields]:
+    steps, count = source.shape[0], _thinned_steps(source, at_least)
+    if count == steps:
+        return batches(source)
+    return (source.read(step, step + 1) for step in np.linspace(0, steps - 1, count).round().astype(int))

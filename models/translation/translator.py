@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.marginals import Marginals
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.transforms import Transforms
 from pipeline.errors import DivergedError
+from pipeline.models.translation.calibration import Calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.signal import Signal, measure_signal
 
@@ -36,7 +36,7 @@ class ScoreTranslator:
 
     transforms: Transforms
     refiners: Mapping[str, Refiner] = field(default_factory=dict)  # by direction
-    calibration: Mapping[str, Marginals] = field(default_factory=dict)  # by direction: what the refiner puts out
+    calibration: Mapping[str, Calibration] = field(default_factory=dict)  # by direction
 
     @property
     def schema(self) -> Schema:
@@ -59,7 +59,7 @@ class ScoreTranslator:
             values = (fields.values - shift) / factor
             scores = self.refine(replace(fields, values=values), config.direction, noise, source.periodic)
             if config.calibrate and config.direction in self.calibration:
-                scores = self.calibration[config.direction].to_scores(scores)
+                scores = self.calibration[config.direction](scores, source.periodic)
             translated = self.transforms.marginals[goal].from_scores(scores, factor)
             extreme = self._extrapolate(physics.without_clear(values, origin), origin, goal) * factor
             translated = physics.impose(np.where(np.isnan(extreme), translated, extreme) + shift, goal)

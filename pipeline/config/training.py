@@ -13,7 +13,7 @@ class TrainingConfig(FamilyConfig):
     """What the trainer reads. A family's config extends it."""
 
     seed: int = setting(0, "Seed of the initial weights, the batches and the training noise.", ge=0, lt=2**32)
-    epochs: int = setting(8, "Planned length of the run. It shapes the schedules.", ge=1)
+    epochs: int = setting(9, "Planned length of the run. It shapes the schedules.", ge=1)
     steps_per_epoch: int = setting(250, "Batches in an epoch.", ge=1)
     batch_size: int = setting(16, "Samples in a batch.", ge=1)
     decay_start: float = setting(0.5, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)

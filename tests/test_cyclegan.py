@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 from scipy import signal, stats
 
-from pipeline import TrainCycleGAN
+from pipeline import DataError, TrainCycleGAN, load
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
@@ -195,3 +196,21 @@ def test_training_learns_a_dependence_that_quantile_mapping_cannot(tmp_path):
     adapted = translate(read_model(task.model_path).translator, {"a": a, "b": b})
     assert np.corrcoef(adapted["a"].ravel(), adapted["b"].ravel())[0, 1] == pytest.approx(0.8, abs=0.15)
     assert np.corrcoef(adapted["a"].ravel(), a.ravel())[0, 1] > 0.7
+
+
+@pytest.mark.parametrize("condition", ["latitude", "season"])
+def test_a_condition_removes_a_bias_that_depends_on_it(tmp_path, condition):
+    rng, latitude = np.random.default_rng(0), np.linspace(-40, 40, 12)
+    pattern = {"latitude": latitude[:, None] / 40, "season": np.cos(2 * np.pi * np.arange(146) / 73)[:, None, None]}
+    sim, obs = rng.normal(size=(2, 146, 12, 12))
+    files = {
+        domain: write_netcdf(tmp_path / f"{domain}.nc", {"h": values}, "m", latitude, step="5D")
+        for domain, values in (("sim", sim), ("obs", obs + pattern[condition]))
+    }
+    short = TINY_TRAINING | {"steps_per_epoch": 50, "df_gen": 8, "df_disc": 8, "lr": 5e-3, "ema_decay": 0.9}
+    task = build(TrainCycleGAN(folder=tmp_path, conditions=condition, threads=1, **files, **short))
+    model, given = load(task.model_path), xr.load_dataset(files["sim"])
+    adapted, wanted = model.adjust(given)["h"].values, np.broadcast_to(pattern[condition], sim.shape)
+    assert np.polyfit(wanted.ravel(), adapted.ravel(), 1)[0] == pytest.approx(1, abs=0.3)
+    with pytest.raises(DataError, match=f"takes {condition} as an input"):
+        translate(read_model(task.model_path).translator, {"h": sim})

@@ -1,0 +1,102 @@
+"""Regional and seasonal biases, the climate signal and step-to-step correlation, on a synthetic two-year series.
+
+python -m benchmarks.physics
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import luigi
+import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+import pipeline
+
+SIDE, DAYS = 32, 730
+LATITUDE = np.linspace(-62, 62, SIDE)
+
+
+def series(seed: int, simulated: bool) -> xr.Dataset:
+    """The model is too smooth, too warm in the north and in January, and too wet in the south."""
+    rng = np.random.default_rng(seed)
+
+    def weather(cells: float) -> np.ndarray:
+        field = gaussian_filter(rng.standard_normal((DAYS, SIDE, SIDE)), (1.5, cells, cells), mode="wrap")
+        return field / field.std()
+
+    north, january = np.sin(np.radians(LATITUDE))[:, None], np.cos(2 * np.pi * np.arange(DAYS) / 365)[:, None, None]
+    tsurf, lift = 298 - 20 * north**2 + 3 * weather(3), weather(2)
+    if simulated:
+        tsurf, pr = tsurf + 3 * north + 2 * january, 3 * np.maximum(lift + 0.5 - 0.4 * north, 0)
+    else:
+        tsurf, pr = tsurf + 0.6 * weather(0.5), 5 * np.maximum(lift + 0.3 * weather(0.5), 0) ** 1.5
+    dims = ("time", "lat", "lon")
+    return xr.Dataset(
+        {"tsurf": (dims, tsurf.astype("f4"), {"units": "K"}), "pr": (dims, pr.astype("f4"), {"units": "mm day-1"})},
+        coords={
+            "time": xr.date_range("2001-01-01", periods=DAYS),
+            "lat": ("lat", LATITUDE, {"units": "degrees_north"}),
+            "lon": ("lon", 4.0 * np.arange(SIDE), {"units": "degrees_east"}),
+        },
+    )
+
+
+def bias(adapted: xr.Dataset, obs: xr.Dataset, name: str) -> float:
+    """RMS over the four seasons and eight latitude bands."""
+    error = (adapted[name] - obs[name]).groupby("time.season").mean().mean("lon").coarsen(lat=4).mean()
+    return float(np.sqrt((error**2).mean()))
+
+
+def lag_correlation(field: xr.DataArray) -> float:
+    anomaly = (field - field.mean("time")).values
+    return float(np.corrcoef(anomaly[1:].ravel(), anomaly[:-1].ravel())[0, 1])
+
+
+def row(method: str, today: xr.Dataset, future: xr.Dataset, obs: xr.Dataset) -> str:
+    warming, wetting = (future["tsurf"] - today["tsurf"]).mean(), future["pr"].mean() / today["pr"].mean() - 1
+    cells = [bias(today, obs, "tsurf"), bias(today, obs, "pr"), warming, 100 * wetting, lag_correlation(today["pr"])]
+    return f"| {method} | {' | '.join(f'{float(cell):.2f}' for cell in cells)} |"
+
+
+def trained(task: Any, folder: Path, **settings: Any) -> pipeline.Model:
+    task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, **settings)
+    luigi.build([task], local_scheduler=True)
+    return pipeline.load(task.model_path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench/physics"))
+    parser.add_argument("--threads")
+    args = parser.parse_args()
+    if not (args.folder / "obs.nc").exists():
+        args.folder.mkdir(parents=True, exist_ok=True)
+        series(0, simulated=True).to_netcdf(args.folder / "sim.nc")
+        series(1, simulated=False).to_netcdf(args.folder / "obs.nc")
+
+    today, obs = series(2, simulated=True), series(3, simulated=False)
+    future = today.copy(data={"tsurf": today["tsurf"].values + 6, "pr": today["pr"].values * 1.2})
+    short = {"epochs": 3, "threads": args.threads}
+    conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **short)
+    methods: list[tuple[str, pipeline.Model, dict[str, Any]]] = [
+        ("quantile mapping", trained(pipeline.FitQuantileMapping, args.folder), {}),
+        ("CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **short), {}),
+        ("with `--conditions latitude,season`", conditioned, {}),
+        ("and `--noise-memory 0.9`", conditioned, {"noise_memory": 0.9}),
+        ("and `--keep-signal false` instead", conditioned, {"keep_signal": False}),
+    ]
+    lines = [
+        "| | Bias of tsurf, K | Bias of pr, mm/day | +6 K comes out as | +20% rain comes out as | Lag-1 of pr |",
+        "|---" * 6 + "|",
+        row("the simulation", today, future, obs),
+        *(row(name, m.adjust(today, **how), m.adjust(future, **how), obs) for name, m, how in methods),
+        f"| other observations | {bias(series(4, False), obs, 'tsurf'):.2f} | {bias(series(4, False), obs, 'pr'):.2f} "
+        f"| | | {lag_correlation(obs['pr']):.2f} |",
+    ]
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()

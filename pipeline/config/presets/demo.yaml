@@ -1,0 +1,5 @@
+# A sweep of about five minutes on two cores.
+scene_steps: 256
+scene_size: 48
+steps_per_epoch: 80
+num_samples: 8

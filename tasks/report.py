@@ -45,9 +45,8 @@ class Report(Task):
 
     @property
     def report_path(self) -> Path:
-        return (
-            self.sweep_folder.report if self.sweep_folder else self.evaluation.evaluation_path.with_name("report.html")
-        )
+        beside = self.evaluation.evaluation_path.with_name("report.html")  # also surfaces bad settings at once
+        return self.sweep_folder.report if self.sweep_folder else beside
 
     def requires(self) -> Evaluate:
         return self.evaluation

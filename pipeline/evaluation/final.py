@@ -1,5 +1,6 @@
 """Score a model on the test split, beside no translation, quantile mapping and the noise floor."""
 
+import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -74,6 +75,7 @@ def _describe_data(store: Store, comparison: Comparison, tallies: Mapping[str, T
                 "label": store.labels[side.domain],
                 "steps": len(side.source.steps),
                 "blocks": tallies[name].block_count,
+                "missing": 1 - float(tallies[name].total()["marginal"].sum()) / math.prod(side.source.shape),
                 "grid": [int(size) for size in side.source.shape[2:]],
             }
             for name, side in comparison.sides.items()

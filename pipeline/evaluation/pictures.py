@@ -37,10 +37,11 @@ class Pictures:
         return self._arrays | {"mean": ratio(*self._by_cell).astype("f4"), "zonal": ratio(*self._by_band)}
 
     def _choose_example(self, fields: Fields, values: np.ndarray) -> None:
-        """The first of the most complete steps: no one's pick, and the same step for every translation."""
+        """The first step that is nearly as complete as any: no one's pick, and the same for every translation."""
         present = np.isfinite(values[self._crop]).sum(axis=(1, 2, 3))
-        step = int(present.argmax())
-        if present[step] > self._most_present:
+        enough = 0.9 * present.max()
+        if self._most_present < enough:
+            step = int(np.argmax(present >= enough))
             self._most_present = present[step]
             self._arrays["example"] = values[step][self._crop].copy()
             if fields.latitude is not None:

@@ -1,6 +1,7 @@
 """Line plots: histograms, spectra, zonal bias and training. Each is None if there is nothing to draw."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ def histograms(evidence: Evidence) -> Figure:
             # A bin between empty ones has no line to either side, and point masses are such bins.
             alone = np.convolve(counts[i] > 0, [1, 0, 1], "same") == 0
             dots = {"marker": "o", "markevery": alone.tolist(), "markersize": 8 if series == "reference" else 3.5}
-            style = LINES[series] | dots | {"markeredgewidth": 0}
+            style: dict[str, Any] = LINES[series] | dots | {"markeredgewidth": 0}
             ax.plot((edges[1:] + edges[:-1]) / 2, share, label=evidence.names[series], **style)
         quantity.mark(ax.xaxis, *quantity.edges[[0, -1]])
         ax.set_ylabel("cells in bin (%)")
@@ -35,7 +36,7 @@ def spectra(evidence: Evidence) -> Figure | None:
     figure, axes = panels(len(evidence.quantities))
     for i, (ax, quantity) in enumerate(zip(axes, evidence.quantities, strict=True)):
         for series, power in evidence.of("spectrum", "floor").items():
-            style = LINES[series] | ({"marker": "o"} if len(wavenumbers) == 1 else {})
+            style: dict[str, Any] = LINES[series] | ({"marker": "o"} if len(wavenumbers) == 1 else {})
             ax.plot(1 / wavenumbers, np.where(power[i] > 0, power[i], np.nan), label=evidence.names[series], **style)
         ax.set(title=quantity.name, xlabel="wavelength (cells)", ylabel="power (range² cell²)")
         ax.set_xscale("log", base=2)
@@ -71,7 +72,7 @@ def training(history_path: Path | None, last_epoch: int) -> Figure | None:
     losses = history.drop(columns=["step", "seconds"]).select_dtypes("number").dropna(axis=1, how="all")
     if losses.empty:
         return None
-    figure, axes = panels(losses.shape[1], height=1.8)
+    figure, axes = panels(losses.shape[1], columns=4, height=1.8)
     for ax, (name, loss) in zip(axes, losses.items(), strict=True):
         ax.plot(loss, color=BLUE, marker="o" if len(loss) < 30 else "", markersize=3)
         ax.set(title=str(name).replace("_", " "), xlabel="epoch", ylabel="mean (unitless)")

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from pipeline.reporting.wording import Record, series_names, variable_labels
 
@@ -51,9 +51,11 @@ class Quantity:
         if self.logarithmic and (factor := (1 + high) / (1 + low)) > 4:
             leads = (1, 2, 5) if factor < 30 else (1, 3) if factor < 150 else (1,)
             ticks = np.array([0, *np.outer(10.0 ** np.arange(math.log10(high) + 1), leads).ravel()])
-        slack = 1e-6 * (high - low)
-        ticks = ticks[(ticks >= low - slack) & (ticks <= high + slack)]
-        axis.set_ticks(self.place(ticks), [f"{tick:g}".replace("-", "−") for tick in ticks])
+        start, end = self.place([low, high])
+        # A tick that just misses the axis, as zero often does, moves on to its end.
+        ticks = ticks[np.abs(self.place(ticks) - (start + end) / 2) <= 0.505 * (end - start)]
+        ticks = ticks[ticks >= 0] if self.logarithmic else ticks
+        axis.set_ticks(self.place(ticks).clip(start, end), [f"{tick:g}".replace("-", "−") for tick in ticks])
         axis.set_label_text(self.label)
 
 
@@ -94,14 +96,14 @@ def legend_above(figure: Figure) -> None:
 
 
 def log_axis(ax: Axes, which: Literal["x", "y"]) -> None:
-    """A logarithmic scale with labels in plain text."""
-    ax.set(**{f"{which}scale": "log"})
-    axis = ax.xaxis if which == "x" else ax.yaxis
+    """A logarithmic scale with a few labels, in plain text."""
+    axis, set_scale = (ax.xaxis, ax.set_xscale) if which == "x" else (ax.yaxis, ax.set_yscale)
+    set_scale("log")
     low, high = sorted(axis.get_view_interval())
-    plain = FuncFormatter(lambda value, _: f"{value:g}")
-    some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" or high / low < 3 else "")
-    axis.set_major_formatter(plain)
-    axis.set_minor_formatter(some if high / low < 40 else NullFormatter())
+    if high / low < 100:
+        axis.set_major_locator(LogLocator(subs=(1, 3)) if high / low > 10 else MaxNLocator(3))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
 
 
 def embedded(figure: Figure, kind: Literal["svg", "png"] = "svg") -> dict[str, Any]:

@@ -114,8 +114,8 @@ def _draw_map(
     return image
 
 
-def _colour_bar(figure: Figure, image: AxesImage, axes: Iterable[Axes]) -> Colorbar:
-    return figure.colorbar(image, ax=list(axes), pad=0.015, aspect=16, shrink=0.9)
+def _colour_bar(figure: Figure, image: AxesImage, axes: list[Axes]) -> Colorbar:
+    return figure.colorbar(image, ax=axes, pad=0.015, aspect=18, shrink=0.85)
 
 
 def _limits(fields: Iterable[np.ndarray], *percentiles: float) -> tuple[float, float]:

@@ -139,7 +139,6 @@ def settings_figure(sweep: Sweep) -> Figure | None:
             ax.margins(x=0.3)
         elif values.min() > 0 and values.max() > 8 * values.min():
             log_axis(ax, "x")
-            ax.tick_params(axis="x", which="minor", labelbottom=False)
         else:
             ax.xaxis.set_major_locator(MaxNLocator(3, integer=values.dtype.kind == "i"))
     legend_above(figure)

@@ -14,6 +14,7 @@ Outcome = Literal["better", "worse", "unclear"]
 _NEAR_FLOOR = 3  # a raw distance under this many noise floors makes an improvement unstable
 _POOR_TAIL = 0.1
 _LAG_SLACK = 0.1
+_UNEQUAL_COVER = 0.05
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,10 @@ def _by_aspect(record: Record, rival: str) -> str:
 
 def _against_floor(record: Record) -> str:
     names, aspects = series_names(record), _aspects(record, "floor")
-    floor = number(record["estimates"]["floor"]["score"][0])
-    sentences = [f"A score of 1 is a perfect match, but sampling noise holds even {names['floor']} to {floor}."]
+    ours, floor = (record["estimates"][series]["score"][0] for series in ("model", "floor"))
+    sentences = [f"A score of 1 is a perfect match, but sampling noise holds even {names['floor']} to {number(floor)}."]
+    if None not in (ours, floor) and ours > floor:
+        sentences.append("A higher score comes by chance, or from weather that the two sides share.")
     if aspects["worse"]:
         sentences.append(f"The adapted fields fall short of that noise floor in {listing(aspects['worse'])}.")
     if reached := aspects["better"] + aspects["unclear"]:
@@ -137,6 +140,12 @@ def _cautions(record: Record) -> Iterator[str]:
             f"The test split has {counted(blocks, 'block')} of time, too few for intervals, so any difference may be "
             "chance. Give more data, or raise test_share."
         )
+    own, other = (data["series"][key] for key in ("identity", "reference"))
+    if abs(own["missing"] - other["missing"]) > _UNEQUAL_COVER:
+        yield (
+            f"{own['missing']:.0%} of {own['domain']} is missing, and {other['missing']:.0%} of {other['domain']}. "
+            "Distributions take all the cells that each side has, so part of their distance may be one of coverage."
+        )
     if scores["kept"] is not None and scores["kept"] < ENOUGH_KEPT:
         yield f"The translation changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
     if unstable := _near_floor(record):
@@ -155,8 +164,8 @@ def _cautions(record: Record) -> Iterator[str]:
 
 def _near_floor(record: Record) -> list[str]:
     raw, floor = (record["estimates"][series] for series in ("identity", "floor"))
-    keys = {f"jsd_distance/{name}": f"the distribution of {name}" for name in record["data"]["variables"]}
-    keys |= {f"{key}_distance": ASPECTS[key] for key in ("joint", "spectrum")}
+    keys = {f"{key}_distance": ASPECTS[key] for key in ("spectrum", "joint")}
+    keys |= {f"jsd_distance/{name}": f"the distribution of {name}" for name in record["data"]["variables"]}
     pairs = {words: (raw[key][0], floor[key][0]) for key, words in keys.items()}
     return [words for words, pair in pairs.items() if None not in pair and pair[0] <= _NEAR_FLOOR * pair[1]]
 

@@ -1,3 +1,4 @@
+import logging
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, Task
 from pipeline.tasks.train import Train, model_task
 from pipeline.version import VERSION
+
+log = logging.getLogger(__name__)
 
 
 class ApplyModel(Task):
@@ -67,6 +70,15 @@ class ApplyModel(Task):
         from pipeline.models.model_file import read_model
         from pipeline.training.device import select_device
 
+        if idle := self._flags_without_effect():
+            log.warning(
+                "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+            )
         model = read_model(self.model_path, select_device(self.settings(RuntimeConfig)))
         settings = self.settings(TranslationConfig), self.settings(OutputConfig), self.settings(ReadingConfig)
         Application(model, self.model_path, *settings).to_files(self.outputs)
+
+    def _flags_without_effect(self) -> list[str]:
+        training = {name for section in MODEL_SECTIONS for name in section.model_fields}
+        training -= {*RuntimeConfig.model_fields, *ReadingConfig.model_fields}
+        return [] if self.training else sorted(name for name in training if self.param_kwargs[name] is not None)

@@ -1,7 +1,7 @@
 """Bring two sides to agree on their variables and units. Where they may not, say so; never guess."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
 from pipeline.datasets.quantities import CLOUD, KNOWN_UNITS, PLAUSIBLE
@@ -17,7 +17,7 @@ PLAIN_FACTOR = 30  # no bias is this large, and Pa against hPa is the smallest c
 
 def choose_variables(asked: Sequence[str], catalogues: Sequence[Catalogue], notes: list[str]) -> tuple[str, ...]:
     if asked:
-        spellings = [KNOWN_UNITS, *(catalogue.holders for catalogue in catalogues)]
+        spellings: list[Collection[str]] = [KNOWN_UNITS, *(catalogue.holders for catalogue in catalogues)]
         exact = {name for names in spellings for name in names}
         names = [
             name if name in exact else next(filter(None, (same_name(name, s) for s in spellings)), name)

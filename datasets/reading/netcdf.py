@@ -73,19 +73,18 @@ def _attributes(owner: Any) -> dict[str, Any]:
 def _classic_size(file: netCDF4.Dataset) -> int:
     """The least size of a whole NetCDF 3 file. The library reads zeros beyond the end of a truncated one."""
 
-    def padded(size: int) -> int:
-        return -(-size // 4) * 4
+    count = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4  # bytes of a length in the header
+    offset = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
 
-    def entry(name: str, words: int) -> int:
-        return padded(len(name.encode())) + 4 * words
+    def counted(size: int) -> int:
+        return count + -(-size // 4) * 4
 
     def attributes(owner: Any) -> int:
         sizes = {key: len(v) if isinstance(v, str) else np.asarray(v).nbytes for key, v in _attributes(owner).items()}
-        return 8 + sum(entry(key, 3) + padded(size) for key, size in sizes.items())
+        return 4 + count + sum(counted(len(key)) + 4 + counted(size) for key, size in sizes.items())
 
-    offset_words = 1 if file.data_model == "NETCDF3_CLASSIC" else 2
-    size = 24 + sum(entry(name, 2) for name in file.dimensions) + attributes(file)
+    size = 3 * (4 + count) + sum(counted(len(name)) + count for name in file.dimensions) + attributes(file)
     for name, variable in file.variables.items():
-        size += entry(name, 4 + offset_words + variable.ndim) + attributes(variable)
+        size += counted(len(name)) + (2 + variable.ndim) * count + attributes(variable) + 4 + offset
         size += prod(variable.shape) * variable.dtype.itemsize
     return size

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from pipeline.datasets.reading.grids import Grid, spacing, unit_vectors
+from pipeline.datasets.reading.grids import Grid, Kind, spacing, unit_vectors
 
 BAND_POINTS = 2**20
 
@@ -60,7 +60,7 @@ def coarsening(old: Grid, km: tuple[float, float]) -> Remap:
         x, y, z = bare.with_any_cover().mean(np.moveaxis(unit_vectors(*old.positions), -1, 0))
         latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     new_km = old.km[0] * old.shape[0] / shape[0], old.km[1] * old.shape[1] / shape[1]
-    kind = "plain" if latitude is None else "curved"
+    kind: Kind = "plain" if latitude is None else "curved"
     return Remap(Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic), columns, rows)
 
 

@@ -95,6 +95,7 @@ def extent(grid: Grid) -> tuple[float, float, float, float]:
 
 def _resolution(grid: Grid) -> Resolution:
     latitudes, longitudes = (axis.ravel().tolist() for axis in grid.positions)
+    assert grid.km is not None
     return Resolution(km=grid.km, latitudes=latitudes, longitudes=longitudes)
 
 

@@ -21,7 +21,7 @@ def daylit_tiles(fluxes: Source) -> np.ndarray:
         return np.add.reduceat(np.add.reduceat(cells, rows, axis=-2, dtype="i4"), columns, axis=-1)
 
     sizes = total(np.ones(fluxes.shape[2:], bool))
-    return np.concatenate([total((batch.values > 0).all(axis=1)) > LIT_SHARE * sizes for batch in batches(fluxes)])
+    return np.concatenate([total(np.min(batch.values > 0, axis=1)) > LIT_SHARE * sizes for batch in batches(fluxes)])
 
 
 @dataclass(frozen=True)

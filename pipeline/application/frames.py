@@ -92,11 +92,15 @@ def _frame(adaptation: Adaptation, names: Sequence[str], template: Series, steps
         given = dict(dataset.variables[own.name].attrs) if domain.recipes[name] == ((1, own.name),) else {}
         piece, found = own, coordinates_of(dataset, own)
         if (own.file, own.layout.step_dims) != (first.file, first.layout.step_dims):
-            # It takes the steps and the grid of the first variable, and keeps only its own height.
-            heights = {key: v.compute() for key, v in found.items() if _is_height(v) and key not in variables}
+            # It takes the steps and the grid of the first variable, and keeps only its own height and grid mapping.
+            kept = {
+                key: v.compute()
+                for key, v in found.items()
+                if _is_mapping(v) or (_is_height(v) and key not in variables)
+            }
             piece = _without_levels(first)
             found = coordinates_of(domain.catalogue.open(first.file, user=first.name), piece)
-            found = {key: v for key, v in found.items() if not _is_height(v)} | heights
+            found = {key: v for key, v in found.items() if not _is_height(v)} | kept
         found = {key: variables[key] for key in found if key in variables} | gathered(
             domain.catalogue, {key: v for key, v in found.items() if key not in variables}, rows
         )
@@ -117,12 +121,14 @@ def _is_height(variable: xr.Variable) -> bool:
     return not variable.ndim and (variable.attrs.get("axis") == "Z" or "positive" in variable.attrs)
 
 
+def _is_mapping(variable: xr.Variable) -> bool:
+    return "grid_mapping_name" in variable.attrs
+
+
 def _on_grid(slot: Slot, found: Mapping[str, xr.Variable], grid: Grid) -> tuple[Slot, dict[str, xr.Variable]]:
     space, positions = grid_coordinates(grid)
     sizes = {dim: size for dim, size in slot.sizes.items() if dim not in slot.space}
-    kept = {
-        key: v for key, v in found.items() if set(v.dims).isdisjoint(slot.space) and "grid_mapping_name" not in v.attrs
-    }
+    kept = {key: v for key, v in found.items() if set(v.dims).isdisjoint(slot.space) and not _is_mapping(v)}
     return replace(
         slot, sizes=sizes | dict(zip(space, grid.shape, strict=True)), space=space, order=None
     ), kept | positions

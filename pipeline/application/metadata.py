@@ -70,14 +70,14 @@ def mended_attributes(name: str, coordinates: Mapping[Any, xr.Variable]) -> dict
 
 
 def storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """HDF5 and Zarr allow attributes that NetCDF does not."""
-    return {
-        str(key): value
-        if isinstance(value, str) or (np.asarray(value).dtype.kind in "fiu" and np.ndim(value) < 2)
-        else str(value)
-        for key, value in attrs.items()
-        if key not in _HDF5_OWN and "/" not in key and (key in ("_FillValue", "_Unsigned") or key[:1].isalnum())
-    }
+    """HDF5 and Zarr allow attributes that NetCDF and CF do not."""
+    kept = {}
+    for key, value in attrs.items():
+        if key in ("_FillValue", "_Unsigned") or (key[:1].isalnum() and key not in _HDF5_OWN):
+            is_numeric = not isinstance(value, list) and np.asarray(value).dtype.kind in "fiu" and np.ndim(value) < 2
+            is_list_of_numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
+            kept[re.sub(r"\W", "_", key)] = value if is_numeric or is_list_of_numbers else str(value)
+    return kept
 
 
 def _bounds(coordinates: Mapping[Any, xr.Variable]) -> set[str]:

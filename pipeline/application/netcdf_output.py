@@ -15,11 +15,13 @@ from pipeline.application.coordinates import SECONDS
 from pipeline.application.frames import Frame, Slot
 from pipeline.application.metadata import CONVENTIONS, mended_attributes, storable
 from pipeline.datasets.reading.formats import damage_reported
+from pipeline.datasets.reading.times import decode
 from pipeline.datasets.source import BATCH_VALUES
 
 FILL = np.float32(1e20)
 COMPRESSION: dict[str, Any] = {"compression": "zlib", "complevel": 1, "shuffle": True}
 CHUNK_VALUES = 2**20
+_WIDER_TYPES = {"b1": "i1", "f2": "f4"}  # for those that NetCDF lacks
 
 
 def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
@@ -30,7 +32,8 @@ def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
     for variable in coordinates.values():
         variable.dims = tuple(clashes.get(str(dim), dim) for dim in variable.dims)
     slots = frame.slots.values()
-    sizes = {str(dim): size for one in (*slots, *coordinates.values()) for dim, size in one.sizes.items()}
+    sizes = {dim: size for slot in slots for dim, size in slot.sizes.items()}
+    sizes |= {str(dim): size for variable in coordinates.values() for dim, size in variable.sizes.items()}
     # NCO joins files along an unlimited dimension.
     unlimited = frame.rows.dim if all(next(iter(slot.sizes)) == frame.rows.dim for slot in slots) else None
     with _writing(), netCDF4.Dataset(path, "w") as file:
@@ -98,19 +101,14 @@ def _chunks(sizes: Mapping[Any, int], space: Iterable[Any]) -> list[int]:
 
 def _copy(file: netCDF4.Dataset, name: str, variable: xr.Variable, attrs: dict[str, Any], origin: str) -> None:
     is_text = variable.dtype.kind in "OUT"
-    dtype = (
-        str if is_text else "i1" if variable.dtype.kind == "b" else "f4" if variable.dtype == "f2" else variable.dtype
+    code = variable.dtype.str[1:]
+    dtype: Any = str if is_text else _WIDER_TYPES.get(code, code)
+    packed: dict[str, Any] = {}
+    if variable.ndim > 1 and not is_text:
+        packed = COMPRESSION | {"chunksizes": _chunks(variable.sizes, variable.dims[-2:])}
+    stored = file.createVariable(
+        name, dtype, tuple(map(str, variable.dims)), fill_value=attrs.pop("_FillValue", None), **packed
     )
-    if variable.dtype.kind == "M":  # from a .npz file
-        seconds = (variable.values - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
-        variable, dtype = xr.Variable(variable.dims, seconds), "f8"
-        attrs = {"standard_name": "time", "units": SECONDS, "calendar": "proleptic_gregorian"}
-    packed = (
-        COMPRESSION | {"chunksizes": _chunks(variable.sizes, variable.dims[-2:])}
-        if variable.ndim > 1 and not is_text
-        else {}
-    )
-    stored = file.createVariable(name, dtype, variable.dims, fill_value=attrs.pop("_FillValue", None), **packed)
     stored.setncatts(attrs)
     stored.set_auto_maskandscale(False)
     if packed:
@@ -124,10 +122,15 @@ def _copy(file: netCDF4.Dataset, name: str, variable: xr.Variable, attrs: dict[s
 
 
 def _with_cf_time(frame: Frame) -> dict[str, xr.Variable]:
-    """ICON's dates as digits mean nothing to CF tools. They become the middles of their intervals."""
+    """NumPy's dates and ICON's dates as digits mean nothing to CF tools. ICON's move to mid-interval."""
     coordinates = {str(name): variable.to_base_variable() for name, variable in frame.coordinates.variables.items()}
     for name, variable in list(coordinates.items()):
-        if " as %Y" in str(variable.attrs.get("units")) and frame.rows.times.known:
+        if variable.dtype.kind == "M":
+            about = {"standard_name": "time", "units": SECONDS, "calendar": "proleptic_gregorian"}
+            coordinates[name] = xr.Variable(
+                variable.dims, np.round(decode(variable).days * 86400).reshape(variable.shape), about
+            )
+        elif " as %Y" in str(variable.attrs.get("units")) and frame.rows.times.known:
             seconds = np.round(frame.rows.times.days * 86400).reshape(variable.shape)
             about = {"standard_name": "time", "units": SECONDS, "calendar": frame.rows.times.calendar}
             coordinates[name] = xr.Variable(variable.dims, seconds, about)

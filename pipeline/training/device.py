@@ -13,11 +13,15 @@ def select_device(runtime: RuntimeConfig) -> torch.device:
     """Set the CPU threads, and return the device to compute on."""
     torch.set_num_threads(runtime.threads or min(allotted_cpus(), MAX_DEFAULT_THREADS))
     _keep_freed_memory()
-    if runtime.device == "auto":
+    return named_device(runtime.device)
+
+
+def named_device(name: str) -> torch.device:
+    if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device, gpus = torch.device(runtime.device), torch.cuda.device_count()
+    device, gpus = torch.device(name), torch.cuda.device_count()
     if device.type == "cuda" and (device.index or 0) >= gpus:
-        raise ConfigError(f"device is '{runtime.device}', but PyTorch sees {gpus} GPUs. Use --device cpu or auto.")
+        raise ConfigError(f"device is '{name}', but PyTorch sees {gpus} GPUs. Use --device cpu or auto.")
     return device
 
 

@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LUIGI := $(BIN)/python -m luigi --module pipeline
+# Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
+ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train test lint
+.PHONY: install demo train submit test lint
 
 install: $(VENV)/installed
 
@@ -20,8 +22,11 @@ demo: install
 train: install
 	$(LUIGI) EvaluateJSD --local-scheduler $(ARGS)
 
+submit: install
+	$(BIN)/python -m pipeline submit $(or $(ARGS),TuneSweep)
+
 test: lint
-	$(BIN)/python -m pytest $(ARGS)
+	$(ISOLATED) $(BIN)/python -m pytest $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -54,13 +54,15 @@ def _train_on_rank(
         raise ConfigError("The launched processes have different settings. To train apart, give each --processes 1.")
     with ExitStack() as stack:
         if ranks.leads:
+            for leftover in run.half_written():
+                leftover.unlink()
             write_text(run.config, dump_yaml(dict(settings)))
             hardware = {"device": str(ranks.device), "threads": torch.get_num_threads(), "processes": ranks.size}
             record_session(run, config.seed, hardware)
             loggers = (stack.enter_context(open_logger(name, run, settings)) for name in runtime.loggers)
             listeners = [*listeners, *loggers]
         store = stack.enter_context(Store(store_path))
-        own_share = config.model_copy(update={"batch_size": config.batch_size // ranks.size})
+        own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
         with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
             recipe = family.recipe(own_share, store, ranks.device)
         Trainer(recipe, config, run, ranks).train(seconds(runtime.checkpoint_every), listeners)

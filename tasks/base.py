@@ -31,14 +31,15 @@ class FamilyChoice(Section):
     family: str = setting("cyclegan", f"The kind of model: {', '.join(FAMILIES)}.")
 
 
-DATA_SECTIONS = (DataConfig, PhysicsConfig, RuntimeConfig)
-MODEL_SECTIONS = (*DATA_SECTIONS, FamilyChoice, *(family.config for family in FAMILIES.values()))
+Sections = tuple[type[Section], ...]
+DATA_SECTIONS: Sections = (DataConfig, PhysicsConfig, RuntimeConfig)
+MODEL_SECTIONS: Sections = (*DATA_SECTIONS, FamilyChoice, *(family.config for family in FAMILIES.values()))
 
 
 class Task(luigi.Task):
     """A subclass lists its `sections`, and gets a parameter for each of their settings."""
 
-    sections: ClassVar[tuple[type[Section], ...]] = ()
+    sections: ClassVar[Sections] = ()
     # One config file can serve every task, so a key is known if any task has it.
     known_settings: ClassVar[dict[str, None]] = {}
 
@@ -144,11 +145,20 @@ class Task(luigi.Task):
         """Asked with the lock held, because another process may just have done the work."""
         return not self.is_current()
 
+    def saved_work(self) -> frozenset[tuple[Path, int]]:
+        """Gains a member whenever this task, or one that it requires, saves work."""
+        files = (file for task in self._with_requirements() for file in task.work_files() if file.exists())
+        return frozenset((file, file.stat().st_mtime_ns) for file in files)
+
+    def work_files(self) -> list[Path]:
+        """The files that are written only when the task has got further."""
+        return self.targets()
+
     def show_progress(self, message: str, share: float) -> None:
         """Tell Luigi's central scheduler. Its worker adds these two methods while a task runs."""
-        if getattr(self, "set_status_message", None):
-            self.set_status_message(message)  # type: ignore[attr-defined]
-            self.set_progress_percentage(round(100 * share))  # type: ignore[attr-defined]
+        for method, value in (("set_status_message", message), ("set_progress_percentage", round(100 * share))):
+            if tell := getattr(self, method, None):
+                tell(value)
 
     def summary(self) -> str:
         """What the user should see of a complete task, besides its paths."""

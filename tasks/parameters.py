@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pipeline.config.layers import Layer
 
 
-class Setting(luigi.Parameter):  # type: ignore[type-arg]
+class Setting(luigi.Parameter[Any]):
     """Holds a value as it was given, or None. The setting's own type converts and checks it."""
 
     def __init__(self, description: str) -> None:
@@ -23,7 +23,7 @@ class Setting(luigi.Parameter):  # type: ignore[type-arg]
     def task_value(self, task_name: str, param_name: str) -> Any:
         # Luigi would rank a value from luigi.cfg with the flags; it is read again as a lower layer.
         value = super().task_value(task_name, param_name)
-        return None if value == _cfg_section(task_name).get(param_name) else value
+        return None if value == cfg_section(task_name).get(param_name) else value
 
 
 class Switch(Setting):
@@ -41,10 +41,10 @@ def parameter_for(field: FieldInfo) -> Setting:
 
 
 def cfg_layers(sections: Iterable[str]) -> list[Layer]:
-    return [Layer(f"luigi.cfg, [{name}]", _cfg_section(name)) for name in sections]
+    return [Layer(f"luigi.cfg, [{name}]", cfg_section(name)) for name in sections]
 
 
-def _cfg_section(name: str) -> Mapping[str, Any]:
+def cfg_section(name: str) -> Mapping[str, Any]:
     config = luigi.configuration.get_config()
     if name not in config.sections():
         return {}

@@ -1,6 +1,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import luigi
@@ -17,9 +18,10 @@ from pipeline.tasks.base import MODEL_SECTIONS, Task
 from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
 from pipeline.tasks.running import build
 from pipeline.tasks.train import model_task
+from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
 from pipeline.tuning.checks import better_end, check_metric, check_settings
-from pipeline.tuning.ledger import Metrics, Trial
+from pipeline.tuning.ledger import Ledger, Metrics, Trial
 from pipeline.tuning.plan import Plan, SweepFolder
 from pipeline.tuning.space import choose_space, plain_space
 from pipeline.tuning.sweep import open_ledger, search
@@ -87,6 +89,14 @@ class TuneSweep(Task):
 
     def is_current(self) -> bool:
         return super().is_current() and results.are_current(self.plan, self._testing())
+
+    def lock_path(self) -> Path:
+        return self.plan.folder.lock
+
+    def work_files(self) -> list[Path]:
+        ledger, runs = self.plan.folder.ledger, self.plan.runtime.folder / "runs"
+        names = [trial.run for trial in Ledger.read(ledger).trials if trial.run] if ledger.exists() else []
+        return [file for name in names for file in (RunFolder(runs / name).state, *runs.glob(f"{name}/epoch-*/[!.]*"))]
 
     def run(self) -> None:
         from pipeline.reporting.page import write_report

@@ -73,11 +73,7 @@ class TrainNetwork(Train):
         runtime = self.settings(RuntimeConfig)
         check_loggers(runtime.loggers)
         self.launch = launched(runtime.processes)
-        processes = self.launch.size if self.launch else runtime.processes or 1
-        if self.training.batch_size % processes:
-            raise ConfigError(
-                f"{processes} processes cannot share a batch of {self.training.batch_size} evenly. Change --batch-size."
-            )
+        self.training.batch_share(self.launch.size if self.launch else runtime.processes or 1)
 
     @property
     def training(self) -> TrainingConfig:
@@ -85,6 +81,9 @@ class TrainNetwork(Train):
 
     def lock_path(self) -> Path | None:
         return None if self.launch and self.launch.rank else self.run_folder.lock
+
+    def work_files(self) -> list[Path]:
+        return [self.run_folder.state, self.model_path]
 
     def is_still_needed(self) -> bool:
         return bool(self.launch) or super().is_still_needed()  # the other ranks wait for this one

@@ -72,6 +72,6 @@ def main() -> None:
 
 def _end_with_parent(pipe: int, scratch: Path | None) -> None:
     os.read(pipe, 1)  # returns when the parent is gone, even after kill -9
-    if scratch:
-        shutil.rmtree(scratch, ignore_errors=True)
+    if scratch:  # afterwards, and so from outside this group, whose processes are still writing to it
+        subprocess.Popen(["sh", "-c", 'sleep 1; rm -rf -- "$0"', scratch], start_new_session=True)
     os.killpg(0, signal.SIGKILL)

@@ -81,8 +81,10 @@ def watch(deadline: float | None) -> Iterator[None]:
             handle_signals()
             if deadline is not None:
                 alarm = threading.Timer(deadline - time.monotonic(), _interrupt_main_thread)
-                stack.callback(alarm.cancel)
+                alarm.daemon = True
                 alarm.start()
+                stack.callback(alarm.join)  # its signal must not arrive after the handlers have gone
+                stack.callback(alarm.cancel)
         yield
 
 

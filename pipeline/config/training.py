@@ -1,6 +1,7 @@
 """The settings that every family has."""
 
 from pipeline.config.section import AbsolutePath, Section, setting
+from pipeline.errors import ConfigError
 
 
 class FamilyConfig(Section):
@@ -25,6 +26,13 @@ class TrainingConfig(FamilyConfig):
         None, "The folder of a finished run to train on, up to --epochs, with its settings and state.", hashed=False
     )
     init_from: AbsolutePath | None = setting(None, "The folder of a run whose weights to start from.", hashed=False)
+
+    def batch_share(self, processes: int) -> int:
+        if self.batch_size % processes:
+            raise ConfigError(
+                f"{processes} processes cannot share a batch of {self.batch_size} evenly. Change --batch-size."
+            )
+        return self.batch_size // processes
 
     @property
     def last_epoch(self) -> int:

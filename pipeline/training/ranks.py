@@ -61,12 +61,13 @@ class Ranks:
                 distributed.all_gather_object(values, value)
         return values
 
-    def any(self, flag: bool) -> bool:
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any rank has set it."""
         if self.size == 1:
-            return flag
-        count = torch.tensor(int(flag))
-        self._sum(count)
-        return bool(count)
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
+        self._sum(counts)
+        return counts.bool().tolist()
 
     def _sum(self, *tensors: Tensor) -> None:
         with _rank_failures():

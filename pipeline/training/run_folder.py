@@ -36,5 +36,12 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "log.txt"
 
+    def half_written(self) -> list[Path]:
+        """The checkpoints that were being written when a process was killed."""
+        return sorted(self.path.glob(".state.*.partial.pt"))
+
+    def epochs_done(self) -> int:
+        return len(self.history.read_bytes().splitlines()) - 1 if self.history.exists() else 0
+
     def model(self, epoch: int) -> Path:
         return self.path / f"epoch-{epoch:04d}" / "model.pt"

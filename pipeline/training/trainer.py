@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import nn
 
 from pipeline.cluster.stopping import Stopped, deferred, stop_reason
 from pipeline.config.training import TrainingConfig
@@ -47,16 +48,17 @@ class Trainer:
                 self._train_step()
                 progress.step_done()
                 reason = stop_reason()
-                stops = self.ranks.any(reason is not None)
+                stops, is_due = self.ranks.any(bool(reason), time.monotonic() - self._saved_at >= checkpoint_seconds)
                 if self.step % self.config.steps_per_epoch == 0:
                     self._end_epoch()
                     self._save()
                     for listener in (progress.epoch_done, *(listeners if self._writes else ())):
                         listener(self.history[-1])
-                elif stops or time.monotonic() - self._saved_at >= checkpoint_seconds:
+                elif stops or is_due:
                     self._save()
                 if stops:
                     progress.say(f"Saved at step {self.step}")
+                    self.ranks.gather("saved")  # a launcher kills all ranks once one has gone
                     raise Stopped(reason or "another rank")
 
     def _train_step(self) -> None:
@@ -108,12 +110,18 @@ class Trainer:
             parts |= {name: group.network, f"{name}.optimizer": group.optimizer, f"{name}.average": group.average}
         return {name: part for name, part in parts.items() if part is not None}
 
+    def _buffers(self) -> list[torch.Tensor]:
+        """Running statistics follow a rank's own batches. They are all that differs between ranks."""
+        return [buffer for part in self._parts().values() if isinstance(part, nn.Module) for buffer in part.buffers()]
+
     def _save(self) -> None:
+        buffers = self.ranks.gather([] if self.ranks.leads else [buffer.cpu() for buffer in self._buffers()])
         if self._writes:
             parts = {name: part.state_dict() for name, part in self._parts().items()}
             statistics = {name: torch.stack(values) for name, values in self._statistics.items()}
             epoch = {"statistics": statistics, "seconds": self._seconds}
-            save_state(self.run, {"step": self.step, "history": self.history, "epoch": epoch, "parts": parts})
+            position = {"step": self.step, "history": self.history, "epoch": epoch}
+            save_state(self.run, position | {"parts": parts, "buffers": buffers})
             if self.history and not statistics:
                 write_history(self.run.history, self.history)
         self._saved_at = time.monotonic()
@@ -139,6 +147,9 @@ class Trainer:
             self._statistics[name] = list(values.to(self.ranks.device))
         for name, part in self._parts().items():
             part.load_state_dict(state["parts"][name])
+        if 0 < self.ranks.rank < len(state["buffers"]):
+            for buffer, saved in zip(self._buffers(), state["buffers"][self.ranks.rank], strict=True):
+                buffer.copy_(saved)
 
     def _start_from(self, origin: RunFolder) -> None:
         if not (state := self._leaders_state(origin)):

@@ -37,6 +37,7 @@ def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: TrainingCo
         raise ConfigError("A sweep deals out the GPUs itself. Choose them with CUDA_VISIBLE_DEVICES, not --device.")
     if config.gpus_per_trial is not None:
         _check_gpus(config.gpus_per_trial, runtime)
+        base.batch_share(math.ceil(config.gpus_per_trial) or 1)
 
 
 def _check_gpus(gpus: float, runtime: RuntimeConfig) -> None:

@@ -65,7 +65,7 @@ def _fit(books: Bookkeeper, share: Share) -> None:
 
 def _our_error(error: BaseException | None) -> Sim2ObsError | None:
     """Tune wraps what its scheduler raises."""
-    while error and not isinstance(error, Sim2ObsError):
+    while error is not None and not isinstance(error, Sim2ObsError):
         error = error.__cause__ or error.__context__
     return error
 

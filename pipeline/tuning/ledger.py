@@ -89,4 +89,5 @@ class Ledger:
 
 
 def _trial(stored: dict[str, Any]) -> Trial:
-    return Trial(**stored | {"rungs": {int(epoch): metrics for epoch, metrics in stored["rungs"].items()}})
+    rungs = {int(epoch): metrics for epoch, metrics in stored.pop("rungs").items()}  # JSON has only text as keys
+    return Trial(**stored, rungs=rungs)

@@ -15,9 +15,6 @@ from pipeline.tuning.space import Space
 class SweepFolder:
     path: Path
 
-    def __post_init__(self) -> None:
-        assert self.path.is_absolute(), "trials run in another directory"
-
     @property
     def ledger(self) -> Path:
         return self.path / "ledger.json"
@@ -49,6 +46,10 @@ class SweepFolder:
     @property
     def log(self) -> Path:
         return self.path / "ray.log"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
 
     @property
     def stop_request(self) -> Path:

@@ -15,6 +15,9 @@ from pipeline.tuning.space import Choice, Space
 
 GUIDED_ATTEMPTS = 3
 RANDOM_ATTEMPTS = 2000
+# HyperOpt learns from the best gamma × √n trials. At its own 0.25 that is one trial of up to 16, and it flees the
+# others into the corners of the space.
+GAMMA = 0.6
 
 Point = dict[str, Any]
 
@@ -80,7 +83,7 @@ def _searcher(plan: Plan, history: list[Point], seed: int) -> Searcher:
     if plan.config.searcher == "hyperopt":
         from ray.tune.search.hyperopt import HyperOptSearch
 
-        return HyperOptSearch(points_to_evaluate=history, n_initial_points=1, random_state_seed=seed)
+        return HyperOptSearch(points_to_evaluate=history, n_initial_points=1, random_state_seed=seed, gamma=GAMMA)
     import optuna
     from ray.tune.search.optuna import OptunaSearch
 

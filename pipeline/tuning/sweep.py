@@ -14,6 +14,7 @@ from pipeline.config.section import absolute_path, seconds
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.tuning.guard import guarded_environment, make_temp_folder
 from pipeline.tuning.ledger import Ledger, Trial
+from pipeline.tuning.node import check_reachable
 from pipeline.tuning.plan import Plan, Progress, SweepFolder
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ def search(plan: Plan, progress: Progress) -> Ledger:
     """Run the trials that are still wanted. At least one trial of the returned ledger has a result."""
     ledger = open_ledger(plan)
     if not ledger.is_done(plan.config):
+        if plan.config.ray_address:
+            check_reachable(plan.config.ray_address)
         ledger.write(plan.folder.ledger)
         log.info("Searching %s in %s", ", ".join(plan.space), plan.folder.path)
         _supervise(plan, progress)

@@ -1,0 +1,117 @@
+"""Data-parallel training, with real gloo."""
+
+import json
+import signal
+import sys
+import time
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+from pipeline import ConfigError, TrainCycleGAN
+from pipeline.cluster.launch import launched
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.training import TrainingConfig
+from pipeline.training.checkpoints import load_state
+from pipeline.training.ranks import join_ranks
+from pipeline.training.recipe import Group, Phase
+from pipeline.training.run_folder import RunFolder
+from pipeline.training.trainer import Trainer
+from tests.cluster import background, listening_addresses, logged_epochs, require_isolation, wait_for, weights
+from tests.helpers import TINY, build, command
+
+
+class PenalisedCritic:
+    """A recipe with a gradient penalty, which keeps the batches that it drew and the gradients that it was given."""
+
+    def __init__(self, batches=None):
+        torch.manual_seed(0)
+        self.network = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 1, bias=False))
+        self.network.to(memory_format=torch.channels_last)
+        self.network.unused = nn.Parameter(torch.ones(1))
+        self.groups = {"critic": Group(self.network, torch.optim.SGD(self.network.parameters(), 0.1, weight_decay=0.1))}
+        self.extras, self.given, self.drawn, self.gradients = {}, batches, [], []
+
+    def phases(self, step, rng):
+        self.drawn.append((torch.tensor(rng.normal(size=(4, 2, 4, 4)), dtype=torch.float32), torch.randn(4, 2, 4, 4)))
+        batch = (self.given[step] if self.given else sum(self.drawn[-1])).requires_grad_()
+        score = self.network(batch)
+        (slope,) = torch.autograd.grad(score.sum(), batch, create_graph=True)
+        yield Phase("critic", lambda: (score.mean() + slope.square().sum(dim=(1, 2, 3)).mean(), {}))
+        self.gradients.append(torch.cat([p.grad.flatten() for p in self.network.parameters() if p.grad is not None]))
+
+
+CONFIG = TrainingConfig(epochs=1, steps_per_epoch=3)
+
+
+def train_critic(folder, ranks):
+    recipe = PenalisedCritic()
+    Trainer(recipe, CONFIG, RunFolder(folder), ranks).train()
+    return ranks.gather((recipe.drawn, recipe.gradients, recipe.network.state_dict()))
+
+
+def test_two_ranks_give_the_gradient_of_one_process_with_the_joint_batch(tmp_path):
+    require_isolation()
+    with join_ranks(RuntimeConfig(processes=2, threads=1, device="cpu"), partial(train_critic, tmp_path)) as ranks:
+        (drawn, gradients, state), (other_drawn, _, other_state) = train_critic(tmp_path, ranks)
+    for (data, noise), (other_data, other_noise) in zip(drawn, other_drawn, strict=True):
+        assert not torch.equal(data, other_data)
+        assert not torch.equal(noise, other_noise)
+    assert all(torch.equal(state[name], other_state[name]) for name in state)
+    assert state["unused"] == 1
+
+    joint = PenalisedCritic([torch.cat([sum(a), sum(b)]) for a, b in zip(drawn, other_drawn, strict=True)])
+    Trainer(joint, CONFIG, RunFolder(tmp_path / "joint")).train()
+    torch.testing.assert_close(gradients, joint.gradients)
+
+
+def test_torchrun_and_a_paused_local_pair_train_the_same_model(tmp_path):
+    require_isolation()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    with background([*torchrun, *command("TrainCycleGAN", **TINY, folder=tmp_path / "a")[1:]], tmp_path) as process:
+        process.finish()
+    launched_run = TrainCycleGAN(**TINY, folder=tmp_path / "a").run_folder
+    assert logged_epochs(launched_run.path) == [1, 2]
+    assert [session["processes"] for session in json.loads(launched_run.record.read_text())["sessions"]] == [2]
+
+    build(TrainCycleGAN(**TINY, processes=2, until_epoch=1, folder=tmp_path / "b"))
+    local = build(TrainCycleGAN(**TINY, processes=2, folder=tmp_path / "b"))
+    assert local.model_path.read_bytes() == launched_run.model(2).read_bytes()
+    single = build(TrainCycleGAN(**TINY, folder=tmp_path / "c"))
+    assert not torch.equal(weights(single.run_folder.state), weights(local.run_folder.state))
+
+
+def test_a_signal_to_one_rank_stops_all_and_a_dead_rank_fails_the_job_quickly(tmp_path):
+    require_isolation()
+    settings = TINY | {"steps_per_epoch": 1_000_000, "processes": 2, "folder": tmp_path}
+    with background(command("TrainCycleGAN", **settings), tmp_path) as leader:
+        wait_for(lambda: "from step 0" in leader.output(), process=leader)
+        assert listening_addresses(leader.family()) == {"127.0.0.1"}
+        leader.send_signal(signal.SIGTERM)
+        leader.finish(75)
+        assert not leader.survivors()
+    step = load_state(TrainCycleGAN(**settings).run_folder)["step"]
+
+    with background(command("TrainCycleGAN", **settings), tmp_path) as leader:
+        wait_for(lambda: f"from step {step} " in leader.output(), process=leader)
+        (follower,) = leader.survivors()
+        follower.kill()
+        killed_at = time.monotonic()
+        assert "Lost contact" in leader.finish(1)
+        assert time.monotonic() - killed_at < 60  # the timeout is 20 minutes
+
+
+def test_a_batch_must_divide_among_the_processes():
+    with pytest.raises(ConfigError, match="cannot share a batch of 4"):
+        TrainCycleGAN(**TINY, processes=3)
+
+
+def test_a_launch_is_recognised_and_can_be_declined(monkeypatch):
+    for name, value in {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert (launched(None).size, launched(4).rank, launched(4).local_rank) == (4, 3, 1)
+    assert launched(1) is None
+    with pytest.raises(ConfigError, match="4 were launched"):
+        launched(2)

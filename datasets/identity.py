@@ -97,7 +97,8 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def _tile_file(location: Path) -> Path:
-    for path in (location, *(location / name for name in TILE_FILES)):
+    others = list(location.glob("*.hdf5"))
+    for path in (location, *(location / name for name in TILE_FILES), *(others if len(others) == 1 else [])):
         if os.path.isfile(path):
             return path
     raise DataError(f"--dataset-folder: found none of {', '.join(TILE_FILES)} in {location}. Name the file itself.")

@@ -162,6 +162,14 @@ def test_unstructured_cells_come_back_as_they_were(model):
     assert model.adjust(cells, keep_grid=False)["tas"].dims == ("time", "lat", "lon")
 
 
+def test_crowded_cells_among_missing_ones_keep_their_values(model):
+    rng = np.random.default_rng(0)
+    lat, lon = 45 + rng.standard_normal((2, 400)) ** 3 / 4
+    given = np.where(rng.random(400) < 0.1, 280.0, np.nan)
+    cells = xr.Dataset({"tas": ("ncol", given, {"units": "K"})}, {"lat": ("ncol", lat), "lon": ("ncol", lon)})
+    assert_mapped(model.adjust(cells)["tas"].values, given)
+
+
 def test_members_of_a_network(tmp_path):
     task = pipeline.TrainCycleGAN(
         folder=tmp_path, scene_steps=16, scene_size=16, variables="tsurf", threads=1, **TINY_TRAINING

@@ -232,3 +232,9 @@ def test_periods(tmp_path):
     for own, lengths in {"sim_period": [28, 31], "obs_period": [31, 28]}.items():
         seen = read_sides(sim=path, obs=path, period="2001-01", **{own: "2001-02"})
         assert [len(side.values) for side in seen.values()] == lengths
+
+
+def test_an_oddly_named_dimension_in_metres_is_not_taken_for_time(tmp_path):
+    data = maps().rename(time="lv_GPML8").assign_coords(lv_GPML8=("lv_GPML8", np.arange(6) * 500, {"units": "m"}))
+    assert "6 levels along 'lv_GPML8'" in refusal(save(data, tmp_path / "a.nc"))
+    assert_array_equal(read(save(data.drop_vars("lv_GPML8"), tmp_path / "a.nc"))["tas"], data["tas"])

@@ -170,3 +170,15 @@ def test_a_single_map_is_cut_into_regions_that_hold_each_value_once(tmp_path, wi
     assert_array_equal(np.sort(seen.values[np.isfinite(seen.values)]), np.sort(data["tas"][:, width // 3 :], None))
     assert_array_equal(seen.latitude[:, :, 0], np.tile(data["lat"], (len(seen.values), 1)))
     assert "split by region" in seen.notes
+
+
+def test_positions_under_other_names_or_all_missing(tmp_path):
+    data = maps()
+    lat, lon = (degrees.values for degrees in xr.broadcast(data["lat"], data["lon"]))
+    data = data.assign_coords(lat=np.arange(6.0), lon=np.arange(8.0))
+    data["lat2d"], data["grid_center_lon"] = (("lat", "lon"), lat), (("lat", "lon"), lon)
+    seen = read(save(data, tmp_path / "a.nc"))
+    assert list(seen.units) == ["tas"]
+    assert_array_equal(seen.latitude[0], lat)
+    data["grid_center_lon"] = data["grid_center_lon"] * np.nan
+    assert_array_equal(both(tmp_path, data, data)["obs"].latitude[0], lat)

@@ -33,7 +33,7 @@ def write_tiles(path, tiles=8, size=10):
     return {key: values.astype("f4") for key, values in arrays.items()}
 
 
-@pytest.mark.parametrize("name", ["ESAvsICON.hdf5", "ESAvsICON_small.hdf5"])
+@pytest.mark.parametrize("name", ["ESAvsICON.hdf5", "ESAvsICON_small.hdf5", "mine.hdf5"])
 def test_in_tiles_source_is_the_satellite(tmp_path, name):
     arrays = write_tiles(tmp_path / name)
     arrays["source"][0, PTOP, 0, 1] = 1100

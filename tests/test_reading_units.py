@@ -38,7 +38,7 @@ def pair(tmp_path, sim, obs):
 @pytest.mark.parametrize(
     ("given", "wanted", "value", "expected"),
     [
-        ("kg m-2 s-1", "mm day-1", 1e-5, 0.864), ("mm s-1", "kg/m2/s", 2, 2), ("m", "mm", 1, 1000), 
+        ("kg m-2 s-1", "mm day-1", 1e-5, 0.864), ("mm s-1", "kg/m2/s", 2, 2), ("m", "mm", 1, 1000),
         ("kg m-2", "mm", 3, 3), ("mm/3h", "mm day-1", 1, 8), ("deg_C", "K", 0, 273.15),
         ("Degrees C", "K", 0, 273.15), ("C", "K", 0, 273.15),
         ("°F", "degC", 212, 100), ("deg K", "K", 5, 5), ("mb", "Pa", 1, 100), ("%", "fraction", 50, 0.5),

@@ -14,15 +14,17 @@ from pipeline.datasets.reading.packing import attribute, unpack
 from pipeline.datasets.reading.units import conversion, spelled
 from pipeline.errors import DataError
 
-LATITUDE_NAMES = ("lat", "latitude", "lats", "clat", "nav_lat", "xlat", "latcell")
-LONGITUDE_NAMES = ("lon", "longitude", "lons", "long", "clon", "nav_lon", "xlong", "loncell")
+POSITION_NAMES = {
+    kind: re.compile(rf"(?!rot)(.+_)?(grid|[cgtx])?{stem}s?(2d|_?\d+|_[tuv]|_rho|cell)?", re.IGNORECASE)
+    for kind, stem in (("latitude", "lat(itude)?"), ("longitude", "lon(g|gitude)?"))
+}
 _ROLE_NAMES = {
     "T": r"t|.*time.*|dates?|days?|months?|years?",
     "member": r"realization|(ens(emble)?_?)?members?(_id)?|ens(emble)?|number|runs?|samples?|tiles?|step|lead.*",
     "Y": r"y|j|n[yj]|[rn]?lat.*|.*_lat|y_?(dim|c|t|\d+)|south_north|rows?|projection_y.*",
     "X": r"x|i|n[xi]|[rn]?lon.*|.*_lon|x_?(dim|c|t|\d+)|west_east|col(umn)?s?|projection_x.*",
     "Z": r"z|.*lev.*|height.*|depth.*|alt(itude)?|pres.*|isobaric.*|layers?|sigma|bottom_top.*|bands?|pfull",
-    "cell": r"n?cells?(_\d+)?|ncol|n?nod(es?|2)|values|n?points?|stations?",
+    "cell": r"(n|.*_)?(cells?|faces?)(_\d+)?|ncol|n?nod(es?|2)|values|n?points?|stations?",
 }
 _ROLE_STANDARD_NAMES = {
     "time": "T", "realization": "member", "forecast_period": "member",
@@ -62,7 +64,7 @@ def field_names(dataset: xr.Dataset) -> list[str]:
         str(name)
         for name, variable in dataset.data_vars.variables.items()
         if variable.dtype.kind in "fiu" and name not in describing and not position_kind(str(name), variable)
-        and not re.search(r"(^|_)(bnds|bounds|vertices)($|_)", str(name))
+        and "cf_role" not in variable.attrs and not re.search(r"(^|_)(bnds|bounds|vertices)($|_)", str(name))
         and (variable.ndim > 1 or (variable.ndim == 1 and _holds_cells(dataset, str(variable.dims[0]))))
     ]  # fmt: skip
 
@@ -87,7 +89,7 @@ def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str
     picked = {match[1] for level in levels if (match := LEVEL.fullmatch(level))}
     times = sorted((dim for dim in others if roles[dim] == "T"), key=lambda dim: sizes[dim] == 1)
     members = [dim for dim in others if (roles[dim] == "member" or dim in times[1:]) and dim not in picked]
-    unnamed = [dim for dim in others[:1] if not (roles[dim] or members or dim in picked)]
+    unnamed = [dim for dim in others[:1] if not (roles[dim] or members or dim in picked or _is_length(dataset, dim))]
     time = next(iter(times or unnamed), None)
     fixed = {dim: _level(label, dataset, name, dim, levels) for dim in others if dim != time and dim not in members}
     layout = Layout(sizes, space, time, tuple(members), fixed, latitude, longitude)
@@ -120,6 +122,10 @@ def _space(dataset: xr.Dataset, roles: dict[str, str], latitude: str | None, lon
     return tuple(candidates[-2:]) if len(candidates) > 1 else ()
 
 
+def _is_length(dataset: xr.Dataset, dim: str) -> bool:
+    return bool(conversion(spelled(dataset[dim].attrs.get("units")), "m", as_water=False))
+
+
 def _constant_dims(latitude: xr.Variable, dims: Sequence[str]) -> list[str]:
     """Latitudes given for every cell show which dimension runs east, whatever it is called."""
     corner = latitude.isel({dim: slice(3) if dim in dims else 0 for dim in latitude.dims}).compute()
@@ -143,11 +149,13 @@ def _role(dataset: xr.Dataset, dim: str) -> str:
 def position_kind(name: str, variable: xr.Variable) -> str | None:
     """Whether a variable holds true latitudes or longitudes, unlike rotated ones or a `lat` in km."""
     units, standard_name = (str(variable.attrs.get(key, "")).lower() for key in ("units", "standard_name"))
-    if variable.dtype.kind not in "fiu" or standard_name.startswith("grid_") or name in ("rlat", "rlon"):
+    is_rotated = standard_name.startswith("grid_") or name.lower() in ("rlat", "rlon")
+    if variable.dtype.kind not in "fiu" or is_rotated:
         return None
-    for kind, compass, names in (("latitude", "n", LATITUDE_NAMES), ("longitude", "e", LONGITUDE_NAMES)):
-        by_name = name.lower() in names and re.match(r"$|deg|rad|°", units)
-        if standard_name == kind or re.fullmatch(rf"degrees?[_ ]?{compass}(orth|ast)?", units) or by_name:
+    for kind, pattern in POSITION_NAMES.items():
+        by_name = pattern.fullmatch(name) and re.match(r"$|deg|rad|°", units)
+        by_units = re.fullmatch(rf"degrees?[_ ]?{'n(orth)?' if kind == 'latitude' else 'e(ast)?'}", units)
+        if standard_name == kind or by_units or by_name:
             return kind
     return None
 
@@ -158,7 +166,12 @@ def _find_position(dataset: xr.Dataset, variable: xr.Variable, kind: str) -> str
         for name, other in dataset.variables.items()
         if other.ndim and set(other.dims) <= set(variable.dims) and position_kind(str(name), other) == kind
     ]
-    return min(fitting, key=lambda name: name not in (*referenced(variable), *variable.dims), default=None)
+    # Beside positions for every cell, an axis called lat is only an index or a nominal value.
+    return max(
+        fitting,
+        key=lambda name: (dataset.variables[name].ndim, name in (*referenced(variable), *variable.dims)),
+        default=None,
+    )
 
 
 def unplaced_cells(dataset: xr.Dataset) -> list[str]:

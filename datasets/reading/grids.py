@@ -1,15 +1,10 @@
-"""Where the cells of a variable are, and the one order in which they are handed on: south to north, west to east."""
+"""Where the cells of a map are, and geometry on the sphere."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import xarray as xr
-
-from pipeline.datasets.reading.axes import Layout
-from pipeline.datasets.reading.packing import attribute, unpack
-from pipeline.datasets.reading.units import conversion, spelled
 
 KM_PER_DEGREE = 111.195
 SAME_PLACE = 1e-3  # degrees; coordinates are often stored in single precision
@@ -87,38 +82,6 @@ class Grid:
         return f"{size} of {self.km[0]:.3g} x {self.km[1]:.3g} km" if self.km else size
 
 
-def read_grid(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[Grid, Order]:
-    latitude, longitude = (_first_map(dataset, position, layout) for position in (layout.latitude, layout.longitude))
-    if latitude is not None and (np.abs(latitude) > 90 + SAME_PLACE).mean() > 0.5:  # an index called lat
-        latitude = longitude = None
-    if len(layout.space) == 1:
-        cells = np.arange(layout.sizes[layout.space[0]])
-        return Grid("cells", (1, len(cells)), latitude, longitude), Order(np.arange(1), cells, cells)
-    if latitude is None:
-        latitude, longitude = _unrotated(dataset, name, layout)
-    if latitude is not None and layout.latitude and _moves(dataset.variables[layout.latitude], layout):
-        return _irregular("moving", dataset, layout, latitude, longitude)
-    if latitude is None or longitude is None:
-        return _irregular("plain", dataset, layout, latitude, None)
-    latitudes, longitudes = latitude[:, 0], longitude[0]
-    separable = all((np.abs(d) < SAME_PLACE).all() for d in (latitude - latitudes[:, None], longitude - longitudes))
-    if (
-        separable
-        and np.abs(latitudes).max() <= 90 + SAME_PLACE
-        and len(np.unique(latitudes)) == latitude.shape[0] == layout.sizes[layout.space[0]]
-    ):
-        rows = np.argsort(latitudes)
-        eastward, columns, stored_columns = _eastward(longitudes)
-        if len(columns) > 0.9 * layout.sizes[layout.space[1]] - 1:
-            return Grid.regular(latitudes[rows], eastward), Order(rows, columns, stored_columns)
-    return _irregular("curved", dataset, layout, latitude, longitude)
-
-
-def in_degrees(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
-    units = str(variable.attrs.get("units")).lower()
-    return np.degrees(values) if units.startswith("rad") else -values if units.endswith("west") else values
-
-
 def inside(region: Sequence[float], latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     south, north, west, east = region
     width = (east - west) % 360 or 360
@@ -145,104 +108,3 @@ def wrapped(degrees: np.ndarray) -> np.ndarray:
 def unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     phi, lam = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
     return np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
-
-
-def _eastward(longitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rising longitudes, which start after the gap of a regional grid, or else at the date line."""
-    circle = wrapped(longitudes + SAME_PLACE / 2) - SAME_PLACE / 2
-    order = np.argsort(circle.round(4), kind="stable")
-    is_new = np.diff(circle[order], prepend=-np.inf) > SAME_PLACE / 10
-    columns = order[is_new]
-    gaps = np.diff(circle[columns], prepend=circle[columns[-1]] - 360)
-    start = int(gaps.argmax()) if gaps.max() > 1.5 * np.median(gaps) or len(gaps) < 3 else 0
-    stored_columns = np.empty_like(order)
-    stored_columns[order] = (np.cumsum(is_new) - 1 - start) % len(columns)
-    columns = np.roll(columns, -start)
-    return circle[columns[0]] + (circle[columns] - circle[columns[0]]) % 360, columns, stored_columns
-
-
-def _irregular(
-    kind: Kind, dataset: xr.Dataset, layout: Layout, latitude: np.ndarray | None, longitude: np.ndarray | None
-) -> tuple[Grid, Order]:
-    height, width = (layout.sizes[dim] for dim in layout.space)
-    axes = [dataset.variables.get(dim) for dim in layout.space]
-    axes = [axis if axis is not None and axis.dtype.kind in "fiu" and axis.ndim == 1 else None for axis in axes]
-    # Positions say which way is north, except round a pole, where the projection's own axes still do.
-    trends = [0.0 if axis is None else float(axis[-1]) - float(axis[0]) for axis in axes]
-    for index, degrees in enumerate((latitude, longitude)):
-        if degrees is not None and (axes[index] is None or "units" not in dataset.variables[layout.space[index]].attrs):
-            trends[index] = float(np.nansum(wrapped(np.diff(degrees, axis=index)))) or trends[index]
-    rows, columns = (
-        np.arange(size)[:: -1 if trend < 0 else 1] for size, trend in zip((height, width), trends, strict=True)
-    )
-    latitude, longitude = (
-        None if degrees is None else pick(np.broadcast_to(degrees, (height, width)), rows, columns)
-        for degrees in (latitude, longitude)
-    )
-    km, periodic = _axis_km(axes), False
-    if latitude is not None and longitude is not None and min(height, width) > 1:
-        dy, dx = (_distance(latitude, longitude, axis, np.s_[1:], np.s_[:-1]) for axis in (0, 1))
-        seam = _distance(latitude, longitude, 1, np.s_[:1], np.s_[-1:])
-        km = (dy, dx) if dy > 0 and dx > 0 else km
-        periodic = kind == "curved" and width > 3 and 0.5 * dx < seam < 1.5 * dx
-    return Grid(kind, (height, width), latitude, longitude, km, periodic), Order(rows, columns, columns)
-
-
-def _distance(latitude: np.ndarray, longitude: np.ndarray, axis: int, these: slice, those: slice) -> float:
-    """The median distance in km between two ranges of cells along `axis`, on a sample of lines. 0 if unknown."""
-    lines = (np.moveaxis(degrees, axis, 0) for degrees in (latitude, longitude))
-    vectors = unit_vectors(*(line[:, :: max(1, line.shape[1] // 50)] for line in lines))
-    chords = np.linalg.norm(vectors[these] - vectors[those], axis=-1)
-    chords = chords[np.isfinite(chords)]
-    return float(np.degrees(np.median(chords))) * KM_PER_DEGREE if chords.size else 0.0
-
-
-def _axis_km(axes: list[xr.Variable | None]) -> tuple[float, float] | None:
-    sizes = []
-    for axis in axes:
-        if (
-            axis is not None
-            and axis.size > 1
-            and (convert := conversion(spelled(axis.attrs.get("units")), "km", as_water=False))
-        ):
-            sizes.append(spacing(convert(unpack(axis.values, axis))))
-    return (sizes[0], sizes[1]) if len(sizes) == 2 and min(sizes) > 0 else None
-
-
-def _first_map(dataset: xr.Dataset, name: str | None, layout: Layout) -> np.ndarray | None:
-    """A position in degrees, as (y, x) with a length of 1 where it does not vary."""
-    if name is None:
-        return None
-    variable = dataset.variables[name]
-    first = variable.isel({dim: 0 for dim in variable.dims if dim not in layout.space})
-    stored = first.set_dims(layout.space).transpose(*layout.space).values
-    degrees = in_degrees(np.atleast_2d(unpack(stored, variable)).astype("f8"), variable)
-    return np.where(np.abs(degrees) > 720, np.nan, degrees)
-
-
-def _moves(latitude: xr.Variable, layout: Layout) -> bool:
-    """Some models, such as WRF, repeat the same positions at every step."""
-    steps = [dim for dim in layout.step_dims if dim in latitude.dims]
-    if not steps:
-        return False
-    if "tile" in steps:
-        return True
-    last = latitude.sizes[steps[0]] - 1
-    maps = [latitude.isel({steps[0]: index}).values for index in {0, min(1, last), last // 2, last}]
-    return not all(np.array_equal(maps[0], other, equal_nan=True) for other in maps[1:])
-
-
-def _unrotated(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """True positions, for a rotated grid that comes without them."""
-    mapping = dataset.variables.get(attribute(dataset.variables[name], "grid_mapping"))
-    if mapping is None or "grid_north_pole_latitude" not in mapping.attrs or set(layout.space) - set(dataset.variables):
-        return None, None
-    pole_latitude = np.radians(float(mapping.attrs["grid_north_pole_latitude"]))
-    rotated = [dataset.variables[dim].values.astype("f8") for dim in layout.space]
-    turned = rotated[1] - float(mapping.attrs.get("north_pole_grid_longitude", 0))
-    x, y, z = np.moveaxis(unit_vectors(rotated[0][:, None], turned), -1, 0)
-    sin, cos = np.sin(pole_latitude), np.cos(pole_latitude)
-    longitude = (
-        np.degrees(np.arctan2(y, sin * x - cos * z)) + float(mapping.attrs.get("grid_north_pole_longitude", 0)) + 180
-    )
-    return np.degrees(np.arcsin(np.clip(cos * x + sin * z, -1, 1))), wrapped(longitude)

@@ -11,7 +11,8 @@ import xarray as xr
 from pipeline.datasets.reading.axes import Layout, find_layout
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.formats import damage_reported
-from pipeline.datasets.reading.grids import Grid, Order, read_grid
+from pipeline.datasets.reading.grids import Grid, Order
+from pipeline.datasets.reading.positions import read_grid
 from pipeline.datasets.reading.times import Times, read_times
 from pipeline.datasets.reading.units import spelled
 from pipeline.errors import DataError

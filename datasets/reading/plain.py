@@ -6,26 +6,23 @@ from pathlib import Path
 import xarray as xr
 
 from pipeline.datasets.reading.arrays import Array
-from pipeline.datasets.reading.axes import LATITUDE_NAMES, LONGITUDE_NAMES
+from pipeline.datasets.reading.axes import POSITION_NAMES
 from pipeline.datasets.reading.lazy import dataset_of
 from pipeline.datasets.reading.naming import same_name
 from pipeline.errors import DataError
 
 _DIMS = {2: ("y", "x"), 3: ("time", "y", "x"), 4: ("time", "level", "y", "x")}
-_COORDINATES = dict.fromkeys(LATITUDE_NAMES, "y") | dict.fromkeys(LONGITUDE_NAMES, "x") | {"time": "time"}
 
 
 def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> xr.Dataset:
     """`names` are the variables that were asked for. They name the channels of an array that has no name."""
-    coordinates = {name: array for name, array in arrays.items() if name.lower() in _COORDINATES}
+    coordinates = {name: array for name, array in arrays.items() if _axis_of(name)}
     fields = {name: array for name, array in arrays.items() if name not in coordinates and len(array.shape) in _DIMS}
     if len(fields) == 1:
         ((name, array),) = fields.items()
         if name in ("", "arr_0") or (len(array.shape) == 4 and not same_name(name, names)):
             fields = _channels(path, array, names)
-    vectors = {
-        _COORDINATES[name.lower()]: array.shape[0] for name, array in coordinates.items() if len(array.shape) == 1
-    }
+    vectors = {_axis_of(name): array.shape[0] for name, array in coordinates.items() if len(array.shape) == 1}
     lengths = dict(vectors)
 
     def dims(array: Array) -> tuple[str, ...]:
@@ -38,10 +35,18 @@ def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> 
     variables = {name: array.variable(dims(array)) for name, array in fields.items()}
     for name, array in coordinates.items():
         if len(array.shape) == 1:
-            variables[name] = array.variable((_COORDINATES[name.lower()],))
+            variables[name] = array.variable((_axis_of(name),))
         elif len(array.shape) in _DIMS:
             variables[name] = array.variable(dims(array))
     return dataset_of(variables)
+
+
+def _axis_of(coordinate: str) -> str:
+    """Empty if this is not the name of a coordinate."""
+    positions = (
+        axis for axis, pattern in zip("yx", POSITION_NAMES.values(), strict=True) if pattern.fullmatch(coordinate)
+    )
+    return next(positions, "time" if coordinate.lower() == "time" else "")
 
 
 def _channels(path: Path, array: Array, names: Sequence[str]) -> dict[str, Array]:

@@ -84,7 +84,15 @@ def from_positions(old: Grid, new: Grid) -> Remap:
         within = np.flatnonzero(distance <= reach[nearest])
         entries = np.full(len(within), samples**-2.0), (within // samples**2, placed[nearest[within]])
         bands.append(sparse.csr_array(entries, shape=(len(band) * new.shape[1], len(vectors))))
-    return Remap(new, sparse.csr_array(sparse.vstack(bands)))
+    # A trace of weight, so that an old cell which no point met still gives its new cell a value if nothing else does.
+    weights, trace = sparse.vstack(bands), (np.full(len(placed), 1e-12), (nearest_cells(old, new)[placed], placed))
+    return Remap(new, sparse.csr_array(weights + sparse.csr_array(trace, shape=weights.shape)))
+
+
+def nearest_cells(old: Grid, new: Grid) -> np.ndarray:
+    """For each cell of `old`, the flat index of the nearest cell of `new`."""
+    centres = KDTree(unit_vectors(*new.positions).reshape(-1, 3))
+    return centres.query(np.nan_to_num(unit_vectors(*old.positions)).reshape(-1, 3))[1]
 
 
 def latitude_edges(grid: Grid) -> np.ndarray:

@@ -9,9 +9,10 @@ import xarray as xr
 
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.formats import damage_reported
-from pipeline.datasets.reading.grids import in_degrees, pick
+from pipeline.datasets.reading.grids import pick
 from pipeline.datasets.reading.packing import physical_values, unpack
 from pipeline.datasets.reading.pieces import Piece
+from pipeline.datasets.reading.positions import in_degrees
 from pipeline.datasets.reading.steps import Steps
 from pipeline.datasets.reading.units import Conversion, conversion
 from pipeline.errors import DataError

@@ -81,7 +81,7 @@ def _refuse_overlap(pieces: Sequence[Piece], steps: Steps, member: np.ndarray, r
             f" {steps.times.take(repeated).span()}. Remove the overlap, or give --duplicate-times first to keep the"
             " first of each, or all if they are ensemble members."
         )
-    for label in np.unique(member):
+    for label in np.unique(member) if len(pieces) > 1 else ():
         own = steps.take(np.flatnonzero(member == label))
         visits = own.piece[np.r_[True, np.diff(own.piece) != 0]]
         if len(visits) > len(set(visits)):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from pipeline.config.application import OutputConfig
 from pipeline.config.translation import TranslationConfig
@@ -13,8 +12,9 @@ from pipeline.datasets.reading.agreement import complete_units, doubts, to_worki
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.domain import Domain
 from pipeline.datasets.reading.domain_source import DomainSource
-from pipeline.datasets.reading.grids import Grid, unit_vectors
+from pipeline.datasets.reading.grids import Grid
 from pipeline.datasets.reading.pieces import NotOneSeries
+from pipeline.datasets.reading.regrid import nearest_cells
 from pipeline.datasets.reading.resolution import fineness, remap_to
 from pipeline.datasets.schema import Found
 from pipeline.datasets.source import BATCH_VALUES, Source
@@ -106,8 +106,7 @@ class Adaptation:
             # Every unstructured cell that has a value needs a regular one to take after.
             self.source = replace(self._native, remap=remap.with_any_cover() if keep_grid else remap)
             if keep_grid:
-                centres = KDTree(unit_vectors(*remap.grid.positions).reshape(-1, 3))
-                self._cell_of = centres.query(np.nan_to_num(unit_vectors(*grid.positions)[0]))[1]
+                self._cell_of = nearest_cells(grid, remap.grid)
             else:
                 self.new_grid = remap.grid
 

@@ -10,7 +10,7 @@ from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import absolute_path
 from pipeline.config.translation import TranslationConfig
-from pipeline.errors import ConfigError, DataError
+from pipeline.errors import DataError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -74,12 +74,8 @@ class Model:
 
 def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
     """Read a model.pt. `device` is cpu, cuda, cuda:N or auto. No code in the file is run."""
-    import torch
-
     from pipeline.models.model_file import read_model
+    from pipeline.training.device import named_device
 
-    gpus, device = torch.cuda.device_count(), RuntimeConfig.parse({"device": str(device)}).device
-    chosen = torch.device(("cuda" if gpus else "cpu") if device == "auto" else device)
-    if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
-        raise ConfigError(f"device is '{device}', but PyTorch sees {gpus} GPUs. Use cpu or auto.")
+    chosen = named_device(RuntimeConfig.parse({"device": str(device)}).device)
     return Model(absolute_path(path), read_model(absolute_path(path), chosen))

@@ -22,7 +22,7 @@ class CycleGANConfig(TrainingConfig):
 
     gan_lambda: float = setting(1.0, "Weight of the Wasserstein loss.", ge=0)
     cycled_lambda: float = setting(0.05, "Weight of the round trip's error, on block means.", ge=0)
-    identity_lambda: float = setting(0.05, "Weight of the change to block means. It keeps the weather.", ge=0)
+    identity_lambda: float = setting(0.09, "Weight of the change to block means. It keeps the weather.", ge=0)
     sliced_lambda: float = setting(0.5, "Weight of the sliced Wasserstein loss on cells and their neighbours.", ge=0)
     spectrum_lambda: float = setting(1.0, "Weight of the loss on power spectra.", ge=0)
     gradient_penalty_weight: float = setting(0.05, "Weight of the critics' gradient penalty.", ge=0)
@@ -33,8 +33,8 @@ SPACE = {
     "lr": {"low": 1e-3, "high": 6e-3, "log": True},
     "disc_lr": {"low": 1e-3, "high": 1e-2, "log": True},
     "df_gen": [24, 32, 48],
-    "identity_lambda": {"low": 0.01, "high": 0.2, "log": True},
+    "identity_lambda": {"low": 0.03, "high": 0.25, "log": True},
     "sliced_lambda": {"low": 0.05, "high": 3.0, "log": True},
-    "spectrum_lambda": {"low": 0.2, "high": 5.0, "log": True},
+    "spectrum_lambda": {"low": 0.4, "high": 5.0, "log": True},
     "gradient_penalty_weight": {"low": 0.01, "high": 0.3, "log": True},
 }

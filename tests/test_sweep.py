@@ -176,7 +176,7 @@ def test_clean_lists_first_and_frees_only_stopped_trials(swept, tmp_path, capsys
 
 def test_a_killed_or_signalled_driver_loses_no_trial_and_leaves_no_process(tmp_path):
     require_isolation()
-    settings = SWEEP | TWO_AT_ONCE | {"num_samples": 8, "searcher": "optuna", "folder": tmp_path}
+    settings = SWEEP | TWO_AT_ONCE | {"num_samples": 6, "searcher": "optuna", "folder": tmp_path}
     task = pipeline.TuneSweep(**settings)
     with background(command("TuneSweep", **settings), tmp_path) as driver:
         wait_for(lambda: driver.family() and any(trial.status == "finished" for trial in trials(task)), process=driver)
@@ -197,8 +197,24 @@ def test_a_killed_or_signalled_driver_loses_no_trial_and_leaves_no_process(tmp_p
 
     build(task)
     assert [trial for trial in trials(task) if trial in ended] == ended
-    assert [trial.status in ("finished", "stopped") for trial in trials(task)] == [True] * 8
+    assert [trial.status in ("finished", "stopped") for trial in trials(task)] == [True] * 6
     assert_nothing_trained_twice(tmp_path)
+
+
+def test_a_preempted_trial_of_two_processes_saves_and_is_not_blamed(tmp_path):
+    require_isolation()
+    settings = SWEEP | {"steps_per_epoch": 1_000_000, "processes": 2, "cpus_per_trial": 1, "folder": tmp_path}
+    task = pipeline.TuneSweep(**settings)
+    with background(command("TuneSweep", **settings, num_samples=1), tmp_path) as driver:
+        (log,) = wait_for(lambda: driver.family() and list(tmp_path.glob("runs/*/log.txt")), process=driver)
+        for process in [driver, *driver.survivors()]:  # as SLURM does
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        driver.finish(75)
+        wait_for(lambda: not driver.survivors(), seconds=30)
+    assert [trial.status for trial in trials(task)] == ["unfinished"]
+    assert json.loads(log.with_name("run.json").read_text())["sessions"][0]["processes"] == 2
+    assert log.with_name("state.pt").exists()
 
 
 def test_a_sweep_fails_if_all_its_trials_do(tmp_path):

@@ -27,12 +27,18 @@ def child(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Call the picklable `function`. The child, what it starts and the folder `scratch` end with the block."""
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__} as child; child.main()"],
-        env={**os.environ, "PYTHONPATH": search_path, **(environment or {})},
-        stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0,
-        start_new_session=True,  # Ctrl-C reaches only the parent, which ends things in order
-    )  # fmt: skip
+    # SLURM signals every process of a job. The child and all that it starts inherit this mask, so that they live on
+    # until this process has had them save.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.main()"],
+            env={**os.environ, "PYTHONPATH": search_path, **(environment or {})},
+            stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0,
+            start_new_session=True,  # a group of its own, which one call ends
+        )  # fmt: skip
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     assert process.stdin
     try:
         with contextlib.suppress(BrokenPipeError):
@@ -61,8 +67,6 @@ def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def main() -> None:
-    for number in SIGNALS:
-        signal.signal(number, lambda *_: None)  # SLURM signals every process of a job; the parent decides
     parent = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     function, scratch = pickle.load(parent)

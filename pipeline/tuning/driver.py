@@ -41,9 +41,10 @@ def _connect(address: str | None, temp_folder: Path) -> None:
         ray.init(address)
     except Exception as error:
         logging.exception("Cannot join Ray")
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise ConfigError(
-            f"Cannot join Ray at {address}: {str(error).splitlines()[0]}. Run the sweep on one of the cluster's nodes, "
-            "with its token in RAY_AUTH_TOKEN."
+            f"Cannot join Ray at {address}: {cause}. Run the sweep on one of the cluster's nodes, with its token in "
+            "RAY_AUTH_TOKEN."
         ) from None
 
 

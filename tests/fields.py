@@ -19,7 +19,7 @@ def maps(name="tas", units="K", *, steps=6, shape=(6, 8), start=0, seed=0, mean=
     """Random daily fields from 2001-01-01 on, on a grid of one degree or round the globe."""
     values = np.random.default_rng(seed).normal(mean, spread, (steps, *shape)).astype("f4")
     lat, lon = (np.arange(size) + 0.5 for size in shape)
-    lat, lon = (lat * 180 / shape[0] - 90, lon * 360 / shape[1] - 180) if world else (lat + 40, lon + 10)
+    lat, lon = (lat * 180 / shape[0] - 90, lon * 360 / shape[1]) if world else (lat + 40, lon + 10)
     return xr.Dataset(
         {name: (DIMS, values, {"units": units} if units else {})},
         {

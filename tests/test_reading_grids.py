@@ -35,7 +35,7 @@ def both(tmp_path, sim, obs, **settings):
 
 def test_orientation_and_longitude_convention_change_nothing(tmp_path):
     data = maps(world=True)
-    turned = data.assign_coords(lon=data["lon"] % 360).sortby("lon")
+    turned = data.assign_coords(lon=(data["lon"] + 180) % 360 - 180).sortby("lon")
     cyclic = xr.concat([turned, turned.isel(lon=[0]).assign_coords(lon=turned["lon"][:1].values + 360)], "lon")
     renamed = data.rename_dims(lat="j", lon="i")
     flat = renamed.assign_coords(dict(zip(("lat", "lon"), xr.broadcast(renamed["lat"], renamed["lon"]), strict=True)))
@@ -65,9 +65,9 @@ def test_regions(tmp_path):
     data = maps(shape=(18, 36), world=True)
     path = save(data.isel(lat=np.s_[::-1]), tmp_path / "a.nc")
     for region in ("0,30,-20,20", "0, 30, 340, 20"):
-        assert_array_equal(read(path, region=region)["tas"], data["tas"].sel(lat=slice(0, 30), lon=slice(-20, 20)))
+        assert_array_equal(read(path, region=region)["tas"], data["tas"].sel(lat=slice(0, 30), lon=[345, 355, 5, 15]))
     pacific = read(path, region="-90,90,160,-160")
-    assert_array_equal(pacific["tas"], data["tas"].sel(lon=[165, 175, -175, -165]))
+    assert_array_equal(pacific["tas"], data["tas"].sel(lon=[165, 175, 185, 195]))
     assert not pacific.periodic
     assert read(path, region="-30,30,-180,180").periodic
     assert "none of it is in the region" in refusal(save(maps(), tmp_path / "b.nc"), region="-10,0,0,10")
@@ -147,7 +147,7 @@ def test_unstructured_cells(tmp_path):
         assert seen.periodic
     assert np.isfinite(read(path, grid=1.5).values).all()  # finer than the cells, yet without holes
     regional = read(path, grid=10, region="0,40,-30,30")
-    assert_allclose(regional["tas"][0], means[9:13, 15:21], atol=0.3)
+    assert_allclose(regional["tas"][0], means[9:13, [33, 34, 35, 0, 1, 2]], atol=0.3)
 
 
 def test_cell_positions_from_a_grid_file(tmp_path):

@@ -52,8 +52,11 @@ def in_degrees(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
 
 
 def _eastward(longitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rising longitudes, which start after the gap of a regional grid, or else at the date line."""
-    circle = wrapped(longitudes + SAME_PLACE / 2) - SAME_PLACE / 2
+    """Rising longitudes, which start after the gap of a regional grid, or else at Greenwich.
+
+    Spectra are taken under a window, so they depend on where a global map is cut. Most files are cut at Greenwich.
+    """
+    circle = (longitudes + SAME_PLACE / 2) % 360 - SAME_PLACE / 2
     order = np.argsort(circle.round(4), kind="stable")
     is_new = np.diff(circle[order], prepend=-np.inf) > SAME_PLACE / 10
     columns = order[is_new]
@@ -62,7 +65,7 @@ def _eastward(longitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     stored_columns = np.empty_like(order)
     stored_columns[order] = (np.cumsum(is_new) - 1 - start) % len(columns)
     columns = np.roll(columns, -start)
-    return circle[columns[0]] + (circle[columns] - circle[columns[0]]) % 360, columns, stored_columns
+    return wrapped(circle[columns[0]]) + (circle[columns] - circle[columns[0]]) % 360, columns, stored_columns
 
 
 def _irregular(

@@ -105,7 +105,7 @@ def _covering(resolution: Resolution, grid: Grid, label: str) -> Grid:
     latitudes = _continued(np.array(resolution.latitudes), south, north)
     longitudes = np.array(resolution.longitudes)
     if east - west > 360 - SAME_PLACE:
-        west, east = -180, 180 - 2 * SAME_PLACE
+        west, east = 0, 360 - 2 * SAME_PLACE
     turns = np.round(((west + east) / 2 - longitudes.mean()) / 360)
     longitudes = _continued(longitudes + 360 * turns, west, east)
     if min(len(latitudes), len(longitudes)) < 2:

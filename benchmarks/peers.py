@@ -65,11 +65,11 @@ class Case:
         tasks = [pipeline.PrepareData(**settings), trainer(**settings), apply]
         for task in tasks:
             if not task.complete():
-                with contextlib.redirect_stdout(sys.stderr), self._timed(task.targets()[0]):
+                with contextlib.redirect_stdout(sys.stderr), self._timed(task.target_paths()[0]):
                     luigi.build([task], local_scheduler=True)
                     if not task.complete():
                         raise SystemExit(f"{task.task_family} failed.")
-        return self.load(family), sum(self._seconds(task.targets()[0]) for task in tasks)
+        return self.load(family), sum(self._seconds(task.target_paths()[0]) for task in tasks)
 
     @contextlib.contextmanager
     def _timed(self, made: Path) -> Iterator[None]:

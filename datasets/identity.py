@@ -13,6 +13,7 @@ from pipeline.files import digest
 
 DOMAINS = ("sim", "obs")
 DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".npy", ".npz")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 TILE_FILES = ("ESAvsICON.hdf5", "ESAvsICON_middle.hdf5", "ESAvsICON_small.hdf5")
 
 
@@ -21,6 +22,8 @@ def domain_digests(config: DataConfig) -> dict[str, str]:
     files = {domain: stamps(paths) for domain, paths in domain_files(config).items()}
     settings = {key: value for key, value in config.hashed().items() if key not in (*DOMAINS, "dataset_folder")}
     settings["cell_positions"] = cell_positions_stamp(config)
+    if config.labels_file:
+        settings["labels"] = stamps(find_files([config.labels_file], "--labels"))
     if not files:
         return {domain: digest(domain, settings) for domain in DOMAINS}
     # Left to themselves, the choice of variables and the common grid depend on both sides.
@@ -61,6 +64,11 @@ def is_zarr(path: Path) -> bool:
     return any(os.path.exists(path / marker) for marker in (".zgroup", "zarr.json", ".zarray"))
 
 
+def is_image(name: str) -> bool:
+    """Not the hidden copies that macOS leaves beside images."""
+    return name.lower().endswith(IMAGE_SUFFIXES) and not re.search(r"(^|/)(\.|__MACOSX/)", name)
+
+
 def _expand(pattern: Path, flag: str) -> list[Path]:
     if os.path.lexists(pattern) or not glob.has_magic(str(pattern)):
         matches = [pattern]
@@ -69,9 +77,19 @@ def _expand(pattern: Path, flag: str) -> list[Path]:
     for path in matches:
         if not os.path.exists(path):
             raise DataError(f"{flag}: {path} does not exist. {_why_absent(path)}")
-    if not (files := [file for path in matches for file in (_inside(path) if _is_folder(path) else [path])]):
-        raise DataError(f"{flag}: {pattern} holds no NetCDF, HDF5, Zarr or NumPy file. Name the files, or use a glob.")
+    if not (files := [file for path in matches for file in _contents(path)]):
+        raise DataError(
+            f"{flag}: {pattern} holds no NetCDF, HDF5, Zarr or NumPy file, and no image. Name the files, or use a glob."
+        )
     return files
+
+
+def _contents(path: Path) -> list[Path]:
+    """A folder of images counts as one file."""
+    if not _is_folder(path):
+        return [path]
+    names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
+    return list(_inside(path)) or ([path] if any(map(is_image, names)) else [])
 
 
 def _why_absent(path: Path) -> str:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pipeline.config.data import DataConfig, grid_degrees
+from pipeline.config.quantities import CLOUD, FLUXES, KNOWN_UNITS
 from pipeline.datasets.identity import DOMAINS, domain_files
-from pipeline.datasets.quantities import CLOUD, FLUXES, KNOWN_UNITS
 from pipeline.datasets.reading import agreement, selection
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.domain import Domain
 from pipeline.datasets.reading.domain_source import DomainSource
+from pipeline.datasets.reading.labels import along_steps, step_labels
 from pipeline.datasets.reading.naming import same_name
 from pipeline.datasets.reading.resolution import common_resolution, extent, remap_to
 from pipeline.datasets.reading.units import Conversion, conversion, working_units
@@ -21,7 +22,7 @@ from pipeline.datasets.schema import Found, Resolution, Schema, Side, Variable
 from pipeline.datasets.source import Source
 from pipeline.errors import ConfigError, DataError, nearest_hint
 
-_FOR_SCENES = {"variables", "scene_steps", "scene_size", "validation_share", "test_share", "split_blocks"}
+_FOR_SCENES = {"variables", "labels", "scene_steps", "scene_size", "validation_share", "test_share", "split_blocks"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Inputs:
     fluxes: dict[str, Source] = field(default_factory=dict)  # the five FLUXES, for the domains that have them
     notes: tuple[str, ...] = ()  # what was converted, regridded or left out
     synthetic: bool = False
+    step_labels: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain
+    given_splits: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain: a name for each step
 
 
 @contextmanager
@@ -52,12 +55,14 @@ def _built_in(config: DataConfig) -> Inputs:
         if name not in KNOWN_UNITS:
             raise DataError(f"The built-in scenes have no variable '{name}'. {nearest_hint(name, KNOWN_UNITS)}")
     size = config.scene_steps, config.scene_size
+    sources: dict[str, Source] = {domain: Scenes(domain, names, *size) for domain in DOMAINS}
     return Inputs(
         Schema(variables=tuple(Variable(name=name, units=KNOWN_UNITS[name]) for name in names)),
-        sources={domain: Scenes(domain, names, *size) for domain in DOMAINS},
+        sources=sources,
         labels=dict.fromkeys(DOMAINS, "the built-in scenes"),
         fluxes={domain: Scenes(domain, tuple(FLUXES), *size) for domain in DOMAINS},
         synthetic=True,
+        step_labels={domain: step_labels(config, domain, sources[domain].timeline, None) for domain in DOMAINS},
     )
 
 
@@ -86,7 +91,11 @@ def _from_files(config: DataConfig, catalogues: Mapping[str, Catalogue]) -> Inpu
         sides={key: Side(reading=domain.reading, found=found[key]) for key, domain in domains.items()},
         resolution=resolution,
     )
-    return Inputs(schema, sources, {key: domain.label for key, domain in domains.items()}, fluxes, tuple(notes))
+    return Inputs(
+        schema, sources, {key: domain.label for key, domain in domains.items()}, fluxes, tuple(notes),
+        step_labels={key: step_labels(config, key, domain.times.timeline(), domain) for key, domain in domains.items()},
+        given_splits={key: along_steps(domain, "split") for key, domain in domains.items()},
+    )  # fmt: skip
 
 
 def _selected(config: DataConfig, catalogue: Catalogue, names: Sequence[str]) -> Domain:

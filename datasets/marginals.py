@@ -4,6 +4,7 @@ A value's normal score is Φ⁻¹(F(value)). Quantile mapping is: to scores thro
 Arrays have the variables on axis 1.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,6 +50,15 @@ class Marginals:
     @property
     def high(self) -> np.ndarray:
         return self.quantiles[:, -1]
+
+    def of(self, channels: Iterable[int]) -> "Marginals":
+        return Marginals(self.quantiles[list(channels)])
+
+    def above_zero(self, scores: np.ndarray) -> np.ndarray:
+        """From normal scores among the positive values to scores among all."""
+        onsets = SCORES[(self.quantiles <= 0).sum(axis=1).clip(max=KNOTS - 1)].astype("f4")
+        onsets = onsets.reshape(-1, *[1] * (scores.ndim - 2))
+        return np.maximum(-ndtri(ndtr(-onsets) * ndtr(-scores)), onsets)
 
     def to_scores(self, values: np.ndarray, uniform: np.ndarray | None = None) -> np.ndarray:
         """Tied values, such as zeros, get their middle rank, or one picked by `uniform` numbers in [0, 1]."""

@@ -19,6 +19,12 @@ class Physics(Section):
     def at(self, name: str) -> int:
         return self.names.index(name)
 
+    def of_clear_sky(self, names: tuple[str, ...]) -> "Physics":
+        """For other channels: only the rules on clear sky that lie among them."""
+        needs = {name: needed for name, needed in self.needs.items() if {name, needed} <= set(names)}
+        values = {domain: {name: known[name] for name in needs} for domain, known in self.clear_values.items()}
+        return Physics(names=names, sums={}, bounds={}, needs=needs, clear_values=values, signals={})
+
     def limits(self, name: str) -> tuple[float, float]:
         low, high = self.bounds.get(name, (None, None))
         return -np.inf if low is None else low, np.inf if high is None else high

@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline.config.physics import ClearSky, PhysicsConfig, SignalKind
+from pipeline.config.quantities import CLEAR_PTOP
 from pipeline.datasets.physics import Physics
-from pipeline.datasets.quantities import CLEAR_PTOP
 from pipeline.datasets.schema import Schema
 from pipeline.errors import ConfigError, nearest_hint
 

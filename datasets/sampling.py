@@ -1,29 +1,31 @@
 """Random patches of a split, from memory if it fits and from the store if not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pipeline.datasets.source import Fields, batches
-from pipeline.datasets.store import StoredSplit
+from pipeline.datasets.source import Fields, Windowed, batches
 
 RESIDENT_BYTES = 256 * 2**20  # for each domain
 
 
 class Patches:
-    """Square windows, each with a halo around it. Cells beyond the grid are missing.
+    """Windows of `size` rows and columns, each with a halo around it. Cells beyond the grid are missing.
 
     `prepare` turns fields into the (steps, channels, y, x) array that a model trains on.
     """
 
-    def __init__(self, split: StoredSplit, size: int, halo: int, prepare: Callable[[Fields], np.ndarray]) -> None:
-        self._split, self._halo, self._side, self._prepare = split, halo, size + 2 * halo, prepare
-        steps, _, height, width = split.shape
-        self._origins = np.array([steps, max(height - size, 0) + 1, max(width - size, 0) + 1])
+    def __init__(
+        self, split: Windowed, size: tuple[int, int], halo: int, prepare: Callable[[Fields], np.ndarray]
+    ) -> None:
+        self._split, self._halo, self._prepare = split, halo, prepare
+        (steps, _, height, width), (rows, columns) = split.shape, size
+        self._shape = rows + 2 * halo, columns + 2 * halo
+        self.origins = np.array([steps, max(height - rows, 0) + 1, max(width - columns, 0) + 1])  # how many there are
         self._resident: np.ndarray | None = None
 
-        shape = (steps, len(self._from_store(0, 0, 0)), max(height, size) + 2 * halo, max(width, size) + 2 * halo)
+        shape = (steps, len(self._from_store(0, 0, 0)), max(height, rows) + 2 * halo, max(width, columns) + 2 * halo)
         if 4 * np.prod(shape) <= RESIDENT_BYTES:
             self._resident = np.empty(shape, dtype="f4")
             for fields in batches(split):
@@ -31,17 +33,21 @@ class Patches:
                 self._resident[fields.start : fields.start + len(fields.values)] = prepare(padded)
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """(patches, channels, side, side) for `places`: rows of step, y and x, each as a share in [0, 1)."""
-        origins = (places * self._origins).astype(int).tolist()
+        """(patches, channels, y, x) for `places`: rows of step, y and x, each as a share in [0, 1)."""
+        return self.from_origins((places * self.origins).astype(int).tolist())
+
+    def from_origins(self, origins: Sequence[Sequence[int]]) -> np.ndarray:
+        """Each origin is a step, and the row and column of a patch's corner."""
         if self._resident is None:
             return np.stack([self._from_store(*origin) for origin in origins])
-        return np.stack([self._resident[t, :, y : y + self._side, x : x + self._side] for t, y, x in origins])
+        rows, columns = self._shape
+        return np.stack([self._resident[t, :, y : y + rows, x : x + columns] for t, y, x in origins])
 
     def _from_store(self, step: int, y: int, x: int) -> np.ndarray:
         top, left = y - self._halo, x - self._halo
-        window = slice(max(top, 0), top + self._side), slice(max(left, 0), left + self._side)
+        window = slice(max(top, 0), top + self._shape[0]), slice(max(left, 0), left + self._shape[1])
         fields = self._split.read(step, step + 1, *window)
-        return self._prepare(_placed(fields, max(-top, 0), max(-left, 0), (self._side, self._side)))[0]
+        return self._prepare(_placed(fields, max(-top, 0), max(-left, 0), self._shape))[0]
 
 
 def _placed(fields: Fields, top: int, left: int, shape: tuple[int, ...]) -> Fields:

@@ -1,6 +1,8 @@
 """An invertible scaling that makes variables comparable: log1p where skewed, then standardised."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,13 @@ class Scaling:
         knee = np.array([KNEE_SHARE * x[x > 0].mean() if _is_skewed(x) else 0.0 for x in columns])
         compressed = [_compress(x, k) for x, k in zip(columns, knee, strict=True)]
         return cls(knee, np.array([x.mean() for x in compressed]), np.array([x.std() or 1.0 for x in compressed]))
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Scaling":
+        return cls(**{name: np.asarray(array) for name, array in plain.items()})
+
+    def of(self, channels: Sequence[int]) -> "Scaling":
+        return Scaling(self.knee[list(channels)], self.centre[list(channels)], self.spread[list(channels)])
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         scaled = [(_compress(values[:, c], k) - m) / s for c, (k, m, s) in enumerate(self.rows())]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
-from pipeline.datasets.quantities import CLEAR_PTOP
+from pipeline.config.quantities import CLEAR_PTOP
 from pipeline.datasets.source import Fields, Timeline
 from pipeline.datasets.weather import EPISODE_STEPS, Episode, State
 

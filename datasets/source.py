@@ -48,6 +48,12 @@ class Source(Protocol):
     def read(self, start: int, stop: int) -> Fields: ...
 
 
+class Windowed(Source, Protocol):
+    """A source from which a part of each map can be read."""
+
+    def read(self, start: int, stop: int, rows: slice = ..., columns: slice = ...) -> Fields: ...
+
+
 @dataclass(frozen=True)
 class ArraySource:
     """A source that is already in memory."""

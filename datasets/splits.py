@@ -18,3 +18,12 @@ def split_steps(steps: int, blocks: int, validation_share: float, test_share: fl
     split_of_block[order[blocks - test :]] = SPLITS.index("test")
     block = np.arange(steps) * blocks // steps
     return block, split_of_block[block]
+
+
+def with_given(dealt: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Keep the validation and test steps that the data name. A split that they lack is dealt from the rest."""
+    held_out = [index for index, name in enumerate(SPLITS) if index and name in given]
+    split = np.where(np.isin(dealt, held_out), 0, dealt)
+    for index in held_out:
+        split[given == SPLITS[index]] = index
+    return split

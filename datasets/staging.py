@@ -10,10 +10,10 @@ import numpy as np
 
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
-from pipeline.datasets.inputs import open_inputs
+from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches
-from pipeline.datasets.splits import SPLITS, split_steps
+from pipeline.datasets.splits import SPLITS, split_steps, with_given
 from pipeline.datasets.store import FORMAT, StoredSplit
 from pipeline.datasets.transforms import fit_transforms
 from pipeline.errors import DataError
@@ -28,9 +28,12 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
         for domain, source in inputs.sources.items():
             if source.shape[0] < len(SPLITS):
                 raise DataError(f"{inputs.labels[domain]}: too few steps to train, validate and test on. Give more.")
+        if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
+            raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
         with atomic(path) as aside, h5py.File(aside, "w", locking=False) as file:
             for domain, source in inputs.sources.items():
-                _write_domain(file.create_group(domain), source, inputs.fluxes.get(domain), config)
+                _write_steps(file.create_group(domain), domain, inputs, config)
+                _write_maps(file[domain], source, inputs.fluxes.get(domain))
             training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
             transforms = fit_transforms(inputs.schema, physics, training, inputs.labels)
             _write_tree(file.create_group("transforms"), transforms.plain())
@@ -39,12 +42,24 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
             file.attrs["format"] = FORMAT
 
 
-def _write_domain(group: h5py.Group, source: Source, fluxes: Source | None, config: DataConfig) -> None:
-    steps, variables, height, width = source.shape
-    group["block"], group["split"] = split_steps(steps, config.split_blocks, config.validation_share, config.test_share)
+def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig) -> None:
+    source = inputs.sources[domain]
+    steps = source.shape[0]
+    block, split = split_steps(steps, config.split_blocks, config.validation_share, config.test_share)
+    # A single map that is split by region has several steps for each label.
+    if (given := inputs.given_splits.get(domain)) is not None:
+        split = with_given(split, np.resize(given, steps))
+    for name in (name for index, name in enumerate(SPLITS) if index not in split):
+        raise DataError(f"{inputs.labels[domain]}: its own splits leave no {name} steps. Add some.")
+    if (labels := inputs.step_labels.get(domain)) is not None:
+        group["labels"] = np.char.encode(np.resize(labels, steps), "utf-8", "replace")
+    group["block"], group["split"] = block, split
     group["days"], group["season"] = source.timeline.days, source.timeline.season
     group.attrs["periodic"] = source.periodic
 
+
+def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> None:
+    steps, variables, height, width = source.shape
     stored = _create(group, "fields", source.shape)
     missing = np.zeros(variables)
     for fields in batches(source):

@@ -80,6 +80,11 @@ class Store:
     def fluxes(self, domain: str, split: str) -> StoredSplit | None:
         return StoredSplit(self._file[domain], split, "fluxes") if "fluxes" in self._file[domain] else None
 
+    def step_labels(self, domain: str, split: str) -> np.ndarray | None:
+        """Text for each step of the split, which is empty where a step has no label."""
+        group = self._file[domain]
+        return np.char.decode(group["labels"][:][self.source(domain, split).steps]) if "labels" in group else None
+
     def missing_share(self, domain: str) -> np.ndarray:
         """For each variable, over all steps."""
         return self._file[domain]["missing_share"][:]

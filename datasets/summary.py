@@ -1,5 +1,6 @@
 """What a store holds, in words."""
 
+from collections import Counter
 from pathlib import Path
 
 from pipeline.datasets.physics import Physics
@@ -24,8 +25,19 @@ def _domains(store: Store) -> list[str]:
         height, width = shapes["train"][2:]
         notes = [note.removeprefix(f"{domain}: ") for note in store.notes if note.startswith(f"{domain}: ")]
         details = [*notes, *_conversions(store.schema, domain), f"stored {height} x {width} cells; steps: {steps}"]
+        details += _labels(store, domain)
         lines += [f"{domain}: {store.labels[domain]}", *(f"  {detail}" for detail in details)]
     return lines
+
+
+def _labels(store: Store, domain: str) -> list[str]:
+    found = [labels for split in SPLITS if (labels := store.step_labels(domain, split)) is not None]
+    if not found:
+        return []
+    counts = Counter(str(label) for labels in found for label in labels)
+    unlabelled = counts.pop("", 0)
+    shown = ", ".join(f"{label} ({counts[label]:,})" for label in sorted(counts)[:12]) + ", ..." * (len(counts) > 12)
+    return [f"{len(counts):,} different labels: {shown}" + f"; {unlabelled:,} steps have none" * bool(unlabelled)]
 
 
 def _conversions(schema: Schema, domain: str) -> list[str]:

@@ -46,7 +46,7 @@ class Transforms:
         return cls(
             Schema.model_validate_json(plain["schema"]),
             Physics.model_validate_json(plain["physics"]),
-            Scaling(**arrays(plain["scaling"])),
+            Scaling.from_plain(plain["scaling"]),
             {domain: Marginals(quantiles) for domain, quantiles in arrays(plain["marginals"]).items()},
             {domain: Climatology(**arrays(stored)) for domain, stored in plain["climatology"].items()},
         )
@@ -59,9 +59,15 @@ class Transforms:
         return scores
 
     def scaled(self, values: np.ndarray, domain: str) -> np.ndarray:
-        """Standardised fields in which clear sky has its value, even where the file left it missing."""
-        clear = self.physics.clear_cells(values, domain)
-        return self.scaling.apply(self.physics.with_clear(self.physics.clip(values), clear, domain))
+        return self.scaling.apply(self.filled(values, domain))
+
+    def filled(self, values: np.ndarray, domain: str) -> np.ndarray:
+        """Fields within bounds, in which clear sky has its value, even where the file left it missing."""
+        return self.physics.with_clear(self.physics.clip(values), self.physics.clear_cells(values, domain), domain)
+
+    def beyond_training(self, values: np.ndarray, domain: str) -> np.ndarray:
+        seen, known = self.physics.without_clear(values, domain), self.marginals[domain]
+        return (seen < known.low[:, None, None]) | (seen > known.high[:, None, None])
 
 
 def fit_transforms(

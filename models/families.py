@@ -2,5 +2,6 @@
 
 from pipeline.models.cyclegan import CYCLEGAN
 from pipeline.models.quantile import QUANTILE
+from pipeline.models.supervised import SUPERVISED
 
-FAMILIES = {family.name: family for family in (CYCLEGAN, QUANTILE)}
+FAMILIES = {family.name: family for family in (CYCLEGAN, QUANTILE, SUPERVISED)}

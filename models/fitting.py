@@ -1,8 +1,8 @@
 """From a store to a model file."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,65 +10,86 @@ import torch
 
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import seconds
-from pipeline.config.training import FamilyConfig, TrainingConfig
+from pipeline.config.training import WHOLE_PASS, TrainingConfig
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.datasets.store import Store
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, DivergedError
 from pipeline.files import write_text
 from pipeline.models.family import Family
 from pipeline.models.model_file import write_model
 from pipeline.training.logs import Listener, open_logger, record_session
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks, join_ranks
+from pipeline.training.recipe import Setup
 from pipeline.training.run_folder import RunFolder
+from pipeline.training.selection import best_epoch, not_finite
 from pipeline.training.trainer import Trainer
 
 
-def train_model(
-    family: Family,
-    settings: Mapping[str, Any],
-    config: FamilyConfig,
-    runtime: RuntimeConfig,
-    store_path: Path,
-    run: RunFolder,
-    listeners: Sequence[Listener] = (),
-) -> None:
-    assert isinstance(config, TrainingConfig)
-    train = partial(_train_on_rank, family, settings, config, runtime, store_path, run)
-    with join_ranks(runtime, follow=train) as ranks:
-        train(ranks, listeners)
+@dataclass(frozen=True)
+class Training:
+    """One run, as each of its ranks needs to know it."""
 
+    family: Family
+    settings: Mapping[str, Any]  # all that define the run, as they are recorded
+    config: TrainingConfig
+    runtime: RuntimeConfig
+    store_path: Path
+    run: RunFolder
+    surrogate: Path | None = None
 
-def _train_on_rank(
-    family: Family,
-    settings: Mapping[str, Any],
-    config: TrainingConfig,
-    runtime: RuntimeConfig,
-    store_path: Path,
-    run: RunFolder,
-    ranks: Ranks,
-    listeners: Sequence[Listener] = (),
-) -> None:
-    assert family.recipe is not None
-    if len(set(ranks.gather((run.path.name, config.last_epoch)))) > 1:
-        raise ConfigError("The launched processes have different settings. To train apart, give each --processes 1.")
-    with ExitStack() as stack:
-        if ranks.leads:
-            for leftover in run.half_written():
-                leftover.unlink()
-            write_text(run.config, dump_yaml(dict(settings)))
-            hardware = {"device": str(ranks.device), "threads": torch.get_num_threads(), "processes": ranks.size}
-            record_session(run, config.seed, hardware)
-            loggers = (stack.enter_context(open_logger(name, run, settings)) for name in runtime.loggers)
-            listeners = [*listeners, *loggers]
-        store = stack.enter_context(Store(store_path))
-        own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
-        with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
-            recipe = family.recipe(own_share, store, ranks.device)
-        Trainer(recipe, config, run, ranks).train(seconds(runtime.checkpoint_every), listeners)
-        if ranks.leads:
-            write_model(run.model(config.last_epoch), settings, config.last_epoch, recipe.export())
-        ranks.gather("done")  # a launched rank's own Luigi looks for the model file next
+    def carry_out(self, listeners: Sequence[Listener] = ()) -> None:
+        with join_ranks(self.runtime, follow=self._on_rank) as ranks:
+            self._on_rank(ranks, listeners)
+
+    def _on_rank(self, ranks: Ranks, listeners: Sequence[Listener] = ()) -> None:
+        assert self.family.recipe is not None
+        run = self.run
+        if len(set(ranks.gather((run.path.name, self.config.last_epoch)))) > 1:
+            raise ConfigError(
+                "The launched processes have different settings. To train apart, give each --processes 1."
+            )
+        with ExitStack() as stack:
+            store = stack.enter_context(Store(self.store_path))
+            config = self._with_counted_steps(store)
+            own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
+            with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
+                recipe = self.family.recipe(
+                    own_share, Setup(store, ranks.device, ranks.rank, ranks.size, self.surrogate)
+                )
+            if ranks.leads:
+                self._open_session(ranks)
+                loggers = (stack.enter_context(open_logger(name, run, self.settings)) for name in self.runtime.loggers)
+                listeners = [*listeners, *loggers]
+            trainer = Trainer(recipe, config, run, ranks)
+            trainer.train(seconds(self.runtime.checkpoint_every), listeners)
+            if ranks.leads:
+                self._write_models(trainer)
+            ranks.gather("done")  # a launched rank's own Luigi looks for the model file next
+
+    def _with_counted_steps(self, store: Store) -> TrainingConfig:
+        if self.config.steps_per_epoch != WHOLE_PASS:
+            return self.config
+        assert self.family.samples is not None
+        steps = -(-self.family.samples(self.config, store) // self.config.batch_size)
+        return self.config.model_copy(update={"steps_per_epoch": steps})
+
+    def _open_session(self, ranks: Ranks) -> None:
+        for leftover in self.run.half_written():
+            leftover.unlink()
+        write_text(self.run.config, dump_yaml(dict(self.settings)))
+        hardware = {"device": str(ranks.device), "threads": torch.get_num_threads(), "processes": ranks.size}
+        record_session(self.run, self.config.seed, hardware)
+
+    def _write_models(self, trainer: Trainer) -> None:
+        planned, last, stopped = self.config.last_epoch, len(trainer.history), bool(trainer.stopped_by)
+        best = best_epoch(trainer.history) or last
+        if best != last:
+            with suppress(DivergedError):  # then there is no last model worth having
+                if not not_finite(trainer.history[-1]):
+                    write_model(self.run.last_model(planned), self.settings, last, trainer.recipe.export(), stopped)
+            trainer.go_back_to_best()
+        write_model(self.run.model(planned), self.settings, best, trainer.recipe.export(), stopped)
 
 
 def fit_quantile_mapping(settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:

@@ -6,12 +6,13 @@ The names in `__all__` are the public interface. Every submodule is private.
 from pipeline.application.model import Model, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.tasks import luigi_setup
-from pipeline.tasks.apply import ApplyModel
+from pipeline.tasks.ablations import RunAblations
+from pipeline.tasks.apply import ApplyModel, Predict
 from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.report import Report
 from pipeline.tasks.sweep import TuneSweep
-from pipeline.tasks.train import FitQuantileMapping, TrainCycleGAN
+from pipeline.tasks.train import FitQuantileMapping, TrainCycleGAN, TrainSupervised
 from pipeline.version import VERSION as __version__
 
 __all__ = [
@@ -23,10 +24,13 @@ __all__ = [
     "EvaluateJSD",
     "FitQuantileMapping",
     "Model",
+    "Predict",
     "PrepareData",
     "Report",
+    "RunAblations",
     "Sim2ObsError",
     "TrainCycleGAN",
+    "TrainSupervised",
     "TuneSweep",
     "__version__",
     "load",

@@ -1,33 +1,47 @@
 import logging
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 import luigi
 
 from pipeline.application.outputs import Outputs
-from pipeline.config.application import ApplyConfig, OutputConfig
+from pipeline.config.application import ApplyConfig, OutputConfig, PredictionConfig
 from pipeline.config.data import DataConfig
+from pipeline.config.layers import Merged
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.identity import cell_positions_stamp, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
-from pipeline.tasks.base import MODEL_SECTIONS, Task
+from pipeline.tasks.base import MODEL_SECTIONS, Sections, Task
 from pipeline.tasks.train import Train, model_task
 from pipeline.version import VERSION
+
+if TYPE_CHECKING:
+    from pipeline.application.apply import Application
+    from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
 
-class ApplyModel(Task):
-    """Adapt --input with --model, or with the model that the other settings train, and write --output."""
+class UseModel(Task):
+    """Put --input through --model, or through the model that the other settings train, and write --output."""
 
-    sections = (*MODEL_SECTIONS, ApplyConfig, TranslationConfig, OutputConfig)
+    _visible_in_registry = False
+    operation: ClassVar[str]
+    own_sections: ClassVar[Sections]
+
+    def application(self, model: "ModelFile") -> "Application":
+        raise NotImplementedError
 
     @cached_property
     def training(self) -> Train | None:
-        return None if self.settings(ApplyConfig).model else model_task(self)
+        if self.settings(ApplyConfig).model:
+            return None
+        self.require_operation(self.operation, instead="Predict" if self.operation == "translate" else "ApplyModel")
+        return model_task(self)
 
     @property
     def model_path(self) -> Path:
@@ -42,15 +56,17 @@ class ApplyModel(Task):
     def outputs(self) -> Outputs:
         config = self.settings(ApplyConfig)
         if not (config.input_path and config.output_path):
-            raise ConfigError("ApplyModel needs --input, the fields to adapt, and --output, a NetCDF file or a folder.")
+            raise ConfigError(f"{self.task_family} needs --input, the fields, and --output, a NetCDF file or a folder.")
         inputs = find_files(config.input_path, "--input")
         # The path of a run's model already names its data and settings.
         model = str(self.model_path) if self.training else stamps([self.model_path])
-        settings = [self.settings(section).hashed() for section in (TranslationConfig, OutputConfig, ReadingConfig)]
+        sections: Sections = (*self.own_sections, ReadingConfig)
+        settings = [self.settings(section).hashed() for section in sections]
         files = stamps(inputs), cell_positions_stamp(self.settings(ReadingConfig))
         outputs = Outputs(config.output_path, inputs, digest(VERSION, model, files, settings))
         also_read = [path for paths in domain_files(self.settings(DataConfig)).values() for path in paths]
-        outputs.check(also_read if self.training else [*also_read, self.model_path])
+        also_read += filter(None, [self.settings(DataConfig).labels_file, None if self.training else self.model_path])
+        outputs.check(filter(Path.exists, also_read), may_be_table=self.operation == "predict")
         return outputs
 
     def requires(self) -> list[Train]:
@@ -66,7 +82,6 @@ class ApplyModel(Task):
         return "\n".join(map(str, self.outputs.written())) if self.outputs.is_folder else ""
 
     def run(self) -> None:
-        from pipeline.application.apply import Application
         from pipeline.models.model_file import read_model
         from pipeline.training.device import select_device
 
@@ -75,10 +90,39 @@ class ApplyModel(Task):
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
         model = read_model(self.model_path, select_device(self.settings(RuntimeConfig)))
-        settings = self.settings(TranslationConfig), self.settings(OutputConfig), self.settings(ReadingConfig)
-        Application(model, self.model_path, *settings).to_files(self.outputs)
+        self.application(model).to_files(self.outputs)
 
     def _flags_without_effect(self) -> list[str]:
         training = {name for section in MODEL_SECTIONS for name in section.model_fields}
         training -= {*RuntimeConfig.model_fields, *ReadingConfig.model_fields}
         return [] if self.training else sorted(name for name in training if self.param_kwargs[name] is not None)
+
+
+class ApplyModel(UseModel):
+    """Adapt --input with --model, or with the model that the other settings train, and write --output."""
+
+    _visible_in_registry = True
+    operation, own_sections = "translate", (TranslationConfig, OutputConfig)
+    sections = (*MODEL_SECTIONS, ApplyConfig, *own_sections)
+
+    def application(self, model: "ModelFile") -> "Application":
+        from pipeline.application.apply import Translating
+
+        translation, output = self.settings(TranslationConfig), self.settings(OutputConfig)
+        return Translating(model, self.settings(ReadingConfig), translation, output)
+
+
+class Predict(UseModel):
+    """Put --input through a supervised model, and write --output: NetCDF, or CSV if it predicts whole fields."""
+
+    _visible_in_registry = True
+    operation, own_sections = "predict", (PredictionConfig,)
+    sections = (*MODEL_SECTIONS, ApplyConfig, *own_sections)
+
+    def _family_name(self, given: Merged) -> str:
+        return str(given.values.get("family", "supervised"))
+
+    def application(self, model: "ModelFile") -> "Application":
+        from pipeline.application.apply import Predicting
+
+        return Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig))

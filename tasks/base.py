@@ -1,8 +1,9 @@
 """What all tasks share: layered settings, dry runs, and saying what was made."""
 
+import logging
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -14,12 +15,15 @@ from pipeline.cluster.stopping import deadline_before, handle_signals
 from pipeline.config.data import DataConfig
 from pipeline.config.layers import Layer, Merged, S, assignment_layer, file_layers, merge
 from pipeline.config.physics import PhysicsConfig
+from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section, absolute_path, seconds, setting
+from pipeline.config.training import SurrogateConfig
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import Family
+from pipeline.models.supervised.surrogate import pin_surrogate_length
 from pipeline.tasks.parameters import Setting, cfg_layers, parameter_for
 from pipeline.tasks.running import exclusively, is_command_line
 from pipeline.training.origin import origin_settings
@@ -33,7 +37,12 @@ class FamilyChoice(Section):
 
 Sections = tuple[type[Section], ...]
 DATA_SECTIONS: Sections = (DataConfig, PhysicsConfig, RuntimeConfig)
-MODEL_SECTIONS: Sections = (*DATA_SECTIONS, FamilyChoice, *(family.config for family in FAMILIES.values()))
+MODEL_SECTIONS: Sections = (
+    *DATA_SECTIONS,
+    FamilyChoice,
+    SurrogateConfig,
+    *(family.config for family in FAMILIES.values()),
+)
 
 
 class Task(luigi.Task):
@@ -58,6 +67,7 @@ class Task(luigi.Task):
                     parameter = parameter_for(field)
                     parameter.__set_name__(cls, name)
                     setattr(cls, name, parameter)
+                assert isinstance(getattr(cls, name), Setting), f"{cls.__name__}.{name} hides a setting"
                 Task.known_settings[name] = None
         if "run" in vars(cls):
             cls.run = exclusively(cls.run)  # type: ignore[method-assign, assignment]
@@ -88,7 +98,12 @@ class Task(luigi.Task):
         below = cfg_layers(["sim2obs", family, self.task_family])
         if extended := merge([*below, *above], self.known_settings).values.get("extend"):
             below.append(Layer(str(extended), origin_settings(absolute_path(extended))))
-        return merge([*below, *above], self.known_settings)
+        given = merge([*below, *above], self.known_settings)
+        if SurrogateConfig in self.sections:
+            pin_surrogate_length(given)
+        for name in given.values.keys() & RetiredConfig.model_fields.keys():
+            _notice(f"{name}: {RetiredConfig.model_fields[name].description}")
+        return given
 
     def _family_name(self, given: Merged) -> str:
         return given.section(FamilyChoice).family
@@ -100,16 +115,21 @@ class Task(luigi.Task):
             raise ConfigError(f"There is no family '{name}'. Choose from {', '.join(FAMILIES)}.")
         return FAMILIES[name]
 
+    def require_operation(self, operation: str, instead: str) -> None:
+        if self.model_family.operation != operation:
+            raise ConfigError(f"{self.task_family} is not for the {self.model_family.name} family. Use {instead}.")
+
     def settings(self, section: type[S]) -> S:
         return self.given.section(section)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that this task reads, as plain data."""
         others = {family.config for family in FAMILIES.values()} - {self.model_family.config}
-        sections = [section for section in self.sections if section not in others]
+        sections = [section for section in self.sections if section not in {*others, RetiredConfig}]
         resolved = {key: value for section in sections for key, value in self.settings(section).plain().items()}
+        resolved |= {"family": self.model_family.name} if FamilyChoice in sections else {}
         for key, value in self.param_kwargs.items():
-            if value is not None and key in self.known_settings and key not in resolved:
+            if value is not None and key in self.known_settings and key not in {*resolved, *RetiredConfig.model_fields}:
                 raise ConfigError(f"The {self.model_family.name} family has no setting '{key}'. Leave it out.")
         return resolved
 
@@ -119,7 +139,7 @@ class Task(luigi.Task):
         required.required_by = self
         return required
 
-    def targets(self) -> list[Path]:
+    def target_paths(self) -> list[Path]:
         return [Path(target.path) for target in flatten(self.output())]
 
     def complete(self) -> bool:
@@ -127,7 +147,7 @@ class Task(luigi.Task):
 
     def is_current(self) -> bool:
         """Whether the targets exist and are the ones that these settings would make."""
-        return all(path.exists() for path in self.targets())
+        return all(path.exists() for path in self.target_paths())
 
     @cached_property
     def deadline(self) -> float | None:
@@ -139,7 +159,7 @@ class Task(luigi.Task):
 
     def lock_path(self) -> Path | None:
         """The lock that is held during `run`, so that two processes which want one target make it once."""
-        return next((path.with_name(f".{path.name}.lock") for path in self.targets()), None)
+        return next((path.with_name(f".{path.name}.lock") for path in self.target_paths()), None)
 
     def is_still_needed(self) -> bool:
         """Asked with the lock held, because another process may just have done the work."""
@@ -152,7 +172,7 @@ class Task(luigi.Task):
 
     def work_files(self) -> list[Path]:
         """The files that are written only when the task has got further."""
-        return self.targets()
+        return self.target_paths()
 
     def show_progress(self, message: str, share: float) -> None:
         """Tell Luigi's central scheduler. Its worker adds these two methods while a task runs."""
@@ -170,6 +190,12 @@ class Task(luigi.Task):
         yield self
 
 
+@cache
+def _notice(text: str) -> None:
+    """Once, although many tasks meet the same settings."""
+    logging.getLogger(__name__).warning(text)
+
+
 @Task.event_handler(luigi.Event.SUCCESS)
 def _announce_made(task: Task) -> None:
     _announce(task, "wrote")
@@ -179,7 +205,7 @@ def _announce_made(task: Task) -> None:
 def _announce_present(task: Task) -> None:
     if task.dry_run:
         print(dump_yaml(task.resolved()), end="")
-        states = {path: step.is_current() for step in task._with_requirements() for path in step.targets()}
+        states = {path: step.is_current() for step in task._with_requirements() for path in step.target_paths()}
         for path, current in states.items():
             print(f"# {'up to date' if current else 'to be made'}: {path}")
     elif task.required_by is None:
@@ -187,5 +213,5 @@ def _announce_present(task: Task) -> None:
 
 
 def _announce(task: Task, verb: str) -> None:
-    lines = [task.summary(), f"{task.task_family} {verb}:", *(f"  {path}" for path in task.targets())]
+    lines = [task.summary(), f"{task.task_family} {verb}:", *(f"  {path}" for path in task.target_paths())]
     print("\n".join(filter(None, lines)), flush=True)

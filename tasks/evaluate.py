@@ -7,24 +7,28 @@ import luigi
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, ValidationConfig
 from pipeline.config.physics import PhysicsConfig
+from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
+from pipeline.evaluation.extractors import extractor_hash
 from pipeline.evaluation.records import arrays_path, content_digest, has_fingerprint, read_record, write_record
 from pipeline.evaluation.summary import score_table
 from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
 from pipeline.tasks.prepare import PrepareData
-from pipeline.tasks.train import Train, model_task
+from pipeline.tasks.train import Train, model_task, surrogate_task
 
 _FILES = ("sim", "obs", "dataset_folder")
+_FOR_TRANSLATORS = (*TranslationConfig.model_fields, "two_sample_steps", "extractor", "extractor_patch", "radiation")
 
 
-class EvaluateJSD(Task):
-    """Score a model on the validation split, as a sweep does for each trial."""
+class Validate(Task):
+    """Score a model of any family on the validation split, as a sweep does for each trial."""
 
-    sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig)
+    _visible_in_registry = False
+    sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig, RetiredConfig)
 
     @cached_property
     def trained(self) -> Train:
@@ -46,7 +50,8 @@ class EvaluateJSD(Task):
         return [self.trained, self.trained.data]
 
     def output(self) -> list[luigi.LocalTarget]:
-        return [luigi.LocalTarget(path) for path in (self.jsd_path, self.metrics_path)]
+        vector = [self.jsd_path] if self.model_family.operation == "translate" else []
+        return [luigi.LocalTarget(path) for path in (*vector, self.metrics_path)]
 
     def is_current(self) -> bool:
         return super().is_current() and has_fingerprint(self.metrics_path, self.fingerprint())
@@ -58,17 +63,28 @@ class EvaluateJSD(Task):
             self.trained.model_path, self.trained.data.store_path, self.settings(TranslationConfig),
             self.settings(RuntimeConfig), self.settings(ValidationConfig).validation_steps,
         )  # fmt: skip
-        scores["duration"] += training_seconds(self.trained.run_folder.history, scores["epoch"])
+        scores["duration"] += training_seconds(self.trained.run_folder.history, self.trained.planned_epoch)
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
-        write_vector(self.jsd_path, vector)
+        if vector is not None:
+            write_vector(self.jsd_path, vector)
         write_record(self.metrics_path, scores, self.fingerprint())
 
     def summary(self) -> str:
         return score_table({"validation": read_record(self.metrics_path)})
 
 
+class EvaluateJSD(Validate):
+    """Score a translator on the validation split, as a sweep does for each trial."""
+
+    _visible_in_registry = True
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        self.require_operation("translate", instead="Evaluate")
+
+
 class Evaluate(Task):
-    """Score a model on the test split, with intervals, beside quantile mapping and the noise floor."""
+    """Score a model on the test split, with intervals, beside its baselines."""
 
     sections = (*MODEL_SECTIONS, TranslationConfig, EvaluationConfig, SavedModelChoice)
 
@@ -93,12 +109,31 @@ class Evaluate(Task):
         name = f"{self.model_path.stem[:40]}-{digest(self.data.digests, content_digest(self.model_path))}"
         return self.settings(RuntimeConfig).folder / "evaluations" / name / "evaluation.json"
 
+    @cached_property
+    def surrogate_task(self) -> Train | None:
+        wanted, used = self.settings(EvaluationConfig).radiation, self.trained.surrogate_task if self.trained else None
+        return used if wanted is None else (used or surrogate_task(self, self.data)) if wanted else None
+
+    @cached_property
+    def scoring(self) -> dict[str, Any]:
+        """What decides how a model is scored."""
+        config = self.settings(EvaluationConfig)
+        return config.hashed() | {"extractor": config.extractor and extractor_hash(config.extractor)}
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        self.fingerprint()  # a bad extractor shows before any training
+        if self.trained and self.model_family.operation != "translate":
+            for name in (name for name in _FOR_TRANSLATORS if self.param_kwargs[name] is not None):
+                raise ConfigError(f"--{name.replace('_', '-')} is for translators. Leave it out.")
+
     def fingerprint(self) -> str:
-        settings = [self.settings(section).hashed() for section in (TranslationConfig, EvaluationConfig)]
-        return digest(content_digest(self.model_path), self.data.digests, settings)
+        settings = self.settings(TranslationConfig).hashed(), self.scoring
+        surrogate = self.surrogate_task.run_hash if self.surrogate_task else None
+        return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
     def requires(self) -> list[Task]:
-        return [self.trained, self.data] if self.trained else [self.data]
+        return [task for task in (self.surrogate_task, self.trained, self.data) if task]
 
     def output(self) -> list[luigi.LocalTarget]:
         return [luigi.LocalTarget(path) for path in (arrays_path(self.evaluation_path), self.evaluation_path)]
@@ -107,12 +142,13 @@ class Evaluate(Task):
         return super().is_current() and has_fingerprint(self.evaluation_path, self.fingerprint())
 
     def run(self) -> None:
-        from pipeline.evaluation.final import evaluate, write_arrays
+        from pipeline.evaluation.final import Evaluation, write_arrays
+        from pipeline.training.device import select_device
 
-        record, arrays = evaluate(
-            self.model_path, self.data.store_path, self.settings(TranslationConfig), self.settings(EvaluationConfig),
-            self.settings(RuntimeConfig),
-        )  # fmt: skip
+        device = select_device(self.settings(RuntimeConfig))
+        surrogate = self.surrogate_task.model_path if self.surrogate_task else None
+        evaluation = Evaluation(self.settings(TranslationConfig), self.settings(EvaluationConfig), device, surrogate)
+        record, arrays = evaluation.of(self.model_path, self.data.store_path)
         data, trained_on = self.data.settings(DataConfig).hashed(), record["model"]["settings"]
         record["data"]["as_trained"] = bool(self.trained) or all(trained_on.get(key) == data[key] for key in data)
         self.evaluation_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
@@ -132,7 +168,7 @@ class Evaluate(Task):
         model, data = read_model(self.model_path), self.settings(DataConfig).plain()
         physics = {key: model.settings[key] for key in PhysicsConfig.model_fields if key in model.settings}
         if any(data[key] != model.settings.get(key) for key in _FILES if key in self.given.values):
-            recorded = {"variables": model.translator.schema.names}
+            recorded = {"variables": model.variables_needed}
         else:
             recorded = {key: value for key, value in model.settings.items() if key in data}
         return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}

@@ -57,4 +57,4 @@ def build(task: "Task") -> None:
     if failures:
         raise failures[0]
     if not task.is_current():
-        raise Sim2ObsError(f"{task.task_family} did not make {task.targets()[-1]}.")
+        raise Sim2ObsError(f"{task.task_family} did not make {task.target_paths()[-1]}.")

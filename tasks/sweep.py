@@ -9,21 +9,21 @@ import luigi
 from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
-from pipeline.config.training import TrainingConfig
+from pipeline.config.training import FamilyConfig, TrainingConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, Task
-from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
+from pipeline.tasks.evaluate import Evaluate, Validate
 from pipeline.tasks.running import build
-from pipeline.tasks.train import model_task
+from pipeline.tasks.train import model_task, surrogate_task
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
 from pipeline.tuning.checks import better_end, check_metric, check_settings
 from pipeline.tuning.ledger import Ledger, Metrics, Trial
 from pipeline.tuning.plan import Plan, SweepFolder
-from pipeline.tuning.space import choose_space, plain_space
+from pipeline.tuning.space import Space, choose_space, plain_space
 from pipeline.tuning.sweep import open_ledger, search
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ class LuigiRuns:
     settings: dict[str, Any]
 
     def name(self, values: dict[str, Any]) -> str:
-        return EvaluateJSD(set=self.settings | values).trained.run_folder.path.name
+        return Validate(set=self.settings | values).trained.run_folder.path.name
 
     def score(self, values: dict[str, Any], epoch: int) -> Metrics:
-        task = EvaluateJSD(set=self.settings | values | {"until_epoch": epoch})
+        task = Validate(set=self.settings | values | {"until_epoch": epoch})
         task.deadline = None  # the sweep tells its trials when to stop
         build(task)
         return _metrics(task)
@@ -51,8 +51,8 @@ class TuneSweep(Task):
     sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
     @cached_property
-    def base_trial(self) -> EvaluateJSD:
-        return self.dependency(EvaluateJSD)
+    def base_trial(self) -> Validate:
+        return self.dependency(Validate)
 
     @cached_property
     def plan(self) -> Plan:
@@ -64,9 +64,9 @@ class TuneSweep(Task):
         space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
         scoring = [self.settings(section).hashed() for section in (TranslationConfig, ValidationConfig)]
         trained = self.base_trial.trained
-        fingerprint = digest(
-            trained.run_hash, trained.data.digests, scoring, config.hashed() | {"space": plain_space(space)}
-        )
+        surrogate = surrogate_task(self).run_hash if _may_need_surrogate(base, space) else None
+        searching = config.hashed() | {"space": plain_space(space)}
+        fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, surrogate)
         return Plan(
             config, runtime, SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
             fingerprint, better_end(config), base.epochs, base.seed, space,
@@ -78,9 +78,9 @@ class TuneSweep(Task):
         return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
 
     def requires(self) -> list[Task]:
-        # Scoring quantile mapping takes seconds, and shows which metrics these data have.
-        is_sure = self.plan.config.metric == "score"
-        return [self.base_trial.trained.data, *([] if is_sure else [self._baseline()])]
+        needs_surrogate = _may_need_surrogate(self.base_trial.trained.family_config, self.plan.space)
+        surrogate = surrogate_task(self) if needs_surrogate or self.settings(EvaluationConfig).radiation else None
+        return [task for task in (self.base_trial.trained.data, surrogate, self._baseline()) if task]
 
     def output(self) -> list[luigi.LocalTarget]:
         folder = self.plan.folder
@@ -103,8 +103,8 @@ class TuneSweep(Task):
 
         plan = self.plan
         open_ledger(plan)  # refuses another sweep's folder before anything in it changes
-        if plan.config.metric != "score":
-            check_metric(plan.config.metric, _metrics(self._baseline()))
+        if baseline := self._baseline():
+            check_metric(plan.config.metric, _metrics(baseline))
         if plan.config.space is None and (fixed := self.model_family.space.keys() - plan.space.keys()):
             log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
         results.withdraw(plan.folder)
@@ -115,8 +115,9 @@ class TuneSweep(Task):
         build(tested)
         trained = model_task(tested)
         settings = trained.recorded_settings() | self.settings(TranslationConfig).plain()
-        if winner.epochs < plan.epochs:
+        if winner.status != "finished":
             log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
+        if winner.epochs < plan.epochs:
             settings["until_epoch"] = winner.epochs
         results.write_results(plan, ledger, settings, trained.model_path, tested.evaluation_path, self._testing())
         write_report(plan.folder.report, tested.evaluation_path, trained.run_folder.history, plan.folder.path)
@@ -124,16 +125,26 @@ class TuneSweep(Task):
     def summary(self) -> str:
         return results.describe(self.plan.folder)
 
-    def _baseline(self) -> EvaluateJSD:
-        return self.dependency(EvaluateJSD, family="quantile")
+    def _baseline(self) -> Validate | None:
+        """A model that takes seconds, whose scores show which metrics these data have."""
+        if self.plan.config.metric == "score":
+            return None
+        if self.model_family.operation == "translate":
+            return self.dependency(Validate, family="quantile")
+        return self.dependency(Validate, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=8)
 
     def _test(self, winner: Trial) -> Evaluate:
         return self.dependency(Evaluate, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
 
     def _testing(self) -> dict[str, Any]:
-        return self.settings(EvaluationConfig).hashed()
+        return self.dependency(Evaluate, model=None, processes=1).scoring
 
 
-def _metrics(task: EvaluateJSD) -> Metrics:
+def _may_need_surrogate(base: FamilyConfig, space: Space) -> bool:
+    points = ({name: value} for name, dimension in space.items() for value in dimension.extremes())
+    return any(base.model_copy(update=point).needs_surrogate for point in ({}, *points))
+
+
+def _metrics(task: Validate) -> Metrics:
     bookkeeping = ("format_version", "fingerprint", "epoch")
     return {name: value for name, value in read_record(task.metrics_path).items() if name not in bookkeeping}

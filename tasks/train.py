@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -7,13 +8,18 @@ import luigi
 
 from pipeline.cluster.launch import launched
 from pipeline.config.layers import Merged
+from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.training import FamilyConfig, TrainingConfig
-from pipeline.errors import ConfigError
+from pipeline.config.training import FamilyConfig, SurrogateConfig, TrainingConfig
+from pipeline.config.yaml_text import read_yaml
+from pipeline.errors import ConfigError, DataError
+from pipeline.evaluation.records import content_digest
 from pipeline.files import digest
 from pipeline.models.cyclegan import CYCLEGAN
 from pipeline.models.family import Family
 from pipeline.models.quantile import QUANTILE
+from pipeline.models.supervised import SUPERVISED
+from pipeline.models.supervised.surrogate import surrogate_config
 from pipeline.tasks.base import DATA_SECTIONS, Task
 from pipeline.tasks.prepare import PrepareData
 from pipeline.training.logs import check_loggers
@@ -39,12 +45,22 @@ class Train(Task):
         return self.dependency(PrepareData)
 
     @cached_property
+    def surrogate_task(self) -> "TrainSupervised | None":
+        return surrogate_task(self) if self.family_config.needs_surrogate else None
+
+    @cached_property
     def run_hash(self) -> str:
         family, config = self.trains, self.family_config
-        for domain in set(family.domains) - self.data.digests.keys():
-            raise ConfigError(f"The {family.name} family learns from {' and '.join(family.domains)}. Give --{domain}.")
-        origin = origin_identity(family.name, config) if isinstance(config, TrainingConfig) else []
-        return digest(config.hashed(), [self.data.digests[domain] for domain in family.domains], *origin)
+        domains = config.domains_read(self.data.digests)
+        for domain in set(domains) - self.data.digests.keys():
+            raise ConfigError(f"This {family.name} model learns from {' and '.join(domains)}. Give --{domain}.")
+        more = origin_identity(family.name, config) if isinstance(config, TrainingConfig) else []
+        for path in config.files_read():
+            if not (content := content_digest(path)):
+                raise DataError(f"{path}: there is no such file. Give the model.pt of a run or a sweep.")
+            more.append(content)
+        more += [self.surrogate_task.run_hash] if self.surrogate_task else []
+        return digest(config.hashed(), [self.data.digests[domain] for domain in domains], *more)
 
     @property
     def run_folder(self) -> RunFolder:
@@ -52,17 +68,21 @@ class Train(Task):
         return RunFolder(self.settings(RuntimeConfig).folder / "runs" / name)
 
     @property
-    def model_path(self) -> Path:
+    def planned_epoch(self) -> int:
         config = self.family_config
-        return self.run_folder.model(config.last_epoch if isinstance(config, TrainingConfig) else 0)
+        return config.last_epoch if isinstance(config, TrainingConfig) else 0
+
+    @property
+    def model_path(self) -> Path:
+        return self.run_folder.model(self.planned_epoch)
 
     def recorded_settings(self) -> dict[str, Any]:
         """The settings that define the run. As a --config, they name it again."""
         passing = {*RuntimeConfig.model_fields, "until_epoch"}
         return {"family": self.trains.name} | {k: v for k, v in self.resolved().items() if k not in passing}
 
-    def requires(self) -> PrepareData:
-        return self.data
+    def requires(self) -> list[Task]:
+        return [self.data, *filter(None, [self.surrogate_task])]
 
 
 class TrainNetwork(Train):
@@ -70,6 +90,9 @@ class TrainNetwork(Train):
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
+        if self.training.resume and not (self.training.extend or self.training.init_from):
+            self.given.values |= {"resume": False} | self._as_resumed()
+            del self.run_hash, self.surrogate_task
         runtime = self.settings(RuntimeConfig)
         check_loggers(runtime.loggers)
         self.launch = launched(runtime.processes)
@@ -92,12 +115,28 @@ class TrainNetwork(Train):
         return [luigi.LocalTarget(path) for path in (self.model_path, self.run_folder.history, self.run_folder.config)]
 
     def run(self) -> None:
-        from pipeline.models.fitting import train_model
+        from pipeline.models.fitting import Training
 
-        train_model(
-            self.trains, self.recorded_settings(), self.family_config, self.settings(RuntimeConfig),
-            self.data.store_path, self.run_folder, listeners=[self._show_epoch],
-        )  # fmt: skip
+        Training(
+            self.trains, self.recorded_settings(), self.training, self.settings(RuntimeConfig), self.data.store_path,
+            self.run_folder, self.surrogate_task.model_path if self.surrogate_task else None,
+        ).carry_out(listeners=[self._show_epoch])  # fmt: skip
+
+    def _as_resumed(self) -> dict[str, Any]:
+        """The changes that make this run go on with its like: one as long, or else the longest finished one."""
+        alike = {}
+        for path in sorted(self.run_folder.path.parent.glob(f"{self.trains.name}-{self.training.suffix}-*")):
+            with suppress(ConfigError):
+                recorded = read_yaml(RunFolder(path).config)
+                epochs, changes = int(recorded["epochs"]), {"extend": recorded["extend"]}
+                if SurrogateConfig in self.sections:
+                    changes["surrogate"] = self.given.values["surrogate"] | {"epochs": recorded["surrogate"]["epochs"]}
+                twin = self.dependency(type(self), **changes, epochs=epochs, resume=False, until_epoch=None)
+                if twin.run_folder.path == path and epochs == self.training.epochs:
+                    return changes
+                if twin.run_folder.path == path and epochs < self.training.epochs and twin.model_path.exists():
+                    alike[epochs] = changes | {"extend": str(path)}
+        return alike[max(alike)] if alike else {}
 
     def _show_epoch(self, row: Mapping[str, float]) -> None:
         self.show_progress(
@@ -106,11 +145,19 @@ class TrainNetwork(Train):
 
 
 class TrainCycleGAN(TrainNetwork):
-    """Train the Wasserstein CycleGAN, then calibrate it."""
+    """Train the Wasserstein CycleGAN."""
 
     _visible_in_registry = True
     trains = CYCLEGAN
-    sections = (*DATA_SECTIONS, CYCLEGAN.config)
+    sections = (*DATA_SECTIONS, CYCLEGAN.config, SurrogateConfig, RetiredConfig)
+
+
+class TrainSupervised(TrainNetwork):
+    """Train a classifier or a regression. As it stands, that is the radiative surrogate."""
+
+    _visible_in_registry = True
+    trains = SUPERVISED
+    sections = (*DATA_SECTIONS, SUPERVISED.config)
 
 
 class FitQuantileMapping(Train):
@@ -129,9 +176,21 @@ class FitQuantileMapping(Train):
         fit_quantile_mapping(self.recorded_settings(), self.data.store_path, self.model_path)
 
 
-TRAINERS: dict[str, type[Train]] = {task.trains.name: task for task in (TrainCycleGAN, FitQuantileMapping)}
+TRAINERS: dict[str, type[Train]] = {
+    task.trains.name: task for task in (TrainCycleGAN, TrainSupervised, FitQuantileMapping)
+}
 
 
 def model_task(task: Task, **changes: Any) -> Train:
     """The task that makes the model which `task`'s settings describe."""
     return task.dependency(TRAINERS[task.model_family.name], **changes)
+
+
+def surrogate_task(task: Task, data: Task | None = None) -> TrainSupervised:
+    """It has the data of `task`, or of `data`, and of the other settings only `surrogate.*`."""
+    shared = {
+        key: value for section in DATA_SECTIONS for key, value in (data or task).settings(section).plain().items()
+    }
+    surrogate = TrainSupervised(set=shared | surrogate_config(task.settings(SurrogateConfig).surrogate).plain())
+    surrogate.required_by = task
+    return surrogate

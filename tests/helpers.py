@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TINY_DATA = {"scene_steps": 32, "scene_size": 16}
 TINY_TRAINING = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 4, "patch_size": 8, "df_gen": 4, "df_disc": 4}
 TINY = TINY_DATA | TINY_TRAINING | {"threads": 1}
+TINY_SUPERVISED = {key: value for key, value in TINY.items() if not key.startswith("df_")} | {"width": 4}
 
 
 def build(task):

@@ -9,12 +9,13 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.datasets.store import Store
-from pipeline.models.cyclegan import losses, saved
+from pipeline.models import tiles
+from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import Batches
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.rendering import Renderer
 from pipeline.models.model_file import read_model
-from pipeline.models.translation.network_inputs import fill_missing
+from pipeline.models.network_inputs import fill_missing
 from pipeline.models.translation.noise import StepNoise
 from tests.arrays import rain, translate, write_netcdf
 from tests.helpers import TINY, TINY_TRAINING, build
@@ -47,14 +48,16 @@ def undated(values, **more):
 
 def test_the_penalty_of_a_linear_critic_is_its_squared_weight_times_the_area():
     weights = torch.randn(2, 4, 4)
-    penalty = losses.gradient_penalty(lambda x: (x * weights).sum(dim=(1, 2, 3)), *torch.randn(2, 5, 2, 4, 4))
+    penalty = losses.gradient_penalty(
+        lambda x: (x * weights).sum(dim=(1, 2, 3)), *torch.randn(2, 5, 2, 4, 4), "zero_centred"
+    )
     assert penalty.item() == pytest.approx(16 * weights.square().sum().item())
 
 
 def test_block_error_sees_weather_and_not_texture():
     fields, checkers = torch.randn(3, 2, 8, 8), torch.tensor([[1.0, -1], [-1, 1]]).repeat(4, 4)
-    assert losses.block_error(fields + checkers, fields).item() == pytest.approx(0, abs=1e-10)
-    assert losses.block_error(fields + 3, fields).item() == pytest.approx(9)
+    assert losses.block_error(fields + checkers, fields).tolist() == pytest.approx([0, 0], abs=1e-10)
+    assert losses.block_error(fields + 3, fields).tolist() == pytest.approx([9, 9])
 
 
 def test_sliced_distance_of_a_shift_is_its_mean_squared_projection():
@@ -144,7 +147,7 @@ def test_tiles_and_batches_change_nothing(translator, scenes, monkeypatch, perio
     odd = np.tile(scenes[:5], (1, 1, 3, 4))[..., :37, :53]
     odd[:, :, 10:14, 20:30] = np.nan
     whole = translate(translator, undated(odd, periodic=periodic), noise_memory=0.5)["tsurf"]
-    monkeypatch.setattr(saved, "TILE_SIDE", 7)
+    monkeypatch.setattr(tiles, "TILE_SIDE", 7)
     monkeypatch.setattr(sources, "BATCH_VALUES", 1)
     tiled = translate(translator, undated(odd, periodic=periodic), noise_memory=0.5)["tsurf"]
     np.testing.assert_array_equal(np.isnan(whole), np.isnan(odd[:, 0]))

@@ -42,6 +42,9 @@ class PenalisedCritic:
         yield Phase("critic", lambda: (score.mean() + slope.square().sum(dim=(1, 2, 3)).mean(), {}))
         self.gradients.append(torch.cat([p.grad.flatten() for p in self.network.parameters() if p.grad is not None]))
 
+    def validate(self):
+        return {}
+
 
 CONFIG = TrainingConfig(epochs=1, steps_per_epoch=3)
 

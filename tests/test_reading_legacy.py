@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
-from pipeline.datasets.quantities import CLOUD
+from pipeline.config.quantities import CLOUD
 from tests.fields import apply, load, maps, read, read_sides, refusal, save
 from tests.helpers import build
 

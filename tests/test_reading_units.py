@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pipeline import ConfigError
-from pipeline.datasets.quantities import CLOUD
+from pipeline.config.quantities import CLOUD
 from pipeline.datasets.reading.units import conversion, spelled
 from tests.fields import holding, maps, read, read_sides, refusal, save
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pipeline import PrepareData
+from pipeline.config.quantities import CLOUD, FLUXES
 from pipeline.datasets import sampling
-from pipeline.datasets.quantities import CLOUD, FLUXES
 from pipeline.datasets.scenes import Scenes
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
-from pipeline.datasets.quantities import CLOUD, KNOWN_UNITS, PLAUSIBLE
+from pipeline.config.quantities import CLOUD, KNOWN_UNITS, PLAUSIBLE
 from pipeline.datasets.reading.axes import find_layout
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.naming import same_name

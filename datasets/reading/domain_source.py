@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.datasets.quantities import CLEAR_PTOP
+from pipeline.config.quantities import CLEAR_PTOP
 from pipeline.datasets.reading.domain import Domain
 from pipeline.datasets.reading.grids import Grid
 from pipeline.datasets.reading.regrid import Remap

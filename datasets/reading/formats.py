@@ -9,8 +9,10 @@ from pathlib import Path
 import h5py
 import xarray as xr
 
+from pipeline.datasets.identity import is_zarr
 from pipeline.datasets.reading import legacy
 from pipeline.datasets.reading.arrays import hdf5_arrays, npy_array, npz_arrays
+from pipeline.datasets.reading.images import holds_images, read_images
 from pipeline.datasets.reading.netcdf import read_netcdf
 from pipeline.datasets.reading.plain import name_axes
 from pipeline.datasets.reading.zarr_store import read_zarr
@@ -23,6 +25,8 @@ _FOREIGN = {
     b"\x1f\x8b": "compressed with gzip. Unpack it with `gunzip`",
     b"BZh": "compressed with bzip2. Unpack it with `bunzip2`",
     b"\x80": "probably a pickle, which is never loaded because that can run code. Save the arrays with numpy.savez",
+    b"\x89PNG": "a single image. Give the folder or the zip file that holds the images",
+    b"\xff\xd8\xff": "a single image. Give the folder or the zip file that holds the images",
     b"<": "a web page, probably left by a failed download. Download it again",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
 }
@@ -41,23 +45,25 @@ def damage_reported(label: object) -> Iterator[None]:
         ) from error
 
 
-def open_file(path: Path, domain: str, names: Sequence[str] = ()) -> xr.Dataset:
+def open_file(path: Path, domain: str, names: Sequence[str] = (), image_size: int | None = None) -> xr.Dataset:
     """`domain` picks the side of a legacy tile file, and `names` name the channels of a bare array."""
     with damage_reported(path), ExitStack() as handles:
-        dataset = _read(path, domain, names, handles)
+        dataset = _read(path, domain, names, image_size, handles)
         dataset.set_close(handles.pop_all().close)
         return dataset
 
 
-def _read(path: Path, domain: str, names: Sequence[str], handles: ExitStack) -> xr.Dataset:
+def _read(path: Path, domain: str, names: Sequence[str], image_size: int | None, handles: ExitStack) -> xr.Dataset:
     if path.is_dir():
-        return read_zarr(path, names)
+        return read_zarr(path, names) if is_zarr(path) else read_images(path, image_size, handles)
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"CDF"):
         return read_netcdf(path, handles)
     if start.startswith(b"\x93NUMPY"):
         return name_axes(path, {"": npy_array(path)}, names)
+    if start.startswith(b"PK") and holds_images(path):
+        return read_images(path, image_size, handles)
     if start.startswith(b"PK"):
         arrays = npz_arrays(path, handles)
         return legacy.read_day(path, arrays) if legacy.is_day(arrays) else name_axes(path, arrays, names)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from pipeline.datasets.quantities import CLEAR_PTOP, CLOUD, FLUXES, KNOWN_UNITS
+from pipeline.config.quantities import CLEAR_PTOP, CLOUD, FLUXES, KNOWN_UNITS
 from pipeline.datasets.reading.arrays import Array
 from pipeline.datasets.reading.lazy import lazy_variable
 from pipeline.errors import DataError

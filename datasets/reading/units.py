@@ -8,7 +8,7 @@ from functools import cache
 import cf_units
 import numpy as np
 
-from pipeline.datasets.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS
+from pipeline.config.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS
 
 WATER_DENSITY = cf_units.Unit("1000 kg m-3")
 

@@ -1,31 +1,14 @@
-"""A Wasserstein CycleGAN that learns dependence and texture, on top of quantile mapping."""
-
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+"""A Wasserstein CycleGAN. By default it learns dependence and texture, on top of quantile mapping."""
 
 from pipeline.models.cyclegan.config import SPACE, CycleGANConfig
-from pipeline.models.family import Family
+from pipeline.models.family import Family, Later
 
-if TYPE_CHECKING:
-    import torch
-
-    from pipeline.datasets.store import Store
-    from pipeline.models.protocols import Translator
-    from pipeline.training.recipe import Recipe
-
-
-def _recipe(config: CycleGANConfig, store: Store, device: torch.device) -> Recipe:
-    from pipeline.models.cyclegan.recipe import CycleGANRecipe
-
-    return CycleGANRecipe(config, store, device)
-
-
-def _restore(contents: Mapping[str, Any], device: torch.device) -> Translator:
-    from pipeline.models.cyclegan.saved import restore_translator
-
-    return restore_translator(contents, device)
-
-
-CYCLEGAN = Family("cyclegan", CycleGANConfig, _restore, _recipe, SPACE)
+CYCLEGAN = Family(
+    "cyclegan",
+    "translate",
+    CycleGANConfig,
+    restore=Later(f"{__name__}.saved", "restore_translator"),
+    recipe=Later(f"{__name__}.recipe", "CycleGANRecipe"),
+    samples=Later(f"{__name__}.batches", "patches_in_a_pass"),
+    space=SPACE,
+)

@@ -1,32 +1,96 @@
 """The CycleGAN's settings and its default search space."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pipeline.config.section import CommaList, setting
-from pipeline.config.training import TrainingConfig
+from pydantic import BeforeValidator, NonNegativeFloat, model_validator
+
+from pipeline.config.section import CommaList, YamlText, setting
+from pipeline.config.training import Conditions, TrainingConfig, conditions_setting
+
+Penalty = Annotated[
+    Literal["zero_centred", "gulrajani", "meschederreal", "none"],
+    BeforeValidator(lambda mode: "meschederreal" if mode in ("R1", "r1") else mode),
+]
 
 
 class CycleGANConfig(TrainingConfig):
     patch_size: int = setting(16, "Height and width of the training patches, in cells.", ge=4, le=512)
-    conditions: Annotated[tuple[Literal["latitude", "season"], ...], CommaList] = setting(
-        (), "Further inputs, for biases that depend on them: latitude, season or both."
+    conditions: Conditions = conditions_setting()
+    scaling: Literal["scores", "minmax"] = setting(
+        "scores", "scores: quantile mapping, calibration and exact physics. minmax: log1p on [0, 1], and none of those."
     )
+    augment: Annotated[tuple[Literal["flip", "turn"], ...], CommaList] = setting(
+        (), "Random changes to the patches: flip, turn or both."
+    )
+    full: bool = setting(True, "Train on the whole training split. If false, on 16 of its steps.")
+    dummy: bool = setting(False, "Draw the batches but skip the updates, to try a setup.")
 
+    generator: Literal["residual", "separable"] = setting("residual", "residual, or the reference study's separable.")
     df_gen: int = setting(32, "Width of the generators.", ge=1, le=2048)
-    df_disc: int = setting(32, "Width of the critics.", ge=1, le=2048)
     noise_channels: int = setting(3, "Noise fields that a generator draws texture from.", ge=0, le=64)
+    normtype: Literal["no", "batchnorm", "instancenorm"] = setting(
+        "no", "A separable generator's normalisation: no, batchnorm or instancenorm."
+    )
+    drop: float = setting(0.0, "A separable generator's dropout.", ge=0, lt=1)
+    gen_groups: int = setting(1, "Groups of a separable generator's convolutions from df_gen to df_gen.", ge=1)
+    critic: Literal["paired", "strided"] = setting(
+        "paired", "paired (a judge of cells and one of texture), or the reference study's strided."
+    )
+    df_disc: int = setting(32, "Width of the critics.", ge=1, le=2048)
+    activation: Literal["linear", "relu", "softplus", "elu", "sigmoid", "swish", "tanh"] = setting(
+        "linear", "After a strided critic's last convolution: linear, relu, softplus, elu, sigmoid, swish or tanh."
+    )
+    disc_groups: int = setting(1, "Groups of a strided critic's second convolution.", ge=1)
 
     lr: float = setting(2e-3, "Learning rate of the generators.", gt=0)
-    disc_lr: float = setting(3e-3, "Learning rate of the critics.", gt=0)
+    disc_lr: float | None = setting(3e-3, "Learning rate of the critics. null takes lr.", gt=0)
+    beta1: float = setting(0.0, "Adam's decay of the mean gradient.", ge=0, lt=1)
+    beta2: float = setting(0.99, "Adam's decay of the mean squared gradient.", ge=0, lt=1)
+    decay_start: float = setting(0.5, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
+    clr: bool = setting(False, "Cycle the learning rates between 1 and about 50 times their value, every 8 epochs.")
     n_critic: int = setting(1, "Critics update on every batch, and generators on every n-th.", ge=1)
+    pretrain: int = setting(0, "First epochs with a hundredth of cycled and identity loss, and no consistency.", ge=0)
 
-    gan_lambda: float = setting(1.0, "Weight of the Wasserstein loss.", ge=0)
-    cycled_lambda: float = setting(0.05, "Weight of the round trip's error, on block means.", ge=0)
-    identity_lambda: float = setting(0.09, "Weight of the change to block means. It keeps the weather.", ge=0)
+    wstein: bool = setting(True, "Use the Wasserstein loss. If false, cross-entropy.")
+    gan_lambda: float = setting(1.0, "Weight of the critics' verdict.", ge=0)
+    cycled_lambda: float = setting(0.05, "Weight of the round trip's error.", ge=0)
+    identity_lambda: float = setting(0.09, "Weight of the change to the input. It keeps the weather.", ge=0)
+    identity_weights: Annotated[dict[str, NonNegativeFloat], YamlText] = setting(
+        {}, "Factors on the identity loss by variable, as in {clt: 5}."
+    )
+    difference: Literal["blocks", "cells"] = setting(
+        "blocks", "What those two losses measure: squared differences of 4×4 blocks, or absolute ones of cells."
+    )
     sliced_lambda: float = setting(0.5, "Weight of the sliced Wasserstein loss on cells and their neighbours.", ge=0)
     spectrum_lambda: float = setting(1.0, "Weight of the loss on power spectra.", ge=0)
+    water_path_lambda: float = setting(0.0, "Weight of the RMS of cwp - lwp - iwp, under minmax scaling.", ge=0)
+    segmentation_consistency_lambda: float = setting(
+        0.0, "Weight of radiative consistency. Above 0, a surrogate is trained first, from the fluxes.", ge=0
+    )
+    diagnose_clt: bool = setting(False, "With consistency and minmax scaling, take clt from the surrogate.")
+    reg: bool = setting(False, "Add an L2 penalty on the generators' convolutions.")
+    gradient_penalty_mode: Penalty = setting("zero_centred", "zero_centred, gulrajani, meschederreal (R1) or none.")
     gradient_penalty_weight: float = setting(0.05, "Weight of the critics' gradient penalty.", ge=0)
     gradient_penalty_every: int = setting(2, "Apply the penalty on every n-th step, n times as strongly.", ge=1)
+    const: float | None = setting(None, "Clip the critics' weights to ± this after each update. Default: never.", gt=0)
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        for part, wanted, names in (
+            ("generator", "separable", ("normtype", "drop", "gen_groups")),
+            ("critic", "strided", ("activation", "disc_groups")),
+            ("scaling", "minmax", ("water_path_lambda", "diagnose_clt")),
+        ):
+            if getattr(self, part) != wanted:
+                self.refuse_changed(names, f"unless {part} is {wanted}, as under --config reference")
+        for width, groups in (("df_gen", "gen_groups"), ("df_disc", "disc_groups")):
+            if getattr(self, width) % getattr(self, groups):
+                raise ValueError(f"{width} must be a multiple of {groups}")
+        return self
+
+    @property
+    def needs_surrogate(self) -> bool:
+        return self.segmentation_consistency_lambda > 0
 
 
 SPACE = {

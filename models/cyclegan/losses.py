@@ -14,16 +14,46 @@ NEIGHBOUR_GAIN = 3.0  # differences between neighbours are small beside the valu
 SPECTRUM_MEMORY = 0.8
 
 
-def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor) -> Tensor:
-    """Zero-centred, on blends. The critic is a mean over cells, so the patch's area makes it independent of size."""
-    blend = torch.lerp(fake, real, torch.rand(len(real), 1, 1, 1, device=real.device)).requires_grad_()
-    (gradient,) = torch.autograd.grad(critic(blend).sum(), blend, create_graph=True)
-    return gradient.square().sum(dim=(1, 2, 3)).mean() * real.shape[2] * real.shape[3]
+def critic_loss(on_real: Tensor, on_fake: Tensor, wasserstein: bool) -> Tensor:
+    if wasserstein:
+        return on_fake.mean() - on_real.mean()
+    return functional.softplus(-on_real).mean() + functional.softplus(on_fake).mean()
+
+
+def adversarial_loss(on_fake: Tensor, wasserstein: bool) -> Tensor:
+    return -on_fake.mean() if wasserstein else functional.softplus(-on_fake).mean()
+
+
+def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, mode: str) -> Tensor:
+    """From the norm of each patch's gradient: at real patches for meschederreal, and else at blends with fakes."""
+    share = 1 if mode == "meschederreal" else torch.rand(len(real), 1, 1, 1, device=real.device)
+    where = torch.lerp(fake, real, share).requires_grad_()
+    (gradient,) = torch.autograd.grad(critic(where).sum(), where, create_graph=True)
+    if mode == "gulrajani":
+        return (torch.linalg.vector_norm(gradient, dim=(1, 2, 3)) - 1).square().mean()
+    # The paired critic is a mean over cells, so the patch's area makes its penalty independent of size.
+    area = real.shape[2] * real.shape[3] if mode == "zero_centred" else 1
+    return gradient.square().sum(dim=(1, 2, 3)).mean() * area
 
 
 def block_error(first: Tensor, second: Tensor) -> Tensor:
-    """Mean squared difference of block means."""
-    return functional.avg_pool2d(first - second, BLOCK).square().mean()
+    """For each variable, the mean squared difference of block means."""
+    return functional.avg_pool2d(first - second, BLOCK).square().mean(dim=(0, 2, 3))
+
+
+def absolute_error(first: Tensor, second: Tensor, mask: Tensor) -> Tensor:
+    """For each variable, the mean over its valid cells."""
+    return (first - second).abs().sum(dim=(0, 2, 3)) / mask.sum(dim=(0, 2, 3)).clamp(min=1)
+
+
+def root_mean_square(error: Tensor, mask: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(error * mask) / mask.sum().clamp(min=1).sqrt()
+
+
+def squared_kernels(network: nn.Module) -> Tensor:
+    return torch.stack(
+        [layer.weight.square().sum() for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    ).sum()
 
 
 def straying(translated: Tensor, scores: Tensor) -> Tensor:
@@ -41,7 +71,7 @@ def sliced_wasserstein(fake: Tensor, real: Tensor) -> Tensor:
         here = fields[..., 1:, 1:]
         steps = [NEIGHBOUR_GAIN * (here - there) for there in (fields[..., :-1, 1:], fields[..., 1:, :-1])]
         features = torch.cat([here, *steps], dim=1).permute(0, 2, 3, 1).reshape(-1, 3 * variables)
-        return _sorted(directions @ features.index_select(0, cells).T)
+        return _sorted((directions @ features.index_select(0, cells).T).float())
 
     return (projected(fake) - projected(real)).square().mean()
 

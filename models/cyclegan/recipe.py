@@ -1,112 +1,128 @@
 """One training step of the CycleGAN."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from pipeline.datasets.store import Store
+from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
+from pipeline.metrics.histograms import marginal_counts
 from pipeline.models.cyclegan import losses
-from pipeline.models.cyclegan.batches import DOMAINS, Batch, Batches
+from pipeline.models.cyclegan.batches import DOMAINS, Batch, Batches, patch_size
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.cyclegan.networks import HALO, Critic, crop
-from pipeline.models.cyclegan.rendering import Renderer
-from pipeline.models.cyclegan.saved import export_translator, make_generators
-from pipeline.models.translation.network_inputs import CHANNELS_PER_CONDITION
+from pipeline.models.cyclegan.critics import make_critic
+from pipeline.models.cyclegan.generators import GENERATORS, crop, make_generators
+from pipeline.models.cyclegan.objective import Objective
+from pipeline.models.cyclegan.radiation import Radiation
+from pipeline.models.cyclegan.saved import export_translator
+from pipeline.models.cyclegan.spaces import make_space
+from pipeline.models.model_file import read_model
+from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.translator import DIRECTIONS
-from pipeline.training.recipe import Group, Phase, Statistics
+from pipeline.training.recipe import Group, Phase, Setup, Statistics
+from pipeline.training.schedules import Curve, linear_decay, triangular
 
-BETAS = (0.0, 0.99)
 SPECTRUM_PATCHES = 4096  # from which the real spectra are estimated
-CYCLED_SHARE = 0.25  # of a batch makes the round trip; the loss is weak, and a whole batch would double the work
+VALIDATION_BATCHES, VALIDATION_BATCH = 8, 32
 
 
 class CycleGANRecipe:
-    def __init__(self, config: CycleGANConfig, store: Store, device: torch.device) -> None:
-        self.config, self.store, self.device = config, store, device
-        self.batches = Batches(config, store, device)
-        variables, conditions = len(store.schema.variables), CHANNELS_PER_CONDITION * len(config.conditions)
-        self.generators = make_generators(config, variables, device)
-        self.average = deepcopy(self.generators)
-        self.critics = nn.ModuleDict({domain: Critic(variables, conditions, config.df_disc) for domain in DOMAINS})
-        self.critics.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.renderers = {domain: Renderer(store.transforms, domain).to(device) for domain in DOMAINS}
-        self.spectra = self._spectrum_losses()
-        self.groups = {
-            "generator": Group(self.generators, _adam(self.generators, config.lr), self.average),
-            "critic": Group(self.critics, _adam(self.critics, config.disc_lr)),
+    def __init__(self, config: CycleGANConfig, setup: Setup) -> None:
+        self.config, self.store, self.device = config, setup.store, setup.device
+        names, space = self.store.schema.names, make_space(config, self.store.transforms)
+        self.halo, self.radiation = GENERATORS[config.generator].halo, None
+        if setup.surrogate:
+            surrogate = cast(NetworkPredictor, read_model(setup.surrogate, self.device).predictor)
+            self.radiation = Radiation(surrogate, names, space.scaling)
+        self.batches = Batches(config, self.store, self.device, "train", self.radiation)
+        self.generators = make_generators(config, len(names), self.device)
+        self.critics = {
+            d: make_critic(config, len(names), patch_size(config, self.store), self.device) for d in DOMAINS
         }
-        self.extras = {"spectra": self.spectra}
+        spectra = self._spectrum_losses() if config.spectrum_lambda else nn.ModuleDict()
+        self.objective = Objective(config, space, self.generators, self.critics, spectra, self.radiation, self.device)
+        average = deepcopy(self.generators) if config.ema_decay else None
+        self.groups = {
+            "generator": self._group(self.generators, config.lr, average=average),
+            "critic": self._group(nn.ModuleDict(self.critics), config.disc_lr or config.lr, constrain=self._clip),
+        }
+        self.extras = {"spectra": spectra}
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         batch = self.batches.draw(rng, self.config.batch_size)
+        if self.config.dummy:
+            return
         generators_learn = step % self.config.n_critic == 0
-        # Both phases use these translations. Each dictionary is by the domain that they imitate.
-        with torch.set_grad_enabled(generators_learn):
-            scores = {
-                goal: self.generators[direction](batch.scores[origin], batch.conditions[origin])
-                for direction, (origin, goal) in DIRECTIONS.items()
-            }
-            fakes = {goal: self.renderers[goal](scores[goal]) * batch.mask for goal in DOMAINS}
-        yield Phase("critic", partial(self._critic_loss, batch, fakes, step))
+        pretrains = step < self.config.pretrain * self.config.steps_per_epoch
+        self.generators.train()
+        with torch.set_grad_enabled(generators_learn):  # both phases use these translations
+            translations = self.objective.translate(batch, self.generators, pretrains)
+        yield Phase("critic", partial(self._critic_loss, batch, {d: t.fields for d, t in translations.items()}, step))
         if generators_learn:
-            yield Phase("generator", partial(self._generator_loss, batch, scores, fakes))
+            yield Phase("generator", partial(self.objective.loss, batch, translations, pretrains))
+
+    def validate(self) -> dict[str, float]:
+        """For early stopping: the mean JSD improvement from sim to obs, always on the same validation patches."""
+        if not self.config.patience:
+            return {}
+        rng, generators, series = np.random.default_rng(0), self._saved_generators(), []
+        for batch in (self._validation.draw(rng, VALIDATION_BATCH) for _ in range(VALIDATION_BATCHES)):
+            fake = self.objective.translate(batch, generators, pretrains=False)["obs"].fields
+            series.append(torch.stack([fake, batch.fields["sim"], batch.fields["obs"]]).where(batch.mask > 0, np.nan))
+        fields = torch.cat(series, dim=1).cpu().numpy()
+        low, high = (extreme.reduce(fields[1:], (0, 1, 3, 4))[:, None, None] for extreme in (np.fmin, np.fmax))
+        adapted, sim, obs = (marginal_counts(((each - low) / (high - low + 1e-12)).clip(0, 1)) for each in fields)
+        return {
+            "validation_score": mean_of_defined(improvement(jensen_shannon(adapted, obs), jensen_shannon(sim, obs)))
+        }
 
     def export(self) -> dict[str, Any]:
-        return export_translator(self.average, self.config, self.store, self.device)
+        surrogate = self.radiation.surrogate if self.radiation and self.config.diagnose_clt else None
+        return export_translator(self._saved_generators(), surrogate, self.config, self.store, self.device)
+
+    @cached_property
+    def _validation(self) -> Batches:
+        unchanged = self.config.model_copy(update={"augment": (), "full": True})
+        return Batches(unchanged, self.store, self.device, "validation", self.radiation)
+
+    def _saved_generators(self) -> nn.ModuleDict:
+        return cast(nn.ModuleDict, self.groups["generator"].saved.eval())
 
     def _critic_loss(self, batch: Batch, fakes: dict[str, Tensor], step: int) -> tuple[Tensor, Statistics]:
-        config = self.config
-        distances, penalties = [], []
+        config, verdicts, penalties = self.config, [], []
         for origin, goal in DIRECTIONS.values():
             critic, real, fake = self.critics[goal], batch.fields[goal], fakes[goal].detach()
-            real_conditions, fake_conditions = crop(batch.conditions[goal]), crop(batch.conditions[origin])
-            on_real, on_fake = critic(torch.cat([real, fake]), torch.cat([real_conditions, fake_conditions])).chunk(2)
-            distances.append(on_real.mean() - on_fake.mean())
-            if step % config.gradient_penalty_every == 0:
-                penalties.append(losses.gradient_penalty(partial(critic, conditions=real_conditions), real, fake))
-        statistics = {"wasserstein": torch.stack(distances).sum()}
-        loss = -statistics["wasserstein"]
+            conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
+            verdicts.append(losses.critic_loss(*critic.on_both((real, fake), conditions), wasserstein=config.wstein))
+            if config.gradient_penalty_mode != "none" and step % config.gradient_penalty_every == 0:
+                judge = partial(critic, conditions=conditions[0])
+                penalties.append(losses.gradient_penalty(judge, real, fake, config.gradient_penalty_mode))
+        loss = torch.stack(verdicts).sum()
+        statistics = {"wasserstein": -loss} if config.wstein else {}
         if penalties:
             statistics["penalty"] = torch.stack(penalties).sum()
             loss = loss + config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
         return loss, statistics
 
-    def _generator_loss(
-        self, batch: Batch, scores: dict[str, Tensor], fakes: dict[str, Tensor]
-    ) -> tuple[Tensor, Statistics]:
-        config = self.config
-        terms = defaultdict(list)
-        for origin, goal in DIRECTIONS.values():
-            fake = fakes[goal]
-            quantile_mapped = self.renderers[goal](crop(batch.scores[origin])) * batch.mask
-            terms["adversarial"].append(-self.critics[goal](fake, crop(batch.conditions[origin])).mean())
-            terms["identity"].append(losses.block_error(fake, quantile_mapped))
-            terms["straying"].append(losses.straying(scores[goal], crop(batch.scores[origin])))
-            if config.cycled_lambda:
-                terms["cycled"].append(self._round_trip_error(batch, scores[goal], origin, goal))
-            if config.sliced_lambda:
-                terms["sliced"].append(losses.sliced_wasserstein(fake, batch.fields[goal]))
-            if config.spectrum_lambda:
-                terms["spectrum"].append(self.spectra[goal](fake, batch.mask))
-        weights = {
-            "adversarial": config.gan_lambda, "identity": config.identity_lambda, "cycled": config.cycled_lambda,
-            "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda, "straying": 1.0,
-        }  # fmt: skip
-        statistics = {name: torch.stack(both).sum() for name, both in terms.items()}
-        return torch.stack([weights[name] * value for name, value in statistics.items()]).sum(), statistics
+    @torch.no_grad()
+    def _clip(self) -> None:
+        if limit := self.config.const:
+            for weight in (weight for critic in self.critics.values() for weight in critic.clipped()):
+                weight.clamp_(-limit, limit)
 
-    def _round_trip_error(self, batch: Batch, translated: Tensor, origin: str, goal: str) -> Tensor:
-        some = slice(max(1, round(CYCLED_SHARE * len(translated))))
-        padded = functional.pad(translated[some], (HALO,) * 4, mode="replicate")
-        back = self.generators[f"{goal}2{origin}"](padded, batch.conditions[origin][some])
-        return losses.block_error(self.renderers[origin](back) * batch.mask[some], batch.fields[origin][some])
+    def _group(self, network: nn.Module, full_rate: float, **more: Any) -> Group:
+        config = self.config
+
+        def rate(step: int) -> float:
+            factor = linear_decay(step, config.epochs * config.steps_per_epoch, config.decay_start)
+            return full_rate * factor * (triangular(step, config.steps_per_epoch) if config.clr else 1)
+
+        optimizer = torch.optim.Adam(network.parameters(), full_rate, (config.beta1, config.beta2), fused=True)
+        return Group(network, optimizer, Curve(optimizer, rate), **more)
 
     def _spectrum_losses(self) -> nn.ModuleDict:
         config, rng = self.config, np.random.default_rng(0)
@@ -117,7 +133,3 @@ class CycleGANRecipe:
             for domain in DOMAINS:
                 spectra[domain].append(losses.power_spectrum(batch.fields[domain], batch.mask))
         return nn.ModuleDict({d: losses.SpectrumLoss(torch.stack(each).mean(dim=0)) for d, each in spectra.items()})
-
-
-def _adam(network: nn.Module, rate: float) -> torch.optim.Optimizer:
-    return torch.optim.Adam(network.parameters(), rate, BETAS, fused=True)

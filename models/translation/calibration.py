@@ -1,6 +1,6 @@
 """Measure what a network puts out on the training split, so that it can be mapped onto the goal's distributions."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from pipeline.datasets.marginals import Marginals
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.transforms import Transforms, sample_cells
 from pipeline.models.translation.spectral_filter import apply_gains, fit_gains
+from pipeline.models.translation.totals import Round, fit_rounds
 
 MAX_CELLS = 4_000_000  # a longer split is thinned to evenly spread steps,
 MIN_STEPS = 64  # but for the distributions never to fewer than these
@@ -21,17 +22,22 @@ class Calibration:
 
     marginals: Marginals
     gains: np.ndarray | None  # for a single variable only: filtering several would undo their learned dependence
+    rounds: Sequence[Round] = ()
 
-    def __call__(self, refined: np.ndarray, periodic: bool) -> np.ndarray:
-        return self.marginals.to_scores(refined if self.gains is None else apply_gains(refined, self.gains, periodic))
+    def __call__(self, refined: np.ndarray, periodic: bool, wanted: Marginals) -> np.ndarray:
+        scores = self.marginals.to_scores(refined if self.gains is None else apply_gains(refined, self.gains, periodic))
+        for adjust in self.rounds:
+            adjust(scores, wanted)
+        return scores
 
     def plain(self) -> dict[str, Any]:
-        return {"quantiles": self.marginals.quantiles, "gains": self.gains}
+        rounds = {str(index): each.plain() for index, each in enumerate(self.rounds)}
+        return {"quantiles": self.marginals.quantiles, "gains": self.gains, "rounds": rounds}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Calibration":
-        gains = plain["gains"]
-        return cls(Marginals(np.asarray(plain["quantiles"])), None if gains is None else np.asarray(gains))
+        gains, rounds = plain["gains"], [Round.from_plain(each) for each in plain["rounds"].values()]
+        return cls(Marginals(np.asarray(plain["quantiles"])), None if gains is None else np.asarray(gains), rounds)
 
 
 def fit_calibration(
@@ -49,7 +55,7 @@ def fit_calibration(
         # A variable such as cerl is calibrated only where the calibrated output has cloud.
         translated = physics.impose(transforms.marginals[goal].from_scores(marginals.to_scores(sample)), goal)
         marginals = Marginals.fit(np.where(physics.clear_cells(translated, goal), np.nan, sample))
-    return Calibration(marginals, gains)
+    return Calibration(marginals, gains, fit_rounds(marginals.to_scores(sample), transforms, goal))
 
 
 def _fit_filter(

@@ -1,6 +1,5 @@
 """The steps from an input field to its translation, with or without a network in the middle."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -12,12 +11,10 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.transforms import Transforms
-from pipeline.errors import DivergedError
+from pipeline.models.checks import require_finite, warn_beyond_training
 from pipeline.models.translation.calibration import Calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.signal import Signal, measure_signal
-
-log = logging.getLogger(__name__)
 
 DIRECTIONS = {"sim2obs": ("sim", "obs"), "obs2sim": ("obs", "sim")}
 
@@ -46,7 +43,7 @@ class ScoreTranslator:
         self, source: Source, config: TranslationConfig, member: int = 0
     ) -> Iterator[tuple[Fields, np.ndarray]]:
         origin, goal = DIRECTIONS[config.direction]
-        physics, known = self.transforms.physics, self.transforms.marginals[origin]
+        physics = self.transforms.physics
         signal = Signal.none(source)
         if config.keep_signal:
             signal = measure_signal(source, self.transforms, origin, config.signal_years)
@@ -59,17 +56,16 @@ class ScoreTranslator:
             values = (fields.values - shift) / factor
             scores = self.refine(replace(fields, values=values), config.direction, noise, source.periodic)
             if config.calibrate and config.direction in self.calibration:
-                scores = self.calibration[config.direction](scores, source.periodic)
+                scores = self.calibration[config.direction](scores, source.periodic, self.transforms.marginals[goal])
             translated = self.transforms.marginals[goal].from_scores(scores, factor)
             extreme = self._extrapolate(physics.without_clear(values, origin), origin, goal) * factor
             translated = physics.impose(np.where(np.isnan(extreme), translated, extreme) + shift, goal)
             # Where the variable that decides on clear sky is missing, the input's own state stands.
             yield fields, physics.with_clear(translated, clear & self._undecided(translated), goal)
 
-            seen = physics.without_clear(fields.values, origin)
-            beyond += ((seen < known.low[:, None, None]) | (seen > known.high[:, None, None])).sum(axis=(0, 2, 3))
-        if beyond.any() and member == 0:
-            self._warn(beyond, source)
+            beyond += self.transforms.beyond_training(fields.values, origin).sum(axis=(0, 2, 3))
+        if member == 0:
+            warn_beyond_training(physics.names, beyond, source)
 
     def refine(self, fields: Fields, direction: str, noise: StepNoise, periodic: bool) -> np.ndarray:
         """Normal scores of the goal domain, before calibration. Missing cells are NaN."""
@@ -78,9 +74,7 @@ class ScoreTranslator:
             uniform = ndtr(noise.draw(fields, fields.values.shape[1:]))
             return self.transforms.to_scores(fields.values, origin, uniform)
         scores = self.transforms.to_scores(fields.values, origin)
-        refined = self.refiners[direction](replace(fields, values=scores), noise, periodic)
-        if not np.isfinite(refined).all():
-            raise DivergedError("The network's output is not finite. Train it again with a lower lr.")
+        refined = require_finite(self.refiners[direction](replace(fields, values=scores), noise, periodic))
         return np.where(np.isnan(scores), np.nan, refined)
 
     def _extrapolate(self, values: np.ndarray, origin: str, goal: str) -> np.ndarray:
@@ -100,10 +94,3 @@ class ScoreTranslator:
     def _undecided(self, values: np.ndarray) -> np.ndarray:
         physics = self.transforms.physics
         return np.isnan(values[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]])
-
-    def _warn(self, beyond: np.ndarray, source: Source) -> None:
-        steps, _, height, width = source.shape
-        counts = ", ".join(f"{name} {count:,}" for name, count in zip(self.schema.names, beyond, strict=True) if count)
-        log.warning(
-            "Input values beyond the training range, of %s a variable: %s.", f"{steps * height * width:,}", counts
-        )

@@ -1,120 +1,36 @@
-"""One series of a user's fields on its way through a translator: read as the training data were, and given back."""
+"""A user's fields on their way through a translator."""
 
-import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
-import numpy as np
-
+from pipeline.application.intake import Intake, Result
 from pipeline.config.application import OutputConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.reading.agreement import complete_units, doubts, to_working
+from pipeline.datasets.reading.agreement import to_working
 from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.domain import Domain
-from pipeline.datasets.reading.domain_source import DomainSource
-from pipeline.datasets.reading.grids import Grid
-from pipeline.datasets.reading.pieces import NotOneSeries
-from pipeline.datasets.reading.regrid import nearest_cells
-from pipeline.datasets.reading.resolution import fineness, remap_to
 from pipeline.datasets.schema import Found
-from pipeline.datasets.source import BATCH_VALUES, Source
 from pipeline.models.protocols import Translator
 
-log = logging.getLogger(__name__)
 
-NOTABLE_RATIO = 1.5  # of the input's cell size to the model's
-
-
-@dataclass(frozen=True)
-class Adapted:
-    member: int
-    steps: np.ndarray  # of the domain
-    maps: dict[str, np.ndarray]  # (steps, y, x) in the output's units, in our order of cells
-
-
-class Adaptation:
+class Adaptation(Intake):
     def __init__(
         self, translator: Translator, catalogue: Catalogue, translation: TranslationConfig, output: OutputConfig
     ) -> None:
+        super().__init__(translator.schema, catalogue, output.keep_grid)
         self.translator, self.translation, self.members = translator, translation, output.members
-        schema, (origin, goal) = translator.schema, translation.direction.split("2")
-        _prefer_our_names(catalogue)
-        self.domain = domain = Domain(catalogue, schema.names)
-        if domain.steps_left_out:
-            raise NotOneSeries(
-                f"{domain.label}: {domain.notes[-1]}. The model needs all. Check that no file is missing."
+        (origin, goal), variables = translation.direction.split("2"), self.schema.variables
+        self.goals = {variable.name: self.schema.found(goal, variable) for variable in variables}
+        self._from_working = {
+            v.name: to_working(
+                v.name, Found(origin=v.name, units=v.units), self.goals[v.name].units, (self.domain.label, origin)
             )
-        where = domain.label, origin
-        self.goals: dict[str, Found] = {}
-        self._from_working, conversions = {}, {}
-        for variable, (name, declared) in zip(schema.variables, domain.found().items(), strict=True):
-            found = self._checked(name, declared, schema.found(origin, variable))
-            conversions[name] = to_working(name, found, variable.units, where)
-            self.goals[name] = schema.found(goal, variable)
-            working = Found(origin=name, units=variable.units)
-            self._from_working[name] = to_working(name, working, self.goals[name].units, where)
-        self._native = DomainSource(domain, conversions)
-        self.source: Source = self._native
-        self.new_grid: Grid | None = None  # of the output, if it is not the input's
-        self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
-        self._choose_grid(output.keep_grid)
-        for note in domain.notes:
-            log.warning("%s: %s.", domain.label, note)
-        for file in domain.unused:
-            log.warning("%s: it has none of the variables that are read from the other files, and is left out.", file)
+            for v in variables
+        }
 
-    def __iter__(self) -> Iterator[Adapted]:
+    def __iter__(self) -> Iterator[Result]:
         for member in range(self.members):
             for fields, translated in self.translator.translate(self.source, self.translation, member):
-                size = (
-                    max(1, BATCH_VALUES // self._native.grid.shape[1]) if self._cell_of is not None else len(translated)
-                )
-                for first in range(0, len(translated), size):
-                    values = translated[first : first + size]
-                    steps = fields.start + first + np.arange(len(values))
-                    if self._cell_of is not None:
-                        missing = np.isnan(self._native.read(steps[0], steps[-1] + 1).values)
-                        values = np.where(missing, np.nan, values.reshape(*values.shape[:2], 1, -1)[..., self._cell_of])
+                for steps, values in self.on_output_cells(fields, translated):
                     conversions = enumerate(self._from_working.items())
-                    yield Adapted(
+                    yield Result(
                         member, steps, {n: convert(values[:, c]).astype("f4") for c, (n, convert) in conversions}
                     )
-
-    def _checked(self, name: str, found: Found, trained: Found) -> Found:
-        """The input's units. If it or the training data have none, their values must be alike."""
-        domain = self.domain
-        if not trained.units and domain.leading(name).name not in domain.corrected:
-            found = found.model_copy(update={"units": ""})
-        found = complete_units(name, found, trained, (domain.label, domain.catalogue.domain), domain.notes)
-        domain.notes += doubts({name: found}, domain.catalogue.domain)
-        return found
-
-    def _choose_grid(self, keep_grid: bool) -> None:
-        grid, resolution = self.domain.grid, self.translator.schema.resolution
-        if keep_grid and grid.kind != "cells":
-            ratio = float(np.sqrt(np.prod(fineness(grid, resolution))))
-            if ratio > NOTABLE_RATIO:
-                self.domain.notes.append(
-                    f"its cells are {ratio:.1f} times finer than those that the model learned and was scored on."
-                    " --keep-grid false coarsens them first"
-                )
-            elif ratio < 1 / NOTABLE_RATIO:
-                self.domain.notes.append(
-                    f"its cells are {1 / ratio:.1f} times coarser than those that the model learned"
-                )
-        elif remap := remap_to(resolution, grid, self.domain.label):
-            # Every unstructured cell that has a value needs a regular one to take after.
-            self.source = replace(self._native, remap=remap.with_any_cover() if keep_grid else remap)
-            if keep_grid:
-                self._cell_of = nearest_cells(grid, remap.grid)
-            else:
-                self.new_grid = remap.grid
-
-
-def _prefer_our_names(catalogue: Catalogue) -> None:
-    """An input need not use the training files' names if it uses the model's own, as an adapted file does."""
-    names = catalogue.reading.names
-    kept = {name: text for name, text in names.items() if catalogue.recipe(name) or name not in catalogue.holders}
-    for name in names.keys() - kept.keys():
-        log.warning("%s: there is no '%s', so '%s' is read in its place.", catalogue.label, names[name], name)
-    catalogue.reading = catalogue.reading.model_copy(update={"names": kept})

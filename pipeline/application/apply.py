@@ -2,10 +2,12 @@
 
 import json
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -13,14 +15,18 @@ import xarray as xr
 from pipeline.application import netcdf_output
 from pipeline.application.adaptation import Adaptation
 from pipeline.application.frames import Frame, file_frames, merged_frame
-from pipeline.application.metadata import global_attributes
+from pipeline.application.intake import Intake
+from pipeline.application.metadata import CONVENTIONS, global_attributes, storable
 from pipeline.application.outputs import Outputs
-from pipeline.config.application import OutputConfig
+from pipeline.application.prediction import Prediction
+from pipeline.application.table_output import write_table
+from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.pieces import NotOneSeries
 from pipeline.datasets.schema import Side
+from pipeline.errors import ConfigError
 from pipeline.files import atomic
 from pipeline.models.model_file import ModelFile
 from pipeline.version import VERSION
@@ -29,19 +35,28 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Application:
+class Application(ABC):
     model: ModelFile
-    model_path: Path
-    translation: TranslationConfig
-    output: OutputConfig
     reading: ReadingConfig
+    verb: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def _origin(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _intake(self, catalogue: Catalogue) -> Intake: ...
 
     def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
         with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
-            adaptation = self._adaptation(catalogue)
-            frame = merged_frame(adaptation)
+            intake = self._intake(catalogue)
+            frame = merged_frame(intake)
             arrays = {name: np.full(list(slot.sizes.values()), np.nan, "f4") for name, slot in frame.slots.items()}
-            for adapted in adaptation:
+            for adapted in intake:
                 frame.put(arrays, adapted)
             result = frame.coordinates.copy(deep=True).load()
         for name, slot in frame.slots.items():
@@ -63,44 +78,101 @@ class Application:
 
     def _write_series(self, inputs: Sequence[Path], outputs: Outputs) -> list[Path]:
         """Files that continue each other are translated together, so that they share one climate signal."""
-        names = self.model.translator.schema.names
+        names = self.model.model.schema.names
         with Catalogue.of_paths(inputs, self._origin, self._reading, names) as catalogue, ExitStack() as publish:
-            adaptation = self._adaptation(catalogue)
+            intake = self._intake(catalogue)
             slots, written = {}, []
-            for path, frame in self._frames(adaptation, outputs):
+            for path, frame in self._frames(intake, outputs):
                 aside = publish.enter_context(atomic(path))
-                attrs = global_attributes(frame.coordinates.attrs, self._history) | outputs.attributes()
-                netcdf_output.create(aside, frame, attrs | {"sim2obs_model_settings": json.dumps(self.model.settings)})
+                netcdf_output.create(aside, frame, self._file_attributes(frame.coordinates, outputs))
                 slots[aside] = frame.slots
                 written.append(path)
-            netcdf_output.fill(slots, adaptation)
+            netcdf_output.fill(slots, intake)
         return written
 
-    def _frames(self, adaptation: Adaptation, outputs: Outputs) -> Iterator[tuple[Path, Frame]]:
-        if outputs.is_folder:
-            yield from ((outputs.path_for(Path(file)), frame) for file, frame in file_frames(adaptation))
-        else:
-            yield outputs.path, merged_frame(adaptation)
+    def _file_attributes(self, given: xr.Dataset, outputs: Outputs) -> dict[str, Any]:
+        settings = {"sim2obs_model_settings": json.dumps(self.model.settings)}
+        return global_attributes(given.attrs, self._history) | outputs.attributes() | settings
 
-    def _adaptation(self, catalogue: Catalogue) -> Adaptation:
-        return Adaptation(self.model.translator, catalogue, self.translation, self.output)
+    def _frames(self, intake: Intake, outputs: Outputs) -> Iterator[tuple[Path, Frame]]:
+        if outputs.is_folder:
+            yield from ((outputs.path_for(Path(file)), frame) for file, frame in file_frames(intake))
+        else:
+            yield outputs.path, merged_frame(intake)
+
+    @property
+    def _reading(self) -> Reading:
+        trained = self.model.model.schema.sides.get(self._origin, Side()).reading
+        return trained.overlaid(self.reading.reading(self._origin))
+
+    @property
+    def _history(self) -> str:
+        settings = self._settings | self.reading.model_dump(mode="json", exclude_defaults=True)
+        listed = " ".join(
+            f"{key}={json.dumps(value) if not isinstance(value, str) else value}" for key, value in settings.items()
+        )
+        about = f"{self.model.family}, epoch {self.model.epoch}"
+        return f"sim2obs {VERSION}: {self.verb} by the model {self.model.path} ({about}) with {listed}"
+
+
+@dataclass(frozen=True)
+class Translating(Application):
+    translation: TranslationConfig
+    output: OutputConfig
+    verb = "adapted"
 
     @property
     def _origin(self) -> str:
         return self.translation.direction.split("2")[0]
 
     @property
-    def _reading(self) -> Reading:
-        trained = self.model.translator.schema.sides.get(self._origin, Side()).reading
-        return trained.overlaid(self.reading.reading(self._origin))
+    def _settings(self) -> dict[str, Any]:
+        return self.translation.plain() | self.output.plain()
+
+    def _intake(self, catalogue: Catalogue) -> Intake:
+        return Adaptation(self.model.translator, catalogue, self.translation, self.output)
+
+
+@dataclass(frozen=True)
+class Predicting(Application):
+    config: PredictionConfig
+    verb = "predicted"
+
+    def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
+        if self._gives_maps:
+            return super().to_dataset(dataset)
+        with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
+            result = self._intake(catalogue).of_whole_fields()
+        result.attrs = global_attributes(dataset.attrs, self._history)
+        return result
+
+    def to_files(self, outputs: Outputs) -> None:
+        if outputs.is_table if self._gives_maps else outputs.is_folder:
+            kind = "maps, which go to a .nc file or a folder" if self._gives_maps else "a table, for a .csv or .nc file"
+            raise ConfigError(f"--output: this model gives {kind}, and not to {outputs.path}.")
+        if self._gives_maps:
+            return super().to_files(outputs)
+        with Catalogue.of_paths(
+            outputs.inputs, self._origin, self._reading, self.model.model.schema.names
+        ) as catalogue:
+            result = self._intake(catalogue).of_whole_fields()
+        result.attrs = storable(
+            {"title": "Predictions of sim2obs", **self._file_attributes(result, outputs), "Conventions": CONVENTIONS}
+        )
+        write_table(result, outputs.path)
+        outputs.record([outputs.path])
 
     @property
-    def _history(self) -> str:
-        settings = (
-            self.translation.plain() | self.output.plain() | self.reading.model_dump(mode="json", exclude_defaults=True)
-        )
-        listed = " ".join(
-            f"{key}={json.dumps(value) if not isinstance(value, str) else value}" for key, value in settings.items()
-        )
-        about = f"{self.model.family}, epoch {self.model.epoch}"
-        return f"sim2obs {VERSION}: adapted by the model {self.model_path} ({about}) with {listed}"
+    def _gives_maps(self) -> bool:
+        return self.model.predictor.targets.granularity == "pixel"
+
+    @property
+    def _origin(self) -> str:
+        return self.config.domain or self.model.predictor.domains[0]
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.config.plain() | {"domain": self._origin}
+
+    def _intake(self, catalogue: Catalogue) -> Prediction:
+        return Prediction(self.model.predictor, catalogue, self.config.keep_grid)

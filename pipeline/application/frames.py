@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.application.adaptation import Adaptation, Adapted
 from pipeline.application.coordinates import Rows, coordinates_of, gathered, grid_coordinates
+from pipeline.application.intake import Intake, Result
 from pipeline.application.metadata import variable_attributes
 from pipeline.datasets.reading.grids import Grid, Order
 from pipeline.datasets.reading.pieces import Piece
@@ -55,41 +55,41 @@ class Frame:
     slots: dict[str, Slot]
     rows: Rows
 
-    def put(self, targets: Mapping[str, Any], adapted: Adapted) -> None:
+    def put(self, targets: Mapping[str, Any], result: Result) -> None:
         for name, slot in self.slots.items():
-            slot.put(targets[name], adapted.member, adapted.steps, adapted.maps[name])
+            slot.put(targets[name], result.member, result.steps, result.maps[name])
 
 
-def merged_frame(adaptation: Adaptation) -> Frame:
+def merged_frame(intake: Intake) -> Frame:
     """Everything in one output, which takes after the files of the first variable."""
-    domain = adaptation.domain
-    return _frame(adaptation, list(adaptation.goals), domain.first, np.arange(len(domain.first.steps)))
+    domain = intake.domain
+    return _frame(intake, list(intake.goals), domain.first, np.arange(len(domain.first.steps)))
 
 
-def file_frames(adaptation: Adaptation) -> Iterator[tuple[str, Frame]]:
+def file_frames(intake: Intake) -> Iterator[tuple[str, Frame]]:
     """An output for each input file, with the variables whose first term it holds."""
     contents: dict[str, tuple[list[str], Series, np.ndarray]] = {}
-    for name in adaptation.goals:
-        series = adaptation.domain.leading(name)
+    for name in intake.goals:
+        series = intake.domain.leading(intake.takes_after(name))
         order = np.argsort(series.steps.piece, kind="stable")
         indices, starts = np.unique(series.steps.piece[order], return_index=True)
         for index, steps in zip(indices, np.split(order, starts[1:]), strict=True):
             contents.setdefault(series.pieces[index].file, ([], series, steps))[0].append(name)
     for file, content in contents.items():
-        yield file, _frame(adaptation, *content)
+        yield file, _frame(intake, *content)
 
 
-def _frame(adaptation: Adaptation, names: Sequence[str], template: Series, steps: np.ndarray) -> Frame:
-    domain = adaptation.domain
+def _frame(intake: Intake, names: Sequence[str], template: Series, steps: np.ndarray) -> Frame:
+    domain = intake.domain
     rows, places = _rows(template, steps, moving=domain.grid.kind == "moving")
     first, step = rows.pieces[0], steps[template.steps.piece[steps].argmin()]
     variables: dict[str, xr.Variable] = {}
     slots = {}
     for name in names:
-        series = domain.leading(name)
+        series = domain.leading(intake.takes_after(name))
         own = series.pieces[series.steps.piece[step]]
         dataset = domain.catalogue.open(own.file, user=own.name)
-        given = dict(dataset.variables[own.name].attrs) if domain.recipes[name] == ((1, own.name),) else {}
+        given = dict(dataset.variables[own.name].attrs) if domain.recipes.get(name) == ((1, own.name),) else {}
         piece, found = own, coordinates_of(dataset, own)
         if (own.file, own.layout.step_dims) != (first.file, first.layout.step_dims):
             # It takes the steps and the grid of the first variable, and keeps only its own height and grid mapping.
@@ -106,14 +106,15 @@ def _frame(adaptation: Adaptation, names: Sequence[str], template: Series, steps
         )
         step_dims = (*([rows.dim] if rows.dim else []), *piece.layout.members)
         slot = Slot(_sizes(piece, rows), step_dims, piece.layout.space, piece.order, steps, places)
-        if adaptation.new_grid:
-            slot, found = _on_grid(slot, found, adaptation.new_grid)
-        slots[name] = replace(slot, attrs=variable_attributes(name, adaptation.goals[name], given, found, slot.sizes))
+        if intake.new_grid:
+            slot, found = _on_grid(slot, found, intake.new_grid)
+        attrs = variable_attributes(name, intake.goals[name], given, found, slot.sizes)
+        slots[name] = replace(slot, attrs=attrs | dict(intake.attributes(name)))
         variables |= found
-    if adaptation.members > 1:
-        dim, coordinate = _member_coordinate(adaptation.members, variables, slots)
+    if intake.members > 1:
+        dim, coordinate = _member_coordinate(intake.members, variables, slots)
         variables[dim] = coordinate
-        slots = {name: _with_members(slot, dim, adaptation.members) for name, slot in slots.items()}
+        slots = {name: _with_members(slot, dim, intake.members) for name, slot in slots.items()}
     return Frame(xr.Dataset(variables, attrs=domain.catalogue.open(first.file, user=first.name).attrs), slots, rows)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.datasets.quantities import KNOWN_UNITS, LONG_NAMES, STANDARD_NAMES
+from pipeline.config.quantities import KNOWN_UNITS, LONG_NAMES, STANDARD_NAMES
 from pipeline.datasets.reading.axes import position_kind
 from pipeline.datasets.reading.units import conversion
 from pipeline.datasets.schema import Found
@@ -23,7 +23,7 @@ def variable_attributes(
 ) -> dict[str, Any]:
     """`given` are the input's attributes. Most describe values or units that no longer hold."""
     standard_name = goal.standard_name if "_" in goal.standard_name and goal.standard_name != goal.origin else ""
-    if name in KNOWN_UNITS:
+    if name in KNOWN_UNITS and goal.units:
         in_kind = conversion(goal.units, KNOWN_UNITS[name], as_water=False)
         standard_name = STANDARD_NAMES.get(name, "") if in_kind else ""
     mappings = [key for key, variable in coordinates.items() if "grid_mapping_name" in variable.attrs]

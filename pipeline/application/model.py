@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pipeline.config.application import OutputConfig
-from pipeline.config.layers import Layer, merge
+from pipeline.config.application import OutputConfig, PredictionConfig
+from pipeline.config.layers import Layer, Merged, merge
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import absolute_path
+from pipeline.config.section import Section, absolute_path
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import DataError
 
@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     from pipeline.models.model_file import ModelFile
 
 Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
-_SECTIONS = TranslationConfig, OutputConfig, ReadingConfig
 
 
 class Model:
-    """A trained translator. Get one from `pipeline.load`."""
+    """A trained model. Get one from `pipeline.load`."""
 
     def __init__(self, path: Path, contents: "ModelFile") -> None:
         self.path, self._contents = path, contents
@@ -33,8 +32,8 @@ class Model:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The variables that `adjust` needs and returns."""
-        return self._contents.translator.schema.names
+        """The variables that `adjust` needs and returns, or that `predict` needs."""
+        return self._contents.model.schema.names
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,24 +51,42 @@ class Model:
         """
         import xarray as xr
 
-        from pipeline.application.apply import Application
+        from pipeline.application.apply import Translating
 
-        given = merge([Layer("adjust", settings)], [key for section in _SECTIONS for key in section.model_fields])
-        application = Application(
-            self._contents, self.path,
-            given.section(TranslationConfig), given.section(OutputConfig), given.section(ReadingConfig),
-        )  # fmt: skip
-        if isinstance(dataset, xr.Dataset):
-            return application.to_dataset(dataset)
-        if isinstance(dataset, xr.DataArray) and len(self.variables) == 1:
-            return application.to_dataset(dataset.to_dataset(name=dataset.name or self.variables[0]))[self.variables[0]]
+        given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
+        sections = given.section(ReadingConfig), given.section(TranslationConfig), given.section(OutputConfig)
+        adapted = Translating(self._contents, *sections).to_dataset(self._as_dataset(dataset, "adjust"))
+        return adapted if isinstance(dataset, xr.Dataset) else adapted[self.variables[0]]
+
+    def predict(self, dataset: "xr.Dataset | xr.DataArray", **settings: Any) -> "xr.Dataset":
+        """Return what a supervised model makes of `dataset`, as Predict would write it.
+
+        `settings` are those of Predict, such as `domain="obs"`.
+        """
+        from pipeline.application.apply import Predicting
+
+        given = _given("predict", settings, PredictionConfig, ReadingConfig)
+        predicting = Predicting(self._contents, given.section(ReadingConfig), given.section(PredictionConfig))
+        return predicting.to_dataset(self._as_dataset(dataset, "predict"))
+
+    def _as_dataset(self, given: object, method: str) -> "xr.Dataset":
+        import xarray as xr
+
+        if isinstance(given, xr.Dataset):
+            return given
+        if isinstance(given, xr.DataArray) and len(self.variables) == 1:
+            return given.to_dataset(name=given.name or self.variables[0])
         raise DataError(
-            f"adjust needs an xarray Dataset with {', '.join(self.variables)}, not a {type(dataset).__name__}."
+            f"{method} needs an xarray Dataset with {', '.join(self.variables)}, not a {type(given).__name__}."
             " Open a file with xarray.open_dataset."
         )
 
     def __repr__(self) -> str:
         return f"<sim2obs {self.family} model of {', '.join(self.variables)}, from {self.path}>"
+
+
+def _given(method: str, settings: dict[str, Any], *sections: type[Section]) -> Merged:
+    return merge([Layer(method, settings)], [key for section in sections for key in section.model_fields])
 
 
 def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:

@@ -10,9 +10,9 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from pipeline.application.adaptation import Adapted
 from pipeline.application.coordinates import SECONDS
 from pipeline.application.frames import Frame, Slot
+from pipeline.application.intake import Result
 from pipeline.application.metadata import CONVENTIONS, mended_attributes, storable
 from pipeline.datasets.reading.formats import damage_reported
 from pipeline.datasets.reading.times import decode
@@ -37,7 +37,7 @@ def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
     # NCO joins files along an unlimited dimension.
     unlimited = frame.rows.dim if all(next(iter(slot.sizes)) == frame.rows.dim for slot in slots) else None
     with _writing(), netCDF4.Dataset(path, "w") as file:
-        file.setncatts(storable({"title": "Fields adapted by sim2obs", **attrs, "Conventions": CONVENTIONS}))
+        file.setncatts(storable({"title": "Fields from sim2obs", **attrs, "Conventions": CONVENTIONS}))
         for dim, size in sizes.items():
             file.createDimension(dim, None if dim == unlimited else size)
         for name, variable in coordinates.items():
@@ -50,22 +50,22 @@ def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
             stored.setncatts(storable(slot.attrs))
 
 
-def fill(outputs: Mapping[Path, Mapping[str, Slot]], results: Iterable[Adapted]) -> None:
+def fill(outputs: Mapping[Path, Mapping[str, Slot]], results: Iterable[Result]) -> None:
     """Only the files that the latest steps went to are open."""
     paths = list(outputs)
     firsts, lasts = np.array([next(iter(slots.values())).steps[[0, -1]] for slots in outputs.values()]).T
     files: dict[Path, netCDF4.Dataset] = {}
     try:
-        for adapted in results:
-            needed = [paths[i] for i in np.flatnonzero((firsts <= adapted.steps[-1]) & (lasts >= adapted.steps[0]))]
-            maps = {name: np.where(np.isnan(values), FILL, values) for name, values in adapted.maps.items()}
+        for result in results:
+            needed = [paths[i] for i in np.flatnonzero((firsts <= result.steps[-1]) & (lasts >= result.steps[0]))]
+            maps = {name: np.where(np.isnan(values), FILL, values) for name, values in result.maps.items()}
             with _writing():
                 for path in needed:
                     if path not in files:
                         files[path] = _reopen(path)
                     for name, slot in outputs[path].items():
-                        slot.put(files[path].variables[name], adapted.member, adapted.steps, maps[name])
-                    if slot.steps[-1] <= adapted.steps[-1]:
+                        slot.put(files[path].variables[name], result.member, result.steps, maps[name])
+                    if slot.steps[-1] <= result.steps[-1]:
                         files.pop(path).close()
     finally:
         with _writing():

@@ -1,5 +1,6 @@
 """Where outputs go, and whether those that are there are the ones asked for. Tasks import this, so it is light."""
 
+import hashlib
 import json
 import os
 from collections import Counter
@@ -26,6 +27,10 @@ class Outputs:
         return self.path.is_dir() or not self.path.suffix
 
     @property
+    def is_table(self) -> bool:
+        return self.path.suffix.lower() == ".csv" and not self.is_folder
+
+    @property
     def target(self) -> Path:
         """The file that is written last."""
         return self.path / LISTING if self.is_folder else self.path
@@ -35,10 +40,10 @@ class Outputs:
             return self.path
         return self.path / (source.name if source.suffix in (".nc", ".nc4") else f"{source.stem}.nc")
 
-    def check(self, also_read: Iterable[Path]) -> None:
+    def check(self, also_read: Iterable[Path], may_be_table: bool) -> None:
         """Refuse to write over, or into, anything that is read."""
-        if not self.is_folder and self.path.suffix.lower() not in NETCDF_SUFFIXES:
-            raise ConfigError(f"--output: {self.path} must end in .nc, or be a folder.")
+        if not (self.is_folder or self.path.suffix.lower() in NETCDF_SUFFIXES or (may_be_table and self.is_table)):
+            raise ConfigError(f"--output: {self.path} must end in .nc{' or .csv' * may_be_table}, or be a folder.")
         if self.is_folder and self.path.is_file():
             raise ConfigError(f"--output: {self.path} is a file, but its name does not end in .nc. Choose another.")
         paths = Counter(self.path_for(source) for source in self.inputs)
@@ -58,6 +63,8 @@ class Outputs:
         return {"sim2obs_format": FORMAT, "sim2obs_fingerprint": self.fingerprint}
 
     def record(self, written: Iterable[Path]) -> None:
+        if self.is_table:
+            write_text(self._table_note, self._table_stamp())
         if self.is_folder:
             write_text(
                 self.target, json.dumps({"files": sorted(path.name for path in written), **self.attributes()}, indent=1)
@@ -66,11 +73,21 @@ class Outputs:
     def written(self) -> list[Path]:
         """The NetCDF files, if all are there and were made from this model, these inputs and these settings."""
         try:
+            if self.is_table:
+                return [self.path] if self._table_note.read_text() == self._table_stamp() else []
             listing = json.loads(self.target.read_bytes()) if self.is_folder else None
             paths = [self.path / name for name in listing["files"]] if listing else [self.path]
             return paths if all(_fingerprint(path) == self.fingerprint for path in paths) else []
         except (OSError, ValueError, KeyError, TypeError):
             return []
+
+    @property
+    def _table_note(self) -> Path:
+        """CSV has no place for a fingerprint."""
+        return self.path.with_name(f".{self.path.name}.fingerprint")
+
+    def _table_stamp(self) -> str:
+        return f"{self.fingerprint} {hashlib.sha256(self.path.read_bytes()).hexdigest()}"
 
 
 def _fingerprint(path: Path) -> str | None:

@@ -1,12 +1,15 @@
 """Which data are read, and how they are split."""
 
+import os
 import re
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from pipeline.config.reading import AsText, ReadingConfig
-from pipeline.config.section import AbsolutePath, CommaList, Names, Paths, setting
+from pipeline.config.quantities import CLOUD
+from pipeline.config.reading import ReadingConfig
+from pipeline.config.section import AbsolutePath, AsText, CommaList, Paths, absolute_path, setting
 
 _DATE = r"(\d{4})(?:-(\d\d?)(?:-(\d\d?))?)?"
 
@@ -56,6 +59,21 @@ def _check_region(region: tuple[float, ...]) -> tuple[float, ...]:
     return region
 
 
+def _name_cloud_variables(variables: Any) -> Any:
+    """Scripts of the reference study give indices, often as a range or an array."""
+    by_index = {str(index): name for index, name in enumerate(CLOUD)}
+    names = [by_index.get(str(item), item) for item in variables]
+    if any(str(name).lstrip("-").isdigit() for name in names):
+        raise ValueError(f"an index runs from 0 to 8, for {', '.join(CLOUD)}")
+    return names
+
+
+def _locate_labels(labels: Any) -> Any:
+    is_file = str(labels).lower().endswith((".csv", ".tsv", ".txt"))
+    return str(absolute_path(labels)) if is_file else labels
+
+
+Variables = Annotated[tuple[str, ...], BeforeValidator(_name_cloud_variables), CommaList]
 Period = Annotated[str, AsText, AfterValidator(_check_period)]
 Region = Annotated[tuple[float, ...], CommaList, AfterValidator(_check_region)]
 
@@ -64,7 +82,7 @@ class DataConfig(ReadingConfig):
     sim: Paths = setting((), "Simulated fields: a file, a folder, a glob or a comma list. Default: built-in scenes.")
     obs: Paths = setting((), "Observed fields, given like --sim.")
     dataset_folder: AbsolutePath | None = setting(None, "A legacy tile file, or its folder, in place of both sides.")
-    variables: Names = setting(
+    variables: Variables = setting(
         (), "Variables to translate. Default: the nine cloud variables if they exist, else all that both sides have."
     )
     period: Period | None = setting(None, "The dates to learn from, as 2001/2010 or 2001-06-01/2010-05. Default: all.")
@@ -75,6 +93,9 @@ class DataConfig(ReadingConfig):
         "auto", "auto coarsens the finer side; native leaves both; 1 or 2x2.5 maps both to that spacing in degrees."
     )
     daylight: bool = setting(False, "Keep only tiles whose fluxes are all positive in over 80% of the cells.")
+    labels: Annotated[str, BeforeValidator(_locate_labels)] | None = setting(
+        None, "A label for each time step: a CSV file, a variable of the files, season or month. Images bring theirs."
+    )
     scene_steps: int = setting(512, "Time steps of each side of the built-in scenes.", ge=3)
     scene_size: int = setting(64, "Height and width of the built-in scenes, in cells.", ge=8, le=512)
     validation_share: float = setting(0.125, "Share of the time steps that is held out for validation.", gt=0, lt=1)
@@ -92,6 +113,10 @@ class DataConfig(ReadingConfig):
         if self.dataset_folder and (self.sim or self.obs):
             raise ValueError("--dataset-folder holds both sides. Give either it, or --sim and --obs")
         return self
+
+    @property
+    def labels_file(self) -> Path | None:
+        return Path(self.labels) if self.labels and os.path.isabs(self.labels) else None
 
     def period_of(self, domain: str) -> str | None:
         return getattr(self, f"{domain}_period") or self.period

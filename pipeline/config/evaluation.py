@@ -1,6 +1,19 @@
 """What is scored, and how sure the scores are made."""
 
-from pipeline.config.section import AbsolutePath, Section, setting
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from pipeline.config.section import AbsolutePath, Section, absolute_path, setting
+
+OWN_NETWORK = re.compile(r"(.+):([A-Za-z_]\w*)")  # a file or module, and a function in it
+
+
+def _locate_extractor(extractor: Any) -> str:
+    if not (own := OWN_NETWORK.fullmatch(str(extractor))):
+        return str(absolute_path(str(extractor)))
+    return f"{absolute_path(own[1])}:{own[2]}" if own[1].endswith(".py") else own[0]
 
 
 class ValidationConfig(Section):
@@ -10,8 +23,17 @@ class ValidationConfig(Section):
 
 
 class EvaluationConfig(Section):
+    test_steps: int | None = setting(None, "Most time steps of the test split to score. Default: all.", ge=1)
     resamples: int = setting(100, "Bootstrap resamples behind each interval.", ge=20, le=10_000)
     confidence: float = setting(0.95, "Confidence level of the intervals.", ge=0.5, lt=1)
+    two_sample_steps: int = setting(300, "Most training steps of the two-sample classifier. 0 leaves it out.", ge=0)
+    extractor: Annotated[str, BeforeValidator(_locate_extractor)] | None = setting(
+        None, "For Fréchet distance, KID and Inception Score: a supervised model.pt, or your own as FILE.py:FUNCTION."
+    )
+    extractor_patch: int = setting(32, "Height and width of the patches that the extractor is given.", ge=1)
+    radiation: bool | None = setting(
+        None, "Score radiative consistency, and train the surrogate if need be. Default: if training used it."
+    )
 
 
 class SavedModelChoice(Section):

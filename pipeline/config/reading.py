@@ -1,22 +1,15 @@
 """How the files of users are understood. The same settings serve for preparing and for applying."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
-from pipeline.config.section import AbsolutePath, Names, Section, YamlText, setting
+from pipeline.config.section import AbsolutePath, AsText, Names, Section, YamlText, setting
 
 Preset = Literal["auto", "cmip", "icon", "cloud_cci", "none"]
 Duplicates = Literal["refuse", "first", "all"]
 LEVEL = re.compile(r"(?:([^=]+?)\s*=\s*)?([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*(.*)")
-
-
-def _as_text(value: Any) -> Any:
-    """Python callers give numbers where flags and YAML give text."""
-    if isinstance(value, int | float):
-        return str(value)
-    return [_as_text(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _check_numbers(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -31,7 +24,6 @@ def _check_levels(levels: tuple[str, ...]) -> tuple[str, ...]:
     return levels
 
 
-AsText = BeforeValidator(_as_text)
 Table = Annotated[dict[str, Annotated[str, AsText]], YamlText]
 Levels = Annotated[Names, AsText, AfterValidator(_check_levels)]
 Numbers = Annotated[Names, AsText, AfterValidator(_check_numbers)]  # kept as text, since JSON has no infinity
@@ -48,6 +40,7 @@ class Reading(Section):
     missing_values: Numbers = ()
     duplicate_times: Duplicates = "refuse"
     cell_positions: AbsolutePath | None = None
+    image_size: int | None = None
 
     def overlaid(self, above: "Reading") -> "Reading":
         tables = {"names": self.names | above.names, "units": self.units | above.units}
@@ -67,8 +60,9 @@ class ReadingConfig(Section):
     missing_values: Numbers = setting((), "Values that mean missing although the files do not say so, such as -1,inf.")
     duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
     cell_positions: AbsolutePath | None = setting(None, "The grid file of unstructured data that lack positions.")
+    image_size: int | None = setting(None, "Crop images to their central square, and resize it to this.", ge=4, le=4096)
 
     def reading(self, domain: str) -> Reading:
         own = {key: getattr(self, f"{domain}_{key}") for key in ("names", "units", "preset")}
-        shared = {key: getattr(self, key) for key in ("level", "missing_values", "duplicate_times", "cell_positions")}
+        shared = {key: getattr(self, key) for key in Reading.model_fields if key in ReadingConfig.model_fields}
         return Reading(**own, **shared)

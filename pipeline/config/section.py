@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -39,10 +41,23 @@ class Section(BaseModel):
         """Every setting as JSON-like data, which parses back to an equal section."""
         return self.model_dump(mode="json")
 
+    def refuse_changed(self, names: Iterable[str], circumstance: str) -> None:
+        """For validators: a setting that cannot have an effect has to keep its default."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has no effect {circumstance}. Leave it out")
+
     def hashed(self) -> dict[str, Any]:
         """The settings that can change a result."""
         fields = type(self).model_fields
         return {key: value for key, value in self.plain().items() if fields[key].json_schema_extra != {"hashed": False}}
+
+
+def redefault(section: type[Section], name: str, default: Any) -> Any:
+    """A setting of `section` with another default, for a subclass."""
+    field = copy(section.model_fields[name])
+    field.default = default
+    return field
 
 
 def _explain(section: type[Section], error: ValidationError, origins: Mapping[str, str]) -> str:
@@ -60,11 +75,32 @@ def _explain(section: type[Section], error: ValidationError, origins: Mapping[st
 def _split_list(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return [value]
+    if isinstance(value, int | float):
+        return [value]
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("[") and value.rstrip().endswith("]"):
         return parse_yaml(value, origin=repr(value))
     return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _as_text(value: Any) -> Any:
+    """Python callers give numbers where flags and YAML give text."""
+    if isinstance(value, int | float):
+        return str(value)
+    return [_as_text(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _as_literals(value: Any) -> Any:
+    """For values that have no declared type, such as an optimiser's arguments."""
+    if isinstance(value, Mapping):
+        return {key: _as_literals(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_literals(item) for item in value]
+    for convert in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return convert(value)
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _split_paths(value: Any) -> Any:
@@ -104,6 +140,8 @@ def _check_duration(value: Any) -> str:
 
 CommaList = BeforeValidator(_split_list)
 YamlText = BeforeValidator(_parse_mapping)
+AsText = BeforeValidator(_as_text)
+Arguments = Annotated[dict[str, Any], AfterValidator(_as_literals), YamlText]
 Names = Annotated[tuple[str, ...], CommaList]
 AbsolutePath = Annotated[Path, AfterValidator(absolute_path)]
 Paths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_split_paths)]

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 
-from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.quantities import WATER_PATHS
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, batches
@@ -22,12 +21,10 @@ from pipeline.metrics.histograms import marginal_counts
 from pipeline.metrics.scale import survey
 from pipeline.metrics.scores import Names
 from pipeline.metrics.tally import Ruler, Sums, Tally
-from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
-from pipeline.training.device import select_device
 
 Batches = Iterable[tuple[Fields, np.ndarray]]  # each batch of a source, with the values that stand for it
-WATER_PATHS = "cwp", ("lwp", "iwp")
 
 
 @dataclass(frozen=True)
@@ -107,8 +104,8 @@ def compare_on(store: Store, split: str, direction: str, most_blocks: int, steps
 
     variables = store.schema.names
     sums = dict(store.transforms.physics.sums)
-    if {WATER_PATHS[0], *WATER_PATHS[1]} <= set(variables):
-        sums.setdefault(*WATER_PATHS)
+    if set(WATER_PATHS) <= set(variables):
+        sums.setdefault(WATER_PATHS[0], WATER_PATHS[1:])
     channels = tuple((variables.index(total), tuple(map(variables.index, parts))) for total, parts in sums.items())
     ours, theirs = Ruler.between(surveys[0], surveys[1], channels), Ruler.between(surveys[1], surveys[0], channels)
     return Comparison(
@@ -119,17 +116,14 @@ def compare_on(store: Store, split: str, direction: str, most_blocks: int, steps
     )
 
 
-def open_model(path: Path, data: Schema, runtime: RuntimeConfig) -> ModelFile:
-    """The model in `path`, which must translate the variables that the data hold."""
-    model = read_model(path, select_device(runtime))
+def check_variables(model: ModelFile, data: Schema) -> None:
     schema = model.translator.schema
     held, wanted = ([f"{v.name} ({v.units or 'no units'})" for v in side.variables] for side in (data, schema))
     if held != wanted:
         raise DataError(
-            f"{path}: the model translates {', '.join(wanted)}, but the data hold {', '.join(held)}. "
+            f"{model.path}: the model translates {', '.join(wanted)}, but the data hold {', '.join(held)}. "
             f"Give --variables {','.join(schema.names)}, from files in those units."
         )
-    return model
 
 
 def _excerpt(store: Store, domain: str, split: str, steps: int | None, runs: int | None = None) -> Excerpt:

@@ -3,59 +3,106 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import torch
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import Comparison, Side, compare_on, open_model, quietly
+from pipeline.evaluation.comparison import Batches, Comparison, Side, check_variables, compare_on, quietly
+from pipeline.evaluation.features import FeatureScores
 from pipeline.evaluation.intervals import estimates
 from pipeline.evaluation.pictures import LATITUDE_EDGES, Pictures
+from pipeline.evaluation.prediction import evaluate_predictor
+from pipeline.evaluation.radiation import RadiationScores
 from pipeline.evaluation.records import FORMAT_VERSION
 from pipeline.evaluation.summary import flat_scores
+from pipeline.evaluation.two_sample import TwoSampleTest
 from pipeline.files import atomic
 from pipeline.metrics.bootstrap import MOST_BLOCKS
 from pipeline.metrics.histograms import MARGINAL_BINS
 from pipeline.metrics.scores import spectrum
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
+from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.protocols import Predictor
 from pipeline.models.quantile.mapping import quantile_mapping
 
+_ALSO_FLAT = ("frechet_distance", "kid", "inception_score", "radiative_error")
 
-def evaluate(
-    model_path: Path, store_path: Path, translation: TranslationConfig, config: EvaluationConfig, runtime: RuntimeConfig
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The scores with what they were measured on, and the arrays that a report draws."""
-    started = time.monotonic()
-    with Store(store_path) as store:
-        model = open_model(model_path, store.schema, runtime)
-        comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS)
-        raw = comparison.raw
-        baseline = raw.translated(quantile_mapping(store), translation)
-        series = {name: (side, side.unchanged()) for name, side in comparison.sides.items()}
-        series |= {"model": (raw, raw.translated(model.translator, translation)), "quantile": (raw, quietly(baseline))}
-        pictures = {name: Pictures(side.ruler.cells) for name, (side, _) in series.items()}
-        tallies = {name: side.tally(pictures[name].watch(batches)) for name, (side, batches) in series.items()}
+
+class Watcher(Protocol):
+    def watch(self, name: str, series: Batches) -> Batches:
+        """Pass a series on, and take what is needed from it."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    translation: TranslationConfig
+    config: EvaluationConfig
+    device: torch.device
+    surrogate: Path | None = None
+
+    def of(self, model_path: Path, store_path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The scores with what they were measured on, and the arrays that a report draws."""
+        started, model = time.monotonic(), read_model(model_path, self.device)
+        with Store(store_path) as store:
+            if isinstance(model.model, Predictor):
+                record, arrays = evaluate_predictor(model, store, self.config)
+            else:
+                record, arrays = self._of_translator(model, store)
+        record["scores"] |= {"epoch": model.epoch, "duration": time.monotonic() - started}
+        return record | {"model": {"family": model.family, "epoch": model.epoch, "settings": model.settings}}, arrays
+
+    def _of_translator(self, model: ModelFile, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        check_variables(model, store.schema)
+        config, translation = self.config, self.translation
+        comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps)
+        raw, translators = comparison.raw, {"model": model.translator, "quantile": quantile_mapping(store)}
+        series: dict[str, tuple[Side, Batches]] = {
+            name: (side, side.unchanged()) for name, side in comparison.sides.items()
+        }
+        series["model"] = raw, raw.translated(model.translator, translation)
+        series["quantile"] = raw, quietly(raw.translated(translators["quantile"], translation))
+        two_sample = TwoSampleTest(store, comparison, config, self.device) if config.two_sample_steps else None
+        further = self._further_scores(store, comparison)
+        watchers: list[Watcher] = [*further.values(), *filter(None, [two_sample])]
+        pictures, tallies = {name: Pictures(side.ruler.cells) for name, (side, _) in series.items()}, {}
+        for name, (side, batches) in series.items():
+            for watcher in watchers:
+                batches = watcher.watch(name, batches)
+            tallies[name] = side.tally(pictures[name].watch(batches))
         sums = {name: tally.total() for name, tally in tallies.items()}
-        uncalibrated = raw.uncalibrated_jsd(model.translator, translation, sums)
-        data = _describe_data(store, comparison, tallies)
 
-    table = estimates(tallies, comparison.names, config)
-    values = {name: {key: estimate[0] for key, estimate in row.items()} for name, row in table.items()}
-    scores = flat_scores(values, comparison.names.variables, uncalibrated, comparison.domains)
-    record = {
-        "scores": scores
-        | {"epoch": model.epoch, "steps": len(raw.source.steps), "duration": time.monotonic() - started},
-        "model": {"family": model.family, "epoch": model.epoch, "settings": model.settings},
-        "data": data,
-        "settings": translation.plain() | config.plain(),
-        "estimates": table,
-    }
-    return record, _arrays(raw, sums, pictures)
+        table = estimates(tallies, comparison.names, config)
+        values = {name: {key: estimate[0] for key, estimate in row.items()} for name, row in table.items()}
+        uncalibrated = raw.uncalibrated_jsd(model.translator, translation, sums)
+        record: dict[str, Any] = {
+            "scores": flat_scores(values, comparison.names.variables, uncalibrated, comparison.domains),
+            "data": _describe_data(store, comparison, tallies),
+            "settings": translation.plain() | config.plain(),
+            "estimates": table,
+        }
+        record["scores"]["steps"] = len(raw.source.steps)
+        if two_sample:
+            record["two_sample"] = two_sample.accuracies(translators, translation)
+            record["scores"]["two_sample_accuracy"] = record["two_sample"]["model"][0]
+        for name, scores in further.items():
+            record[name] = scores.result()
+            record["scores"] |= {key: x for key, x in record[name]["series"]["model"].items() if key in _ALSO_FLAT}
+        return record, _arrays(raw, sums, pictures)
+
+    def _further_scores(self, store: Store, comparison: Comparison) -> dict[str, FeatureScores | RadiationScores]:
+        further: dict[str, FeatureScores | RadiationScores] = {}
+        if self.config.extractor:
+            further["features"] = FeatureScores(self.config.extractor, comparison, self.config, self.device)
+        if self.surrogate:
+            further["radiation"] = RadiationScores(read_model(self.surrogate, self.device).predictor, store, comparison)
+        return further
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
-_RESERVED = ("duration", "epoch", "steps", "format_version", "fingerprint")
+_OF_PREDICTIONS = ("accuracy", "balanced_accuracy", "cross_entropy", "r2", "rmse", "mae", "bias")
+_RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "fingerprint")
 
 
 def flat_scores(
@@ -33,10 +34,13 @@ def flat_scores(
 
 def score_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     """The headline scores of each row, less those that no row has."""
-    keys = [key for key in HEADLINE if any(scores.get(key) is not None for scores in rows.values())]
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{key:>10}" for key in keys)]
+    by_target = [key for key in next(iter(rows.values())) if key.startswith(("r2/", "rmse/"))]
+    predicts = any(key in scores for scores in rows.values() for key in ("accuracy", "r2"))
+    shown = (*_OF_PREDICTIONS, *(by_target if len(by_target) > 2 else ())) if predicts else HEADLINE
+    keys = [key for key in shown if any(scores.get(key) is not None for scores in rows.values())]
+    width, widths = max(map(len, rows)), [max(10, len(key) + 2) for key in keys]
+    lines = [" " * width + "".join(map(str.rjust, keys, widths))]
     for label, scores in rows.items():
         cells = ("-" if scores.get(key) is None else f"{scores[key]:.3f}" for key in keys)
-        lines.append(label.ljust(width) + "".join(f"{cell:>10}" for cell in cells))
+        lines.append(label.ljust(width) + "".join(map(str.rjust, cells, widths)))
     return "\n".join(lines)

@@ -10,11 +10,15 @@ import numpy as np
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import compare_on, open_model
+from pipeline.evaluation.comparison import check_variables, compare_on
+from pipeline.evaluation.prediction import validate_predictor
 from pipeline.evaluation.summary import flat_scores
 from pipeline.files import atomic
 from pipeline.metrics.scores import score_series
 from pipeline.metrics.tally import Sums
+from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.protocols import Predictor
+from pipeline.training.device import select_device
 
 # The sums that no model affects, of the last data scored: a sweep's worker scores many models on the same.
 _remembered: dict[Hashable, dict[str, Sums]] = {}
@@ -22,22 +26,32 @@ _remembered: dict[Hashable, dict[str, Sums]] = {}
 
 def score_trial(
     model_path: Path, store_path: Path, config: TranslationConfig, runtime: RuntimeConfig, steps: int | None
-) -> tuple[dict[str, float], np.ndarray]:
-    """The flat scores, and each variable's JSD improvement followed by the error of cwp = lwp + iwp."""
-    started = time.monotonic()
+) -> tuple[dict[str, float], np.ndarray | None]:
+    """The flat scores. For a translator also each variable's JSD improvement, then the error of cwp = lwp + iwp."""
+    started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime)), None
     with Store(store_path) as store:
-        model = open_model(model_path, store.schema, runtime)
-        comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps)
-        raw = comparison.raw
-        key = store_path, store_path.stat().st_mtime_ns, config.direction, steps
-        if key not in _remembered:
-            _remembered.clear()
-            _remembered[key] = {name: side.tally().total() for name, side in comparison.sides.items()}
-        sums = _remembered[key] | {"model": raw.tally(raw.translated(model.translator, config)).total()}
-        uncalibrated = raw.uncalibrated_jsd(model.translator, config, sums)
+        if isinstance(model.model, Predictor):
+            scores = validate_predictor(model, store, steps)
+        else:
+            scores, vector = _validate_translator(model, store, config, steps)
+    ending = {"epoch": model.epoch, "stopped_early": int(model.stopped_early), "duration": time.monotonic() - started}
+    return scores | ending, vector
+
+
+def _validate_translator(
+    model: ModelFile, store: Store, config: TranslationConfig, steps: int | None
+) -> tuple[dict[str, float], np.ndarray]:
+    check_variables(model, store.schema)
+    comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps)
+    raw = comparison.raw
+    key = store.path, store.path.stat().st_mtime_ns, config.direction, steps
+    if key not in _remembered:
+        _remembered.clear()
+        _remembered[key] = {name: side.tally().total() for name, side in comparison.sides.items()}
+    sums = _remembered[key] | {"model": raw.tally(raw.translated(model.translator, config)).total()}
+    uncalibrated = raw.uncalibrated_jsd(model.translator, config, sums)
     methods, variables = score_series(sums, comparison.names), comparison.names.variables
-    scores = flat_scores(methods, variables, uncalibrated, comparison.domains)
-    scores |= {"epoch": model.epoch, "steps": len(raw.source.steps), "duration": time.monotonic() - started}
+    scores = flat_scores(methods, variables, uncalibrated, comparison.domains) | {"steps": len(raw.source.steps)}
     return scores, np.array([*(methods["model"][f"jsd/{name}"] for name in variables), scores["CWP_const"]])
 
 

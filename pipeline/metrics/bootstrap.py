@@ -1,6 +1,6 @@
 """Intervals from resampling blocks of time, since neighbouring steps and cells are not independent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy.special import stdtrit
@@ -26,6 +26,19 @@ def resamples(block_counts: Sequence[int], count: int) -> Iterator[dict[int, np.
     rng = np.random.default_rng(0)
     for _ in range(count):
         yield {n: np.bincount(rng.integers(n, size=n), minlength=n) for n in sorted(set(block_counts))}
+
+
+def estimates_by_block(
+    sums: Sequence[np.ndarray], score: Callable[[list[np.ndarray]], Mapping[str, float]], count: int, confidence: float
+) -> dict[str, list[float]]:
+    """Each score's value and interval. Each of `sums` has blocks on its first axis, and `score` takes their totals."""
+    values = score([each.sum(axis=0) for each in sums])
+    half, blocks = np.full(len(values), np.nan), min(map(len, sums))
+    if blocks >= FEWEST_BLOCKS:
+        draws = resamples([len(each) for each in sums], count)
+        replicates = [list(score([np.tensordot(draw[len(each)], each, 1) for each in sums]).values()) for draw in draws]
+        half = half_width(np.array(replicates), blocks, confidence)
+    return {key: [x, x - h, x + h] for (key, x), h in zip(values.items(), half.tolist(), strict=True)}
 
 
 def half_width(replicates: np.ndarray, blocks: int, confidence: float) -> np.ndarray:

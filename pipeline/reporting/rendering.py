@@ -1,5 +1,6 @@
 """Gather the verdict, the tables and the figures, and fill the template."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -15,43 +16,60 @@ from pipeline.files import check_format
 from pipeline.metrics.scores import ENOUGH_KEPT
 from pipeline.reporting import curves, maps, wording
 from pipeline.reporting.drawing import STYLE, Evidence, embedded
+from pipeline.reporting.prediction import predictions_figure, scores_table
 from pipeline.reporting.sweep import Sweep, effects_table, rungs_figure, settings_figure, trials_table
 from pipeline.reporting.tables import score_tables
 from pipeline.reporting.verdict import judge
+from pipeline.reporting.wording import Record
 from pipeline.version import VERSION
+
+_IMAGES = ("examples", "joint", "bias", "predictions")  # the other figures are lines
 
 
 def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_folder: Path | None) -> str:
     record = read_record(evaluation_path)
-    evidence = Evidence(record, _read_arrays(arrays_path(evaluation_path)))
-    sweep = Sweep.read(sweep_folder) if sweep_folder else None
-    tables = score_tables(record)
-    if sweep:
-        tables |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
+    arrays, sweep = _read_arrays(arrays_path(evaluation_path)), Sweep.read(sweep_folder) if sweep_folder else None
+    # The user's matplotlibrc could ask for LaTeX, or for colours that the captions do not describe.
+    with matplotlib.style.context(["default", STYLE]):
+        page = (_of_prediction if wording.is_prediction(record) else _of_translation)(record, arrays)
+        page["figures"]["training"] = curves.training(history_path, record["model"]["epoch"])
+        if sweep:
+            page["tables"] |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
+            page["figures"] |= {"rungs": rungs_figure(sweep), "settings": settings_figure(sweep)}
+        page["figures"] = {
+            name: figure and embedded(figure, "png" if name in _IMAGES else "svg")
+            for name, figure in page["figures"].items()
+        }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True, undefined=jinja2.StrictUndefined,
         trim_blocks=True, lstrip_blocks=True,
     )  # fmt: skip
     environment.filters |= {"number": wording.number, "counted": wording.counted, "listing": wording.listing}
-    return environment.get_template("report.html").render(
-        record, stamp=stamp, version=VERSION, verdict=judge(record), names=evidence.names, sweep=sweep, tables=tables,
-        figures=_figures(evidence, history_path, sweep), tiles_move=bool(evidence.arrays["reference.moves"]),
-        settings_text=dump_yaml(record["model"]["settings"] | record["settings"]), enough_kept=ENOUGH_KEPT,
+    return environment.get_template(page["template"]).render(
+        record | page, stamp=stamp, version=VERSION, verdict=judge(record), sweep=sweep,
+        settings_text=dump_yaml(record["model"]["settings"] | record["settings"]),
     )  # fmt: skip
 
 
-def _figures(evidence: Evidence, history_path: Path | None, sweep: Sweep | None) -> dict[str, Any]:
-    # The user's matplotlibrc could ask for LaTeX, or for colours that the captions do not describe.
-    with matplotlib.style.context(["default", STYLE]):
-        images = {"examples": maps.examples, "joint": maps.joint_plots, "bias": maps.bias_maps}
-        lines = {"histograms": curves.histograms, "spectra": curves.spectra, "zonal": curves.zonal_bias}
-        figures = {name: draw(evidence) for name, draw in (images | lines).items()}
-        figures["training"] = curves.training(history_path, evidence.record["model"]["epoch"])
-        if sweep:
-            figures |= {"rungs": rungs_figure(sweep), "settings": settings_figure(sweep)}
-        return {
-            name: figure and embedded(figure, "png" if name in images else "svg") for name, figure in figures.items()
-        }
+def _of_translation(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    evidence = Evidence(record, arrays)
+    drawings = {
+        "examples": maps.examples, "joint": maps.joint_plots, "bias": maps.bias_maps,
+        "histograms": curves.histograms, "spectra": curves.spectra, "zonal": curves.zonal_bias,
+    }  # fmt: skip
+    return {
+        "template": "translation.html",
+        "tables": score_tables(record),
+        "figures": {name: draw(evidence) for name, draw in drawings.items()},
+        "names": evidence.names,
+        "tiles_move": bool(arrays["reference.moves"]),
+        "enough_kept": ENOUGH_KEPT,
+    }
+
+
+def _of_prediction(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    tables, figures = {"scores": scores_table(record)}, {"predictions": predictions_figure(record, arrays)}
+    return {"template": "prediction.html", "tables": tables, "figures": figures}
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -50,7 +50,39 @@ def score_tables(record: Record) -> dict[str, Table | None]:
         "bias": _by_name(record, "bias", variables, "#.3g"),
         "lag": _by_name(record, "lag_correlation", plain, ".3f"),
         "kept": _by_name(record, "kept", plain, ".3f"),
+        "two_sample": _two_sample(record) if "two_sample" in record else None,
+        "features": _features(record) if "features" in record else None,
+        "radiation": _radiation(record) if "radiation" in record else None,
     }
+
+
+def _two_sample(record: Record) -> Table:
+    names = {series: name for series, name in series_names(record).items() if series in record["two_sample"]}
+    return Table(
+        ["", *names.values()], [[Cell("accuracy"), *(estimate_cell(record["two_sample"][s], ".1%") for s in names)]]
+    )
+
+
+def _features(record: Record) -> Table:
+    columns = {
+        "frechet_distance": ("Fréchet distance", "#.3g"), "kid": ("KID", "#.3g"),
+        "inception_score": ("Inception Score", ".2f"), "samples": ("samples", "d"),
+    }  # fmt: skip
+    return _plain(record["features"]["series"], series_names(record), columns)
+
+
+def _radiation(record: Record) -> Table:
+    targets = record["radiation"]["targets"]
+    columns = {f"rmse/{name}": (f"{name} ({units_text(units)})", "#.3g") for name, units in targets.items()}
+    names = series_names(record) | {"surrogate": "the surrogate itself"}
+    return _plain(record["radiation"]["series"], names, columns | {"beyond_training": ("beyond training", ".2%")})
+
+
+def _plain(found: Record, names: dict[str, str], columns: dict[str, tuple[str, str]]) -> Table:
+    """Of values without intervals. `columns` has each key's heading and format."""
+    keys, shown = [key for key in columns if key in found["model"]], [series for series in names if series in found]
+    rows = [[Cell(names[s]), *(Cell(number(found[s].get(key), columns[key][1])) for key in keys)] for s in shown]
+    return Table(["", *(columns[key][0] for key in keys)], rows, marked=shown.index("model"))
 
 
 def _by_series(record: Record, columns: dict[str, str], form: str, difference: bool = False) -> Table:
@@ -58,9 +90,9 @@ def _by_series(record: Record, columns: dict[str, str], form: str, difference: b
     keys = [key for key in columns if estimates["model"][key][0] is not None]
     labels = {series: label for series, label in names.items() if series != "reference"}
     labels |= {"identity": f"{names['identity']}, untranslated", "floor": f"{names['floor']} (noise floor)"}
-    rows = [[Cell(label), *(_cell(estimates[s].get(key), form) for key in keys)] for s, label in labels.items()]
+    rows = [[Cell(label), *(estimate_cell(estimates[s].get(key), form) for key in keys)] for s, label in labels.items()]
     if difference and "quantile" in names:
-        cells = (_cell(estimates["model - quantile"].get(key), "+.3f") for key in keys)
+        cells = (estimate_cell(estimates["model - quantile"].get(key), "+.3f") for key in keys)
         rows.append([Cell("adapted − quantile mapping"), *cells])
     return Table(["", *(columns[key] for key in keys)], rows, marked=list(labels).index("model"))
 
@@ -70,12 +102,13 @@ def _by_name(record: Record, measure: str, labels: dict[str, str], form: str) ->
     found = {series: [record["estimates"][series].get(f"{measure}/{name}") for name in labels] for series in names}
     shown = {series: column for series, column in found.items() if any(e and e[0] is not None for e in column)}
     rows = [
-        [Cell(label), *(_cell(column[i], form) for column in shown.values())] for i, label in enumerate(labels.values())
+        [Cell(label), *(estimate_cell(column[i], form) for column in shown.values())]
+        for i, label in enumerate(labels.values())
     ]
     return Table(["", *(names[series] for series in shown)], rows) if shown else None
 
 
-def _cell(estimate: Estimate | None, form: str) -> Cell:
+def estimate_cell(estimate: Estimate | None, form: str) -> Cell:
     if estimate is None:
         return Cell("")
     value, low, high = (number(part, form) for part in estimate)

@@ -7,7 +7,18 @@ from typing import Literal
 
 from pipeline.evaluation.summary import score_table
 from pipeline.metrics.scores import ENOUGH_KEPT
-from pipeline.reporting.wording import ASPECTS, Estimate, Record, counted, interval, listing, number, series_names
+from pipeline.reporting.wording import (
+    ASPECTS,
+    Estimate,
+    Record,
+    counted,
+    interval,
+    is_prediction,
+    listing,
+    number,
+    prediction_series,
+    series_names,
+)
 
 Outcome = Literal["better", "worse", "unclear"]
 
@@ -15,6 +26,7 @@ _NEAR_FLOOR = 3  # a raw distance under this many noise floors makes an improvem
 _POOR_TAIL = 0.1
 _LAG_SLACK = 0.1
 _UNEQUAL_COVER = 0.05
+_MUCH_BEYOND = 0.001
 
 
 @dataclass(frozen=True)
@@ -26,10 +38,18 @@ class Verdict:
 
 
 def judge(record: Record) -> Verdict:
+    if is_prediction(record):
+        return _judge_prediction(record)
     is_baseline = record["model"]["family"] == "quantile"
     rival = "identity" if is_baseline else "quantile"
     outcome, headline = _headline(record, rival)
-    findings = [_margin(record, rival), _by_aspect(record, rival), _against_floor(record), _time_and_weather(record)]
+    findings = [
+        _margin(record, rival),
+        _by_aspect(record, rival),
+        _against_floor(record),
+        _time_and_weather(record),
+        _two_sample(record),
+    ]
     return Verdict(outcome, headline, list(filter(None, findings)), list(_cautions(record)))
 
 
@@ -37,11 +57,49 @@ def terminal_summary(record: Record) -> str:
     verdict = judge(record)
     rows = {
         label: {key: estimate[0] for key, estimate in record["estimates"][series].items()}
-        for series, label in series_names(record).items()
+        for series, label in (prediction_series if is_prediction(record) else series_names)(record).items()
         if series != "reference"
     }
-    paragraphs = [f"{verdict.headline} {verdict.findings[0]}", *verdict.cautions]
+    paragraphs = [f"{verdict.headline} {verdict.findings[0]}", *_further(record), *verdict.cautions]
     return "\n".join([score_table(rows), *(textwrap.fill(paragraph, 100) for paragraph in paragraphs)])
+
+
+def _judge_prediction(record: Record) -> Verdict:
+    estimates, rival = record["estimates"], prediction_series(record)["baseline"]
+    outcome = _outcome(estimates["model - baseline"]["score"])
+    verb = {"better": "beats", "worse": "is worse than", "unclear": "does not clearly beat"}[outcome]
+    measure, form = ("accuracy", ".1%") if record["targets"]["classes"] else ("mean R²", ".3f")
+    ours, theirs = (number(estimates[series]["score"][0], form) for series in ("model", "baseline"))
+    cautions = ["The data are synthetic, so this says nothing about real ones."] * record["data"]["synthetic"]
+    if (share := record["data"]["beyond_training"]) >= _MUCH_BEYOND:
+        cautions.append(f"{share:.1%} of the input values are beyond the training range.")
+    finding = f"On the test split its {measure} is {ours}, and that of {rival} is {theirs}."
+    return Verdict(outcome, f"The network {verb} {rival}.", [finding], cautions)
+
+
+def _two_sample(record: Record) -> str:
+    if "two_sample" not in record:
+        return ""
+    names, found = series_names(record), record["two_sample"]
+    others = listing([f"{number(found[s][0], '.0%')} for {names[s]}" for s in ("quantile", "identity") if s in names])
+    return (
+        f"A classifier tells adapted patches from {names['reference']} with {number(found['model'][0], '.0%')}"
+        f" accuracy, against {others}. 50% is chance."
+    )
+
+
+def _further(record: Record) -> list[str]:
+    """The scores that were asked for, for a terminal."""
+    words = {
+        "frechet_distance": "Fréchet distance",
+        "kid": "KID",
+        "inception_score": "Inception Score",
+        "radiative_error": "radiative error (W m-2)",
+    }
+    found = [
+        f"{label} {number(record['scores'][key], '#.3g')}" for key, label in words.items() if key in record["scores"]
+    ]
+    return list(filter(None, [_two_sample(record), ", ".join(found)]))
 
 
 def _outcome(difference: Estimate) -> Outcome:

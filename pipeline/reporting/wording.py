@@ -21,6 +21,17 @@ def series_names(record: Record) -> dict[str, str]:
     return names | {"floor": f"other {other}"}
 
 
+def is_prediction(record: Record) -> bool:
+    return "targets" in record
+
+
+def prediction_series(record: Record) -> dict[str, str]:
+    return {
+        "model": "the network",
+        "baseline": "the commonest class" if record["targets"]["classes"] else "linear regression",
+    }
+
+
 def units_text(units: str) -> str:
     if units in ("", "1"):
         return "unitless" if units else "units unknown"

@@ -17,6 +17,8 @@ from pipeline.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+_SHOWN = ("_loss", "validation_score")
+
 
 class Progress:
     def __init__(self, run: RunFolder, config: TrainingConfig, step: int, silent: bool = False) -> None:
@@ -26,6 +28,8 @@ class Progress:
         disable = silent or None
         self._bar = tqdm(initial=step, total=total, unit="step", disable=disable, leave=False, dynamic_ncols=True)
         self.say(f"Training {run.path.name} from step {step} to {total}")
+        if config.explog:
+            self.say(config.explog)
 
     def __enter__(self) -> Self:
         return self
@@ -37,7 +41,7 @@ class Progress:
         self._bar.update()
 
     def epoch_done(self, row: Mapping[str, float]) -> None:
-        losses = "  ".join(f"{name} {value:.4g}" for name, value in row.items() if name.endswith("_loss"))
+        losses = "  ".join(f"{name} {value:.4g}" for name, value in row.items() if name.endswith(_SHOWN))
         self.say(f"epoch {row['epoch']}/{self._epochs}  {row['seconds']:.1f} s  {losses}")
 
     def say(self, line: str) -> None:

@@ -2,13 +2,29 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from pipeline.datasets.store import Store
+from pipeline.training.schedules import Schedule
+
 Statistics = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a recipe is built from, besides its settings."""
+
+    store: Store
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+    surrogate: Path | None = None  # the model file of the radiative surrogate, if the settings need one
 
 
 @dataclass(frozen=True)
@@ -17,7 +33,14 @@ class Group:
 
     network: nn.Module
     optimizer: Optimizer
+    schedule: Schedule | None = None  # None leaves the rate as it is
     average: nn.Module | None = None  # a copy, in which the trainer keeps a moving average of the weights
+    constrain: Callable[[], None] | None = None  # called after each update
+
+    @property
+    def saved(self) -> nn.Module:
+        """The networks that are validated and exported."""
+        return self.network if self.average is None else self.average
 
 
 @dataclass(frozen=True)
@@ -28,16 +51,21 @@ class Phase:
     loss: Callable[[], tuple[Tensor, Statistics]]
 
 
-class Recipe(Protocol):
+class Steps(Protocol):
     @property
     def groups(self) -> Mapping[str, Group]: ...
 
+    def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
+        """Draw the step's batch, and yield its updates in order. They may share a forward pass."""
+
+
+class Recipe(Steps, Protocol):
     @property
     def extras(self) -> Mapping[str, nn.Module]:
         """Whatever else changes in training, and so belongs in a checkpoint."""
 
-    def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        """Draw the step's batch, and yield its updates in order. They may share a forward pass."""
+    def validate(self) -> Mapping[str, float]:
+        """Scores after an epoch, or none. The epoch with the highest `validation_score` is the best."""
 
     def export(self) -> dict[str, Any]:
         """The contents of a model file."""

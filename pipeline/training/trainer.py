@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -15,10 +16,12 @@ from pipeline.errors import ConfigError, DivergedError
 from pipeline.training.checkpoints import State, load_state, save_state
 from pipeline.training.logs import Listener
 from pipeline.training.progress import Progress, write_history
-from pipeline.training.randomness import seeded
+from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Group, Phase, Recipe, Statistics
+from pipeline.training.recipe import Recipe
 from pipeline.training.run_folder import RunFolder
+from pipeline.training.selection import best_epoch, early_stop, not_finite
+from pipeline.training.stepper import Stepper
 
 ALONE = Ranks(torch.device("cpu"))
 
@@ -32,9 +35,18 @@ class Trainer:
         self._seconds = 0.0  # likewise
         self._writes = ranks.leads
         self._saved_at = time.monotonic()
-        self._full_rates = {
-            name: [group["lr"] for group in each.optimizer.param_groups] for name, each in recipe.groups.items()
-        }
+        self._stepper = Stepper(recipe, config, ranks)
+        self._best: State = {}  # by group: the saved networks as they were after the best epoch
+        self._inherited = 0  # epochs of the run that this one extends
+
+    @property
+    def stopped_by(self) -> str:
+        """Why the run ended before its time, or nothing."""
+        return early_stop(self.history, self.config.patience, self._inherited)
+
+    def go_back_to_best(self) -> None:
+        for name, weights in self._best.items():
+            self.recipe.groups[name].saved.load_state_dict(weights)
 
     def train(self, checkpoint_seconds: float = math.inf, listeners: Sequence[Listener] = ()) -> None:
         """Bring the recipe to the end of `config.last_epoch`, from the saved state if there is one.
@@ -44,7 +56,7 @@ class Trainer:
         last_step = self.config.last_epoch * self.config.steps_per_epoch
         self._resume(last_step)
         with deferred(), Progress(self.run, self.config, self.step, silent=not self.ranks.leads) as progress:
-            while self.step < last_step:
+            while self.step < last_step and not self.stopped_by:
                 self._train_step()
                 progress.step_done()
                 reason = stop_reason()
@@ -60,47 +72,32 @@ class Trainer:
                     progress.say(f"Saved at step {self.step}")
                     self.ranks.gather("saved")  # a launcher kills all ranks once one has gone
                     raise Stopped(reason or "another rank")
+            if self.stopped_by:
+                progress.say(f"Stopped early by {self.stopped_by}. The best epoch was {best_epoch(self.history)}")
 
     def _train_step(self) -> None:
         started = time.perf_counter()
-        with seeded(self.config.seed, self.step, self.ranks.rank) as rng:
-            for phase in self.recipe.phases(self.step, rng):
-                for name, value in self._update(phase).items():
-                    self._statistics[name].append(value.detach())
+        for name, value in self._stepper.step(self.step, self.history).items():
+            self._statistics[name].append(value)
         self.step += 1
         self._seconds += time.perf_counter() - started
 
-    def _update(self, phase: Phase) -> Statistics:
-        group = self.recipe.groups[phase.group]
-        parameters = list(group.network.parameters())
-        loss, statistics = phase.loss()
-        group.optimizer.zero_grad()
-        loss.backward(inputs=parameters)  # and no others, although the loss may pass through another group
-        self.ranks.average_gradients(parameters)
-        if self.config.clip_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, self.config.clip_norm)
-        for settings, full_rate in zip(group.optimizer.param_groups, self._full_rates[phase.group], strict=True):
-            settings["lr"] = full_rate * rate_factor(self.step, self.config)
-        group.optimizer.step()
-        self._update_average(group)
-        return {f"{phase.group}_loss": loss, **statistics}
-
-    @torch.no_grad()
-    def _update_average(self, group: Group) -> None:
-        if group.average is not None:
-            # A plain mean at first, so that the initial weights do not linger in a short run.
-            weight = max(1 - self.config.ema_decay, 1 / (self.step + 1))
-            for average, current in zip(group.average.parameters(), group.network.parameters(), strict=True):
-                average.lerp_(current, weight)
-
     def _end_epoch(self) -> None:
         """The history holds the leader's statistics, but a NaN on any rank ends them all."""
-        own = {name: torch.stack(values).mean().item() for name, values in self._statistics.items()}
-        means, epoch = self.ranks.gather(own), len(self.history) + 1
-        for name, mean in (item for each in means for item in each.items()):
-            if not math.isfinite(mean):
-                raise DivergedError(f"{self.run.path}: training diverged in epoch {epoch}: {name} is {mean}. Lower lr.")
-        self.history.append({"epoch": epoch, "step": self.step, "seconds": round(self._seconds, 3), **means[0]})
+        started, epoch = time.perf_counter(), len(self.history) + 1
+        means = self.ranks.gather({name: torch.stack(each).mean().item() for name, each in self._statistics.items()})
+        row = next((each for each in means if not_finite(each)), means[0])
+        if (name := not_finite(row)) is None:
+            with torch.no_grad(), seeded(self.config.seed, INITIALISATION):  # the same noise in every epoch
+                row |= self.ranks.gather(self.recipe.validate() if self.ranks.leads else {})[0]
+        elif not (self.config.patience and self._best):
+            raise DivergedError(
+                f"{self.run.path}: training diverged in epoch {epoch}: {name} is {row[name]}. Lower lr."
+            )
+        seconds = round(self._seconds + time.perf_counter() - started, 3)
+        self.history.append({"epoch": epoch, "step": self.step, "seconds": seconds, **row})
+        if best_epoch(self.history) == epoch:
+            self._best = {name: deepcopy(group.saved.state_dict()) for name, group in self.recipe.groups.items()}
         self._statistics.clear()
         self._seconds = 0.0
 
@@ -108,6 +105,7 @@ class Trainer:
         parts: dict[str, Any] = dict(self.recipe.extras)
         for name, group in self.recipe.groups.items():
             parts |= {name: group.network, f"{name}.optimizer": group.optimizer, f"{name}.average": group.average}
+        parts |= {f"{name}.scaler": scaler for name, scaler in self._stepper.scalers.items() if scaler.is_enabled()}
         return {name: part for name, part in parts.items() if part is not None}
 
     def _buffers(self) -> list[torch.Tensor]:
@@ -120,8 +118,8 @@ class Trainer:
             parts = {name: part.state_dict() for name, part in self._parts().items()}
             statistics = {name: torch.stack(values) for name, values in self._statistics.items()}
             epoch = {"statistics": statistics, "seconds": self._seconds}
-            position = {"step": self.step, "history": self.history, "epoch": epoch}
-            save_state(self.run, position | {"parts": parts, "buffers": buffers})
+            position = {"step": self.step, "history": self.history, "epoch": epoch, "inherited": self._inherited}
+            save_state(self.run, position | {"parts": parts, "buffers": buffers, "best": self._best})
             if self.history and not statistics:
                 write_history(self.run.history, self.history)
         self._saved_at = time.monotonic()
@@ -143,6 +141,7 @@ class Trainer:
 
     def _restore(self, state: State) -> None:
         self.step, self.history, self._seconds = state["step"], state["history"], state["epoch"]["seconds"]
+        self._best, self._inherited = state["best"], state["inherited"]
         for name, values in state["epoch"]["statistics"].items():
             self._statistics[name] = list(values.to(self.ranks.device))
         for name, part in self._parts().items():
@@ -157,6 +156,7 @@ class Trainer:
         try:
             if self.config.extend:
                 self._restore(state)
+                self._inherited = len(self.history)
             else:
                 for name, group in self.recipe.groups.items():
                     group.network.load_state_dict(state["parts"][name])
@@ -164,9 +164,3 @@ class Trainer:
             raise ConfigError(
                 f"{origin.path}: its networks have another shape. Keep the sizes and variables of {origin.config}"
             ) from None
-
-
-def rate_factor(step: int, config: TrainingConfig) -> float:
-    """1 until `decay_start`, then falling linearly to 0 at the planned end."""
-    left = 1 - step / (config.epochs * config.steps_per_epoch)
-    return min(1.0, left / (1 - config.decay_start)) if config.decay_start < 1 else 1.0

@@ -59,7 +59,7 @@ class Bookkeeper:
             trial.status, trial.cause = "failed", outcome.failure
         elif outcome.metrics is not None:
             trial.rungs[outcome.epoch] = outcome.metrics
-            if outcome.epoch == self.plan.epochs:
+            if outcome.epoch == self.plan.epochs or outcome.metrics.get("stopped_early"):
                 trial.status = "finished"
             # The base settings always finish, so that the winner is at least as good.
             elif self._asha_stops(trial, outcome.epoch) and trial.number > 0:

@@ -9,13 +9,13 @@ from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.tuning.ledger import Metrics
 
-LOWER_IS_BETTER = ("CWP_const", "closure", "tail", "duration")
+LOWER_IS_BETTER = ("CWP_const", "closure", "tail", "duration", "cross_entropy", "rmse", "mae")
 
 
 def better_end(config: SweepConfig) -> str:
     if config.mode != "auto":
         return config.mode
-    return "min" if config.metric in LOWER_IS_BETTER or "_distance" in config.metric else "max"
+    return "min" if config.metric.partition("/")[0] in LOWER_IS_BETTER or "_distance" in config.metric else "max"
 
 
 def check_metric(metric: str, example: Metrics) -> None:

@@ -68,7 +68,11 @@ class Ledger:
     def merit(self, trial: Trial) -> tuple[float, ...]:
         """Sorts from worst to best. Scores are compared only between trials that trained equally long."""
         value = trial.metrics.get(self.metric)
-        return () if value is None else (trial.epochs, value if self.mode == "max" else -value)
+        return () if value is None else (self.reach(trial), value if self.mode == "max" else -value)
+
+    def reach(self, trial: Trial) -> int:
+        """A trial that stopped itself, on a plateau, is as far as it will get."""
+        return self.epochs if trial.status == "finished" else trial.epochs
 
     def best(self) -> Trial | None:
         return max(filter(self.merit, self.trials), key=self.merit, default=None)

@@ -44,7 +44,7 @@ def write_results(
     write_text(folder.best, heading + dump_yaml(settings))
     with atomic(folder.model) as aside:
         shutil.copyfile(model, aside)
-    rivals = [trial for trial in ledger.trials if trial.metrics and trial.epochs == winner.epochs]
+    rivals = [trial for trial in ledger.trials if trial.metrics and ledger.reach(trial) == ledger.reach(winner)]
     statuses = ("finished", "stopped", "failed", "unfinished")
     summary = {
         "format": FORMAT,

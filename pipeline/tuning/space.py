@@ -25,6 +25,9 @@ class Choice:
     def position(self, value: Any) -> float | None:
         return self.options.index(value) if value in self.options else None
 
+    def extremes(self) -> tuple[Any, ...]:
+        return self.options
+
     def plain(self) -> list[Any]:
         return list(self.options)
 
@@ -52,6 +55,9 @@ class Range:
             return None
         low, high = self._ends()
         return ((math.log(value) if self.log else value) - low) / (high - low)
+
+    def extremes(self) -> tuple[float, ...]:
+        return self.low, self.high
 
     def plain(self) -> dict[str, Any]:
         return {"low": self.low, "high": self.high, "log": self.log, "step": self.step}

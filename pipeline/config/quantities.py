@@ -5,6 +5,9 @@ CLOUD = {
     "cod": "1", "ptop": "hPa", "tsurf": "K", "clt": "1",
 }  # fmt: skip
 FLUXES = dict.fromkeys(("rlut", "rsut", "rsdt", "rsutcs", "rlutcs"), "W m-2")
+# All-sky less clear-sky outgoing flux. Clouds make the longwave effect negative and the shortwave positive.
+RADIATIVE_EFFECTS = {"lwcre": ("rlut", "rlutcs"), "swcre": ("rsut", "rsutcs")}
+WATER_PATHS = ("cwp", "lwp", "iwp")  # the first is the sum of the others
 CLEAR_PTOP = 1100.0  # hPa; below the ground, so that it cannot be mistaken for a cloud
 
 KNOWN_UNITS = CLOUD | FLUXES
@@ -23,6 +26,7 @@ LONG_NAMES = {
     "cod": "cloud optical depth", "ptop": "cloud top pressure", "tsurf": "surface temperature", "clt": "cloud cover",
     "rlut": "outgoing longwave flux", "rsut": "outgoing shortwave flux", "rsdt": "incoming shortwave flux",
     "rsutcs": "outgoing shortwave flux in clear sky", "rlutcs": "outgoing longwave flux in clear sky",
+    "lwcre": "outgoing longwave flux less that in clear sky", "swcre": "outgoing shortwave flux less that in clear sky",
 }  # fmt: skip
 STANDARD_NAMES = {
     "cwp": "atmosphere_mass_content_of_cloud_condensed_water", "lwp": "atmosphere_mass_content_of_cloud_liquid_water",

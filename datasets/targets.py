@@ -1,0 +1,91 @@
+"""What a supervised model predicts, and the true values in a store.
+
+A value for a whole field is a map of one cell, so that losses and scores need not tell the two apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pipeline.config.section import Section
+from pipeline.datasets.channels import Channels
+from pipeline.datasets.source import Fields
+from pipeline.datasets.store import Store
+from pipeline.errors import DataError
+
+Granularity = Literal["field", "pixel"]
+OF_STEPS = ("label", "domain")  # the targets that are not maps
+
+
+class Targets(Section):
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    granularity: Granularity
+    classes: tuple[str, ...] = ()  # none for a regression; a classification has one target
+    edges: tuple[float, ...] = ()  # the values of a variable at which one class ends and the next begins
+
+    @property
+    def width(self) -> int:
+        """How many numbers a prediction has."""
+        return len(self.classes or self.names)
+
+    def at_granularity(self, maps: np.ndarray) -> np.ndarray:
+        if self.granularity == "pixel":
+            return maps
+        counts = np.isfinite(maps).sum(axis=(2, 3), keepdims=True)
+        return np.nansum(maps, axis=(2, 3), keepdims=True, dtype="f8") / np.where(counts, counts, np.nan)
+
+    def truth(self, maps: np.ndarray) -> np.ndarray:
+        """From the target channels of `Labelled` to values or class indices. NaN is unknown."""
+        maps = self.at_granularity(maps)
+        if self.classes and self.names[0] not in OF_STEPS:
+            maps = np.where(np.isnan(maps), np.nan, np.digitize(maps, self.edges))
+        return maps.astype("f4")
+
+
+class Labelled:
+    """One split of one domain, with the inputs as its first channels and the targets as its last."""
+
+    def __init__(self, store: Store, domain: str, split: str, inputs: Sequence[str], targets: Targets) -> None:
+        of_steps = targets.names[0] in OF_STEPS
+        self._channels = channels = Channels(store, domain, split, [*inputs, *(() if of_steps else targets.names)])
+        self.labels = _as_numbers(store, domain, split, targets) if of_steps else None
+        self.blocks, self.timeline, self.periodic = channels.blocks, channels.timeline, channels.periodic
+        self.shape: tuple[int, int, int, int] = (
+            len(self.blocks),
+            len(inputs) + len(targets.names),
+            *channels.shape[2:],
+        )
+
+    def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
+        fields = self._channels.read(start, stop, rows, columns)
+        if self.labels is None:
+            return fields
+        labels = np.broadcast_to(self.labels[start:stop, None, None, None], fields.values[:, :1].shape)
+        return replace(fields, values=np.concatenate([fields.values, labels], axis=1))
+
+
+def as_number(label: str) -> float | None:
+    try:
+        return number if np.isfinite(number := float(label)) else None
+    except ValueError:
+        return None
+
+
+def class_name(label: str) -> str:
+    """1 and 1.0 are one class."""
+    return label if (number := as_number(label)) is None else f"{number:.9g}"
+
+
+def _as_numbers(store: Store, domain: str, split: str, targets: Targets) -> np.ndarray:
+    steps = store.source(domain, split).shape[0]
+    labels = np.full(steps, domain) if targets.names == ("domain",) else store.step_labels(domain, split)
+    texts, index = np.unique(np.full(steps, "") if labels is None else labels, return_inverse=True)
+    classes = {name: float(i) for i, name in enumerate(targets.classes)}
+    numbers = [np.nan if not text else classes.get(class_name(text)) if classes else as_number(text) for text in texts]
+    if None in numbers:
+        known = f"one of {', '.join(targets.classes[:20])}" if classes else "a number"
+        raise DataError(f"{store.labels[domain]}: the label '{texts[numbers.index(None)]}' is not {known}. Check it.")
+    return np.array(numbers, dtype="f4")[index]

@@ -1,0 +1,79 @@
+"""Radiative consistency: a frozen surrogate should find the original scene's radiation in its translation."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.datasets.scaling import Scaling
+from pipeline.datasets.source import Fields
+from pipeline.errors import ConfigError
+from pipeline.models.cyclegan.losses import root_mean_square
+from pipeline.models.scaler import Scaler
+from pipeline.models.supervised.predictor import NetworkPredictor
+
+CLOUD_COVER = "clt"
+
+
+class Radiation(nn.Module):
+    """`variables` are the translated ones, and `scaling` is that of the fields which the critics see."""
+
+    def __init__(self, surrogate: NetworkPredictor, variables: tuple[str, ...], scaling: Scaling) -> None:
+        super().__init__()
+        self.surrogate, self.variables = surrogate, variables
+        inputs, targets = surrogate.schema.names, surrogate.targets
+        if targets.classes or targets.granularity != "pixel" or "label" in targets.names:
+            raise ConfigError("The surrogate has to regress maps. Leave out its problem, granularity and classes.")
+        self.channel_names = (*inputs, *targets.names)  # what `prepare` takes
+        self._replaced = [c for c, name in enumerate(inputs) if name in variables]
+        self._read = [variables.index(inputs[c]) for c in self._replaced]
+        self.of_fields = Scaler(scaling.of(self._read))
+        self.of_inputs = Scaler(surrogate.encoding.input_scaling.of(self._replaced))
+        if CLOUD_COVER in variables and CLOUD_COVER in targets.names:
+            self.of_cover = Scaler(scaling.of([variables.index(CLOUD_COVER)]))
+        self.of_targets = Scaler(surrogate.encoding.target_scaling)
+        self.to(surrogate.device)
+
+    def prepare(self, original: Fields, goal: str) -> np.ndarray:
+        """What a translation does not change: the surrogate's other inputs, such as insolation, and the truth."""
+        encoding = self.surrogate.encoding
+        inputs, truth = np.split(original.values, [len(encoding.schema.names)], axis=1)
+        encoded = encoding.inputs(replace(original, values=inputs), goal)
+        return np.concatenate([encoded, encoding.target_scaling.apply(truth)], axis=1)
+
+    def forward(self, translated: Tensor, mask: Tensor, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        """The standardised prediction, and its RMS error."""
+        inputs, truth = prepared.tensor_split([self.surrogate.encoding.channels], dim=1)
+        inputs = inputs.clone()
+        inputs[:, self._replaced] = (
+            self.of_inputs(self.of_fields.invert(translated[:, self._read])) * mask[:, self._read]
+        )
+        predicted = self.surrogate.network(inputs)
+        known = truth.isfinite() & prepared[:, : inputs.shape[1]].isfinite().all(dim=1, keepdim=True)
+        return predicted, root_mean_square(predicted - truth.nan_to_num(), known * mask.amin(dim=1, keepdim=True))
+
+    def with_cloud_cover(self, translated: Tensor, predicted: Tensor) -> Tensor:
+        """`translated`, with the predicted cloud cover in place of its own."""
+        if not hasattr(self, "of_cover"):
+            return translated
+        cover = self.of_targets.invert(predicted)[:, [self.surrogate.targets.names.index(CLOUD_COVER)]]
+        c = self.variables.index(CLOUD_COVER)
+        return torch.cat([translated[:, :c], self.of_cover(cover), translated[:, c + 1 :]], dim=1)
+
+
+def diagnose_cloud_cover(
+    surrogate: NetworkPredictor, translated: Fields, variables: tuple[str, ...], domain: str, periodic: bool
+) -> np.ndarray:
+    """(steps, y, x). Inputs that are not translated, such as insolation, are not at hand and count as their mean."""
+    maps, scaling = (
+        dict(zip(variables, translated.values.swapaxes(0, 1), strict=True)),
+        surrogate.encoding.input_scaling,
+    )
+    means = scaling.invert(np.zeros((1, len(scaling.centre), *translated.values.shape[2:]), dtype="f4"))[0]
+    inputs = [
+        np.broadcast_to(np.where(np.isnan(maps.get(name, mean)), mean, maps.get(name, mean)), maps[CLOUD_COVER].shape)
+        for name, mean in zip(surrogate.schema.names, means, strict=True)
+    ]
+    predicted = surrogate.predict(replace(translated, values=np.stack(inputs, axis=1)), domain, periodic)
+    return predicted[:, surrogate.targets.names.index(CLOUD_COVER)]

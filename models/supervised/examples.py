@@ -1,0 +1,115 @@
+"""Batches of inputs with their targets."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import product
+
+import numpy as np
+
+from pipeline.datasets.sampling import Patches
+from pipeline.datasets.source import Fields
+from pipeline.datasets.store import Store
+from pipeline.datasets.targets import Labelled
+from pipeline.errors import DataError
+from pipeline.models.augmentation import disturb, moved
+from pipeline.models.supervised.config import SupervisedConfig
+from pipeline.models.supervised.encoding import Encoding
+from pipeline.models.supervised.task import Task, find_task
+
+PIXEL_PATCH = 16
+Batch = tuple[np.ndarray, np.ndarray]  # encoded inputs, and the truth in working units
+
+
+class Layout:
+    """The examples of a split. Each is a tile of a step that has a label."""
+
+    def __init__(self, config: SupervisedConfig, store: Store, task: Task, split: str) -> None:
+        self.sources = [Labelled(store, domain, split, list(task.inputs), task.targets) for domain in task.domains]
+        side = config.patch_size or (PIXEL_PATCH if task.targets.granularity == "pixel" else np.inf)
+        height, width = np.min([source.shape[2:] for source in self.sources], axis=0)
+        self.size = int(min(side, height)), int(min(side, width))
+        labels = [np.zeros(source.shape[0]) if source.labels is None else source.labels for source in self.sources]
+        steps = np.array([(d, step) for d, each in enumerate(labels) for step in np.flatnonzero(~np.isnan(each))])
+        if not len(steps):
+            raise DataError(f"{store.labels[task.domains[0]]}: no {split} step has a label. Label more of the period.")
+        if split == "train" and config.label_count:
+            classes = np.array([labels[d][step] for d, step in steps]) * bool(task.targets.classes)
+            steps = steps[balanced_choice(classes, config.label_count, np.random.default_rng(config.seed))]
+        tiles = [np.array(list(product(*map(_corners, source.shape[2:], self.size)))) for source in self.sources]
+        self._steps, self._tiles = steps, tiles
+        self._ends = np.cumsum([len(tiles[d]) for d in steps[:, 0]])
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def place(self, example: int) -> tuple[int, ...]:
+        """The index of its domain, its step, and its tile's corner."""
+        row = np.searchsorted(self._ends, example, side="right")
+        domain, step = self._steps[row]
+        return domain, step, *self._tiles[domain][example - self._ends[row]]
+
+
+def _corners(length: int, side: int) -> list[int]:
+    return np.linspace(0, length - side, -(-length // side)).round().astype(int).tolist()
+
+
+def balanced_choice(classes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` indices, taken from the classes in turn."""
+    if count > len(classes):
+        raise DataError(f"label_count is {count:,}, but only {len(classes):,} training steps have a label. Lower it.")
+    order = rng.permutation(len(classes))
+    turn = np.empty(len(classes), dtype=int)
+    for label in np.unique(classes):
+        turn[classes[order] == label] = np.arange((classes == label).sum())
+    return np.sort(order[np.argsort(turn, kind="stable")[:count]])
+
+
+def examples_in_a_pass(config: SupervisedConfig, store: Store) -> int:
+    return len(Layout(config, store, find_task(config, store), "train"))
+
+
+class Examples:
+    def __init__(self, config: SupervisedConfig, layout: Layout, encoding: Encoding) -> None:
+        self._config, self._layout, self._encoding = config, layout, encoding
+        self._patches = [
+            Patches(source, layout.size, 0, partial(self._prepare, domain))
+            for source, domain in zip(layout.sources, encoding.domains, strict=True)
+        ]
+        self._order = lru_cache(maxsize=2)(self._order_of_pass)
+
+    def training(self, first: int, count: int, rng: np.random.Generator) -> Batch:
+        """From the endless series of passes over all examples. A tile is taken at any place in its map."""
+        passes, positions = np.divmod(np.arange(first, first + count), len(self._layout))
+        places = [self._layout.place(self._order(int(n))[i]) for n, i in zip(passes, positions, strict=True)]
+        places = [(d, step, *rng.integers(self._patches[d].origins[1:])) for d, step, _, _ in places]
+        return self._batch(places, self._config.augment, rng)
+
+    def in_order(self, batch_size: int, most_batches: int | None) -> Iterator[Batch]:
+        """All examples, or always the same evenly spread part."""
+        count = min(len(self._layout), batch_size * (most_batches or len(self._layout)))
+        chosen = np.arange(count) * len(self._layout) // count
+        for first in range(0, count, batch_size):
+            places = [self._layout.place(example) for example in chosen[first : first + batch_size]]
+            yield self._batch(places, (), np.random.default_rng(0))
+
+    def _order_of_pass(self, number: int) -> np.ndarray:
+        count = len(self._layout)
+        return (
+            np.random.default_rng([self._config.seed, number]).permutation(count)
+            if self._config.shuffle
+            else np.arange(count)
+        )
+
+    def _prepare(self, domain: str, fields: Fields) -> np.ndarray:
+        inputs, targets = np.split(fields.values, [len(self._encoding.schema.names)], axis=1)
+        return np.concatenate([self._encoding.inputs(replace(fields, values=inputs), domain), targets], axis=1)
+
+    def _batch(self, places: list[tuple[int, ...]], augment: Collection[str], rng: np.random.Generator) -> Batch:
+        patches = np.concatenate([self._patches[domain].from_origins([origin]) for domain, *origin in places])
+        inputs, maps = np.split(moved(patches, augment, rng), [self._encoding.channels], axis=1)
+        variables = inputs[:, : len(self._encoding.schema.names)]
+        truth = self._encoding.targets.truth(maps)
+        truth = np.where(self._encoding.unpredictable(variables), np.float32("nan"), truth)
+        disturb(variables, augment, rng)
+        return inputs, truth

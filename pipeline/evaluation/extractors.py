@@ -1,0 +1,103 @@
+"""The network that features come from: a supervised model, or the user's own. Tasks import this, so it is light."""
+
+import hashlib
+import importlib
+import inspect
+import runpy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeline.config.evaluation import OWN_NETWORK
+from pipeline.config.quantities import FLUXES
+from pipeline.errors import ConfigError, DataError
+from pipeline.evaluation.records import content_digest
+
+if TYPE_CHECKING:
+    import torch
+
+    from pipeline.datasets.source import Fields
+
+Features = tuple[np.ndarray, np.ndarray | None]  # (patches, dimensions), and the logits if there are any
+
+
+def extractor_hash(extractor: str) -> str:
+    """Of a model file; or of the file of the user's function, and of the weights that it returns."""
+    if not OWN_NETWORK.fullmatch(extractor):
+        if not (found := content_digest(Path(extractor))):
+            raise DataError(
+                f"--extractor: there is no file {extractor}. Give a supervised model.pt, or FILE.py:FUNCTION."
+            )
+        return found
+    function, network = _own_network(extractor)
+    hashed = hashlib.sha256(str(content_digest(Path(inspect.getsourcefile(function) or ""))).encode())
+    for tensor in network.state_dict().values() if hasattr(network, "state_dict") else ():
+        hashed.update(tensor.double().cpu().numpy().tobytes())
+    return hashed.hexdigest()
+
+
+def open_extractor(
+    extractor: str, variables: Sequence[str], domain: str, device: "torch.device"
+) -> Callable[["Fields"], Features]:
+    """It takes patches of `variables`, which stand for `domain`."""
+    from pipeline.models.model_file import read_model
+
+    if OWN_NETWORK.fullmatch(extractor):
+        network = _own_network(extractor)[1]
+        return _OwnExtractor(extractor, network.to(device).eval() if hasattr(network, "eval") else network, device)
+    predictor = read_model(Path(extractor), device).predictor
+    if absent := [name for name in predictor.schema.names if name not in (*variables, *FLUXES)]:
+        raise DataError(
+            f"{extractor}: it takes {', '.join(absent)}, which the data lack. Train it on these --variables."
+        )
+    return partial(_of_predictor, predictor, list(variables), domain)
+
+
+def _of_predictor(predictor: Any, variables: list[str], domain: str, patches: "Fields") -> Features:
+    missing = np.full_like(patches.values[:, 0], np.nan)  # fluxes are not translated
+    maps = [
+        patches.values[:, variables.index(name)] if name in variables else missing for name in predictor.schema.names
+    ]
+    return predictor.features(replace(patches, values=np.stack(maps, axis=1)), domain)
+
+
+def _own_network(extractor: str) -> tuple[Callable[[], Any], Any]:
+    where, _, name = extractor.rpartition(":")
+    try:
+        function = (runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where)))[name]
+        return function, function()
+    except Exception as error:
+        raise ConfigError(
+            f"--extractor: {extractor} fails with {type(error).__name__}: {error}. It must name a function that takes"
+            " no arguments and returns a network."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _OwnExtractor:
+    name: str
+    network: Callable[["torch.Tensor"], Any]
+    device: "torch.device"
+
+    def __call__(self, patches: "Fields") -> Features:
+        import torch
+
+        try:
+            with torch.no_grad():
+                output = self.network(torch.from_numpy(patches.values).to(self.device))
+            parts = output if isinstance(output, tuple) else (output,)
+            features, *logits = (torch.as_tensor(part).flatten(1).double().cpu().numpy() for part in parts)
+        except Exception as error:
+            raise ConfigError(
+                f"--extractor: {self.name} fails on patches of shape {patches.values.shape} with"
+                f" {type(error).__name__}: {error}. It must return features, or features and logits."
+            ) from error
+        if len(features) != len(patches.values) or not np.isfinite(features).all():
+            raise ConfigError(
+                f"--extractor: {self.name} must give finite features for each patch. Missing cells reach it as NaN."
+            )
+        return features, logits[0] if logits else None

@@ -1,0 +1,138 @@
+"""Score a predictor on a split, beside linear regression or the commonest class."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipeline.config.evaluation import EvaluationConfig
+from pipeline.datasets.channels import channel_units
+from pipeline.datasets.source import Fields, batches
+from pipeline.datasets.store import Store
+from pipeline.datasets.targets import OF_STEPS, Labelled
+from pipeline.errors import DataError
+from pipeline.evaluation.excerpt import excerpt
+from pipeline.evaluation.linear import Baseline
+from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
+from pipeline.metrics.prediction import confusion, prediction_scores, prediction_sums
+from pipeline.models.model_file import ModelFile
+from pipeline.models.protocols import Predictor
+
+BASELINE_CELLS = 2**21
+DRAWN_VALUES = 20_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    domain: str
+    inputs: Fields
+    truth: np.ndarray
+    blocks: np.ndarray
+    periodic: bool
+
+
+def validate_predictor(model: ModelFile, store: Store, steps: int | None) -> dict[str, float]:
+    predictor, sums, count = model.predictor, [], 0
+    for some in _examples(model, store, "validation", lambda _: steps):
+        predicted = predictor.predict(some.inputs, some.domain, some.periodic)
+        sums.append(prediction_sums(predicted, some.truth, predictor.targets.classes))
+        count += len(predicted)
+    return _scores(predictor, np.sum(sums, axis=0)) | {"steps": count}
+
+
+def evaluate_predictor(
+    model: ModelFile, store: Store, config: EvaluationConfig
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    predictor, targets = model.predictor, model.predictor.targets
+    training = _examples(model, store, "train", lambda cells: max(4, BASELINE_CELLS // cells))
+    baseline = Baseline(targets, ((some.domain, some.inputs.values, some.truth) for some in training))
+    by_block: dict[str, dict[int, Any]] = defaultdict(lambda: defaultdict(int))
+    picture, steps, beyond = _Picture(bool(targets.classes)), dict[str, int](), np.zeros(2)
+    for some in _examples(model, store, "test", lambda _: config.test_steps):
+        predicted = predictor.predict(some.inputs, some.domain, some.periodic)
+        both = predicted, np.where(np.isnan(predicted), np.nan, baseline(some.domain, some.inputs.values))
+        for block in np.unique(some.blocks):
+            rows = some.blocks == block
+            by_block[some.domain][block] += np.stack(
+                [prediction_sums(each[rows], some.truth[rows], targets.classes) for each in both]
+            )
+        picture.add(predicted, some.truth)
+        steps[some.domain] = steps.get(some.domain, 0) + len(predicted)
+        beyond += predictor.beyond_training(some.inputs, some.domain).sum(), np.isfinite(some.inputs.values).sum()
+
+    def score(totals: list[np.ndarray]) -> dict[str, float]:
+        ours, theirs = (_scores(predictor, sums) for sums in np.sum(totals, axis=0))
+        series = {"model": ours, "baseline": theirs, "model - baseline": {"score": ours["score"] - theirs["score"]}}
+        return {f"{name}\n{key}": value for name, scores in series.items() for key, value in scores.items()}
+
+    table: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    sums = [np.stack(list(blocks.values())) for blocks in by_block.values()]
+    for key, estimate in estimates_by_block(sums, score, config.resamples, config.confidence).items():
+        series, _, name = key.partition("\n")
+        table[series][name] = estimate
+    scores = {name: estimate[0] for name, estimate in table["model"].items()}
+    record = {
+        "scores": scores | {"steps": sum(steps.values())},
+        "data": {
+            "variables": {variable.name: variable.units for variable in predictor.schema.variables},
+            "synthetic": bool(store.synthetic),
+            "notes": list(store.notes),
+            "series": {domain: {"label": store.labels[domain], "steps": count} for domain, count in steps.items()},
+            "beyond_training": beyond[0] / max(beyond[1], 1),
+        },
+        "targets": targets.plain(),
+        "settings": config.plain(),
+        "estimates": dict(table),
+    }
+    return record, picture.arrays()
+
+
+def _scores(predictor: Predictor, sums: np.ndarray) -> dict[str, float]:
+    return prediction_scores(sums, predictor.targets.names, predictor.targets.classes)
+
+
+def _examples(
+    model: ModelFile, store: Store, split: str, most_steps: Callable[[int], int | None]
+) -> Iterator[Examples]:
+    """`most_steps` is given the cells of a map."""
+    predictor, targets = model.predictor, model.predictor.targets
+    wanted = {variable.name: variable.units for variable in predictor.schema.variables}
+    wanted |= {name: units for name, units in zip(targets.names, targets.units, strict=True) if name not in OF_STEPS}
+    if not (domains := [domain for domain in predictor.domains if domain in store.domains]):
+        raise DataError(f"{model.path}: it learned from {predictor.domains[0]}. Give --{predictor.domains[0]}.")
+    for domain in domains:
+        for name, units in wanted.items() - channel_units(store, domain).items():
+            raise DataError(f"{model.path}: it needs {name} in '{units}', which {store.labels[domain]} does not give.")
+        whole = Labelled(store, domain, split, predictor.schema.names, targets)
+        if whole.labels is not None and np.isnan(whole.labels).all():
+            raise DataError(f"{store.labels[domain]}: no {split} step has a label. Give --labels for the whole period.")
+        source = excerpt(whole, whole.blocks, most_steps(whole.shape[2] * whole.shape[3]))
+        blocks = merged_blocks(source.blocks)
+        for fields in batches(source):
+            inputs, maps = np.split(fields.values, [len(predictor.schema.names)], axis=1)
+            own_blocks = blocks[fields.start : fields.start + len(maps)]
+            yield Examples(domain, replace(fields, values=inputs), targets.truth(maps), own_blocks, whole.periodic)
+
+
+class _Picture:
+    """What a report draws: the confusion matrix, or an even sample of predictions with their true values."""
+
+    def __init__(self, classifies: bool) -> None:
+        self._classifies, self._rng = classifies, np.random.default_rng(0)
+        self._kept: Any = 0 if classifies else None
+
+    def add(self, predicted: np.ndarray, truth: np.ndarray) -> None:
+        if self._classifies:
+            self._kept += confusion(predicted, truth)
+            return
+        rows = np.moveaxis(np.concatenate([predicted, truth], axis=1), 1, -1).reshape(-1, 2 * truth.shape[1])
+        rows = np.column_stack([self._rng.random(len(rows)), rows])[np.isfinite(rows).all(axis=1)]
+        rows = rows if self._kept is None else np.concatenate([self._kept, rows])
+        self._kept = rows[np.argsort(rows[:, 0])[:DRAWN_VALUES]]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        if self._classifies:
+            return {"confusion": self._kept}
+        return dict(zip(("predicted", "truth"), np.split(self._kept[:, 1:].astype("f4"), 2, axis=1), strict=True))

@@ -1,0 +1,68 @@
+"""Distances between two sets of features, each (samples, dimensions). They are NaN where samples are too few."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+_ROWS = 1024  # of a kernel matrix at a time
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Those of two batches add up."""
+
+    count: int
+    mean: np.ndarray
+    scatter: np.ndarray  # the sum of the outer products of the deviations
+
+    @classmethod
+    def of(cls, features: np.ndarray) -> "Moments":
+        mean = features.mean(axis=0, dtype="f8")
+        return cls(len(features), mean, (features - mean).T @ (features - mean))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count, gap = self.count + other.count, other.mean - self.mean
+        scatter = self.scatter + other.scatter + np.outer(gap, gap) * self.count * other.count / count
+        return Moments(count, self.mean + gap * other.count / count, scatter)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.scatter / (self.count - 1)
+
+
+def frechet_distance(first: Moments, second: Moments) -> float:
+    """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2 (Σ₁^½ Σ₂ Σ₁^½)^½). Rounding can make eigenvalues negative, so they are clipped."""
+    if min(first.count, second.count) < 2:
+        return np.nan
+    values, vectors = np.linalg.eigh(first.covariance)
+    root = vectors * np.sqrt(values.clip(min=0)) @ vectors.T
+    shared = np.sqrt(np.linalg.eigvalsh(root @ second.covariance @ root).clip(min=0)).sum()
+    spread = np.trace(first.covariance) + np.trace(second.covariance) - 2 * shared
+    return float(np.square(first.mean - second.mean).sum() + max(spread, 0))
+
+
+def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """KID: the unbiased squared maximum mean discrepancy under the kernel (a·b / d + 1)³."""
+    if min(len(first), len(second)) < 2:
+        return np.nan
+    first, second, dimensions = first.astype("f8"), second.astype("f8"), first.shape[1]
+
+    def total(a: np.ndarray, b: np.ndarray) -> float:
+        return sum(((a[row : row + _ROWS] @ b.T / dimensions + 1) ** 3).sum() for row in range(0, len(a), _ROWS))
+
+    def within(a: np.ndarray) -> float:
+        diagonal = ((np.square(a).sum(axis=1) / dimensions + 1) ** 3).sum()
+        return (total(a, a) - diagonal) / (len(a) * (len(a) - 1))
+
+    return float(within(first) + within(second) - 2 * total(first, second) / (len(first) * len(second)))
+
+
+def inception_score(logits: np.ndarray, splits: int = 1) -> tuple[float, float]:
+    """exp(mean KL(p(y|x) ‖ p(y))): its mean and its standard deviation over `splits` interleaved parts."""
+    scores = []
+    for part in (logits[first::splits] for first in range(min(splits, len(logits)))):
+        log_p = log_softmax(part.astype("f8"), axis=1)
+        p = np.exp(log_p)
+        scores.append(np.exp((p * (log_p - np.log(p.mean(axis=0).clip(min=1e-300)))).sum(axis=1).mean()))
+    return float(np.mean(scores)), float(np.std(scores))

@@ -53,7 +53,7 @@ class Scenes:
         episode = Episode(np.random.default_rng([self.seed, self.domain == "obs", index]), self.size)
         state = episode.state()
         cloud = _satellite_view(state, episode) if self.domain == "obs" else _model_view(state)
-        return cloud | _fluxes(cloud, state["latitude"]) | {"latitude": state["latitude"]}
+        return cloud | fluxes_of(cloud, state["latitude"]) | {"latitude": state["latitude"]}
 
 
 def _model_view(state: State) -> State:
@@ -97,7 +97,7 @@ def _cloud(
     }  # fmt: skip
 
 
-def _fluxes(cloud: State, latitude: np.ndarray) -> State:
+def fluxes_of(cloud: State, latitude: np.ndarray) -> State:
     rsdt = 430 * np.cos(np.radians(latitude))
     rlutcs = 2.1 * (cloud["tsurf"] - 160)
     albedo = cloud["clt"] * cloud["cod"] / (cloud["cod"] + 7.7)

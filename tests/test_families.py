@@ -106,7 +106,10 @@ def test_a_deleted_output_is_restored(case, tmp_path):
 def test_the_model_file_stands_alone(case, tmp_path, variables, channels):
     predicts = {"targets": "rlut"} if case == "supervised" else {}
     task = train(case, tmp_path / "work", variables=variables, **predicts)
-    expected, copies = output(task), [Path(shutil.copy(path, tmp_path)) for path in (task.model_path, task.data.store_path)]
+    expected, copies = (
+        output(task),
+        [Path(shutil.copy(path, tmp_path)) for path in (task.model_path, task.data.store_path)],
+    )
     shutil.rmtree(tmp_path / "work")
     assert torch.load(copies[0], weights_only=True)["family"] == CASES[case][0]
     assert len(read_model(copies[0]).model.schema.names) == channels

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from pipeline.application.metadata import storable
+from pipeline.application.metadata import mended_attributes
 from pipeline.files import atomic
 
 
@@ -14,8 +14,8 @@ def write_table(result: xr.Dataset, path: Path) -> None:
         if path.suffix.lower() == ".csv":
             _flat(result).to_dataframe().to_csv(aside, lineterminator="\n")
             return
-        for variable in result.variables.values():
-            variable.attrs, variable.encoding = storable(variable.attrs), {}
+        for name, variable in result.variables.items():
+            variable.attrs, variable.encoding = mended_attributes(str(name), result.variables), {}
         result.to_netcdf(
             aside,
             encoding={name: {"_FillValue": None} for name in result.coords if "_FillValue" not in result[name].attrs},

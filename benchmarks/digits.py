@@ -16,7 +16,7 @@ import pipeline
 from benchmarks.tasks import built, print_table
 from pipeline.evaluation.records import read_record
 
-RESNET9 = {"network": "resnet9", "epochs": 3, "steps_per_epoch": -1, "batch_size": 32, "lr": 2e-3, "augment": "crop"}
+RESNET9 = {"network": "resnet9", "epochs": 6, "steps_per_epoch": -1, "batch_size": 32, "lr": 1e-3, "augment": "crop"}
 
 
 def digits(folder: Path) -> Path:

@@ -29,7 +29,7 @@ def main() -> None:
         max_concurrent_trials=args.max_concurrent_trials,
     )  # fmt: skip
     trials = pd.read_csv(built(sweep).plan.folder.trials).iloc[1:]
-    scored, diverged = trials["mean_JSD_impr"].notna(), trials["cause"].fillna("").str.contains("diverged|not finite")
+    scored, diverged = trials["mean_JSD_impr"].notna(), trials["cause"].astype(str).str.contains("diverged|not finite")
     print(f"Of {len(trials)} points, {scored.sum()} scored and {diverged.sum()} diverged.")
     if not (scored | diverged).all():
         raise SystemExit(f"Others failed: {trials['cause'][~(scored | diverged)].tolist()}")

@@ -20,10 +20,12 @@ def channel_units(store: Store, domain: str) -> dict[str, str]:
 
 
 class Channels:
-    def __init__(self, store: Store, domain: str, split: str, names: Sequence[str]) -> None:
+    def __init__(
+        self, store: Store, domain: str, split: str, names: Sequence[str], most_steps: int | None = None
+    ) -> None:
         self.names, self._variables = tuple(names), store.schema.names
-        self._fields = fields = store.source(domain, split)
-        self._fluxes = None if set(names) <= set(self._variables) else store.fluxes(domain, split)
+        self._fields = fields = store.source(domain, split, most_steps)
+        self._fluxes = None if set(names) <= set(self._variables) else store.fluxes(domain, split, most_steps)
         self.blocks, self.timeline, self.periodic = fields.blocks, fields.timeline, fields.periodic
         self.shape: tuple[int, int, int, int] = (fields.shape[0], len(names), *fields.shape[2:])
 

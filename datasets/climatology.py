@@ -14,10 +14,10 @@ class Climatology:
     means: np.ndarray  # (MONTHS + 1, BANDS + 1, variables); what training never saw holds a broader mean
     spread: np.ndarray  # (variables,) standard deviation of whole-map means from step to step
 
-    def compare(self, fields: Fields, values: np.ndarray) -> np.ndarray:
-        """(3, steps, variables): the sum of the valid `values`, the sum expected of those cells, and their count."""
-        sums, counts = _by_band(fields, values)
-        expected = counts * self.means[_months(fields)]
+    def compare(self, fields: Fields, values: np.ndarray, channels: list[int]) -> np.ndarray:
+        """(3, steps, channels): the sum of the valid `values`, the sum expected of those cells, and their count."""
+        sums, counts = _by_band(fields, values[:, channels])
+        expected = counts * self.means[..., channels][_months(fields)]
         return np.stack([sums.sum(axis=1), expected.sum(axis=1), counts.sum(axis=1)])
 
 
@@ -50,12 +50,16 @@ def _by_band(fields: Fields, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     band = np.nan_to_num(((latitude + 90) * (BANDS / 180)).clip(0, BANDS - 1), nan=BANDS).astype(np.intp)
     bins = (band + np.arange(steps)[:, None, None] * (BANDS + 1)).ravel()
 
+    # Cells of one band come in runs, so most of the adding needs no binning.
+    runs = np.flatnonzero(np.diff(bins, prepend=-1))
+
     def total(weights: np.ndarray) -> np.ndarray:
-        sums = [np.bincount(bins, weights[:, c].ravel(), steps * (BANDS + 1)) for c in range(variables)]
+        by_run = (np.add.reduceat(weights[:, c].ravel(), runs, dtype="f8") for c in range(variables))
+        sums = [np.bincount(bins[runs], each, steps * (BANDS + 1)) for each in by_run]
         return np.stack(sums, axis=1).reshape(steps, BANDS + 1, variables)
 
     valid = ~np.isnan(values)
-    return total(np.where(valid, values, 0)), total(valid)
+    return total(values if valid.all() else np.where(valid, values, 0)), total(valid)
 
 
 def _ratio(sums: np.ndarray, counts: np.ndarray, fallback: np.ndarray | float) -> np.ndarray:

@@ -4,13 +4,16 @@ A value's normal score is Φ⁻¹(F(value)). Quantile mapping is: to scores thro
 Arrays have the variables on axis 1.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, ndtri
+
+from pipeline.datasets.interpolation import Interpolation
+from pipeline.threads import for_each_channel
 
 KNOTS = 2049
 MAX_SCORE = 4.5
@@ -54,45 +57,58 @@ class Marginals:
     def of(self, channels: Iterable[int]) -> "Marginals":
         return Marginals(self.quantiles[list(channels)])
 
-    def above_zero(self, scores: np.ndarray) -> np.ndarray:
-        """From normal scores among the positive values to scores among all."""
-        onsets = SCORES[(self.quantiles <= 0).sum(axis=1).clip(max=KNOTS - 1)].astype("f4")
-        onsets = onsets.reshape(-1, *[1] * (scores.ndim - 2))
-        return np.maximum(-ndtri(ndtr(-onsets) * ndtr(-scores)), onsets)
+    def above_zero(self, c: int, scores: np.ndarray) -> np.ndarray:
+        """From normal scores among a variable's positive values to scores among all."""
+        onset = SCORES[min((self.quantiles[c] <= 0).sum(), KNOTS - 1)]
+        return np.maximum(-ndtri(ndtr(-onset) * ndtr(-scores)), onset)
 
     def to_scores(self, values: np.ndarray, uniform: np.ndarray | None = None) -> np.ndarray:
         """Tied values, such as zeros, get their middle rank, or one picked by `uniform` numbers in [0, 1]."""
         scores = np.empty(values.shape, dtype="f4")
-        for c, (levels, first, last) in enumerate(self._ranks):
-            if uniform is None:
-                scores[:, c] = np.interp(values[:, c], levels, ndtri((first + last) / 2))
-            else:
-                # Between two levels both interpolations would smear the ties, so only exact hits are spread.
-                nearest = np.searchsorted(levels, values[:, c]).clip(max=len(levels) - 1)
-                hit = levels[nearest] == values[:, c]
-                between = np.interp(values[:, c], levels, (first + last) / 2)
-                within = first[nearest] + uniform[:, c] * (last - first)[nearest]
-                scores[:, c] = ndtri(np.where(hit, within, between))
-        scores[np.isnan(values)] = np.nan  # np.interp drops NaN if the table has one level
+
+        def convert(c: int) -> None:
+            scores[:, c] = (
+                self._to_scores[c](values[:, c]) if uniform is None else self._spread(c, values[:, c], uniform[:, c])
+            )
+
+        for_each_channel(convert, values.shape)
         return scores
 
     def from_scores(self, scores: np.ndarray, factor: np.ndarray | None = None) -> np.ndarray:
         """`factor`, which broadcasts against `scores`, multiplies the values."""
         values = np.empty(scores.shape, dtype="f4")
-        for c in range(len(self.quantiles)):
+
+        def convert(c: int) -> None:
             values[:, c] = self._look_up(c, scores[:, c])
             if factor is not None and (factor[:, c] != 1).any():
                 values[:, c] = self._multiply(c, scores[:, c], values[:, c], factor[:, c])
-        values[np.isnan(scores)] = np.nan
+
+        for_each_channel(convert, scores.shape)
         return values
 
+    def mapped(self, c: int, result_of: Callable[[np.ndarray], np.ndarray]) -> Interpolation:
+        """From a variable's values to `result_of` their scores."""
+        levels, first, last = self._ranks[c]
+        return Interpolation(levels, result_of(ndtri((first + last) / 2)))
+
+    def _spread(self, c: int, values: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        levels, first, last = self._ranks[c]
+        # Between two levels both interpolations would smear the ties, so only exact hits are spread.
+        nearest = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+        between = np.interp(values, levels, (first + last) / 2)
+        within = first[nearest] + uniform * (last - first)[nearest]
+        return np.where(np.isnan(values), np.nan, ndtri(np.where(levels[nearest] == values, within, between)))
+
     def _look_up(self, c: int, scores: np.ndarray) -> np.ndarray:
-        row = self.quantiles[c]
-        position = (np.nan_to_num(scores).clip(-MAX_SCORE, MAX_SCORE) + MAX_SCORE) * KNOTS_PER_SCORE
-        knot = np.minimum(position.astype(np.intp), KNOTS - 2)
-        share = (position - knot).astype("f4")
-        share = np.where(self._jumps[c][knot], share.round(), share)
-        return np.where(share < 1, row[knot] + share * np.diff(row)[knot], row[knot + 1])
+        starts, slopes = self._half_steps[c]
+        position = scores.astype("f4").clip(-MAX_SCORE, MAX_SCORE)
+        position += np.float32(MAX_SCORE)
+        position *= np.float32(2 * KNOTS_PER_SCORE)
+        whole = np.floor(position)
+        position -= whole
+        index = np.fmax(whole, 0, out=whole).astype(np.intp)
+        position *= slopes.take(index, mode="clip")
+        return position + starts.take(index, mode="clip")
 
     def _multiply(self, c: int, scores: np.ndarray, values: np.ndarray, factor: np.ndarray) -> np.ndarray:
         """Multiply along a smoothed table and look the result up again: a gauge that reads in tenths still does."""
@@ -100,10 +116,25 @@ class Marginals:
         if not positive.any():
             return values * factor
         smooth = gaussian_filter1d(np.log(self.quantiles[c, positive], dtype="f8"), SMOOTHING, mode="nearest")
-        wanted = np.interp(scores, SCORES[positive], smooth) + np.log(factor)
-        off_table = np.exp(wanted - wanted.clip(smooth[0], smooth[-1]))
-        moved = self._look_up(c, np.interp(wanted, smooth, SCORES[positive])) * off_table
+        if c not in self._smooth_tables:
+            levels, first = np.unique(smooth.astype("f4"), return_index=True)
+            self._smooth_tables[c] = (
+                Interpolation(SCORES[positive], smooth),
+                Interpolation(levels, SCORES[positive][first]),
+            )
+        to_logarithm, to_score = self._smooth_tables[c]
+        wanted = to_logarithm(scores) + np.log(factor, dtype="f4")
+        off_table = np.exp(wanted - wanted.clip(*smooth[[0, -1]].astype("f4")))
+        moved = self._look_up(c, to_score(wanted)) * off_table
         return np.where((values > 0) & (factor != 1), moved, values * factor)
+
+    @cached_property
+    def _smooth_tables(self) -> dict[int, tuple[Interpolation, Interpolation]]:
+        return {}
+
+    @cached_property
+    def _to_scores(self) -> list[Interpolation]:
+        return [self.mapped(c, lambda scores: scores) for c in range(len(self.quantiles))]
 
     @cached_property
     def _ranks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -115,7 +146,15 @@ class Marginals:
         return ranks
 
     @cached_property
-    def _jumps(self) -> np.ndarray:
-        """Intervals beside a point mass. Interpolating there would invent values, as between zero and a threshold."""
-        flat = np.pad(np.diff(self.quantiles) == 0, ((0, 0), (1, 1)))
-        return flat[:, :-2] | flat[:, 2:]
+    def _half_steps(self) -> np.ndarray:
+        """(variables, 2, half intervals): the value at the start of each, and its rise.
+
+        Beside a point mass the value jumps half way. Interpolating would invent values, as between 0 and a threshold.
+        """
+        start, end = self.quantiles[:, :-1], self.quantiles[:, 1:]
+        flat = np.pad(start == end, ((0, 0), (1, 1)))
+        jumps = flat[:, :-2] | flat[:, 2:]
+        rise = np.where(jumps, 0, (end - start) / 2)
+        halves = np.stack([(start, rise), (np.where(jumps, end, start + rise), rise)], axis=-1)
+        last = np.stack([self.high, np.zeros_like(self.high)])[..., None]
+        return np.concatenate([halves.reshape(2, len(start), -1), last], axis=-1).swapaxes(0, 1).copy()

@@ -32,7 +32,7 @@ class Physics(Section):
     def clip(self, values: np.ndarray) -> np.ndarray:
         clipped = values.copy()
         for name in self.bounds:
-            clipped[:, self.at(name)] = values[:, self.at(name)].clip(*_float32_within(*self.limits(name)))
+            values[:, self.at(name)].clip(*_float32_within(*self.limits(name)), out=clipped[:, self.at(name)])
         return clipped
 
     def clear_cells(self, values: np.ndarray, domain: str) -> np.ndarray:
@@ -45,7 +45,9 @@ class Physics(Section):
 
     def without_clear(self, values: np.ndarray, domain: str) -> np.ndarray:
         """The values that the distributions describe: within bounds, and NaN under a clear sky."""
-        return np.where(self.clear_cells(values, domain), np.nan, self.clip(values))
+        seen = self.clip(values)
+        np.copyto(seen, np.float32("nan"), where=self.clear_cells(values, domain))
+        return seen
 
     def with_clear(self, values: np.ndarray, clear: np.ndarray, domain: str) -> np.ndarray:
         marked = values.copy()

@@ -1,7 +1,8 @@
 """Random patches of a split, from memory if it fits and from the store if not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -17,20 +18,26 @@ class Patches:
     """
 
     def __init__(
-        self, split: Windowed, size: tuple[int, int], halo: int, prepare: Callable[[Fields], np.ndarray]
-    ) -> None:
+        self, split: Windowed, size: tuple[int, int], halo: int, prepare: Callable[[Fields], np.ndarray],
+        resident: bool | None = None,
+    ) -> None:  # fmt: skip
         self._split, self._halo, self._prepare = split, halo, prepare
         (steps, _, height, width), (rows, columns) = split.shape, size
         self._shape = rows + 2 * halo, columns + 2 * halo
+        self._whole_shape = max(height, rows) + 2 * halo, max(width, columns) + 2 * halo
         self.origins = np.array([steps, max(height - rows, 0) + 1, max(width - columns, 0) + 1])  # how many there are
+        self.channels = len(self._from_store(0, 0, 0))
+        self.bytes = 4 * steps * self.channels * prod(self._whole_shape)  # if all were in memory
         self._resident: np.ndarray | None = None
+        if self.bytes <= RESIDENT_BYTES if resident is None else resident:
+            self._resident = np.empty((steps, self.channels, *self._whole_shape), dtype="f4")
+            for start, maps in self.whole():
+                self._resident[start : start + len(maps)] = maps
 
-        shape = (steps, len(self._from_store(0, 0, 0)), max(height, rows) + 2 * halo, max(width, columns) + 2 * halo)
-        if 4 * np.prod(shape) <= RESIDENT_BYTES:
-            self._resident = np.empty(shape, dtype="f4")
-            for fields in batches(split):
-                padded = _placed(fields, halo, halo, shape[2:])
-                self._resident[fields.start : fields.start + len(fields.values)] = prepare(padded)
+    def whole(self) -> Iterator[tuple[int, np.ndarray]]:
+        """All maps, prepared and with their halo, in batches. Each comes with its first step."""
+        for fields in batches(self._split):
+            yield fields.start, self._prepare(_placed(fields, self._halo, self._halo, self._whole_shape))
 
     def at(self, places: np.ndarray) -> np.ndarray:
         """(patches, channels, y, x) for `places`: rows of step, y and x, each as a share in [0, 1)."""

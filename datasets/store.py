@@ -21,10 +21,12 @@ FORMAT = 1
 class StoredSplit:
     """One split of one domain, as a source."""
 
-    def __init__(self, group: h5py.Group, split: str, array: str = "fields") -> None:
+    def __init__(self, group: h5py.Group, split: str, array: str = "fields", most_steps: int | None = None) -> None:
         self._values = group[array]
         self._latitude = group.get("latitude")
         self.steps = np.flatnonzero(group["split"][:] == SPLITS.index(split))  # their indices in the whole domain
+        if most_steps and most_steps < len(self.steps):
+            self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
         self.blocks: np.ndarray = group["block"][:][self.steps]
         self.timeline = Timeline(group["days"][:][self.steps], group["season"][:][self.steps])
         self.periodic = bool(group.attrs["periodic"])
@@ -74,11 +76,11 @@ class Store:
     def schema(self) -> Schema:
         return self.transforms.schema
 
-    def source(self, domain: str, split: str) -> StoredSplit:
-        return StoredSplit(self._file[domain], split)
+    def source(self, domain: str, split: str, most_steps: int | None = None) -> StoredSplit:
+        return StoredSplit(self._file[domain], split, "fields", most_steps)
 
-    def fluxes(self, domain: str, split: str) -> StoredSplit | None:
-        return StoredSplit(self._file[domain], split, "fluxes") if "fluxes" in self._file[domain] else None
+    def fluxes(self, domain: str, split: str, most_steps: int | None = None) -> StoredSplit | None:
+        return StoredSplit(self._file[domain], split, "fluxes", most_steps) if "fluxes" in self._file[domain] else None
 
     def step_labels(self, domain: str, split: str) -> np.ndarray | None:
         """Text for each step of the split, which is empty where a step has no label."""

@@ -1,6 +1,6 @@
 """A `Scaling` for tensors of (samples, variables, y, x), with a gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -32,3 +32,8 @@ def _odd(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """sign(x) f(|x|), but with a slope at zero, where clear sky is."""
     sign = torch.where(x < 0, -1.0, 1.0)
     return sign * function(sign * x)
+
+
+def channels(fields: Tensor, chosen: Sequence[int]) -> Tensor:
+    """Indexing with a list would send it to the device, and wait, on every call."""
+    return torch.stack([fields[:, c] for c in chosen], dim=1)

@@ -17,6 +17,7 @@ from pipeline.models.cyclegan.rendering import Renderer
 from pipeline.models.model_file import read_model
 from pipeline.models.network_inputs import fill_missing
 from pipeline.models.translation.noise import StepNoise
+from pipeline.training.recipe import Setup
 from tests.arrays import rain, translate, write_netcdf
 from tests.helpers import TINY, TINY_TRAINING, build
 
@@ -180,7 +181,7 @@ def test_small_and_holey_grids_train_and_both_domains_share_a_mask(tmp_path, sha
         files[domain] = write_netcdf(tmp_path / f"{domain}.nc", {"pr": values}, "mm day-1")
     task = build(TrainCycleGAN(folder=tmp_path, threads=1, **files, **TINY_TRAINING))
     with Store(task.data.store_path) as store:
-        batch = Batches(CycleGANConfig(), store, torch.device("cpu")).draw(rng, 32)
+        batch = Batches(CycleGANConfig(), Setup(store, torch.device("cpu"))).draw(rng, 32)
         held_out = store.source("sim", "test")
         adapted = translate(read_model(task.model_path).translator, held_out)["pr"]
         np.testing.assert_array_equal(np.isnan(adapted), np.isnan(held_out.read(0, held_out.shape[0]).values[:, 0]))

@@ -91,7 +91,7 @@ def test_the_generator_is_as_published(recipe, normtype):
         )
 
     def block(layers, x, dilation):
-        convs = [layer for layer in layers.modules() if isinstance(layer, nn.Conv2d)]
+        convs = [layers.spreading, layers.mixing, *(layer for layer in layers.rest if isinstance(layer, nn.Conv2d))]
         for depthwise, mixing in zip(convs[::2], convs[1::2], strict=True):
             kernels = np.zeros((x.shape[1], 1, 2 * dilation + 1, 2 * dilation + 1))
             kernels[..., ::dilation, ::dilation] = array(depthwise.weight)
@@ -112,7 +112,7 @@ def test_the_generator_is_as_published(recipe, normtype):
 def test_each_loss_of_the_generators_and_their_sum(recipe, wstein, pretrains):
     made, batch = recipe(**SEARCHED, wstein=wstein, diagnose_clt=False)
     translations = made.objective.translate(batch, made.generators, pretrains)
-    total, terms = made.objective.loss(batch, translations, pretrains)
+    total, terms = made.objective.loss(batch, translations, pretrains, update=0)
     expected = dict.fromkeys(("adversarial", "identity", "cycled", "water_path"), 0)
     for origin, goal in (("sim", "obs"), ("obs", "sim")):
         given = batch.inputs[origin]

@@ -1,23 +1,24 @@
 """Unpaired patches of the two domains, under one mask."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pipeline.datasets.channels import Channels
 from pipeline.datasets.sampling import Patches
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
-from pipeline.models.augmentation import moved
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.generators import GENERATORS, crop
 from pipeline.models.cyclegan.losses import BLOCK
 from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.spaces import make_space
 from pipeline.models.network_inputs import CHANNELS_PER_CONDITION, condition_channels, fill_missing
+from pipeline.training.patch_pool import PatchPool, Rotation, room
+from pipeline.training.recipe import Setup
 
 DOMAINS = ("sim", "obs")
 ENOUGH_VALID = 0.25  # a patch with a smaller share of valid cells is drawn again
@@ -50,41 +51,50 @@ def patches_in_a_pass(config: CycleGANConfig, store: Store) -> int:
 
 
 class Batches:
-    def __init__(
-        self, config: CycleGANConfig, store: Store, device: torch.device, split: str = "train",
-        radiation: Radiation | None = None,
-    ) -> None:  # fmt: skip
-        self._config, self._device, self._radiation = config, device, radiation
+    def __init__(self, config: CycleGANConfig, setup: Setup, split: str = "train", radiation: Radiation | None = None):
+        store, self._config, self._radiation = setup.store, config, radiation
         self._space, self._halo = make_space(config, store.transforms), GENERATORS[config.generator].halo
         self._variables, size = len(store.schema.names), patch_size(config, store)
         names = (*store.schema.names, *(radiation.channel_names if radiation else ()))
-        splits = {domain: Channels(store, domain, split, names) for domain in DOMAINS}
-        height, width = np.min([source.shape[2:] for source in splits.values()], axis=0)
+        splits = [Channels(store, domain, split, names, None if config.full else FEW_STEPS) for domain in DOMAINS]
+        height, width = np.min([source.shape[2:] for source in splits], axis=0)
         self._enough = ENOUGH_VALID * min(height, size) * min(width, size) * self._variables
-        self._patches = {
-            domain: Patches(source, (size, size), self._halo, partial(self._prepare, domain))
-            for domain, source in splits.items()
-        }
+        sides = [(source, partial(self._prepare, domain)) for domain, source in zip(DOMAINS, splits, strict=True)]
+        needed = max(
+            Patches(source, (size, size), self._halo, prepare, resident=False).bytes for source, prepare in sides
+        )
+        self._rotation = Rotation((config.seed, setup.rank), config.batch_size) if needed > room(setup.device) else None
+        self._pools = [
+            PatchPool(source, size, self._halo, prepare, self._variables, setup.device, self._rotation, stream)
+            for stream, (source, prepare) in enumerate(sides)
+        ]
 
-    def draw(self, rng: np.random.Generator, count: int) -> Batch:
-        pairs = self._pairs(rng, count, same_place=True)
-        valid = self._valid_cells(pairs)
+    def draw(self, rng: np.random.Generator, count: int, step: int = 0) -> Batch:
+        for pool in self._pools:
+            pool.advance(step)
+        corners = self._corners(rng, count, same_place=True)
+        valid = self._valid_cells(corners)
         for attempt in range(1, DRAWS):
             if not len(poor := np.flatnonzero(valid < self._enough)):
                 break
             # The domains may have no valid place in common.
-            again = self._pairs(rng, len(poor), same_place=attempt < DRAWS // 2)
+            again = self._corners(rng, len(poor), same_place=attempt < DRAWS // 2)
             better = (valid_again := self._valid_cells(again)) > valid[poor]
-            pairs[:, poor[better]], valid[poor[better]] = again[:, better], valid_again[better]
-        if self._config.augment:
-            pairs = np.stack(np.split(moved(np.concatenate(list(pairs), axis=1), self._config.augment, rng), 2, axis=1))
+            corners[:, poor[better]], valid[poor[better]] = again[:, better], valid_again[better]
+        augment = self._config.augment
+        turns, mirrors = rng.integers([4 if "turn" in augment else 1, 2 if "flip" in augment else 1], size=(count, 2)).T
+        patches = [pool.gather(own, turns + 4 * mirrors) for pool, own in zip(self._pools, corners, strict=True)]
 
         ends = np.cumsum([self._variables, self._variables, CHANNELS_PER_CONDITION * len(self._config.conditions)])
-        fields, inputs, conditions, radiation = torch.from_numpy(pairs).to(self._device).tensor_split(ends.tolist(), 2)
-        fields, radiation = crop(fields, self._halo), crop(radiation, self._halo)
-        mask = fields.isfinite().all(dim=0).float()
-        fields = fields.nan_to_num() * mask
-        return Batch(_by_domain(inputs), _by_domain(conditions), _by_domain(fields), _by_domain(radiation), mask)
+        fields, inputs, conditions, radiation = zip(
+            *(each.tensor_split(ends.tolist(), 1) for each in patches), strict=True
+        )
+        sim, obs = (crop(each, self._halo).contiguous() for each in fields)
+        mask = (sim + obs).isfinite().float()
+        return Batch(
+            _by_domain(inputs), _by_domain(conditions), _by_domain(each.nan_to_num() * mask for each in (sim, obs)),
+            _by_domain(crop(each, self._halo) for each in radiation), mask,
+        )  # fmt: skip
 
     def _prepare(self, domain: str, fields: Fields) -> np.ndarray:
         values, others = np.split(fields.values, [self._variables], axis=1)
@@ -97,19 +107,18 @@ class Batches:
             parts.append(self._radiation.prepare(replace(fields, values=others), DOMAINS[domain == "sim"]))
         return np.concatenate(parts, axis=1)
 
-    def _pairs(self, rng: np.random.Generator, count: int, same_place: bool) -> np.ndarray:
-        """(domains, patches, channels, y, x). Taking both from one place removes geography from the batch's noise."""
+    def _corners(self, rng: np.random.Generator, count: int, same_place: bool) -> np.ndarray:
+        """(domains, patches, 3). Taking both patches from one place removes geography from the batch's noise."""
         places = rng.random((len(DOMAINS), count, 3))
         if same_place:
-            places[1, :, 1:] = places[0, :, 1:]
-        if not self._config.full:
-            places[..., 0] = np.floor(places[..., 0] * FEW_STEPS) / FEW_STEPS
-        return np.stack([self._patches[domain].at(where) for domain, where in zip(DOMAINS, places, strict=True)])
+            shared = slice(0 if self._rotation else 1, None)  # a slot is a place if it holds a tile, and else a step
+            places[1, :, shared] = places[0, :, shared]
+        return np.stack([pool.corners(where) for pool, where in zip(self._pools, places, strict=True)])
 
-    def _valid_cells(self, pairs: np.ndarray) -> np.ndarray:
-        inner = slice(self._halo, -self._halo or None)
-        return np.isfinite(pairs[:, :, : self._variables, inner, inner]).all(axis=0).sum(axis=(1, 2, 3))
+    def _valid_cells(self, corners: np.ndarray) -> np.ndarray:
+        sim, obs = (pool.valid(own) for pool, own in zip(self._pools, corners, strict=True))
+        return np.minimum(sim, obs).sum(axis=(1, 2))
 
 
-def _by_domain(both: Tensor) -> dict[str, Tensor]:
+def _by_domain(both: Iterable[Tensor]) -> dict[str, Tensor]:
     return dict(zip(DOMAINS, both, strict=True))

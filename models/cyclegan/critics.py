@@ -16,24 +16,27 @@ def _joined(fields: Tensor, conditions: Tensor) -> Tensor:
     return torch.cat([fields, conditions], dim=1).contiguous(memory_format=torch.channels_last)
 
 
+def _mean(features: Tensor) -> Tensor:
+    """Over the cells. Taken this way, its gradient keeps the channels last."""
+    return features.permute(0, 2, 3, 1).mean(dim=(1, 2))
+
+
 class PairedCritic(nn.Module):
     """A judge of single cells, for dependence, plus a judge of texture."""
 
     def __init__(self, inputs: int, size: int, config: CycleGANConfig) -> None:
         super().__init__()
-        width, leak = config.df_disc, nn.LeakyReLU(0.2)
-        self.cells = nn.Sequential(
-            nn.Linear(inputs, 2 * width), leak, nn.Linear(2 * width, 2 * width), leak, nn.Linear(2 * width, 1)
-        )
-        self.texture = nn.Sequential(
-            nn.Conv2d(inputs, width, 4, 2, 1), leak, nn.Conv2d(width, width, 4, 2, 1), leak, nn.Conv2d(width, 1, 1)
-        )
+        width, leak = config.df_disc, nn.LeakyReLU(0.2, inplace=True)
+        self.cells = nn.Sequential(nn.Conv2d(inputs, 2 * width, 1), leak, nn.Conv2d(2 * width, 2 * width, 1), leak)
+        self.texture = nn.Sequential(nn.Conv2d(inputs, width, 4, 2, 1), leak, nn.Conv2d(width, width, 4, 2, 1), leak)
+        self.of_cells, self.of_texture = nn.Linear(2 * width, 1), nn.Linear(width, 1)
 
     def forward(self, fields: Tensor, conditions: Tensor) -> Tensor:
         inputs = _joined(fields, conditions)
         # Neighbours are much alike, so every other row tells as much about single cells, at half the cost.
-        cells = self.cells(inputs.permute(0, 2, 3, 1)[:, ::2].flatten(0, 2)).float()
-        return cells.view(len(inputs), -1).mean(dim=1) + self.texture(inputs).float().mean(dim=(1, 2, 3))
+        cells = self.cells(inputs[:, :, ::2])
+        # The last layers are linear, so they can follow the mean.
+        return (self.of_cells(_mean(cells)) + self.of_texture(_mean(self.texture(inputs))))[:, 0].float()
 
     def on_both(self, fields: tuple[Tensor, Tensor], conditions: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         return self(torch.cat(fields), torch.cat(conditions)).chunk(2)

@@ -1,10 +1,14 @@
 """The generators. Each takes the variables, then conditions, then noise, and returns the variables."""
 
+from collections.abc import Sequence
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.cyclegan.config import CycleGANConfig
+from pipeline.models.dropout import Dropout
 from pipeline.models.network_inputs import CHANNELS_PER_CONDITION
 from pipeline.models.translation.translator import DIRECTIONS
 
@@ -61,31 +65,55 @@ class SeparableGenerator(Generator):
     def __init__(self, variables: int, config: CycleGANConfig) -> None:
         super().__init__(variables, config)
         self.reach = None if config.normtype == "instancenorm" else 6
-        self.drop, self.is_positive = config.drop, config.scaling == "minmax"
-        self.first, self.second = _block(self.inputs, 1, config), _block(self.inputs + config.df_gen, 2, config)
+        self.dropout, self.is_positive = Dropout(config.drop), config.scaling == "minmax"
+        self.first, self.second = Block(self.inputs, 1, config), Block(self.inputs + config.df_gen, 2, config)
         self.last = nn.Conv2d(self.inputs + 2 * config.df_gen, variables, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """What is joined stays a list: copying it together would cost as much as the arithmetic."""
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        near = self._dropped(torch.cat([inputs, self.first(inputs)], dim=1))
-        outputs = self.last(self._dropped(torch.cat([self.second(near), near], dim=1))).float()
+        near = [self.dropout(part) for part in (inputs, self.first([inputs]))]
+        outputs = _mixed(self.last, [self.dropout(part) for part in (self.second(near), *near)]).float()
         return functional.softplus(outputs) if self.is_positive else outputs
 
-    def _dropped(self, features: Tensor) -> Tensor:
-        return functional.dropout(features, self.drop, self.training)
 
+class Block(nn.Module):
+    """Twice: a separable 3×3 convolution, the norm, and ReLU."""
 
-def _block(inputs: int, dilation: int, config: CycleGANConfig) -> nn.Sequential:
-    width, layers = config.df_gen, list[nn.Module]()
-    for channels, groups in ((inputs, 1), (width, config.gen_groups)):
-        norms = {"batchnorm": nn.BatchNorm2d(width), "instancenorm": nn.GroupNorm(width, width), "no": nn.Identity()}
-        layers += [
-            nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation, groups=channels, bias=False),
-            nn.Conv2d(channels, width, 1, groups=groups, bias=config.normtype == "no"),  # a norm would cancel it
-            norms[config.normtype],
-            nn.ReLU(inplace=True),
+    def __init__(self, inputs: int, dilation: int, config: CycleGANConfig) -> None:
+        super().__init__()
+        width, layers = config.df_gen, list[nn.Module]()
+        for channels, groups in ((inputs, 1), (width, config.gen_groups)):
+            norms = {
+                "batchnorm": nn.BatchNorm2d(width),
+                "instancenorm": nn.GroupNorm(width, width),
+                "no": nn.Identity(),
+            }
+            layers += [
+                nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation, groups=channels, bias=False),
+                nn.Conv2d(channels, width, 1, groups=groups, bias=config.normtype == "no"),  # a norm would cancel it
+                norms[config.normtype],
+                nn.ReLU(inplace=True),
+            ]
+        self.dilation, self.rest = dilation, nn.Sequential(*layers[2:])
+        self.spreading, self.mixing = cast(list[nn.Conv2d], layers[:2])
+
+    def forward(self, parts: Sequence[Tensor]) -> Tensor:
+        kernels = self.spreading.weight.split([part.shape[1] for part in parts])
+        spread = [
+            functional.conv2d(part, kernel, padding=self.dilation, dilation=self.dilation, groups=len(kernel))
+            for part, kernel in zip(parts, kernels, strict=True)
         ]
-    return nn.Sequential(*layers)
+        return self.rest(_mixed(self.mixing, spread))
+
+
+def _mixed(pointwise: nn.Conv2d, parts: Sequence[Tensor]) -> Tensor:
+    """`pointwise` of the joined `parts`."""
+    first, *kernels = pointwise.weight.split([part.shape[1] for part in parts], dim=1)
+    total = functional.conv2d(parts[0], first, pointwise.bias)
+    for part, kernel in zip(parts[1:], kernels, strict=True):
+        total += functional.conv2d(part, kernel)
+    return total
 
 
 GENERATORS = {"residual": ResidualGenerator, "separable": SeparableGenerator}

@@ -18,13 +18,14 @@ from pipeline.models.cyclegan.critics import Critic
 from pipeline.models.cyclegan.generators import GENERATORS, Generator, crop
 from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.spaces import Space
-from pipeline.models.scaler import Scaler
+from pipeline.models.scaler import Scaler, channels
 from pipeline.models.translation.translator import DIRECTIONS
 from pipeline.training.recipe import Statistics
 
 log = logging.getLogger(__name__)
 
-CYCLED_SHARE = 0.25  # of a batch makes the round trip on blocks: that loss is weak, and all would double the work
+# On blocks the round trip is a weak loss, which would double the work. So only some patches of some updates make it.
+CYCLED_SHARE, CYCLED_EVERY = 0.25, 2
 PRETRAINING_FACTOR = 0.01
 L2_WEIGHT = 1e-4
 
@@ -66,17 +67,27 @@ class Objective:
             translations[goal] = Translation(output, fields, error)
         return translations
 
-    def loss(self, batch: Batch, translations: Mapping[str, Translation], pretrains: bool) -> tuple[Tensor, Statistics]:
+    def loss(
+        self, batch: Batch, translations: Mapping[str, Translation], pretrains: bool, update: int
+    ) -> tuple[Tensor, Statistics]:
         config, easing = self.config, PRETRAINING_FACTOR if pretrains else 1
         there, back = (
             dict(self._terms(batch, translations[goal], origin, goal)) for origin, goal in DIRECTIONS.values()
         )
         statistics = {name: there[name] + back[name] for name in there}
+        every = CYCLED_EVERY if config.difference == "blocks" else 1
+        if config.cycled_lambda and update % every == every - 1:
+            trips = [
+                self._round_trip_error(batch, translations[goal].output, origin, goal)
+                for origin, goal in DIRECTIONS.values()
+            ]
+            statistics["cycled"] = trips[0] + trips[1]
         if config.reg:
             statistics["l2"] = losses.squared_kernels(self.generators)
         weights = {
             "adversarial": config.gan_lambda, "identity": config.identity_lambda * easing,
-            "cycled": config.cycled_lambda * easing, "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda,
+            "cycled": config.cycled_lambda * easing * every,
+            "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda,
             "water_path": config.water_path_lambda, "consistency": config.segmentation_consistency_lambda,
             "straying": 1.0, "l2": L2_WEIGHT,
         }  # fmt: skip
@@ -90,14 +101,15 @@ class Objective:
         yield "identity", (self._difference(fake, unchanged, batch.mask) * self.identity_weights).mean()
         if config.scaling == "scores":
             yield "straying", losses.straying(translation.output, given)
-        if config.cycled_lambda:
-            yield "cycled", self._round_trip_error(batch, translation.output, origin, goal)
         if config.sliced_lambda:
             yield "sliced", losses.sliced_wasserstein(fake, batch.fields[goal])
         if config.spectrum_lambda:
             yield "spectrum", self.spectra[goal](fake, batch.mask)
         if config.water_path_lambda and self.water_paths:
-            paths, mask = self.of_water_paths.invert(fake[:, self.water_paths]), batch.mask[:, self.water_paths]
+            paths, mask = (
+                self.of_water_paths.invert(channels(fake, self.water_paths)),
+                channels(batch.mask, self.water_paths),
+            )
             yield "water_path", losses.root_mean_square(paths[:, 0] - paths[:, 1] - paths[:, 2], mask.amin(dim=1))
         if translation.radiative_error is not None:
             yield "consistency", translation.radiative_error

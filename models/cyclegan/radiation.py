@@ -10,7 +10,7 @@ from pipeline.datasets.scaling import Scaling
 from pipeline.datasets.source import Fields
 from pipeline.errors import ConfigError
 from pipeline.models.cyclegan.losses import root_mean_square
-from pipeline.models.scaler import Scaler
+from pipeline.models.scaler import Scaler, channels
 from pipeline.models.supervised.predictor import NetworkPredictor
 
 CLOUD_COVER = "clt"
@@ -25,6 +25,8 @@ class Radiation(nn.Module):
         inputs, targets = surrogate.schema.names, surrogate.targets
         if targets.classes or targets.granularity != "pixel" or "label" in targets.names:
             raise ConfigError("The surrogate has to regress maps. Leave out its problem, granularity and classes.")
+        if not set(inputs) & set(variables):
+            raise ConfigError("The surrogate takes none of the translated variables. Check surrogate.predictors.")
         self.channel_names = (*inputs, *targets.names)  # what `prepare` takes
         self._replaced = [c for c, name in enumerate(inputs) if name in variables]
         self._read = [variables.index(inputs[c]) for c in self._replaced]
@@ -45,19 +47,19 @@ class Radiation(nn.Module):
     def forward(self, translated: Tensor, mask: Tensor, prepared: Tensor) -> tuple[Tensor, Tensor]:
         """The standardised prediction, and its RMS error."""
         inputs, truth = prepared.tensor_split([self.surrogate.encoding.channels], dim=1)
-        inputs = inputs.clone()
-        inputs[:, self._replaced] = (
-            self.of_inputs(self.of_fields.invert(translated[:, self._read])) * mask[:, self._read]
-        )
-        predicted = self.surrogate.network(inputs)
-        known = truth.isfinite() & prepared[:, : inputs.shape[1]].isfinite().all(dim=1, keepdim=True)
+        mask, maps = channels(mask, self._read), list(inputs.unbind(1))
+        rescaled = self.of_inputs(self.of_fields.invert(channels(translated, self._read))) * mask
+        for c, replacement in zip(self._replaced, rescaled.unbind(1), strict=True):
+            maps[c] = replacement
+        predicted = self.surrogate.network(torch.stack(maps, dim=1))
+        known = truth.isfinite() & inputs.isfinite().all(dim=1, keepdim=True)
         return predicted, root_mean_square(predicted - truth.nan_to_num(), known * mask.amin(dim=1, keepdim=True))
 
     def with_cloud_cover(self, translated: Tensor, predicted: Tensor) -> Tensor:
         """`translated`, with the predicted cloud cover in place of its own."""
         if not hasattr(self, "of_cover"):
             return translated
-        cover = self.of_targets.invert(predicted)[:, [self.surrogate.targets.names.index(CLOUD_COVER)]]
+        cover = channels(self.of_targets.invert(predicted), [self.surrogate.targets.names.index(CLOUD_COVER)])
         c = self.variables.index(CLOUD_COVER)
         return torch.cat([translated[:, :c], self.of_cover(cover), translated[:, c + 1 :]], dim=1)
 

@@ -26,19 +26,19 @@ from pipeline.models.translation.translator import DIRECTIONS
 from pipeline.training.recipe import Group, Phase, Setup, Statistics
 from pipeline.training.schedules import Curve, linear_decay, triangular
 
-SPECTRUM_PATCHES = 4096  # from which the real spectra are estimated
+SPECTRUM_PATCHES, SPECTRUM_BATCH = 4096, 64  # from which the real spectra are estimated
 VALIDATION_BATCHES, VALIDATION_BATCH = 8, 32
 
 
 class CycleGANRecipe:
     def __init__(self, config: CycleGANConfig, setup: Setup) -> None:
-        self.config, self.store, self.device = config, setup.store, setup.device
+        self.config, self.setup, self.store, self.device = config, setup, setup.store, setup.device
         names, space = self.store.schema.names, make_space(config, self.store.transforms)
         self.halo, self.radiation = GENERATORS[config.generator].halo, None
         if setup.surrogate:
             surrogate = cast(NetworkPredictor, read_model(setup.surrogate, self.device).predictor)
             self.radiation = Radiation(surrogate, names, space.scaling)
-        self.batches = Batches(config, self.store, self.device, "train", self.radiation)
+        self.batches = Batches(config, setup, "train", self.radiation)
         self.generators = make_generators(config, len(names), self.device)
         self.critics = {
             d: make_critic(config, len(names), patch_size(config, self.store), self.device) for d in DOMAINS
@@ -53,7 +53,7 @@ class CycleGANRecipe:
         self.extras = {"spectra": spectra}
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        batch = self.batches.draw(rng, self.config.batch_size)
+        batch = self.batches.draw(rng, self.config.batch_size, step)
         if self.config.dummy:
             return
         generators_learn = step % self.config.n_critic == 0
@@ -63,7 +63,9 @@ class CycleGANRecipe:
             translations = self.objective.translate(batch, self.generators, pretrains)
         yield Phase("critic", partial(self._critic_loss, batch, {d: t.fields for d, t in translations.items()}, step))
         if generators_learn:
-            yield Phase("generator", partial(self.objective.loss, batch, translations, pretrains))
+            yield Phase(
+                "generator", partial(self.objective.loss, batch, translations, pretrains, step // self.config.n_critic)
+            )
 
     def validate(self) -> dict[str, float]:
         """For early stopping: the mean JSD improvement from sim to obs, always on the same validation patches."""
@@ -87,7 +89,7 @@ class CycleGANRecipe:
     @cached_property
     def _validation(self) -> Batches:
         unchanged = self.config.model_copy(update={"augment": (), "full": True})
-        return Batches(unchanged, self.store, self.device, "validation", self.radiation)
+        return Batches(unchanged, self.setup, "validation", self.radiation)
 
     def _saved_generators(self) -> nn.ModuleDict:
         return cast(nn.ModuleDict, self.groups["generator"].saved.eval())
@@ -126,10 +128,10 @@ class CycleGANRecipe:
 
     def _spectrum_losses(self) -> nn.ModuleDict:
         config, rng = self.config, np.random.default_rng(0)
-        count = min(SPECTRUM_PATCHES // config.batch_size + 1, config.epochs * config.steps_per_epoch)
+        patches = min(SPECTRUM_PATCHES, config.epochs * config.steps_per_epoch * config.batch_size)
         spectra: dict[str, list[Tensor]] = {domain: [] for domain in DOMAINS}
-        for _ in range(count):
-            batch = self.batches.draw(rng, config.batch_size)
+        for _ in range(-(-patches // SPECTRUM_BATCH)):
+            batch = self.batches.draw(rng, SPECTRUM_BATCH)
             for domain in DOMAINS:
                 spectra[domain].append(losses.power_spectrum(batch.fields[domain], batch.mask))
         return nn.ModuleDict({d: losses.SpectrumLoss(torch.stack(each).mean(dim=0)) for d, each in spectra.items()})

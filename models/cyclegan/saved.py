@@ -21,9 +21,11 @@ from pipeline.models.network_inputs import condition_channels, fill_missing
 from pipeline.models.protocols import Translator
 from pipeline.models.supervised.predictor import NetworkPredictor, restore_predictor
 from pipeline.models.tiles import by_tiles
-from pipeline.models.translation.calibration import Calibration, fit_calibration
+from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.translator import DIRECTIONS, Refiner, ScoreTranslator
+
+PAUSED_CELLS = 400_000  # to calibrate on at a rung, where a model is only compared with others
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,12 @@ def export_translator(
     if config.scaling == "minmax":
         return contents | {"surrogate": surrogate and surrogate.plain()}
     uncalibrated = ScoreTranslator(store.transforms, _refiners(generators, config, device))
-    calibration = {}
+    calibration, cells = {}, MAX_CELLS if config.last_epoch == config.epochs else PAUSED_CELLS
     for direction, (origin, goal) in DIRECTIONS.items():
         given, wanted = store.source(origin, "train"), store.source(goal, "train")
         noise = StepNoise(given.timeline, TranslationConfig(), member=0)
         refine = partial(uncalibrated.refine, direction=direction, noise=noise, periodic=given.periodic)
-        calibration[direction] = fit_calibration(refine, given, wanted, store.transforms, goal).plain()
+        calibration[direction] = fit_calibration(refine, given, wanted, store.transforms, goal, cells).plain()
     return contents | {"calibration": calibration}
 
 
@@ -80,7 +82,10 @@ def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Tra
     if config.scaling == "minmax":
         surrogate = restore_predictor(contents["surrogate"], device) if contents["surrogate"] else None
         return MinMaxTranslator(MinMaxSpace(transforms), refiners, surrogate)
-    calibration = {direction: Calibration.from_plain(plain) for direction, plain in contents["calibration"].items()}
+    calibration = {
+        direction: Calibration.from_plain(contents["calibration"][direction], transforms.marginals[goal])
+        for direction, (_, goal) in DIRECTIONS.items()
+    }
     return ScoreTranslator(transforms, refiners, calibration)
 
 

@@ -37,6 +37,7 @@ class SupervisedConfig(TrainingConfig):
         None, "Height and width of the training patches, in cells. Default: whole fields, or 16 for pixels.", ge=2
     )
     batch_size: int = redefault(TrainingConfig, "batch_size", 32)
+    steps_per_epoch: int = redefault(TrainingConfig, "steps_per_epoch", 250)
     shuffle: bool = setting(True, "Take the examples in a new order in each pass.")
     augment: Annotated[tuple[Literal["flip", "turn", "crop", "cutout", "colour"], ...], CommaList] = setting(
         (), "Random changes to the examples: flip, turn, crop, cutout, colour."

@@ -21,6 +21,7 @@ from pipeline.models.supervised.networks import Network
 from pipeline.models.supervised.predictor import ARCHITECTURE, NetworkPredictor, make_network
 from pipeline.models.supervised.task import find_task
 from pipeline.training.by_name import optimizer_by_name
+from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, Statistics
 from pipeline.training.schedules import Curve, Schedule, TorchSchedule, milestone_rate
 
@@ -80,7 +81,7 @@ class SupervisedRecipe:
 
     def _on_device(self, batch: Batch) -> tuple[Tensor, Tensor]:
         inputs, truth = batch[0], self.encoding.target_scaling.apply(batch[1])
-        return torch.from_numpy(inputs).to(self.setup.device), torch.from_numpy(truth).to(self.setup.device)
+        return upload(inputs, self.setup.device), upload(truth, self.setup.device)
 
     def _total_loss(self, outputs: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         """The sum over the known targets, and their number."""

@@ -24,10 +24,10 @@ class Calibration:
     gains: np.ndarray | None  # for a single variable only: filtering several would undo their learned dependence
     rounds: Sequence[Round] = ()
 
-    def __call__(self, refined: np.ndarray, periodic: bool, wanted: Marginals) -> np.ndarray:
+    def __call__(self, refined: np.ndarray, periodic: bool) -> np.ndarray:
         scores = self.marginals.to_scores(refined if self.gains is None else apply_gains(refined, self.gains, periodic))
         for adjust in self.rounds:
-            adjust(scores, wanted)
+            adjust(scores)
         return scores
 
     def plain(self) -> dict[str, Any]:
@@ -35,20 +35,25 @@ class Calibration:
         return {"quantiles": self.marginals.quantiles, "gains": self.gains, "rounds": rounds}
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "Calibration":
-        gains, rounds = plain["gains"], [Round.from_plain(each) for each in plain["rounds"].values()]
+    def from_plain(cls, plain: Mapping[str, Any], goal: Marginals) -> "Calibration":
+        gains, rounds = plain["gains"], [Round.from_plain(each, goal) for each in plain["rounds"].values()]
         return cls(Marginals(np.asarray(plain["quantiles"])), None if gains is None else np.asarray(gains), rounds)
 
 
 def fit_calibration(
-    refine: Callable[[Fields], np.ndarray], origin: Source, wanted: Source, transforms: Transforms, goal: str
+    refine: Callable[[Fields], np.ndarray],
+    origin: Source,
+    wanted: Source,
+    transforms: Transforms,
+    goal: str,
+    most_cells: int = MAX_CELLS,
 ) -> Calibration:
     """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second."""
     _, variables, height, width = origin.shape
     gains = _fit_filter(refine, origin, wanted, transforms, goal) if variables == 1 else None
-    refined = map(refine, _thinned(origin, MIN_STEPS))
+    refined = map(refine, _thinned(origin, MIN_STEPS, most_cells))
     filtered = (scores if gains is None else apply_gains(scores, gains, origin.periodic) for scores in refined)
-    sample = sample_cells(filtered, _thinned_steps(origin, MIN_STEPS) * height * width)
+    sample = sample_cells(filtered, _thinned_steps(origin, MIN_STEPS, most_cells) * height * width)
 
     marginals, physics = Marginals.fit(sample), transforms.physics
     if physics.needs:
@@ -70,13 +75,13 @@ def _fit_filter(
     return fit_gains(refined, real, render, origin.periodic)
 
 
-def _thinned_steps(source: Source, at_least: int) -> int:
+def _thinned_steps(source: Source, at_least: int, most_cells: int) -> int:
     steps, _, height, width = source.shape
-    return min(steps, max(at_least, MAX_CELLS // (height * width)))
+    return min(steps, max(at_least, most_cells // (height * width)))
 
 
-def _thinned(source: Source, at_least: int) -> Iterator[Fields]:
-    steps, count = source.shape[0], _thinned_steps(source, at_least)
+def _thinned(source: Source, at_least: int, most_cells: int = MAX_CELLS) -> Iterator[Fields]:
+    steps, count = source.shape[0], _thinned_steps(source, at_least, most_cells)
     if count == steps:
         return batches(source)
     return (source.read(step, step + 1) for step in np.linspace(0, steps - 1, count).round().astype(int))

@@ -34,20 +34,20 @@ def measure_signal(source: Source, transforms: Transforms, domain: str, years: f
     signal = Signal.none(source)
     if not physics.signals:
         return signal
-    by_step = [climatology.compare(fields, physics.without_clear(fields.values, domain)) for fields in batches(source)]
+    channels = [physics.at(name) for name in physics.signals]
+    by_step = [climatology.compare(f, physics.without_clear(f.values, domain), channels) for f in batches(source)]
     found, expected, cells = np.concatenate(by_step, axis=1)
     found, expected, cells, steps = (
         _running_sum(series, source.timeline.days, years * 365.25) for series in (found, expected, cells, cells > 0)
     )
     change = (found - expected) / np.maximum(cells, 1)
-    is_climate = (steps >= CLIMATE_STEPS) | (np.abs(change) * np.sqrt(steps) > LARGE * climatology.spread)
-    for name, kind in physics.signals.items():
-        c = physics.at(name)
+    is_climate = (steps >= CLIMATE_STEPS) | (np.abs(change) * np.sqrt(steps) > LARGE * climatology.spread[channels])
+    for i, (c, kind) in enumerate(zip(channels, physics.signals.values(), strict=True)):
         if kind == "additive":
-            signal.shift[:, c] = np.where(is_climate[:, c], change[:, c], 0)
+            signal.shift[:, c] = np.where(is_climate[:, i], change[:, i], 0)
         else:
-            scalable = is_climate[:, c] & (found[:, c] > 0) & (expected[:, c] > 0)
-            signal.factor[scalable, c] = found[scalable, c] / expected[scalable, c]
+            scalable = is_climate[:, i] & (found[:, i] > 0) & (expected[:, i] > 0)
+            signal.factor[scalable, c] = found[scalable, i] / expected[scalable, i]
     return signal
 
 

@@ -51,19 +51,24 @@ class ScoreTranslator:
         beyond = np.zeros(len(physics.names), dtype=int)
 
         for fields in batches(source):
-            clear = physics.clear_cells(fields.values, origin)
             shift, factor = signal.at(fields)
             values = (fields.values - shift) / factor
             scores = self.refine(replace(fields, values=values), config.direction, noise, source.periodic)
             if config.calibrate and config.direction in self.calibration:
-                scores = self.calibration[config.direction](scores, source.periodic, self.transforms.marginals[goal])
+                scores = self.calibration[config.direction](scores, source.periodic)
             translated = self.transforms.marginals[goal].from_scores(scores, factor)
-            extreme = self._extrapolate(physics.without_clear(values, origin), origin, goal) * factor
-            translated = physics.impose(np.where(np.isnan(extreme), translated, extreme) + shift, goal)
-            # Where the variable that decides on clear sky is missing, the input's own state stands.
-            yield fields, physics.with_clear(translated, clear & self._undecided(translated), goal)
+            self._extrapolate(translated, physics.without_clear(values, origin), factor, config.direction)
+            translated = physics.impose(translated + shift, goal)
+            if (undecided := self._undecided(translated)).any():
+                # Where the variable that decides on clear sky is missing, the input's own state stands.
+                translated = physics.with_clear(
+                    translated, physics.clear_cells(fields.values, origin) & undecided, goal
+                )
+            yield fields, translated
 
-            beyond += self.transforms.beyond_training(fields.values, origin).sum(axis=(0, 2, 3))
+            beyond += [
+                np.count_nonzero(each) for each in self.transforms.beyond_training(fields.values, origin).swapaxes(0, 1)
+            ]
         if member == 0:
             warn_beyond_training(physics.names, beyond, source)
 
@@ -75,22 +80,23 @@ class ScoreTranslator:
             return self.transforms.to_scores(fields.values, origin, uniform)
         scores = self.transforms.to_scores(fields.values, origin)
         refined = require_finite(self.refiners[direction](replace(fields, values=scores), noise, periodic))
-        return np.where(np.isnan(scores), np.nan, refined)
+        refined[np.isnan(scores)] = np.nan
+        return refined
 
-    def _extrapolate(self, values: np.ndarray, origin: str, goal: str) -> np.ndarray:
-        """NaN within the training range. Beyond it, go on from the goal's own extreme, by a ratio or an offset."""
-        extreme = np.full_like(values, np.nan)
+    def _extrapolate(self, translated: np.ndarray, values: np.ndarray, factor: np.ndarray, direction: str) -> None:
+        """In place. Beyond the training range, go on from the goal's own extreme, by a ratio or an offset."""
+        origin, goal = DIRECTIONS[direction]
         known, wanted = self.transforms.marginals[origin], self.transforms.marginals[goal]
         for c, name in enumerate(self.schema.names):
             for outside, edge, new_edge in (
                 (values[:, c] < known.low[c], known.low[c], wanted.low[c]),
                 (values[:, c] > known.high[c], known.high[c], wanted.high[c]),
             ):
-                by_ratio = self.transforms.physics.limits(name)[0] == 0 and edge > 0
-                slope = new_edge / edge if by_ratio else 1
-                extreme[:, c][outside] = new_edge + (values[:, c][outside] - edge) * slope
-        return extreme
+                if outside.any():
+                    slope = new_edge / edge if self.transforms.physics.limits(name)[0] == 0 and edge > 0 else 1
+                    extreme = new_edge + (values[:, c][outside] - edge) * slope
+                    translated[:, c][outside] = extreme * np.broadcast_to(factor[:, c], outside.shape)[outside]
 
     def _undecided(self, values: np.ndarray) -> np.ndarray:
         physics = self.transforms.physics
-        return np.isnan(values[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]])
+        return np.isnan(values)[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]]

@@ -40,7 +40,7 @@ class TrainingConfig(FamilyConfig):
 
     seed: int = setting(0, "Seed of the initial weights, the batches and the training noise.", ge=0, lt=2**32)
     epochs: int = setting(9, "Planned length of the run. It shapes the schedules.", ge=1)
-    steps_per_epoch: int = setting(250, "Batches in an epoch. -1 is one pass over the training split.", ge=WHOLE_PASS)
+    steps_per_epoch: int = setting(400, "Batches in an epoch. -1 is one pass over the training split.", ge=WHOLE_PASS)
     batch_size: int = setting(16, "Samples in a batch.", ge=1)
     ema_decay: float = setting(0.99, "Decay of the average of weights that is saved. 0 saves the last.", ge=0, lt=1)
     clip_norm: float | None = setting(None, "Largest norm of an update's gradient. Default: no clipping.", gt=0)

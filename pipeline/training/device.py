@@ -1,6 +1,7 @@
 import ctypes
 import platform
 
+import numpy as np
 import torch
 
 from pipeline.config.runtime import RuntimeConfig, allotted_cpus
@@ -13,7 +14,17 @@ def select_device(runtime: RuntimeConfig) -> torch.device:
     """Set the CPU threads, and return the device to compute on."""
     torch.set_num_threads(runtime.threads or min(allotted_cpus(), MAX_DEFAULT_THREADS))
     _keep_freed_memory()
-    return named_device(runtime.device)
+    device = named_device(runtime.device)
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already
+        torch.backends.cudnn.benchmark = True
+    return device
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def named_device(name: str) -> torch.device:

@@ -1,0 +1,19 @@
+"""Spread numpy's work over the threads that torch has been given."""
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+
+FEWEST_VALUES = 2**17  # for less, starting threads costs more than they save
+
+
+def for_each_channel(work: Callable[[int], None], shape: tuple[int, ...]) -> None:
+    """`shape` is that of an array with its channels on axis 1."""
+    threads = min(shape[1], sys.modules["torch"].get_num_threads()) if "torch" in sys.modules else 1
+    if threads < 2 or prod(shape) < FEWEST_VALUES:
+        for channel in range(shape[1]):
+            work(channel)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(shape[1])))

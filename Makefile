@@ -5,7 +5,7 @@ LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test lint
+.PHONY: install demo train submit test lint bench
 
 install: $(VENV)/installed
 
@@ -24,6 +24,10 @@ train: install
 
 submit: install
 	$(BIN)/python -m pipeline submit $(or $(ARGS),TuneSweep)
+
+bench: install
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
 
 test: lint
 	$(ISOLATED) $(BIN)/python -m pytest $(ARGS)

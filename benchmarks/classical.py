@@ -4,6 +4,7 @@ Point masses, such as clear sky, wreck both methods as they come. So each variab
 broken at random, is adjusted there, and returns through the observed quantiles. Arrays are (variables, pixels).
 """
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -46,7 +47,13 @@ def quantile_mapping(hist: np.ndarray, ref: np.ndarray, test: np.ndarray, rng: n
     return mapping.adjust(_series(test), interp="linear").transpose("multivar", "time").values
 
 
-def mbcn(hist: np.ndarray, ref: np.ndarray, test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def mbcn(
+    hist: np.ndarray,
+    ref: np.ndarray,
+    test: np.ndarray,
+    rng: np.random.Generator,
+    seconds_adjusting: list[float] | None = None,
+) -> np.ndarray:
     from xsdba import MBCn
 
     size = min(MBCN_PIXELS, hist.shape[1], ref.shape[1], test.shape[1])
@@ -56,11 +63,13 @@ def mbcn(hist: np.ndarray, ref: np.ndarray, test: np.ndarray, rng: np.random.Gen
     # xsdba 0.7 returns zeros past the length of its training sample, so the pixels go in blocks of that length.
     # It ranks each block anew, so a block has to be a fair sample of all the weather.
     order = rng.permutation(test.shape[1])
-    adjusted = np.empty_like(test)
+    adjusted, started = np.empty_like(test), time.perf_counter()
     for start in range(0, len(order), size):
         block = order.take(range(start, start + size), mode="wrap")
         result = fitted.adjust(_series(test[:, block]), ref_sample, hist_sample)
         adjusted[:, block] = result.transpose("multivar", "time").values
+    if seconds_adjusting is not None:
+        seconds_adjusting.append(time.perf_counter() - started)
     return adjusted
 
 

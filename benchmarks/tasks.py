@@ -8,6 +8,7 @@ from typing import TypeVar
 from pipeline.tasks.base import Task
 from pipeline.tasks.running import build
 
+Row = tuple[str, str, str, str]
 T = TypeVar("T", bound=Task)
 
 
@@ -20,3 +21,7 @@ def built(task: T) -> T:
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for cells in (heading, ["---"] * len(heading), *rows):
         print(f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in cells)} |")
+
+
+def print_ratios(rows: Iterable[Row]) -> None:
+    print_table(["Measure", "sim2obs", "Baseline", "Ratio"], rows)

@@ -55,7 +55,7 @@ class Training:
             own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
             with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
                 recipe = self.family.recipe(
-                    own_share, Setup(store, ranks.device, ranks.rank, ranks.size, self.surrogate)
+                    own_share, Setup(store, ranks.device, ranks.rank, ranks.size, self.surrogate, self.runtime.compile)
                 )
             if ranks.leads:
                 self._open_session(ranks)

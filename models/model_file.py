@@ -26,6 +26,7 @@ class ModelFile:
     epoch: int  # of its weights
     stopped_early: bool
     model: Translator | Predictor
+    device: torch.device
 
     @property
     def variables_needed(self) -> list[str]:
@@ -60,6 +61,5 @@ def read_model(path: Path, device: torch.device | str = "cpu") -> ModelFile:
     if contents["family"] not in FAMILIES:
         raise DataError(f"{path}: this sim2obs has no family '{contents['family']}'. Upgrade sim2obs.")
     model = FAMILIES[contents["family"]].restore(contents, torch.device(device))
-    return ModelFile(
-        path, contents["family"], contents["settings"], contents["epoch"], contents["stopped_early"], model
-    )
+    about = {key: contents[key] for key in ("family", "settings", "epoch", "stopped_early")}
+    return ModelFile(path, **about, model=model, device=torch.device(device))

@@ -22,7 +22,7 @@ REFERENCE = TINY | {"config": "reference", "pretrain": 0, "n_critic": 1, "lr": 1
 # A family, its base settings, and another value of each setting that is to be tried on them.
 CASES = {
     "cyclegan": ("cyclegan", TINY, {
-        "seed": 1, "epochs": 3, "steps_per_epoch": -1, "batch_size": 3, "decay_start": 0.1, "ema_decay": 0.1,
+        "seed": 1, "epochs": 3, "steps_per_epoch": -1, "batch_size": 3, "decay_start": 0.9, "ema_decay": 0.1,
         "clip_norm": 1e-3, "patch_size": 12, "conditions": "latitude", "df_gen": 5, "df_disc": 5, "noise_channels": 1,
         "lr": 1e-2, "disc_lr": 1e-1, "n_critic": 2, "gan_lambda": 0, "cycled_lambda": 5, "identity_lambda": 5,
         "sliced_lambda": 5, "spectrum_lambda": 0, "gradient_penalty_weight": 50, "gradient_penalty_every": 1,

@@ -115,9 +115,10 @@ def test_optimisers_and_schedulers_by_name():
         Counter(scheduler="StepLR", arguments={})
 
 
-def test_the_average_is_a_plain_mean_and_then_decays(tmp_path):
-    assert saved_weight(trained(tmp_path / "a", Counter(), epochs=4, ema_decay=0.9).recipe) == pytest.approx(2.5)
-    assert saved_weight(trained(tmp_path / "b", Counter(), epochs=3, ema_decay=0.5).recipe) == pytest.approx(2.25)
+@pytest.mark.parametrize(("decay", "lag"), [(0.5, 1), (0.999, 199 / 9)])
+def test_the_average_lags_by_its_decay_but_never_by_more_than_a_ninth_of_the_run(tmp_path, decay, lag):
+    recipe = trained(tmp_path, Counter(), epochs=1, steps_per_epoch=200, ema_decay=decay).recipe
+    assert saved_weight(recipe) == pytest.approx(200 - lag, rel=1e-5)
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])

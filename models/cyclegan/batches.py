@@ -69,6 +69,11 @@ class Batches:
             for stream, (source, prepare) in enumerate(sides)
         ]
 
+    @property
+    def rotates(self) -> bool:
+        """Whether the split is too large to be held whole."""
+        return self._rotation is not None
+
     def draw(self, rng: np.random.Generator, count: int, step: int = 0) -> Batch:
         for pool in self._pools:
             pool.advance(step)
@@ -111,7 +116,7 @@ class Batches:
         """(domains, patches, 3). Taking both patches from one place removes geography from the batch's noise."""
         places = rng.random((len(DOMAINS), count, 3))
         if same_place:
-            shared = slice(0 if self._rotation else 1, None)  # a slot is a place if it holds a tile, and else a step
+            shared = slice(0 if self.rotates else 1, None)  # a slot is a place if it holds a tile, and else a step
             places[1, :, shared] = places[0, :, shared]
         return np.stack([pool.corners(where) for pool, where in zip(self._pools, places, strict=True)])
 

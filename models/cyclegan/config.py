@@ -46,7 +46,7 @@ class CycleGANConfig(TrainingConfig):
     disc_lr: float | None = setting(3e-3, "Learning rate of the critics. null takes lr.", gt=0)
     beta1: float = setting(0.0, "Adam's decay of the mean gradient.", ge=0, lt=1)
     beta2: float = setting(0.99, "Adam's decay of the mean squared gradient.", ge=0, lt=1)
-    decay_start: float = setting(0.5, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
+    decay_start: float = setting(0.2, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
     clr: bool = setting(False, "Cycle the learning rates between 1 and about 50 times their value, every 8 epochs.")
     n_critic: int = setting(1, "Critics update on every batch, and generators on every n-th.", ge=1)
     pretrain: int = setting(0, "First epochs with a hundredth of cycled and identity loss, and no consistency.", ge=0)
@@ -54,7 +54,7 @@ class CycleGANConfig(TrainingConfig):
     wstein: bool = setting(True, "Use the Wasserstein loss. If false, cross-entropy.")
     gan_lambda: float = setting(1.0, "Weight of the critics' verdict.", ge=0)
     cycled_lambda: float = setting(0.05, "Weight of the round trip's error.", ge=0)
-    identity_lambda: float = setting(0.09, "Weight of the change to the input. It keeps the weather.", ge=0)
+    identity_lambda: float = setting(0.13, "Weight of the change to the input. It keeps the weather.", ge=0)
     identity_weights: Annotated[dict[str, NonNegativeFloat], YamlText] = setting(
         {}, "Factors on the identity loss by variable, as in {clt: 5}."
     )
@@ -94,11 +94,11 @@ class CycleGANConfig(TrainingConfig):
 
 
 SPACE = {
-    "lr": {"low": 1e-3, "high": 6e-3, "log": True},
-    "disc_lr": {"low": 1e-3, "high": 1e-2, "log": True},
-    "df_gen": [24, 32, 48],
-    "identity_lambda": {"low": 0.03, "high": 0.25, "log": True},
-    "sliced_lambda": {"low": 0.05, "high": 3.0, "log": True},
-    "spectrum_lambda": {"low": 0.4, "high": 5.0, "log": True},
-    "gradient_penalty_weight": {"low": 0.01, "high": 0.3, "log": True},
+    "lr": {"low": 1e-3, "high": 5e-3, "log": True},
+    "disc_lr": {"low": 1.5e-3, "high": 6e-3, "log": True},
+    "df_gen": [32, 48],
+    "identity_lambda": {"low": 0.05, "high": 0.2, "log": True},
+    "sliced_lambda": {"low": 0.1, "high": 2.0, "log": True},
+    "spectrum_lambda": {"low": 0.5, "high": 3.0, "log": True},
+    "gradient_penalty_weight": {"low": 0.015, "high": 0.2, "log": True},
 }

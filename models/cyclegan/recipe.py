@@ -46,6 +46,7 @@ class CycleGANRecipe:
         spectra = self._spectrum_losses() if config.spectrum_lambda else nn.ModuleDict()
         self.objective = Objective(config, space, self.generators, self.critics, spectra, self.radiation, self.device)
         average = deepcopy(self.generators) if config.ema_decay else None
+        setup.speed_up(*self.generators.values())
         self.groups = {
             "generator": self._group(self.generators, config.lr, average=average),
             "critic": self._group(nn.ModuleDict(self.critics), config.disc_lr or config.lr, constrain=self._clip),
@@ -59,6 +60,8 @@ class CycleGANRecipe:
         generators_learn = step % self.config.n_critic == 0
         pretrains = step < self.config.pretrain * self.config.steps_per_epoch
         self.generators.train()
+        if self.setup.compile:
+            torch.compiler.cudagraph_mark_step_begin()  # a generator runs twice before its backward pass
         with torch.set_grad_enabled(generators_learn):  # both phases use these translations
             translations = self.objective.translate(batch, self.generators, pretrains)
         yield Phase("critic", partial(self._critic_loss, batch, {d: t.fields for d, t in translations.items()}, step))

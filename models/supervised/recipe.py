@@ -37,6 +37,7 @@ class SupervisedRecipe:
         if config.pretrained:
             self._load_backbone(config.pretrained)
         self.groups, self.extras = {"training": training_group(self.network, config)}, dict[str, nn.Module]()
+        setup.speed_up(self.network.backbone)
         splits = ("train", "validation") if config.valid_iters else ("train",)
         self.examples = {s: Examples(config, Layout(config, setup.store, task, s), self.encoding) for s in splits}
 

@@ -42,7 +42,7 @@ class TrainingConfig(FamilyConfig):
     epochs: int = setting(9, "Planned length of the run. It shapes the schedules.", ge=1)
     steps_per_epoch: int = setting(400, "Batches in an epoch. -1 is one pass over the training split.", ge=WHOLE_PASS)
     batch_size: int = setting(16, "Samples in a batch.", ge=1)
-    ema_decay: float = setting(0.99, "Decay of the average of weights that is saved. 0 saves the last.", ge=0, lt=1)
+    ema_decay: float = setting(0.998, "Decay of the average of weights that is saved. 0 saves the last.", ge=0, lt=1)
     clip_norm: float | None = setting(None, "Largest norm of an update's gradient. Default: no clipping.", gt=0)
     precision: Literal["fp32", "bf16", "fp16"] = setting("fp32", "fp32, or mixed precision with bf16 or fp16.")
     patience: int | None = setting(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import torch
 
 from pipeline.config.quantities import WATER_PATHS
 from pipeline.config.translation import TranslationConfig
@@ -94,7 +95,9 @@ def quietly(series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
         log.setLevel(level)
 
 
-def compare_on(store: Store, split: str, direction: str, most_blocks: int, steps: int | None = None) -> Comparison:
+def compare_on(
+    store: Store, split: str, direction: str, most_blocks: int, steps: int | None, device: torch.device
+) -> Comparison:
     own, other = direction.split("2")
     for domain in {own, other} - set(store.domains):
         raise DataError(f"Scores compare sim with obs, and there are no {domain} fields. Give --{domain}.")
@@ -107,7 +110,8 @@ def compare_on(store: Store, split: str, direction: str, most_blocks: int, steps
     if set(WATER_PATHS) <= set(variables):
         sums.setdefault(WATER_PATHS[0], WATER_PATHS[1:])
     channels = tuple((variables.index(total), tuple(map(variables.index, parts))) for total, parts in sums.items())
-    ours, theirs = Ruler.between(surveys[0], surveys[1], channels), Ruler.between(surveys[1], surveys[0], channels)
+    gpu = None if device.type == "cpu" else device
+    ours, theirs = (Ruler.between(first, second, channels, gpu) for first, second in (surveys, surveys[::-1]))
     return Comparison(
         Names(variables, tuple(sums)),
         raw=Side(own, raw, ours, most_blocks),

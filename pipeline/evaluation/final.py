@@ -61,7 +61,7 @@ class Evaluation:
     def _of_translator(self, model: ModelFile, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         check_variables(model, store.schema)
         config, translation = self.config, self.translation
-        comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps)
+        comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
         raw, translators = comparison.raw, {"model": model.translator, "quantile": quantile_mapping(store)}
         series: dict[str, tuple[Side, Batches]] = {
             name: (side, side.unchanged()) for name, side in comparison.sides.items()

@@ -42,7 +42,7 @@ def _validate_translator(
     model: ModelFile, store: Store, config: TranslationConfig, steps: int | None
 ) -> tuple[dict[str, float], np.ndarray]:
     check_variables(model, store.schema)
-    comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps)
+    comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps, device=model.device)
     raw = comparison.raw
     key = store.path, store.path.stat().st_mtime_ns, config.direction, steps
     if key not in _remembered:

@@ -1,6 +1,8 @@
 """Histograms of fields that are (steps, variables, y, x). Those of two batches add up."""
 
 from itertools import combinations
+from math import lcm
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,11 @@ MARGINAL_BINS = 100
 JOINT_BINS = 32
 EMD_BINS = 14
 _FINE_BINS = 8192
+_COMMON_BINS = lcm(MARGINAL_BINS, JOINT_BINS, EMD_BINS)
+# For each of those, and for missing: its bin among those that the edges of both pair histograms make together.
+_PAIR_BIN = np.unique(
+    sum(np.arange(_COMMON_BINS + 1) // (_COMMON_BINS // bins) for bins in (JOINT_BINS, EMD_BINS)), return_inverse=True
+)[1].astype(np.int16)
 
 
 def marginal_counts(unit: np.ndarray) -> np.ndarray:
@@ -15,11 +22,30 @@ def marginal_counts(unit: np.ndarray) -> np.ndarray:
     return np.stack([np.bincount(row, minlength=MARGINAL_BINS + 1)[:-1] for row in _bin(unit, MARGINAL_BINS)])
 
 
-def pair_counts(unit: np.ndarray, bins: int) -> np.ndarray:
-    """(pairs, bins, bins), over the cells where both variables are present. Pairs are in `combinations` order."""
-    side = bins + 1
-    counts = [np.bincount(x * side + y, minlength=side**2) for x, y in combinations(_bin(unit, bins), 2)]
-    return np.reshape(counts, (-1, side, side))[:, :-1, :-1]
+def all_counts(unit: np.ndarray, device: Any = None) -> dict[str, np.ndarray]:
+    """The marginal histograms, and the pairs' at both resolutions, from one binning of fields in [0, 1].
+
+    Pairs are in `combinations` order, over the cells that have both. They are counted on a torch `device` if given.
+    """
+    fine = _bin(unit, _COMMON_BINS)
+    by_bin = np.stack([np.bincount(row, minlength=_COMMON_BINS + 1)[:-1] for row in fine])
+    coarse = _PAIR_BIN.take(fine)
+    side = _PAIR_BIN[-1] + 1
+    if device is None:
+        pairs = [np.bincount(x * side + y, minlength=side**2) for x, y in combinations(coarse, 2)]
+    else:
+        import torch
+
+        rows = torch.from_numpy(coarse).to(device)
+        pairs = [torch.bincount(x * side + y, minlength=side**2).cpu().numpy() for x, y in combinations(rows, 2)]
+    counts = np.reshape(pairs, (-1, side, side))[:, :-1, :-1]
+
+    def merged(bins: int) -> np.ndarray:
+        starts = _PAIR_BIN[: _COMMON_BINS : _COMMON_BINS // bins]
+        return np.add.reduceat(np.add.reduceat(counts, starts, axis=1), starts, axis=2)
+
+    marginal = by_bin.reshape(len(fine), MARGINAL_BINS, -1).sum(axis=2)
+    return {"marginal": marginal, "joint": merged(JOINT_BINS), "emd": merged(EMD_BINS)}
 
 
 def fine_histogram(position: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Radial power spectra, which measure texture."""
 
+from typing import Any
+
 import numpy as np
 from scipy.fft import rfft2
 
@@ -13,7 +15,7 @@ def wavenumbers(side: int) -> np.ndarray:
     return np.arange(1, side // 2) / side
 
 
-def ring_power(fields: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+def ring_power(fields: np.ndarray, side: int, device: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """Each variable's power by ring, summed over its maps, and how many maps have any value.
 
     The power is a density, so grids of different sizes compare if they are given the same `side`.
@@ -27,10 +29,18 @@ def ring_power(fields: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     window = np.outer(np.hanning(height), np.hanning(width))
     anomaly = fields - mean
     anomaly[np.isnan(anomaly)] = 0
-    power = (np.abs(rfft2(anomaly * window)) ** 2).sum(axis=0) / (window**2).sum()
+    power = _summed_power(anomaly * window, device) / (window**2).sum()
     ring = np.rint(np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) * side).astype(int).ravel()
     by_ring = np.stack([np.bincount(ring, plane.ravel()) for plane in power]) / np.maximum(np.bincount(ring), 1)
     return by_ring[:, 1 : side // 2], maps
+
+
+def _summed_power(fields: np.ndarray, device: Any) -> np.ndarray:
+    if device is None:
+        return (np.abs(rfft2(fields)) ** 2).sum(axis=0)
+    import torch
+
+    return torch.fft.rfft2(torch.from_numpy(fields).to(device)).abs().square().sum(dim=0).cpu().numpy()
 
 
 def with_gaps(fields: np.ndarray, gaps: np.ndarray, start: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +23,14 @@ class Ruler:
     gaps: np.ndarray  # masks of the other side
     cells: np.ndarray  # (variables, y, x): where means are taken
     sums: tuple[means.Sum, ...]
+    device: Any = None  # a GPU to count pairs and take spectra on
 
     @classmethod
-    def between(cls, own: Survey, other: Survey, sums: tuple[means.Sum, ...] = ()) -> "Ruler":
+    def between(cls, own: Survey, other: Survey, sums: tuple[means.Sum, ...] = (), device: Any = None) -> "Ruler":
         cells = own.seen & other.seen if own.seen.shape == other.seen.shape else own.seen
-        return cls(Scale.covering(own, other), min(*own.seen.shape[1:], *other.seen.shape[1:]), other.gaps, cells, sums)
+        return cls(
+            Scale.covering(own, other), min(*own.seen.shape[1:], *other.seen.shape[1:]), other.gaps, cells, sums, device
+        )
 
 
 class Tally:
@@ -62,16 +66,13 @@ class Tally:
         ruler = self.ruler
         position = ruler.scale.position(values)
         unit = position.clip(0, 1)
-        sums = {
-            "marginal": histograms.marginal_counts(unit),
-            "joint": histograms.pair_counts(unit, histograms.JOINT_BINS),
-            "emd": histograms.pair_counts(unit, histograms.EMD_BINS),
+        sums = histograms.all_counts(unit, ruler.device) | {
             "fine": histograms.fine_histogram(position, values),
             "zeros": means.zero_counts(values),
             "area": means.area_sums(values, latitude, ruler.cells),
             "residuals": means.residual_sums(values, ruler.sums),
         }
-        sums["power"], sums["maps"] = ring_power(with_gaps(unit, ruler.gaps, self._start), ruler.side)
+        sums["power"], sums["maps"] = ring_power(with_gaps(unit, ruler.gaps, self._start), ruler.side, ruler.device)
         sums["lag_places"], sums["lag_products"] = lag_moments(*self._consecutive(thinned(unit)))
         if original is not None:
             before = ruler.scale.position(original).clip(0, 1)

@@ -25,6 +25,12 @@ class Setup:
     rank: int = 0
     processes: int = 1
     surrogate: Path | None = None  # the model file of the radiative surrogate, if the settings need one
+    compile: bool = False
+
+    def speed_up(self, *networks: nn.Module) -> None:
+        """Not for a network under a gradient penalty: compiled code has no second derivative."""
+        for network in networks if self.compile else ():
+            network.compile(mode="reduce-overhead" if self.device.type == "cuda" else None)
 
 
 @dataclass(frozen=True)

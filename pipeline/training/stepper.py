@@ -10,6 +10,7 @@ from pipeline.training.ranks import Ranks
 from pipeline.training.recipe import Group, Phase, Statistics, Steps
 from pipeline.training.schedules import History
 
+_AVERAGED_SHARE = 1 / 8  # of the steps so far, at most, so that early weights do not linger in a short run
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -58,8 +59,7 @@ class Stepper:
     @torch.no_grad()
     def _update_average(self, group: Group, parameters: list[torch.nn.Parameter], step: int) -> None:
         if group.average is not None:
-            # A plain mean at first, so that the initial weights do not linger in a short run.
-            weight = max(1 - self.config.ema_decay, 1 / (step + 1))
+            weight = max(1 - self.config.ema_decay, 1 / (1 + _AVERAGED_SHARE * step))
             torch._foreach_lerp_(list(group.average.parameters()), list(parameters), weight)
             for average, current in zip(group.average.buffers(), group.network.buffers(), strict=True):
                 average.lerp_(current, weight) if average.is_floating_point() else average.copy_(current)

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from luigi.cmdline_parser import CmdlineParser
 
@@ -11,7 +12,8 @@ from pipeline.config.layers import PRESETS
 from pipeline.config.section import seconds
 from pipeline.config.yaml_text import parse_yaml
 from pipeline.tasks.base import Task
-from tests.helpers import environment, run_cli
+from tests.arrays import write_netcdf
+from tests.helpers import TINY, build, environment, run_cli
 
 TASKS = [
     task for name in pipeline.__all__ if isinstance(task := getattr(pipeline, name), type) and issubclass(task, Task)
@@ -160,3 +162,15 @@ def test_presets_are_valid_and_change_the_run(preset):
 )
 def test_durations(text, expected):
     assert seconds(text) == expected
+
+
+def test_a_run_whose_targets_exist_imports_neither_torch_nor_ray(tmp_path):
+    given = write_netcdf(tmp_path / "in.nc", {"lwp": np.ones((2, 4, 4))}, "g m-2")
+    shared = TINY | {"folder": tmp_path, "variables": "lwp"}
+    applying = {"input_path": given, "output_path": tmp_path / "out.nc"}
+    for task, settings in (("EvaluateJSD", shared), ("Report", shared), ("ApplyModel", shared | applying)):
+        build(getattr(pipeline, task)(**settings))
+        result = run_cli(task, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"}, **settings)
+        assert "is up to date" in result.stdout
+        assert re.search(r"\| +luigi$", result.stderr, flags=re.MULTILINE)
+        assert not re.findall(r"\| +(torch|ray)$", result.stderr, flags=re.MULTILINE)

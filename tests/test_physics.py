@@ -2,8 +2,10 @@ import logging
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from pipeline import ConfigError, DataError
+from pipeline.models.translation.totals import fit_rounds
 from tests.arrays import fit, rain, source, translate
 
 SHAPE = (40, 16, 16)
@@ -179,3 +181,21 @@ def test_impossible_rules_are_refused(rng, physics, message):
 def test_a_variable_with_nothing_to_learn_is_refused(rng, value, message):
     with pytest.raises(DataError, match=f"o.nc: 'a' is {message}"):
         fit({"a": rng.normal(size=SHAPE)}, {"a": np.full(SHAPE, value)})
+
+
+def test_calibration_gives_a_total_its_distribution_and_leaves_the_parts_theirs():
+    rng = np.random.default_rng(0)
+    first, own = rng.normal(size=(2, 40, 40, 40))
+    a, b = (np.exp(x) * (x > -1) for x in (first, 0.5 * first + 0.75**0.5 * own))
+    observed = {"total": a + b, "a": a, "b": b}
+    transforms = fit(observed, observed, sums={"total": ["a", "b"]}).transforms
+    independent = rng.normal(size=(100_000, 3)).astype("f4")
+    before, scores = transforms.marginals["obs"].from_scores(independent), independent.copy()
+    for adjust in fit_rounds(rng.normal(size=(100_000, 3)).astype("f4"), transforms, "obs"):
+        adjust(scores)
+    after = transforms.marginals["obs"].from_scores(scores)
+    totals = [values[:, 1] + values[:, 2] for values in (before, after)]
+    errors = [stats.wasserstein_distance(np.log(x[x > 0]), np.log((a + b)[a + b > 0])) for x in totals]
+    assert errors[1] < 0.7 * errors[0]
+    assert stats.ks_2samp(after[:, 1], before[:, 1]).statistic < 0.01
+    np.testing.assert_array_equal(after == 0, before == 0)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline import ConfigError, TrainCycleGAN
+from pipeline import ConfigError, TrainCycleGAN, TrainSupervised
 from pipeline.cluster.launch import launched
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import TrainingConfig
@@ -20,7 +20,7 @@ from pipeline.training.recipe import Group, Phase
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.trainer import Trainer
 from tests.cluster import background, listening_addresses, logged_epochs, require_isolation, wait_for, weights
-from tests.helpers import TINY, build, command
+from tests.helpers import TINY, TINY_SUPERVISED, build, command
 
 
 class PenalisedCritic:
@@ -118,3 +118,17 @@ def test_a_launch_is_recognised_and_can_be_declined(monkeypatch):
     assert launched(1) is None
     with pytest.raises(ConfigError, match="4 were launched"):
         launched(2)
+
+
+@pytest.mark.parametrize("task", ["supervised", "reference"])
+def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_path, task):
+    require_isolation()
+    make = (
+        partial(TrainSupervised, **TINY_SUPERVISED)
+        if task == "supervised"
+        else partial(TrainCycleGAN, **TINY, config=task, segmentation_consistency_lambda=0)
+    )
+    straight = build(make(folder=tmp_path / "a", processes=2))
+    build(make(folder=tmp_path / "b", processes=2, until_epoch=1))
+    assert build(make(folder=tmp_path / "b", processes=2)).model_path.read_bytes() == straight.model_path.read_bytes()
+    assert "validation_score" in straight.run_folder.history.read_text()

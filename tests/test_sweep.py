@@ -28,7 +28,7 @@ from tests.cluster import (
     require_isolation,
     wait_for,
 )
-from tests.helpers import ROOT, TINY, build, command, environment
+from tests.helpers import ROOT, TINY, TINY_SUPERVISED, build, command, environment
 
 SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp"}
 TWO_AT_ONCE = {"cpus_per_trial": 0.5, "max_concurrent_trials": 2}
@@ -267,3 +267,27 @@ def test_an_address_where_no_ray_runs_is_refused_at_once(tmp_path):
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(pipeline.ConfigError, match="No Ray answers"):
             build(pipeline.TuneSweep(**SWEEP, ray_address=f"127.0.0.1:{ours.getsockname()[1]}", folder=tmp_path))
+
+
+def test_a_supervised_sweep_ends_with_its_report(tmp_path):
+    require_isolation()
+    settings = TINY_SUPERVISED | {"family": "supervised", "folder": tmp_path, "resamples": 20, "num_samples": 3}
+    task = build(pipeline.TuneSweep(**settings, metric="rmse/lwcre"))
+    table = pd.read_csv(task.plan.folder.trials)
+    assert {"config/lr", "config/final_lr", "config/weight_decay", "config/exp_factor"} <= set(table)
+    summary = json.loads(task.plan.folder.summary.read_text())
+    assert summary["best_by"]["rmse/lwcre"]["value"] == pytest.approx(
+        table.query("status == 'finished'")["rmse/lwcre"].min()
+    )
+    assert "linear regression" in task.plan.folder.report.read_text()
+    assert pipeline.TrainSupervised(config=task.plan.folder.best, folder=tmp_path).complete()
+
+
+def test_reference_trials_share_a_surrogate_and_end_when_they_stop_early(tmp_path):
+    require_isolation()
+    settings = TINY | {"config": "reference", "folder": tmp_path, "resamples": 20, "epochs": 9, "grace_period": 3}
+    task = build(pipeline.TuneSweep(**settings, dummy=True, patience=1, num_samples=3, searcher="random"))
+    assert len(list(tmp_path.glob("runs/supervised-*"))) == 1
+    assert [(trial.status, trial.epochs) for trial in trials(task)] == [("finished", 3)] * 3
+    assert all(len(trial.values) == 17 for trial in trials(task))
+    assert pipeline.EvaluateJSD(config=task.plan.folder.best, folder=tmp_path).complete()

@@ -1,5 +1,6 @@
 """Make Luigi fail loudly and talk quietly, wherever the user's luigi.cfg does not say otherwise."""
 
+import io
 import logging
 import sys
 
@@ -22,6 +23,8 @@ DEFAULTS = {
 
 def configure() -> None:
     check_command_line(sys.argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a batch job may have an ASCII locale
     config = luigi.configuration.get_config()
     for section, options in DEFAULTS.items():
         for option, value in options.items():

@@ -50,6 +50,7 @@ def test_each_layer_beats_the_one_below_and_a_dry_run_makes_nothing(tmp_path):
         (["--df-genn", "3"], "Did you mean '--df-gen'"),
         (["--set", "lr=1", "--set", "seed=2"], "given twice"),
         (["--lr", "fast"], "lr cannot be 'fast'"),
+        (["--set", "variables=null"], "variables cannot be None"),
         (["--config", "absent.yaml"], "absent.yaml"),
         (["--sim", "absent.nc", "--obs", "absent.nc"], "absent.nc"),
         (["--variables", "lwp,iwq"], "Did you mean 'iwp'"),
@@ -70,6 +71,13 @@ def test_luigi_accepts_every_flag(task):
     flags = [part for name in takes_value for part in (f"--{name.replace('_', '-')}", name)]
     parsed = CmdlineParser([task.__name__, *flags]).known_args
     assert [getattr(parsed, name) for name in takes_value] == takes_value
+
+
+def test_accents_in_either_form_and_under_an_ascii_locale(tmp_path):
+    path = write_netcdf(tmp_path / "a.nc", {"h\u00f6he": np.arange(48.0).reshape(3, 4, 4)}, "m")
+    (tmp_path / "a.yaml").write_text("variables: ho\u0308he", encoding="utf-8")
+    result = run_cli("PrepareData", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}, obs=path, config="a.yaml")
+    assert (result.returncode, "h\\xf6he" in result.stdout) == (0, True)
 
 
 def test_help_shows_the_settings_and_imports_nothing_heavy(tmp_path):

@@ -50,14 +50,16 @@ def test_months_and_seasons(tmp_path, days):
     assert stored(tmp_path, obs=days, labels="season")["label"].tolist() == ["DJF"] * 59 + ["MAM"] * 11
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_table_as_a_spreadsheet_saves_it(tmp_path, days, encoding):
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path, days):
     text = (
         'Date; Label\r\n2001-01-02; "föhn; strong"\r\n2001-02; calm\r\n2001-02-03 00:00; odd\r\n2001-01-05;NA\r\n;\r\n'
     )
-    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    (tmp_path / "labels.csv").write_bytes(text.encode("utf-8-sig"))
     expected = ["", "föhn; strong", *[""] * 29, "calm", "calm", "odd", *["calm"] * 25, *[""] * 11]
     assert stored(tmp_path, obs=days, labels=tmp_path / "labels.csv")["label"].tolist() == expected
+    (tmp_path / "labels.csv").write_bytes(text.encode("cp1252"))
+    with pytest.raises(DataError, match="Save it as CSV in UTF-8"):
+        stored(tmp_path, obs=days, labels=tmp_path / "labels.csv")
 
 
 def test_a_table_by_row_and_domain_and_an_edit_prepares_again(tmp_path, days):
@@ -75,7 +77,9 @@ def test_a_table_by_row_and_domain_and_an_edit_prepares_again(tmp_path, days):
         ("", "must name a column 'label'"),
         ("label\na\nb\n", "2 labels, and obs has 70 steps"),
         ("date,label\n3.1.2001,a\n", "is no date"),
-        ("date,label\n2001-01-03,a\n2001-1-3,b\n", "two labels"),
+        ("date,label\n36893,a\n", "is no date"),
+        ("date,label\n2001-13-01,a\n", "is no date"),
+        ("date,label\n20010103,a\n2001-1-3,b\n", "two labels"),
         ("date,label\n1990-01-03,a\n", "gives no step a label"),
         ("date,label\n2001-01-03,1,5\n", "more cells"),
         ("domain,label\nsource,a\n", "sim or obs"),

@@ -16,7 +16,7 @@ from pipeline.errors import DataError, nearest_hint
 
 SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _NO_LABEL = {"", "nan", "na", "n/a", "null"}
-_DATE = re.compile(r"(\d{4})[-/]?(\d\d?)(?:[-/]?(\d\d?)(?:[T ]\s*(\d\d?):(\d\d)(?::[\d.]+)?Z?)?)?")
+_DATE = re.compile(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ]\s*(\d\d?):(\d\d)(?::[\d.]+)?Z?)?)?")
 
 
 def step_labels(config: DataConfig, side: str, timeline: Timeline, domain: Domain | None) -> np.ndarray | None:
@@ -92,11 +92,10 @@ def _from_table(path: Path, side: str, steps: int, domain: Domain | None) -> np.
 
 
 def _read_table(path: Path) -> list[dict[str, str]]:
-    content = path.read_bytes()
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")  # as spreadsheets save it
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError):
+        raise DataError(f"{path}: cannot read it as text. Save it as CSV in UTF-8.") from None
     text = re.sub(r"\Asep=.\r?\n", "", text).lstrip()
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     try:
@@ -120,7 +119,8 @@ def _read_table(path: Path) -> list[dict[str, str]]:
 
 
 def _date(path: Path, text: str) -> tuple[int, ...]:
-    if not (match := _DATE.fullmatch(text)):
+    match = _DATE.fullmatch(re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text))
+    if not (match and 1 <= int(match[2]) <= 12 and 1 <= int(match[3] or 1) <= 31):
         raise DataError(f"{path}: '{text}' is no date. Write 2001-06, 2001-06-30 or 2001-06-30 12:00.")
     return tuple(int(part) for part in match.groups() if part)
 

@@ -1,6 +1,7 @@
 """Which variables of a file make up one of ours: presets, and the renames, sums and differences of users."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 from pipeline.config.reading import Reading
@@ -64,8 +65,12 @@ def written(recipe: Recipe) -> str:
 
 
 def same_name(name: str, available: Collection[str]) -> str | None:
-    """`name` as it is spelt in `available`: exactly, or in another case if only one fits."""
+    """`name` as it is spelt in `available`: exactly, or in another case or form of accents if only one fits."""
     if name in available:
         return name
-    alike = [candidate for candidate in available if candidate.casefold() == name.casefold()]
+    alike = [candidate for candidate in available if _folded(candidate) == _folded(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

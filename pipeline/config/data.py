@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -61,6 +62,8 @@ def _check_region(region: tuple[float, ...]) -> tuple[float, ...]:
 
 def _name_cloud_variables(variables: Any) -> Any:
     """Scripts of the reference study give indices, often as a range or an array."""
+    if not isinstance(variables, Iterable):
+        return variables  # and the list's own check has the message
     by_index = {str(index): name for index, name in enumerate(CLOUD)}
     names = [by_index.get(str(item), item) for item in variables]
     if any(str(name).lstrip("-").isdigit() for name in names):

@@ -7,7 +7,7 @@ import argparse
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,11 @@ def default_rates(**settings: Any) -> tuple[float, float, float]:
     return counter.get_total_flops() / 2 / seconds / 1e9, product / 1e9, seconds
 
 
+def default_step(**settings: Any) -> float:
+    with stepper(**settings) as ours:
+        return seconds_for(ours.step, 20, ours.ranks.device) / 20
+
+
 def _backward_flops(output: Any, _input: Any, weight: Any, *arguments: Any, **_: Any) -> int:
     """torch's own formula ignores groups, which would flatter depthwise convolutions."""
     return 2 * int(np.prod(output)) * int(np.prod(weight[1:])) * sum(arguments[7][:2])
@@ -129,6 +134,17 @@ def measure(folder: Path, device: str = "cpu", batch_size: int = 16) -> Iterator
     rate, product, seconds = alone(default_rates, **shared, scene_steps=64)
     ours = f"{rate:.0f} GFLOP/s, {1000 * seconds:.0f} ms"
     yield "A step of the default recipe", ours, f"{product:.0f} GFLOP/s in a matrix product", f"{rate / product:.0%}"
+    if device == "cpu":
+        with ThreadPoolExecutor(cores := torch.get_num_threads()) as pool:
+            each = pool.map(lambda _: alone(default_step, **shared, scene_steps=64, threads=1), range(cores))
+        apart = sum(1 / one for one in each)
+        together = f"{1 / seconds:.1f} steps/s for one on {cores} threads"
+        yield (
+            f"{cores} trials on a thread each",
+            f"{apart:.1f} steps/s",
+            together,
+            f"{apart * seconds:.2f} times as fast",
+        )
     waited, total = alone(waiting_for_data, **shared)
     yield (
         "Waiting for data from a large store",

@@ -32,8 +32,8 @@ class Radiation(nn.Module):
         self._read = [variables.index(inputs[c]) for c in self._replaced]
         self.of_fields = Scaler(scaling.of(self._read))
         self.of_inputs = Scaler(surrogate.encoding.input_scaling.of(self._replaced))
-        if CLOUD_COVER in variables and CLOUD_COVER in targets.names:
-            self.of_cover = Scaler(scaling.of([variables.index(CLOUD_COVER)]))
+        self.has_cloud_cover = CLOUD_COVER in variables and CLOUD_COVER in targets.names
+        self.of_cover = Scaler(scaling.of([variables.index(CLOUD_COVER)] if self.has_cloud_cover else []))
         self.of_targets = Scaler(surrogate.encoding.target_scaling)
         self.to(surrogate.device)
 
@@ -57,25 +57,8 @@ class Radiation(nn.Module):
 
     def with_cloud_cover(self, translated: Tensor, predicted: Tensor) -> Tensor:
         """`translated`, with the predicted cloud cover in place of its own."""
-        if not hasattr(self, "of_cover"):
+        if not self.has_cloud_cover:
             return translated
         cover = channels(self.of_targets.invert(predicted), [self.surrogate.targets.names.index(CLOUD_COVER)])
         c = self.variables.index(CLOUD_COVER)
         return torch.cat([translated[:, :c], self.of_cover(cover), translated[:, c + 1 :]], dim=1)
-
-
-def diagnose_cloud_cover(
-    surrogate: NetworkPredictor, translated: Fields, variables: tuple[str, ...], domain: str, periodic: bool
-) -> np.ndarray:
-    """(steps, y, x). Inputs that are not translated, such as insolation, are not at hand and count as their mean."""
-    maps, scaling = (
-        dict(zip(variables, translated.values.swapaxes(0, 1), strict=True)),
-        surrogate.encoding.input_scaling,
-    )
-    means = scaling.invert(np.zeros((1, len(scaling.centre), *translated.values.shape[2:]), dtype="f4"))[0]
-    inputs = [
-        np.broadcast_to(np.where(np.isnan(maps.get(name, mean)), mean, maps.get(name, mean)), maps[CLOUD_COVER].shape)
-        for name, mean in zip(surrogate.schema.names, means, strict=True)
-    ]
-    predicted = surrogate.predict(replace(translated, values=np.stack(inputs, axis=1)), domain, periodic)
-    return predicted[:, surrogate.targets.names.index(CLOUD_COVER)]

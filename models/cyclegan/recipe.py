@@ -86,7 +86,8 @@ class CycleGANRecipe:
         }
 
     def export(self) -> dict[str, Any]:
-        surrogate = self.radiation.surrogate if self.radiation and self.config.diagnose_clt else None
+        radiation = self.radiation if self.config.diagnose_clt else None
+        surrogate = radiation.surrogate if radiation and radiation.has_cloud_cover else None
         return export_translator(self._saved_generators(), surrogate, self.config, self.store, self.device)
 
     @cached_property

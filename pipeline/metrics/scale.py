@@ -58,9 +58,8 @@ class Scale:
         position = np.empty(values.shape, "f4")
         for i, logarithmic in enumerate(self.logarithmic):
             field = values[:, i].astype("f8")
-            position[:, i] = ((np.log1p(np.maximum(field, 0)) if logarithmic else field) - self.origin[i]) / self.span[
-                i
-            ]
+            field = np.log1p(np.maximum(field, 0)) if logarithmic else field
+            position[:, i] = (field - self.origin[i]) / self.span[i]
         return position
 
     def edges(self, bins: int) -> np.ndarray:

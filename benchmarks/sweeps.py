@@ -18,11 +18,11 @@ SWEEP = {"num_samples": 16, "max_concurrent_trials": 1, "threads": 1}
 
 
 def overhead(folder: Path) -> Iterator[Row]:
-    """At default settings, with one trial at a time."""
+    """With the default model, one trial at a time, and a gentle ASHA."""
     case = case_folder(folder, "scenes")
     files = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": tempfile.mkdtemp(prefix="sweep-", dir=folder)}
     built(pipeline.PrepareData(**files))
-    started, sweep = time.perf_counter(), built(pipeline.TuneSweep(**files, **SWEEP))
+    started, sweep = time.perf_counter(), built(pipeline.TuneSweep(**files, **SWEEP, reduction_factor=3))
     wall, summary = time.perf_counter() - started, read_summary(sweep.plan.folder)
     training = sum(pd.read_csv(path)["seconds"].sum() for path in Path(files["folder"]).glob("runs/*/history.csv"))
     yield (
@@ -31,7 +31,7 @@ def overhead(folder: Path) -> Iterator[Row]:
         f"{wall:.0f} s in all",
         f"{1 - training / wall:.0%}",
     )
-    yield _epochs("at default settings", summary)
+    yield _epochs("with a reduction factor of 3", summary)
     best, base = summary["best_by"]["score"]["value"], summary["base_settings"]
     yield "Validation score of its winner", f"{best:.4f}", f"{base:.4f} with the defaults", f"{best - base:+.4f}"
     tested, base = (

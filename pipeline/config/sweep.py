@@ -23,7 +23,7 @@ class SweepConfig(Section):
 
     trial_scheduler: Literal["asha", "fifo"] = setting("asha", "asha stops poor trials early; fifo finishes all.")
     grace_period: int = setting(1, "Epochs after which ASHA first judges a trial.", ge=1)
-    reduction_factor: int = setting(3, "ASHA keeps one trial in this many, for this many times the epochs.", ge=2)
+    reduction_factor: int = setting(4, "ASHA keeps one trial in this many, for this many times the epochs.", ge=2)
 
     num_samples: int | None = setting(
         None, f"Trials in all. Default: {DEFAULT_TRIALS}, or no limit under a time budget.", hashed=False, ge=1

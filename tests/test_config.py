@@ -161,7 +161,7 @@ def test_the_work_folder_follows_the_environment(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("preset", sorted(PRESETS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_presets_are_valid_and_change_the_run(preset):
-    assert TrainCycleGAN(config=preset.stem).run_folder != TrainCycleGAN().run_folder
+    assert pipeline.Evaluate(config=preset.stem).model_path != pipeline.Evaluate().model_path
 
 
 @pytest.mark.parametrize(

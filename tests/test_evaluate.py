@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import referee
 from pipeline import ConfigError, DataError, DivergedError, Evaluate, EvaluateJSD, TrainCycleGAN
@@ -117,7 +118,8 @@ def test_the_test_split_is_scored_beside_the_baselines(settings):
 
     for key, value in refereed(task, "test").items():
         assert record["scores"][key.removeprefix("jsd_")] == pytest.approx(value, rel=1e-3, abs=2e-3), key
-    assert record["scores"].keys() == metrics(**settings).keys() - {"format_version", "fingerprint"}
+    only_one_has = {"format_version", "fingerprint", "stopped_early", "two_sample_accuracy"}
+    assert record["scores"].keys() ^ metrics(**settings).keys() == only_one_has
     alone = evaluation(family="quantile", **{key: settings[key] for key in (*TINY_DATA, "folder", "variables")})
     assert table["quantile"] == alone["estimates"]["model"]
     assert table["identity"]["score"] == [0, 0, 0]
@@ -174,7 +176,7 @@ def test_a_translation_that_loses_cells_is_not_scored(settings):
             yield fields, np.where(np.arange(3)[:, None, None] == 1, np.nan, fields.values)
 
     with Store(task.data.store_path) as store:
-        side = compare_on(store, "test", "sim2obs", most_blocks=1).raw
+        side = compare_on(store, "test", "sim2obs", most_blocks=1, steps=None, device=torch.device("cpu")).raw
         with pytest.raises(DivergedError, match="lwp"):
             side.tally(side.translated(Leaky(), TranslationConfig()))
 
@@ -182,7 +184,7 @@ def test_a_translation_that_loses_cells_is_not_scored(settings):
 def test_memory_does_not_grow_with_the_split(settings, monkeypatch):
     monkeypatch.setattr(source_module, "BATCH_VALUES", 2**15)
     with Store(build(TrainCycleGAN(**settings)).data.store_path) as store:
-        side = compare_on(store, "test", "sim2obs", most_blocks=2).raw
+        side = compare_on(store, "test", "sim2obs", most_blocks=2, steps=None, device=torch.device("cpu")).raw
         first = side.source.read(0, 1).values
 
     def peak(steps):

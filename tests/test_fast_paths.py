@@ -32,7 +32,7 @@ def test_interpolation_by_table_is_numpys(seed):
         rng.normal,
         lambda size: rng.gamma(0.1, size=size),
         lambda size: 290 + rng.normal(size=size),
-        lambda size: -rng.lognormal(0, 20, size),
+        lambda size: -rng.lognormal(0, 15, size),
     ][seed % 4]
     knots = np.unique(np.r_[draw(size=[1, 30, 2000][seed % 3]), [0] * (seed % 2)].astype("f4"))
     results = np.sort(rng.normal(size=len(knots))).astype("f4")

@@ -44,7 +44,7 @@ class Bowl:
 
 
 def plan_for(folder, seed=0, kinds=None, **settings):
-    config = SweepConfig(**settings)
+    config = SweepConfig(**{"reduction_factor": 3} | settings)
     space, base = {"x": Range(0, 1), "y": Range(1e-3, 10, log=True)}, {"x": 0.1, "y": 5.0}
     if kinds:
         space, base = {"x": Choice((0.7,)), "y": Choice((0.01,)), "kind": Choice(kinds)}, {"x": 0.7, "y": 0.01}

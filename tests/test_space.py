@@ -127,7 +127,7 @@ def test_a_bad_sweep_is_refused_before_any_training(tmp_path, settings, message)
 
 
 def test_rungs_and_directions():
-    assert SweepConfig().rungs(27) == [1, 3, 9, 27]
+    assert SweepConfig().rungs(27) == [1, 4, 16, 27]
     assert SweepConfig(grace_period=2, reduction_factor=2).rungs(9) == [2, 4, 8, 9]
     assert SweepConfig(grace_period=50).rungs(4) == SweepConfig(trial_scheduler="fifo").rungs(4) == [4]
     ends = [better_end(SweepConfig(metric=name)) for name in ("score", "lwp", "CWP_const", "jsd_distance/lwp")]

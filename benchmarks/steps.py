@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pipeline
 from benchmarks import plain
@@ -73,13 +73,12 @@ def default_rates(**settings: Any) -> tuple[float, float, float]:
     """GFLOP/s of the default step's convolutions and products, and of a large matrix product; and a step's seconds."""
     with stepper(**settings) as ours:
         seconds = seconds_for(ours.step, 20, ours.ranks.device) / 20
-        with FlopCounterMode(display=False, custom_mapping=_GROUPED_BACKWARD) as counter:
-            counter.mod_tracker = _NoTracker()
+        with Arithmetic() as counter:
             ours.step(0)
             ours.step(1)
     matrix = torch.randn(2048, 2048, device=ours.ranks.device)
     product = 2 * 2048**3 / seconds_for(lambda _: matrix @ matrix, 1, matrix.device)
-    return counter.get_total_flops() / 2 / seconds / 1e9, product / 1e9, seconds
+    return counter.flops / 2 / seconds / 1e9, product / 1e9, seconds
 
 
 def default_step(**settings: Any) -> float:
@@ -87,22 +86,21 @@ def default_step(**settings: Any) -> float:
         return seconds_for(ours.step, 20, ours.ranks.device) / 20
 
 
-def _backward_flops(output: Any, _input: Any, weight: Any, *arguments: Any, **_: Any) -> int:
-    """torch's own formula ignores groups, which would flatter depthwise convolutions."""
-    return 2 * int(np.prod(output)) * int(np.prod(weight[1:])) * sum(arguments[7][:2])
+class Arithmetic(TorchDispatchMode):
+    """Counts convolutions and matrix products. torch's own counter refuses gradient penalties, and ignores groups."""
 
+    flops = 0
 
-_GROUPED_BACKWARD = {torch.ops.aten.convolution_backward: _backward_flops}
-
-
-class _NoTracker:
-    """torch's tracker of modules refuses the gradient penalty's call to autograd."""
-
-    parents = frozenset({"Global"})
-
-    def __enter__(self) -> None: ...
-
-    def __exit__(self, *_: object) -> None: ...
+    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), settings: Any = None) -> Any:
+        result, name = operation(*arguments, **settings or {}), operation.overloadpacket.__name__
+        if name == "convolution":
+            is_transposed = arguments[6]
+            self.flops += 2 * (arguments[0] if is_transposed else result).numel() * arguments[1][0].numel()
+        elif name == "convolution_backward":
+            self.flops += 2 * arguments[0].numel() * arguments[2][0].numel() * sum(arguments[10][:2])
+        elif name in ("mm", "addmm"):
+            self.flops += 2 * result.numel() * len(arguments[-1])
+        return result
 
 
 def waiting_for_data(**settings: Any) -> tuple[float, float]:

@@ -75,13 +75,13 @@ print(used.ru_maxrss, used.ru_utime + used.ru_stime)
 """
 
 
-def measure(gigabytes: float, scratch: Path | None) -> dict[str, Cost]:
+def measure(gigabytes: float, scratch: Path | None, tasks: list[str]) -> dict[str, Cost]:
     steps = round(gigabytes * 1e9 / (2 * 4 * len(UNITS) * SHAPE[0] * SHAPE[1]))
     costs = {}
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for domain in ("sim", "obs"):
             write_side(Path(folder, domain), domain, steps)
-        for task in TASKS:
+        for task in tasks:
             costs[task] = run(task, Path(folder))
             print(f"{gigabytes:g} GB, {task}: {costs[task]}", file=sys.stderr, flush=True)
     return costs
@@ -91,12 +91,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=float, nargs=2, default=[1, 10], help="gigabytes of input, both sides together")
     parser.add_argument("--scratch", type=Path, help="where the files go until the benchmark ends")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     arguments = parser.parse_args()
-    small, large = (measure(size, arguments.scratch) for size in arguments.sizes)
+    small, large = (measure(size, arguments.scratch, arguments.tasks) for size in arguments.sizes)
 
     print(f"| Task | Peak memory, GB | CPU seconds | Wall seconds |\n{'|---' * 4}|")
     misses = []
-    for task in TASKS:
+    for task in arguments.tasks:
         pairs = zip(vars(small[task]).values(), vars(large[task]).values(), strict=True)
         print(f"| {task} | {' | '.join(f'{a:.3g} → {b:.3g} (×{b / a:.2f})' for a, b in pairs)} |")
         if large[task].peak_gb >= min(MAX_GB, MAX_MEMORY_GROWTH * small[task].peak_gb):

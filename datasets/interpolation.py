@@ -3,7 +3,7 @@
 import numpy as np
 
 BUCKETS = 2**16
-BLOCK = 2**15  # values at a time, so that the intermediate arrays stay in the cache
+BLOCK = 2**18  # values at a time: fewer leave threads waiting for the interpreter, and more cost memory
 
 
 class Interpolation:

@@ -1,6 +1,6 @@
 """Run sim2obs and each baseline side by side, and print the ratios: make bench, or make bench ARGS="steps mbcn".
 
-The parts are steps, mbcn, imports, overhead and asha. The last two are sweeps, and take most of an hour.
+The parts are steps, mbcn, imports, overhead and asha. The last two are sweeps, and take about an hour.
 """
 
 import argparse

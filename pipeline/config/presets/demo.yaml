@@ -1,4 +1,4 @@
-# A sweep of about five minutes on two cores.
+# A sweep of a few minutes on two cores.
 scene_steps: 256
 scene_size: 48
 steps_per_epoch: 80

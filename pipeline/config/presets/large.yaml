@@ -7,4 +7,4 @@ epochs: 27
 steps_per_epoch: 1000
 lr: 5.0e-4
 disc_lr: 1.0e-3
-ema_decay: 0.999
+ema_decay: 0.9995

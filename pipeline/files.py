@@ -41,6 +41,15 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:10]
 
 
+def content_digest(path: Path) -> str | None:
+    """None if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
 def check_format(path: Path, kind: str, found: object, supported: int) -> None:
     if found is None:
         raise DataError(f"{path}: this is not a sim2obs {kind}. Check the path.")

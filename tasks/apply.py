@@ -1,4 +1,5 @@
 import logging
+from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -33,8 +34,8 @@ class UseModel(Task):
     operation: ClassVar[str]
     own_sections: ClassVar[Sections]
 
-    def application(self, model: "ModelFile") -> "Application":
-        raise NotImplementedError
+    @abstractmethod
+    def application(self, model: "ModelFile") -> "Application": ...
 
     @cached_property
     def training(self) -> Train | None:

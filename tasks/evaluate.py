@@ -13,9 +13,9 @@ from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
-from pipeline.evaluation.records import arrays_path, content_digest, has_fingerprint, read_record, write_record
+from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record, write_record
 from pipeline.evaluation.summary import score_table
-from pipeline.files import digest
+from pipeline.files import content_digest, digest
 from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.train import Train, model_task, surrogate_task

@@ -10,7 +10,8 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import absolute_path
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError, nearest_hint
-from pipeline.evaluation.records import content_digest, read_record
+from pipeline.evaluation.records import read_record
+from pipeline.files import content_digest
 from pipeline.reporting.page import is_current_report, write_report
 from pipeline.tasks.base import FamilyChoice, Task
 from pipeline.tasks.evaluate import Evaluate, refuse_flags

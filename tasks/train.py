@@ -13,8 +13,7 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import FamilyConfig, SurrogateConfig, TrainingConfig
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, DataError
-from pipeline.evaluation.records import content_digest
-from pipeline.files import digest
+from pipeline.files import content_digest, digest
 from pipeline.models.cyclegan import CYCLEGAN
 from pipeline.models.family import Family
 from pipeline.models.quantile import QUANTILE

@@ -1,6 +1,5 @@
 """Where outputs go, and whether those that are there are the ones asked for. Tasks import this, so it is light."""
 
-import hashlib
 import json
 import os
 from collections import Counter
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import ConfigError
-from pipeline.files import write_text
+from pipeline.files import content_digest, write_text
 
 FORMAT = 1
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
@@ -87,7 +86,7 @@ class Outputs:
         return self.path.with_name(f".{self.path.name}.fingerprint")
 
     def _table_stamp(self) -> str:
-        return f"{self.fingerprint} {hashlib.sha256(self.path.read_bytes()).hexdigest()}"
+        return f"{self.fingerprint} {content_digest(self.path)}"
 
 
 def _fingerprint(path: Path) -> str | None:

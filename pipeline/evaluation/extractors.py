@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.config.evaluation import OWN_NETWORK
 from pipeline.config.quantities import FLUXES
 from pipeline.errors import ConfigError, DataError
-from pipeline.evaluation.records import content_digest
+from pipeline.files import content_digest
 
 if TYPE_CHECKING:
     import torch

@@ -1,6 +1,5 @@
 """The JSON files that hold scores. It must import quickly: tasks call it to see whether they are complete."""
 
-import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -39,15 +38,6 @@ def has_fingerprint(path: Path, fingerprint: str) -> bool:
 def arrays_path(evaluation_path: Path) -> Path:
     """Where an evaluation keeps the histograms, spectra and maps behind its scores."""
     return evaluation_path.with_suffix(".npz")
-
-
-def content_digest(path: Path) -> str | None:
-    """None if there is no such file."""
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 def _without_nan(value: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.evaluation.records import content_digest
-from pipeline.files import digest, write_text
+from pipeline.files import content_digest, digest, write_text
 from pipeline.version import VERSION
 
 FORMAT_VERSION = 1

@@ -26,12 +26,12 @@ def domain_digests(config: DataConfig) -> dict[str, str]:
         settings["labels"] = stamps(find_files([config.labels_file], "--labels"))
     if not files:
         return {domain: digest(domain, settings) for domain in DOMAINS}
-    # Left to themselves, the choice of variables and the common grid depend on both sides.
-    coupled = not config.variables or config.grid == "auto"
     digests = {}
     for domain, other in (DOMAINS, DOMAINS[::-1]):
         if domain in files:
             own = {key: value for key, value in settings.items() if not key.startswith((f"{other}_", "scene_"))}
+            # Left to themselves, the choice of variables and the common grid depend on both sides.
+            coupled = domain == "sim" if config.grid == "obs" else not config.variables or config.grid == "auto"
             digests[domain] = digest(domain, files, settings) if coupled else digest(domain, files[domain], own)
     return digests
 
@@ -46,7 +46,7 @@ def domain_files(config: DataConfig) -> dict[str, list[Path]]:
 def find_files(patterns: Iterable[Path], flag: str) -> list[Path]:
     """The files and Zarr stores that paths, folders and globs stand for: each once, with 2 before 10."""
     found = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern, flag)}
-    return sorted(found.values(), key=_natural_order)
+    return sorted(found.values(), key=natural_order)
 
 
 def stamps(paths: Iterable[Path]) -> str:
@@ -110,7 +110,7 @@ def _inside(folder: Path) -> Iterator[Path]:
     yield from files or (file for path in entries if _is_folder(path) for file in _inside(path))
 
 
-def _natural_order(path: Path) -> list[str | int]:
+def natural_order(path: Path | str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 

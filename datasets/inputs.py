@@ -13,7 +13,7 @@ from pipeline.datasets.reading import agreement, selection
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.domain import Domain
 from pipeline.datasets.reading.domain_source import DomainSource
-from pipeline.datasets.reading.labels import along_steps, step_labels
+from pipeline.datasets.reading.labels import along_steps, series_numbers, step_labels
 from pipeline.datasets.reading.naming import same_name
 from pipeline.datasets.reading.resolution import common_resolution, extent, remap_to
 from pipeline.datasets.reading.units import Conversion, conversion, working_units
@@ -29,7 +29,8 @@ _FOR_SCENES = {"variables", "labels", "scene_steps", "scene_size", "validation_s
 class Inputs:
     schema: Schema
     sources: dict[str, Source]  # by domain; may hold only one
-    labels: dict[str, str]  # by domain: the files, as messages name them
+    files: dict[str, str]  # by domain, as messages name them
+    series: dict[str, np.ndarray]  # by domain: for each step, the number of its ensemble member or clip
     fluxes: dict[str, Source] = field(default_factory=dict)  # the five FLUXES, for the domains that have them
     notes: tuple[str, ...] = ()  # what was converted, regridded or left out
     synthetic: bool = False
@@ -48,7 +49,8 @@ def open_inputs(config: DataConfig) -> Iterator[Inputs]:
 
 
 def _built_in(config: DataConfig) -> Inputs:
-    for key in config.model_dump(exclude_defaults=True).keys() - _FOR_SCENES:
+    harmless = {"image_folders", *["grid"] * (config.grid == "obs")}  # some families have them as their defaults
+    for key in config.model_dump(exclude_defaults=True).keys() - _FOR_SCENES - harmless:
         raise ConfigError(f"--{key.replace('_', '-')} is for files, not for the built-in scenes. Give --sim and --obs.")
     names = tuple(dict.fromkeys(same_name(name, KNOWN_UNITS) or name for name in config.variables or CLOUD))
     for name in names:
@@ -59,7 +61,8 @@ def _built_in(config: DataConfig) -> Inputs:
     return Inputs(
         Schema(variables=tuple(Variable(name=name, units=KNOWN_UNITS[name]) for name in names)),
         sources=sources,
-        labels=dict.fromkeys(DOMAINS, "the built-in scenes"),
+        files=dict.fromkeys(DOMAINS, "the built-in scenes"),
+        series=dict.fromkeys(DOMAINS, np.zeros(config.scene_steps, dtype=int)),
         fluxes={domain: Scenes(domain, tuple(FLUXES), *size) for domain in DOMAINS},
         synthetic=True,
         step_labels={domain: step_labels(config, domain, sources[domain].timeline, None) for domain in DOMAINS},
@@ -68,12 +71,14 @@ def _built_in(config: DataConfig) -> Inputs:
 
 def _from_files(config: DataConfig, catalogues: Mapping[str, Catalogue]) -> Inputs:
     notes: list[str] = []
-    names = agreement.choose_variables(config.variables, list(catalogues.values()), notes)
+    # Under --grid obs nothing about the observations depends on the simulation, so one model serves many.
+    deciding = ["obs"] if config.grid == "obs" and "obs" in catalogues else list(catalogues)
+    names = agreement.choose_variables(config.variables, [catalogues[key] for key in deciding], notes)
     domains = {key: _selected(config, catalogue, names) for key, catalogue in catalogues.items()}
     found = _found(domains, names)
     reference = found.get("obs") or found["sim"]
     working = {name: working_units(name, one.units, one.standard_name) for name, one in reference.items()}
-    resolution = common_resolution([domain.grid for domain in domains.values()], config.grid)
+    resolution = common_resolution([domains[key].grid for key in deciding], config.grid)
     notes += _area_notes(list(domains.values()))
     sources, fluxes = {}, {}
     for key, domain in domains.items():
@@ -92,7 +97,8 @@ def _from_files(config: DataConfig, catalogues: Mapping[str, Catalogue]) -> Inpu
         resolution=resolution,
     )
     return Inputs(
-        schema, sources, {key: domain.label for key, domain in domains.items()}, fluxes, tuple(notes),
+        schema, sources, {key: domain.label for key, domain in domains.items()},
+        {key: series_numbers(domain, sources[key].shape[0]) for key, domain in domains.items()}, fluxes, tuple(notes),
         step_labels={key: step_labels(config, key, domain.times.timeline(), domain) for key, domain in domains.items()},
         given_splits={key: along_steps(domain, "split") for key, domain in domains.items()},
     )  # fmt: skip
@@ -153,7 +159,8 @@ def _shaped(config: DataConfig, resolution: Resolution | None, views: Sequence[D
     if config.grid != "native" or domain.grid.kind == "cells":
         remap = remap_to(resolution, domain.grid, domain.label, exactly=bool(grid_degrees(config.grid)))
     if remap:
-        domain.notes.append(f"regridded to {remap.grid}, by area-weighted means of the cells that have values")
+        method = "linear interpolation" if remap.interpolates else "area-weighted means"
+        domain.notes.append(f"regridded to {remap.grid}, by {method} of the cells that have values")
 
     sources: list[Source] = [replace(view, remap=remap) for view in views]
     if config.daylight:

@@ -9,6 +9,8 @@ import numpy as np
 from pipeline.datasets.source import Fields, Windowed, batches
 
 RESIDENT_BYTES = 256 * 2**20  # for each domain
+ENOUGH_VALID = 0.25  # a patch with a smaller share of valid cells is drawn again
+DRAWS = 8
 
 
 class Patches:

@@ -29,6 +29,7 @@ class Resolution(Section):
     km: tuple[float, float]  # along y and x
     latitudes: tuple[float, ...] = ()  # the centres, if the grid is one of latitudes and longitudes
     longitudes: tuple[float, ...] = ()
+    downscales: bool = False  # whether coarser fields are interpolated to it
 
 
 class Schema(Section):
@@ -45,3 +46,13 @@ class Schema(Section):
     def found(self, domain: str, variable: Variable) -> Found:
         side = self.sides.get(domain, Side())
         return side.found.get(variable.name) or Found(origin=variable.name, units=variable.units)
+
+
+class ClipShape(Section):
+    """The examples that a model of one domain learned from."""
+
+    domain: str
+    length: int  # frames
+    size: tuple[int, int]  # cells along y and x
+    time_step: float | None = None  # days, if the frames had dates
+    classes: tuple[str, ...] = ()  # none unless the model is conditional

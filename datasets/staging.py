@@ -15,6 +15,7 @@ from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches
 from pipeline.datasets.splits import SPLITS, split_steps, with_given
 from pipeline.datasets.store import FORMAT, StoredSplit
+from pipeline.datasets.succession import succession
 from pipeline.datasets.transforms import fit_transforms
 from pipeline.errors import DataError
 from pipeline.files import atomic
@@ -27,7 +28,7 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
         check_names(physics, inputs.schema.names)
         for domain, source in inputs.sources.items():
             if source.shape[0] < len(SPLITS):
-                raise DataError(f"{inputs.labels[domain]}: too few steps to train, validate and test on. Give more.")
+                raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
         if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
             raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
         with atomic(path) as aside, h5py.File(aside, "w", locking=False) as file:
@@ -35,22 +36,26 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
                 _write_steps(file.create_group(domain), domain, inputs, config)
                 _write_maps(file[domain], source, inputs.fluxes.get(domain))
             training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
-            transforms = fit_transforms(inputs.schema, physics, training, inputs.labels)
+            transforms = fit_transforms(inputs.schema, physics, training, inputs.files)
             _write_tree(file.create_group("transforms"), transforms.plain())
-            about = {"labels": inputs.labels, "notes": inputs.notes, "synthetic": inputs.synthetic}
+            about = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
             file["about"] = json.dumps({"digests": dict(digests), **about})
             file.attrs["format"] = FORMAT
 
 
 def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig) -> None:
     source = inputs.sources[domain]
-    steps = source.shape[0]
-    block, split = split_steps(steps, config.split_blocks, config.validation_share, config.test_share)
+    steps, series = source.shape[0], inputs.series[domain]
+    # Clips that lie one after the other are dealt out whole.
+    units = series if series[-1] >= len(SPLITS) - 1 and (np.diff(series) >= 0).all() else np.arange(steps)
+    dealt = split_steps(units[-1] + 1, config.split_blocks, config.validation_share, config.test_share)
+    block, split = (each[units] for each in dealt)
+    group["next"], group.attrs["time_step"] = succession(source.timeline.days, series)
     # A single map that is split by region has several steps for each label.
     if (given := inputs.given_splits.get(domain)) is not None:
         split = with_given(split, np.resize(given, steps))
     for name in (name for index, name in enumerate(SPLITS) if index not in split):
-        raise DataError(f"{inputs.labels[domain]}: its own splits leave no {name} steps. Add some.")
+        raise DataError(f"{inputs.files[domain]}: its own splits leave no {name} steps. Add some.")
     if (labels := inputs.step_labels.get(domain)) is not None:
         group["labels"] = np.char.encode(np.resize(labels, steps), "utf-8", "replace")
     group["block"], group["split"] = block, split

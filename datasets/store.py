@@ -23,7 +23,7 @@ class StoredSplit:
 
     def __init__(self, group: h5py.Group, split: str, array: str = "fields", most_steps: int | None = None) -> None:
         self._values = group[array]
-        self._latitude = group.get("latitude")
+        self._latitude, self._next = group.get("latitude"), group["next"]
         self.steps = np.flatnonzero(group["split"][:] == SPLITS.index(split))  # their indices in the whole domain
         if most_steps and most_steps < len(self.steps):
             self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
@@ -32,6 +32,13 @@ class StoredSplit:
         self.periodic = bool(group.attrs["periodic"])
         _, variables, height, width = self._values.shape
         self.shape: tuple[int, int, int, int] = (len(self.steps), variables, height, width)
+
+    @property
+    def successors(self) -> np.ndarray:
+        """For each step, the one that comes a time step later. -1 where there is a gap, or another split."""
+        places = np.full(len(self._next) + 1, -1)
+        places[self.steps] = np.arange(len(self.steps))
+        return places[self._next[:][self.steps]]
 
     def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
         steps = self.steps[start:stop]
@@ -57,7 +64,7 @@ class Store:
         check_format(path, "store", self._file.attrs.get("format"), FORMAT)
         about = json.loads(self._file["about"][()])
         self.digests: dict[str, str] = about["digests"]
-        self.labels: dict[str, str] = about["labels"]
+        self.files: dict[str, str] = about["files"]  # by domain, as messages name them
         self.notes: list[str] = about["notes"]
         self.synthetic: bool = about["synthetic"]
         self.domains = tuple(domain for domain in ("sim", "obs") if domain in self._file)
@@ -86,6 +93,15 @@ class Store:
         """Text for each step of the split, which is empty where a step has no label."""
         group = self._file[domain]
         return np.char.decode(group["labels"][:][self.source(domain, split).steps]) if "labels" in group else None
+
+    def time_step(self, domain: str) -> float:
+        """The usual days from one step to the next. NaN without dates."""
+        return float(self._file[domain].attrs["time_step"])
+
+    @property
+    def main_domain(self) -> str:
+        """The one that a model of one domain learns: obs, unless there is only sim."""
+        return self.domains[-1]
 
     def missing_share(self, domain: str) -> np.ndarray:
         """For each variable, over all steps."""

@@ -26,7 +26,7 @@ def _domains(store: Store) -> list[str]:
         notes = [note.removeprefix(f"{domain}: ") for note in store.notes if note.startswith(f"{domain}: ")]
         details = [*notes, *_conversions(store.schema, domain), f"stored {height} x {width} cells; steps: {steps}"]
         details += _labels(store, domain)
-        lines += [f"{domain}: {store.labels[domain]}", *(f"  {detail}" for detail in details)]
+        lines += [f"{domain}: {store.files[domain]}", *(f"  {detail}" for detail in details)]
     return lines
 
 

@@ -12,10 +12,12 @@ import numpy as np
 from pipeline.config.section import Section
 from pipeline.datasets.channels import Channels
 from pipeline.datasets.source import Fields
+from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
 from pipeline.errors import DataError
 
 Granularity = Literal["field", "pixel"]
+MOST_CLASSES = 1000
 OF_STEPS = ("label", "domain")  # the targets that are not maps
 
 
@@ -51,7 +53,7 @@ class Labelled:
     def __init__(self, store: Store, domain: str, split: str, inputs: Sequence[str], targets: Targets) -> None:
         of_steps = targets.names[0] in OF_STEPS
         self._channels = channels = Channels(store, domain, split, [*inputs, *(() if of_steps else targets.names)])
-        self.labels = _as_numbers(store, domain, split, targets) if of_steps else None
+        self.labels = label_numbers(store, domain, split, targets.classes, targets.names[0]) if of_steps else None
         self.blocks, self.timeline, self.periodic = channels.blocks, channels.timeline, channels.periodic
         self.shape: tuple[int, int, int, int] = (
             len(self.blocks),
@@ -79,13 +81,21 @@ def class_name(label: str) -> str:
     return label if (number := as_number(label)) is None else f"{number:.9g}"
 
 
-def _as_numbers(store: Store, domain: str, split: str, targets: Targets) -> np.ndarray:
+def found_labels(store: Store, domains: Sequence[str]) -> list[str]:
+    """Each once, in order: by number where they are numbers."""
+    found = (store.step_labels(domain, split) for domain in domains for split in SPLITS)
+    labels = {class_name(label) for each in found if each is not None for label in np.unique(each)} - {""}
+    return sorted(labels, key=lambda label: (as_number(label) or 0, label))
+
+
+def label_numbers(store: Store, domain: str, split: str, known: Sequence[str], target: str = "label") -> np.ndarray:
+    """Each step's index among the `known` classes or, if there are none, its label as a number. NaN is unlabelled."""
     steps = store.source(domain, split).shape[0]
-    labels = np.full(steps, domain) if targets.names == ("domain",) else store.step_labels(domain, split)
+    labels = np.full(steps, domain) if target == "domain" else store.step_labels(domain, split)
     texts, index = np.unique(np.full(steps, "") if labels is None else labels, return_inverse=True)
-    classes = {name: float(i) for i, name in enumerate(targets.classes)}
+    classes = {name: float(i) for i, name in enumerate(known)}
     numbers = [np.nan if not text else classes.get(class_name(text)) if classes else as_number(text) for text in texts]
     if None in numbers:
-        known = f"one of {', '.join(targets.classes[:20])}" if classes else "a number"
-        raise DataError(f"{store.labels[domain]}: the label '{texts[numbers.index(None)]}' is not {known}. Check it.")
+        wanted = f"one of {', '.join(known[:20])}" if classes else "a number"
+        raise DataError(f"{store.files[domain]}: the label '{texts[numbers.index(None)]}' is not {wanted}. Check it.")
     return np.array(numbers, dtype="f4")[index]

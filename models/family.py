@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
 from pipeline.config.training import FamilyConfig
+from pipeline.models.prerequisite import Prerequisite
 
 if TYPE_CHECKING:
     import torch
 
     from pipeline.datasets.store import Store
-    from pipeline.models.protocols import Predictor, Translator
+    from pipeline.models.protocols import Model
     from pipeline.training.recipe import Recipe, Setup
+
+
+Operation = Literal["translate", "sample", "fill", "predict", "reconstruct"]
+TASK_FOR: dict[Operation, str] = {
+    "translate": "ApplyModel", "sample": "Sample", "fill": "FillGaps", "predict": "Predict", "reconstruct": "Evaluate",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
-    operation: Literal["translate", "predict"]  # the protocol of its models
+    operation: Operation  # the protocol of its trained models
     config: type[FamilyConfig]
-    restore: Callable[[Mapping[str, Any], torch.device], Translator | Predictor]  # from the contents of a model file
+    restore: Callable[[Mapping[str, Any], torch.device], Model]  # from the contents of a model file
     recipe: Callable[[Any, Setup], Recipe] | None = None  # None if there is nothing to train
     samples: Callable[[Any, Store], int] | None = None  # in one pass over the training split
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
+    data_defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of PrepareData's
+    prerequisites: Callable[[Mapping[str, Any]], Sequence[Prerequisite]] | None = None  # of these given settings
+    # If it also translates: what a simulation adds to the contents of a model file.
+    calibrate: Callable[[Mapping[str, Any], Any, Store, torch.device], dict[str, Any]] | None = None
+
+    def can(self, operation: Operation) -> bool:
+        return operation == self.operation or (operation == "translate" and self.calibrate is not None)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """From a store to a model file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from pipeline.datasets.store import Store
 from pipeline.errors import ConfigError, DivergedError
 from pipeline.files import write_text
 from pipeline.models.family import Family
-from pipeline.models.model_file import write_model
+from pipeline.models.model_file import read_contents, write_model
 from pipeline.training.logs import Listener, open_logger, record_session
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks, join_ranks
-from pipeline.training.recipe import Setup
+from pipeline.training.recipe import Recipe, Setup
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.selection import best_epoch, not_finite
 from pipeline.training.trainer import Trainer
@@ -36,7 +37,8 @@ class Training:
     runtime: RuntimeConfig
     store_path: Path
     run: RunFolder
-    surrogate: Path | None = None
+    prerequisite: Path | None = None  # the model file of the run that this one builds on
+    preview: Callable[[Path], None] | None = None  # draws what the model in a snapshot makes
 
     def carry_out(self, listeners: Sequence[Listener] = ()) -> None:
         with join_ranks(self.runtime, follow=self._on_rank) as ranks:
@@ -55,12 +57,13 @@ class Training:
             own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
             with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
                 recipe = self.family.recipe(
-                    own_share, Setup(store, ranks.device, ranks.rank, ranks.size, self.surrogate, self.runtime.compile)
+                    own_share,
+                    Setup(store, ranks.device, ranks.rank, ranks.size, self.prerequisite, self.runtime.compile),
                 )
             if ranks.leads:
                 self._open_session(ranks)
                 loggers = (stack.enter_context(open_logger(name, run, self.settings)) for name in self.runtime.loggers)
-                listeners = [*listeners, *loggers]
+                listeners = [*listeners, *loggers, partial(self._keep_snapshot, recipe)]
             trainer = Trainer(recipe, config, run, ranks)
             trainer.train(seconds(self.runtime.checkpoint_every), listeners)
             if ranks.leads:
@@ -81,6 +84,13 @@ class Training:
         hardware = {"device": str(ranks.device), "threads": torch.get_num_threads(), "processes": ranks.size}
         record_session(self.run, self.config.seed, hardware)
 
+    def _keep_snapshot(self, recipe: Recipe, row: Mapping[str, float]) -> None:
+        epoch, every = int(row["epoch"]), self.config.snapshot_every
+        if every and epoch % every == 0 and not not_finite(row):
+            write_model(self.run.snapshot(epoch), self.settings, epoch, recipe.export())
+            if self.preview:
+                self.preview(self.run.snapshot(epoch))
+
     def _write_models(self, trainer: Trainer) -> None:
         planned, last, stopped = self.config.last_epoch, len(trainer.history), bool(trainer.stopped_by)
         best = best_epoch(trainer.history) or last
@@ -95,3 +105,14 @@ class Training:
 def fit_quantile_mapping(settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
     with Store(store_path) as store:
         write_model(model_path, settings, 0, {"transforms": store.transforms.plain()})
+
+
+def calibrate_model(
+    family: Family, settings: Mapping[str, Any], trained: Path, store_path: Path, model_path: Path, device: torch.device
+) -> None:
+    """Make a translator of a model that has learned the observations alone."""
+    assert family.calibrate is not None
+    contents = read_contents(trained)
+    with Store(store_path) as store, seeded(0, INITIALISATION):
+        added = family.calibrate(contents, family.config.among(settings), store, device)
+    write_model(model_path, settings, contents["epoch"], contents | added | {"settings": settings})

@@ -11,7 +11,8 @@ from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.datasets.targets import OF_STEPS
 from pipeline.errors import DataError
 from pipeline.models.families import FAMILIES
-from pipeline.models.protocols import Predictor, Translator
+from pipeline.models.family import TASK_FOR, Operation
+from pipeline.models.protocols import Autoencoder, Filler, Model, Predictor, Sampler, Translator
 from pipeline.training.tensor_file import load_tensors, save_tensors
 from pipeline.version import VERSION
 
@@ -25,7 +26,7 @@ class ModelFile:
     settings: dict[str, Any]
     epoch: int  # of its weights
     stopped_early: bool
-    model: Translator | Predictor
+    model: Model
     device: torch.device
 
     @property
@@ -36,15 +37,42 @@ class ModelFile:
         return [name for name in (*self.model.schema.names, *targets) if name not in not_variables]
 
     @property
+    def operation(self) -> Operation:
+        return "translate" if isinstance(self.model, Translator) else FAMILIES[self.family].operation
+
+    @property
+    def operations(self) -> set[Operation]:
+        return {self.operation, FAMILIES[self.family].operation}
+
+    @property
     def translator(self) -> Translator:
-        if not isinstance(self.model, Translator):
-            raise DataError(f"{self.path}: a {self.family} model does not translate. Use Predict, or another model.")
-        return self.model
+        if FAMILIES[self.family].calibrate and not isinstance(self.model, Translator):
+            raise DataError(
+                f"{self.path}: this network has not met a simulation yet. In place of --model, give its run's"
+                " config.yaml as --config, and --sim. It is not trained again."
+            )
+        return self._as(Translator, "translate")
+
+    @property
+    def sampler(self) -> Sampler:
+        return self._as(Sampler, "draw samples")
+
+    @property
+    def filler(self) -> Filler:
+        return self._as(Filler, "fill gaps")
 
     @property
     def predictor(self) -> Predictor:
-        if not isinstance(self.model, Predictor):
-            raise DataError(f"{self.path}: a {self.family} model does not predict. Give one from TrainSupervised.")
+        return self._as(Predictor, "predict")
+
+    @property
+    def autoencoder(self) -> Autoencoder:
+        return self._as(Autoencoder, "encode fields")
+
+    def _as(self, protocol: type, verb: str) -> Any:
+        if not isinstance(self.model, protocol):
+            task = TASK_FOR[self.operation]
+            raise DataError(f"{self.path}: a {self.family} model does not {verb}. Use {task}, or another model.")
         return self.model
 
 
@@ -56,10 +84,16 @@ def write_model(
     save_tensors(path, "model file", FORMAT, {**about, "epoch": epoch, "stopped_early": stopped_early, **contents})
 
 
-def read_model(path: Path, device: torch.device | str = "cpu") -> ModelFile:
+def read_contents(path: Path) -> dict[str, Any]:
     contents = load_tensors(path, "model file", FORMAT)
     if contents["family"] not in FAMILIES:
         raise DataError(f"{path}: this sim2obs has no family '{contents['family']}'. Upgrade sim2obs.")
-    model = FAMILIES[contents["family"]].restore(contents, torch.device(device))
+    return contents
+
+
+def read_model(path: Path, device: torch.device | str = "cpu") -> ModelFile:
+    contents = read_contents(path)
+    with torch.random.fork_rng(devices=[]):  # building networks leaves the caller's random numbers alone
+        model = FAMILIES[contents["family"]].restore(contents, torch.device(device))
     about = {key: contents[key] for key in ("family", "settings", "epoch", "stopped_early")}
     return ModelFile(path, **about, model=model, device=torch.device(device))

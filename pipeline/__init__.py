@@ -7,12 +7,20 @@ from pipeline.application.model import Model, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.tasks import luigi_setup
 from pipeline.tasks.ablations import RunAblations
-from pipeline.tasks.apply import ApplyModel, Predict
+from pipeline.tasks.apply import ApplyModel, FillGaps, Predict, Sample
 from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.report import Report
 from pipeline.tasks.sweep import TuneSweep
-from pipeline.tasks.train import FitQuantileMapping, TrainCycleGAN, TrainSupervised
+from pipeline.tasks.train import (
+    FitQuantileMapping,
+    TrainConsistency,
+    TrainCycleGAN,
+    TrainFrameModel,
+    TrainSupervised,
+    TrainTGAN,
+    TrainVQGAN,
+)
 from pipeline.version import VERSION as __version__
 
 __all__ = [
@@ -22,15 +30,21 @@ __all__ = [
     "DivergedError",
     "Evaluate",
     "EvaluateJSD",
+    "FillGaps",
     "FitQuantileMapping",
     "Model",
     "Predict",
     "PrepareData",
     "Report",
     "RunAblations",
+    "Sample",
     "Sim2ObsError",
+    "TrainConsistency",
     "TrainCycleGAN",
+    "TrainFrameModel",
     "TrainSupervised",
+    "TrainTGAN",
+    "TrainVQGAN",
     "TuneSweep",
     "__version__",
     "load",

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 import luigi
 
 from pipeline.application.outputs import Outputs
-from pipeline.config.application import ApplyConfig, OutputConfig, PredictionConfig
+from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
 from pipeline.config.data import DataConfig
+from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.layers import Merged
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
@@ -16,58 +17,67 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.identity import cell_positions_stamp, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
-from pipeline.tasks.base import MODEL_SECTIONS, Sections, Task
+from pipeline.models.family import Operation
+from pipeline.tasks.base import Sections, Task, sections_for
 from pipeline.tasks.train import Train, model_task
 from pipeline.version import VERSION
 
 if TYPE_CHECKING:
-    from pipeline.application.apply import Application
     from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
+MOST_PICTURED = 100  # samples
+
 
 class UseModel(Task):
-    """Put --input through --model, or through the model that the other settings train, and write --output."""
+    """Write --output with --model, or with the model that the other settings train."""
 
     _visible_in_registry = False
-    operation: ClassVar[str]
+    operation: ClassVar[Operation]
+    default_family: ClassVar[str]
     own_sections: ClassVar[Sections]
+    output_kinds: ClassVar[tuple[str, ...]]
 
     @abstractmethod
-    def application(self, model: "ModelFile") -> "Application": ...
+    def write(self, model: "ModelFile") -> None: ...
+
+    def _family_name(self, given: Merged) -> str:
+        return str(given.values.get("family", self.default_family))
 
     @cached_property
     def training(self) -> Train | None:
-        if self.settings(ApplyConfig).model:
+        if self.settings(UseConfig).model:
             return None
-        self.require_operation(self.operation, instead="Predict" if self.operation == "translate" else "ApplyModel")
-        return model_task(self)
+        self.require_operation(self.operation)
+        return model_task(self, self.operation)
 
     @property
     def model_path(self) -> Path:
         if self.training:
             return self.training.model_path
-        path = self.settings(ApplyConfig).model
+        path = self.settings(UseConfig).model
         if not (path and path.is_file()):
             raise DataError(f"--model: there is no file {path}. Give the model.pt of a run or a sweep.")
         return path
 
     @cached_property
     def outputs(self) -> Outputs:
-        config = self.settings(ApplyConfig)
-        if not (config.input_path and config.output_path):
-            raise ConfigError(f"{self.task_family} needs --input, the fields, and --output, a NetCDF file or a folder.")
-        inputs = find_files(config.input_path, "--input")
+        path, takes_input = self.settings(UseConfig).output_path, InputConfig in self.sections
+        patterns = self.settings(InputConfig).input_path if takes_input else ()
+        if not path or (takes_input and not patterns):
+            needed = "--input, the fields, and " * takes_input
+            raise ConfigError(f"{self.task_family} needs {needed}--output: {' or '.join(self.output_kinds)}.")
+        inputs = find_files(patterns, "--input")
         # The path of a run's model already names its data and settings.
         model = str(self.model_path) if self.training else stamps([self.model_path])
         sections: Sections = (*self.own_sections, ReadingConfig)
         settings = [self.settings(section).hashed() for section in sections]
         files = stamps(inputs), cell_positions_stamp(self.settings(ReadingConfig))
-        outputs = Outputs(config.output_path, inputs, digest(VERSION, model, files, settings))
+        outputs = Outputs(path, inputs, digest(VERSION, model, files, settings))
         also_read = [path for paths in domain_files(self.settings(DataConfig)).values() for path in paths]
         also_read += filter(None, [self.settings(DataConfig).labels_file, None if self.training else self.model_path])
-        outputs.check(filter(Path.exists, also_read), may_be_table=self.operation == "predict")
+        outputs.check(filter(Path.exists, also_read), self.output_kinds)
         return outputs
 
     def requires(self) -> list[Train]:
@@ -90,12 +100,11 @@ class UseModel(Task):
             log.warning(
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
-        model = read_model(self.model_path, select_device(self.settings(RuntimeConfig)))
-        self.application(model).to_files(self.outputs)
+        self.write(read_model(self.model_path, select_device(self.settings(RuntimeConfig))))
 
     def _flags_without_effect(self) -> list[str]:
-        training = {name for section in MODEL_SECTIONS for name in section.model_fields}
-        training -= {*RuntimeConfig.model_fields, *ReadingConfig.model_fields}
+        training = {name for section in sections_for(self.operation) for name in section.model_fields}
+        training -= {*RuntimeConfig.model_fields, *(ReadingConfig.model_fields if InputConfig in self.sections else ())}
         return [] if self.training else sorted(name for name in training if self.param_kwargs[name] is not None)
 
 
@@ -103,27 +112,69 @@ class ApplyModel(UseModel):
     """Adapt --input with --model, or with the model that the other settings train, and write --output."""
 
     _visible_in_registry = True
-    operation, own_sections = "translate", (TranslationConfig, OutputConfig)
-    sections = (*MODEL_SECTIONS, ApplyConfig, *own_sections)
+    operation, default_family, output_kinds = "translate", "cyclegan", (".nc", "a folder")
+    own_sections = (TranslationConfig, OutputConfig)
+    sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
-    def application(self, model: "ModelFile") -> "Application":
+    def write(self, model: "ModelFile") -> None:
         from pipeline.application.apply import Translating
 
         translation, output = self.settings(TranslationConfig), self.settings(OutputConfig)
-        return Translating(model, self.settings(ReadingConfig), translation, output)
+        Translating(model, self.settings(ReadingConfig), translation, output).to_files(self.outputs)
 
 
 class Predict(UseModel):
     """Put --input through a supervised model, and write --output: NetCDF, or CSV if it predicts whole fields."""
 
     _visible_in_registry = True
-    operation, own_sections = "predict", (PredictionConfig,)
-    sections = (*MODEL_SECTIONS, ApplyConfig, *own_sections)
+    operation, default_family, output_kinds = "predict", "supervised", (".nc", ".csv", "a folder")
+    own_sections = (PredictionConfig,)
+    sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
-    def _family_name(self, given: Merged) -> str:
-        return str(given.values.get("family", "supervised"))
-
-    def application(self, model: "ModelFile") -> "Application":
+    def write(self, model: "ModelFile") -> None:
         from pipeline.application.apply import Predicting
 
-        return Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig))
+        Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig)).to_files(self.outputs)
+
+
+class FillGaps(UseModel):
+    """Fill the missing time steps of --input with a frame model, and write the complete series to --output."""
+
+    _visible_in_registry = True
+    operation, default_family, output_kinds = "fill", "frames", (".nc",)
+    own_sections = (FillingConfig, GapConfig)
+    sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
+
+    def write(self, model: "ModelFile") -> None:
+        from pipeline.application.apply import Filling
+
+        filling, gaps = self.settings(FillingConfig), self.settings(GapConfig)
+        Filling(model, self.settings(ReadingConfig), filling, gaps).to_files(self.outputs)
+
+
+class Sample(UseModel):
+    """Draw fields from a consistency model or clips from a TGAN, and write --output: NetCDF, PNG or GIF."""
+
+    _visible_in_registry = True
+    operation, default_family, output_kinds = "sample", "consistency", (".nc", ".png", ".gif")
+    own_sections = (SamplingConfig, SampleChoice)
+    sections = (*sections_for(operation), UseConfig, *own_sections)
+
+    def __init__(self, **values: object) -> None:
+        super().__init__(**values)
+        if not self.outputs.is_netcdf and self.settings(SampleChoice).count > MOST_PICTURED:
+            raise ConfigError(f"A picture holds up to {MOST_PICTURED} samples. Lower --count, or write a .nc file.")
+
+    def write(self, model: "ModelFile") -> None:
+        from pipeline.application.sampling import Sampling
+
+        sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
+        if self.outputs.is_netcdf:
+            return sampling.to_netcdf(self.outputs)
+        from pipeline.reporting.samples import column_titles, write_picture
+
+        units = {name: found.units for name, found in sampling.goals.items()}
+        write_picture(
+            self.outputs.path, sampling.clips(), units, column_titles(sampling.shape.classes, sampling.classes)
+        )
+        self.outputs.record([self.outputs.path])

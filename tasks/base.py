@@ -22,8 +22,9 @@ from pipeline.config.training import SurrogateConfig
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.models.families import FAMILIES
-from pipeline.models.family import Family
-from pipeline.models.supervised.surrogate import pin_surrogate_length
+from pipeline.models.family import TASK_FOR, Family, Operation
+from pipeline.models.prerequisite import Prerequisite
+from pipeline.models.supervised import SURROGATE
 from pipeline.tasks.parameters import Setting, cfg_layers, parameter_for
 from pipeline.tasks.running import exclusively, is_command_line
 from pipeline.training.origin import origin_settings
@@ -37,12 +38,16 @@ class FamilyChoice(Section):
 
 Sections = tuple[type[Section], ...]
 DATA_SECTIONS: Sections = (DataConfig, PhysicsConfig, RuntimeConfig)
-MODEL_SECTIONS: Sections = (
-    *DATA_SECTIONS,
-    FamilyChoice,
-    SurrogateConfig,
-    *(family.config for family in FAMILIES.values()),
-)
+
+
+def sections_for(operation: Operation | None = None) -> Sections:
+    """The settings that describe a model of any family that can do this."""
+    families = [family for family in FAMILIES.values() if operation is None or family.can(operation)]
+    surrogate = [SurrogateConfig] if operation in (None, "translate") else []
+    return *DATA_SECTIONS, FamilyChoice, *surrogate, *(family.config for family in families)
+
+
+MODEL_SECTIONS = sections_for()
 
 
 class Task(luigi.Task):
@@ -62,9 +67,9 @@ class Task(luigi.Task):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for section in cls.sections:
-            for name, field in section.model_fields.items():
+            for name in section.model_fields:
                 if not hasattr(cls, name):
-                    parameter = parameter_for(field)
+                    parameter = parameter_for(name, cls.sections, getattr(cls, "default_family", None))
                     parameter.__set_name__(cls, name)
                     setattr(cls, name, parameter)
                 assert isinstance(getattr(cls, name), Setting), f"{cls.__name__}.{name} hides a setting"
@@ -75,6 +80,7 @@ class Task(luigi.Task):
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
         self.required_by: Task | None = None
+        self.has_worked = False
         self.created_at = time.monotonic()
         if is_command_line():
             handle_signals()  # between tasks too
@@ -95,15 +101,32 @@ class Task(luigi.Task):
         flags = {k: v for k, v in self.param_kwargs.items() if k in self.known_settings and v is not None}
         above = [*file_layers(self.config or ()), Layer(type(self).__name__, flags), assignment_layer(self.set or {})]
         family = self._family_name(merge([*cfg_layers(["sim2obs", self.task_family]), *above], self.known_settings))
-        below = cfg_layers(["sim2obs", family, self.task_family])
+        known = FAMILIES.get(family)
+        below = [
+            Layer(family, known.data_defaults if known else {}),
+            *cfg_layers(["sim2obs", family, self.task_family]),
+        ]
         if extended := merge([*below, *above], self.known_settings).values.get("extend"):
             below.append(Layer(str(extended), origin_settings(absolute_path(extended))))
         given = merge([*below, *above], self.known_settings)
-        if SurrogateConfig in self.sections:
-            pin_surrogate_length(given)
+        for prerequisite in self._prerequisites(known, given):
+            prerequisite.pin(given)
         for name in given.values.keys() & RetiredConfig.model_fields.keys():
             _notice(f"{name}: {RetiredConfig.model_fields[name].description}")
         return given
+
+    def _prerequisites(self, family: Family | None, given: Merged) -> list[Prerequisite]:
+        own = (
+            family.prerequisites(given.values)
+            if family and family.prerequisites and family.config in self.sections
+            else ()
+        )
+        return [*own, *[SURROGATE] * (SurrogateConfig in self.sections)]
+
+    @property
+    def prerequisites(self) -> dict[str, Prerequisite]:
+        """The runs that this task's model may build on, by the key of their settings."""
+        return {each.key: each for each in self._prerequisites(self.model_family, self.given)}
 
     def _family_name(self, given: Merged) -> str:
         return given.section(FamilyChoice).family
@@ -115,9 +138,10 @@ class Task(luigi.Task):
             raise ConfigError(f"There is no family '{name}'. Choose from {', '.join(FAMILIES)}.")
         return FAMILIES[name]
 
-    def require_operation(self, operation: str, instead: str) -> None:
-        if self.model_family.operation != operation:
-            raise ConfigError(f"{self.task_family} is not for the {self.model_family.name} family. Use {instead}.")
+    def require_operation(self, operation: Operation, instead: str = "") -> None:
+        if not (family := self.model_family).can(operation):
+            instead = instead or TASK_FOR[family.operation]
+            raise ConfigError(f"{self.task_family} is not for the {family.name} family. Use {instead}.")
 
     def settings(self, section: type[S]) -> S:
         return self.given.section(section)
@@ -198,7 +222,8 @@ def _notice(text: str) -> None:
 
 @Task.event_handler(luigi.Event.SUCCESS)
 def _announce_made(task: Task) -> None:
-    _announce(task, "wrote")
+    if task.has_worked or task.required_by is None:  # two tasks may require the same targets
+        _announce(task, "wrote" if task.has_worked else "is up to date")
 
 
 @Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)

@@ -6,11 +6,11 @@ import luigi
 
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, ValidationConfig
+from pipeline.config.generation import UsageConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section
-from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
 from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record, write_record
@@ -18,17 +18,22 @@ from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
 from pipeline.tasks.prepare import PrepareData
-from pipeline.tasks.train import Train, model_task, surrogate_task
+from pipeline.tasks.train import Train, model_task, prerequisite_task
 
 _FILES = ("sim", "obs", "dataset_folder")
-_FOR_TRANSLATORS = (*TranslationConfig.model_fields, "two_sample_steps", "extractor", "extractor_patch", "radiation")
+_SCORING_FLAGS = {
+    "translate": ("two_sample_steps", "extractor", "extractor_patch", "radiation"),
+    "sample": ("extractor", "test_samples", "denoising_levels"),
+    "fill": ("extractor", "extractor_patch", "test_samples"),
+    "reconstruct": ("extractor", "extractor_patch", "test_samples"),
+}
 
 
 class Validate(Task):
     """Score a model of any family on the validation split, as a sweep does for each trial."""
 
     _visible_in_registry = False
-    sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig, RetiredConfig)
+    sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, RetiredConfig)
 
     @cached_property
     def trained(self) -> Train:
@@ -43,34 +48,36 @@ class Validate(Task):
         return self.trained.model_path.with_name("jsd.npy")
 
     def fingerprint(self) -> str:
-        settings = [self.settings(section).hashed() for section in (TranslationConfig, ValidationConfig)]
+        settings = [self.settings(section).hashed() for section in (UsageConfig, ValidationConfig)]
         return digest(content_digest(self.trained.model_path), self.trained.data.digests, settings)
 
     def requires(self) -> list[Task]:
         return [self.trained, self.trained.data]
 
     def output(self) -> list[luigi.LocalTarget]:
-        vector = [self.jsd_path] if self.model_family.operation == "translate" else []
+        vector = [self.jsd_path] if self.trained.operation == "translate" else []
         return [luigi.LocalTarget(path) for path in (*vector, self.metrics_path)]
 
     def is_current(self) -> bool:
         return super().is_current() and has_fingerprint(self.metrics_path, self.fingerprint())
 
     def run(self) -> None:
-        from pipeline.evaluation.trial import score_trial, training_seconds, write_vector
+        from pipeline.evaluation.trial import score_trial, training_scores, write_vector
 
         scores, vector = score_trial(
-            self.trained.model_path, self.trained.data.store_path, self.settings(TranslationConfig),
+            self.trained.model_path, self.trained.data.store_path, self.settings(UsageConfig),
             self.settings(RuntimeConfig), self.settings(ValidationConfig).validation_steps,
         )  # fmt: skip
-        scores["duration"] += training_seconds(self.trained.run_folder.history, self.trained.planned_epoch)
+        trained = training_scores(self.trained.run_folder.history, self.trained.planned_epoch)
+        scores["duration"] += trained.pop("seconds")
+        scores |= {} if vector is not None else trained
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
         if vector is not None:
             write_vector(self.jsd_path, vector)
         write_record(self.metrics_path, scores, self.fingerprint())
 
     def summary(self) -> str:
-        return score_table({"validation": read_record(self.metrics_path)})
+        return score_table({"validation": read_record(self.metrics_path)}, self.trained.operation)
 
 
 class EvaluateJSD(Validate):
@@ -78,15 +85,16 @@ class EvaluateJSD(Validate):
 
     _visible_in_registry = True
 
-    def __init__(self, **values: Any) -> None:
-        super().__init__(**values)
+    @cached_property
+    def trained(self) -> Train:
         self.require_operation("translate", instead="Evaluate")
+        return model_task(self, "translate")
 
 
 class Evaluate(Task):
     """Score a model on the test split, with intervals, beside its baselines."""
 
-    sections = (*MODEL_SECTIONS, TranslationConfig, EvaluationConfig, SavedModelChoice)
+    sections = (*MODEL_SECTIONS, UsageConfig, EvaluationConfig, SavedModelChoice)
 
     @cached_property
     def trained(self) -> Train | None:
@@ -111,8 +119,9 @@ class Evaluate(Task):
 
     @cached_property
     def surrogate_task(self) -> Train | None:
-        wanted, used = self.settings(EvaluationConfig).radiation, self.trained.surrogate_task if self.trained else None
-        return used if wanted is None else (used or surrogate_task(self, self.data)) if wanted else None
+        wanted = self.settings(EvaluationConfig).radiation
+        used = self.trained is not None and self.trained.family_config.prerequisite == "surrogate"
+        return prerequisite_task(self, "surrogate", self.data) if (used if wanted is None else wanted) else None
 
     @cached_property
     def scoring(self) -> dict[str, Any]:
@@ -123,12 +132,23 @@ class Evaluate(Task):
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
         self.fingerprint()  # a bad extractor shows before any training
-        if self.trained and self.model_family.operation != "translate":
-            for name in (name for name in _FOR_TRANSLATORS if self.param_kwargs[name] is not None):
-                raise ConfigError(f"--{name.replace('_', '-')} is for translators. Leave it out.")
+        if self.trained:
+            self._refuse_idle_flags(self.trained.operation, self.model_family.operation)
+
+    def _refuse_idle_flags(self, *operations: str) -> None:
+        read = {
+            *self.settings(UsageConfig).plain_for(*operations),
+            *(n for o in operations for n in _SCORING_FLAGS.get(o, ())),
+        }
+        for name in (*UsageConfig.model_fields, *(name for names in _SCORING_FLAGS.values() for name in names)):
+            if name not in read and self.param_kwargs[name] is not None:
+                flag = name.replace("_", "-")
+                raise ConfigError(
+                    f"--{flag} has no effect on scoring this {self.model_family.name} model. Leave it out."
+                )
 
     def fingerprint(self) -> str:
-        settings = self.settings(TranslationConfig).hashed(), self.scoring
+        settings = self.settings(UsageConfig).hashed(), self.scoring
         surrogate = self.surrogate_task.run_hash if self.surrogate_task else None
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
@@ -147,7 +167,7 @@ class Evaluate(Task):
 
         device = select_device(self.settings(RuntimeConfig))
         surrogate = self.surrogate_task.model_path if self.surrogate_task else None
-        evaluation = Evaluation(self.settings(TranslationConfig), self.settings(EvaluationConfig), device, surrogate)
+        evaluation = Evaluation(self.settings(UsageConfig), self.settings(EvaluationConfig), device, surrogate)
         record, arrays = evaluation.of(self.model_path, self.data.store_path)
         data, trained_on = self.data.settings(DataConfig).hashed(), record["model"]["settings"]
         record["data"]["as_trained"] = bool(self.trained) or all(trained_on.get(key) == data[key] for key in data)

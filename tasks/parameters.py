@@ -1,14 +1,15 @@
 """Luigi parameters that come from the typed settings, and the layers that Luigi contributes."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import luigi
 import luigi.configuration
-from pydantic.fields import FieldInfo
 
 from pipeline.config.layers import Layer
+from pipeline.config.section import Section
+from pipeline.models.families import FAMILIES
 
 
 class Setting(luigi.Parameter[Any]):
@@ -34,10 +35,31 @@ class Switch(Setting):
         return {**super()._parser_kwargs(*args, **kwargs), "nargs": "?", "const": "true"}
 
 
-def parameter_for(field: FieldInfo) -> Setting:
-    shown = field.default not in (None, (), {}, "") and not field.is_required()
-    description = f"{field.description} Default: {field.default}." if shown else str(field.description)
-    return Switch(description) if field.annotation is bool else Setting(description)
+def parameter_for(name: str, sections: Sequence[type[Section]], default_family: str | None = None) -> Setting:
+    """Where the families of a task differ in a setting, its help has each one's meaning and default."""
+    families: dict[type[Section], str] = {family.config: family.name for family in FAMILIES.values()}
+    meanings: dict[str, dict[str | None, Any]] = {}
+    for section in sections:
+        if field := section.model_fields.get(name):
+            default = default_family if name == "family" and default_family else field.default
+            meanings.setdefault(str(field.description), {})[families.get(section)] = default
+            is_switch = field.annotation in (bool, bool | None)
+    names_families = len(families.keys() & set(sections)) > 1
+    description = " ".join(_described(text, defaults, names_families) for text, defaults in meanings.items())
+    return Switch(description) if is_switch else Setting(description)
+
+
+def _described(text: str, defaults: Mapping[str | None, Any], names_families: bool) -> str:
+    shown = {family: _plain(value) for family, value in defaults.items() if value not in (None, (), {}, "")}
+    if len(set(shown.values())) > 1:
+        text += f" Default: {', '.join(f'{value} for {family}' for family, value in shown.items())}."
+    elif shown:
+        text += f" Default: {next(iter(shown.values()))}."
+    return f"[{', '.join(map(str, defaults))}] {text}" if names_families and None not in defaults else text
+
+
+def _plain(default: Any) -> str:
+    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
 
 
 def cfg_layers(sections: Iterable[str]) -> list[Layer]:

@@ -5,10 +5,10 @@ import luigi
 
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice
+from pipeline.config.generation import UsageConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import absolute_path
-from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.evaluation.records import read_record
 from pipeline.files import content_digest
@@ -78,7 +78,7 @@ class Report(Task):
         refuse_flags(
             self, "--sweep", SavedModelChoice, DataConfig, PhysicsConfig, FamilyChoice, self.model_family.config
         )
-        free = {*RuntimeConfig.model_fields, *TranslationConfig.model_fields, *EvaluationConfig.model_fields}
+        free = {*RuntimeConfig.model_fields, *UsageConfig.model_fields, *EvaluationConfig.model_fields}
         given = {key: value for key, value in self.given.values.items() if key in free}
         if sweep.path.parent.name == "sweeps":
             given.setdefault("folder", str(sweep.path.parent.parent))

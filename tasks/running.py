@@ -32,6 +32,7 @@ def exclusively(run: Callable[[Any], None]) -> Callable[["Task"], None]:
             with watch(task.deadline), locked(path) if (path := task.lock_path()) else nullcontext():
                 if task.is_still_needed():
                     run(task)
+                    task.has_worked = True
         except Stopped as stopped:
             # A script's time limit fails only its build; a signal is meant for the whole process.
             if stopped.reason == TIME_LIMIT and not is_command_line():

@@ -7,17 +7,17 @@ from typing import Any
 import luigi
 
 from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
+from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
-from pipeline.config.training import FamilyConfig, TrainingConfig
-from pipeline.config.translation import TranslationConfig
+from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, Task
 from pipeline.tasks.evaluate import Evaluate, Validate
 from pipeline.tasks.running import build
-from pipeline.tasks.train import model_task, surrogate_task
+from pipeline.tasks.train import Train, model_task, prerequisite_task
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
 from pipeline.tuning.checks import better_end, check_metric, check_settings
@@ -48,7 +48,7 @@ class LuigiRuns:
 class TuneSweep(Task):
     """Search a family's settings with Ray Tune, and score the winner on the test split."""
 
-    sections = (*MODEL_SECTIONS, TranslationConfig, ValidationConfig, EvaluationConfig, SweepConfig)
+    sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
     @cached_property
     def base_trial(self) -> Validate:
@@ -62,11 +62,11 @@ class TuneSweep(Task):
             raise ConfigError(f"The {family.name} family has nothing to tune. Score it with EvaluateJSD.")
         check_settings(config, runtime, base)
         space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
-        scoring = [self.settings(section).hashed() for section in (TranslationConfig, ValidationConfig)]
+        scoring = [self.settings(section).hashed() for section in (UsageConfig, ValidationConfig)]
         trained = self.base_trial.trained
-        surrogate = surrogate_task(self).run_hash if _may_need_surrogate(base, space) else None
+        earlier = [task.run_hash for task in self._prerequisites_in(space)]
         searching = config.hashed() | {"space": plain_space(space)}
-        fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, surrogate)
+        fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, earlier)
         return Plan(
             config, runtime, SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
             fingerprint, better_end(config), base.epochs, base.seed, space,
@@ -78,9 +78,9 @@ class TuneSweep(Task):
         return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
 
     def requires(self) -> list[Task]:
-        needs_surrogate = _may_need_surrogate(self.base_trial.trained.family_config, self.plan.space)
-        surrogate = surrogate_task(self) if needs_surrogate or self.settings(EvaluationConfig).radiation else None
-        return [task for task in (self.base_trial.trained.data, surrogate, self._baseline()) if task]
+        radiation = [prerequisite_task(self, "surrogate")] if self.settings(EvaluationConfig).radiation else []
+        earlier = [*self._prerequisites_in(self.plan.space), *radiation]
+        return [self.base_trial.trained.data, *earlier, *filter(None, [self._baseline()])]
 
     def output(self) -> list[luigi.LocalTarget]:
         folder = self.plan.folder
@@ -114,7 +114,7 @@ class TuneSweep(Task):
         tested = self._test(winner)
         build(tested)
         trained = model_task(tested)
-        settings = trained.recorded_settings() | self.settings(TranslationConfig).plain()
+        settings = trained.recorded_settings() | self.settings(UsageConfig).plain_for(trained.operation)
         if winner.status != "finished":
             log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
         if winner.epochs < plan.epochs:
@@ -125,24 +125,26 @@ class TuneSweep(Task):
     def summary(self) -> str:
         return results.describe(self.plan.folder)
 
+    def _prerequisites_in(self, space: Space) -> list[Train]:
+        """The runs that trials build on, which are trained once, before any trial."""
+        base = self.base_trial.trained.family_config
+        points = ({name: value} for name, dimension in space.items() for value in dimension.extremes())
+        keys = {base.model_copy(update=point).prerequisite for point in ({}, *points)}
+        return [prerequisite_task(self, key) for key in self.prerequisites if key in keys]
+
     def _baseline(self) -> Validate | None:
         """A model that takes seconds, whose scores show which metrics these data have."""
         if self.plan.config.metric == "score":
             return None
-        if self.model_family.operation == "translate":
+        if self.base_trial.trained.operation == "translate":
             return self.dependency(Validate, family="quantile")
-        return self.dependency(Validate, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=8)
+        return self.dependency(Validate, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
 
     def _test(self, winner: Trial) -> Evaluate:
         return self.dependency(Evaluate, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
 
     def _testing(self) -> dict[str, Any]:
         return self.dependency(Evaluate, model=None, processes=1).scoring
-
-
-def _may_need_surrogate(base: FamilyConfig, space: Space) -> bool:
-    points = ({name: value} for name, dimension in space.items() for value in dimension.extremes())
-    return any(base.model_copy(update=point).needs_surrogate for point in ({}, *points))
 
 
 def _metrics(task: Validate) -> Metrics:

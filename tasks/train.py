@@ -10,15 +10,18 @@ from pipeline.cluster.launch import launched
 from pipeline.config.layers import Merged
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.training import FamilyConfig, SurrogateConfig, TrainingConfig
+from pipeline.config.training import FamilyConfig, OneDomainConfig, SurrogateConfig, TrainingConfig
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import content_digest, digest
+from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
-from pipeline.models.family import Family
+from pipeline.models.family import Family, Operation
+from pipeline.models.frames import FRAMES
 from pipeline.models.quantile import QUANTILE
 from pipeline.models.supervised import SUPERVISED
-from pipeline.models.supervised.surrogate import surrogate_config
+from pipeline.models.tgan import TGAN
+from pipeline.models.vqgan import VQGAN
 from pipeline.tasks.base import DATA_SECTIONS, Task
 from pipeline.tasks.prepare import PrepareData
 from pipeline.training.logs import check_loggers
@@ -44,8 +47,13 @@ class Train(Task):
         return self.dependency(PrepareData)
 
     @cached_property
-    def surrogate_task(self) -> "TrainSupervised | None":
-        return surrogate_task(self) if self.family_config.needs_surrogate else None
+    def prerequisite(self) -> "Train | None":
+        key = self.family_config.prerequisite
+        return prerequisite_task(self, key) if key else None
+
+    @property
+    def operation(self) -> Operation:
+        return self.trains.operation
 
     @cached_property
     def run_hash(self) -> str:
@@ -58,8 +66,8 @@ class Train(Task):
             if not (content := content_digest(path)):
                 raise DataError(f"{path}: there is no such file. Give the model.pt of a run or a sweep.")
             more.append(content)
-        more += [self.surrogate_task.run_hash] if self.surrogate_task else []
-        return digest(config.hashed(), [self.data.digests[domain] for domain in domains], *more)
+        more += [self.prerequisite.run_hash] if self.prerequisite else []
+        return digest(config.identity(), [self.data.digests[domain] for domain in domains], *more)
 
     @property
     def run_folder(self) -> RunFolder:
@@ -77,11 +85,11 @@ class Train(Task):
 
     def recorded_settings(self) -> dict[str, Any]:
         """The settings that define the run. As a --config, they name it again."""
-        passing = {*RuntimeConfig.model_fields, "until_epoch"}
+        passing = {*RuntimeConfig.model_fields, "until_epoch", "snapshot_every"}
         return {"family": self.trains.name} | {k: v for k, v in self.resolved().items() if k not in passing}
 
     def requires(self) -> list[Task]:
-        return [self.data, *filter(None, [self.surrogate_task])]
+        return [self.data, *filter(None, [self.prerequisite])]
 
 
 class TrainNetwork(Train):
@@ -91,7 +99,7 @@ class TrainNetwork(Train):
         super().__init__(**values)
         if self.training.resume and not (self.training.extend or self.training.init_from):
             self.given.values |= {"resume": False} | self._as_resumed()
-            del self.run_hash, self.surrogate_task
+            del self.run_hash, self.prerequisite
         runtime = self.settings(RuntimeConfig)
         check_loggers(runtime.loggers)
         self.launch = launched(runtime.processes)
@@ -115,10 +123,12 @@ class TrainNetwork(Train):
 
     def run(self) -> None:
         from pipeline.models.fitting import Training
+        from pipeline.reporting.samples import write_preview
 
         Training(
             self.trains, self.recorded_settings(), self.training, self.settings(RuntimeConfig), self.data.store_path,
-            self.run_folder, self.surrogate_task.model_path if self.surrogate_task else None,
+            self.run_folder, self.prerequisite.model_path if self.prerequisite else None,
+            write_preview if self.operation == "sample" else None,
         ).carry_out(listeners=[self._show_epoch])  # fmt: skip
 
     def _as_resumed(self) -> dict[str, Any]:
@@ -128,8 +138,8 @@ class TrainNetwork(Train):
             with suppress(ConfigError):
                 recorded = read_yaml(RunFolder(path).config)
                 epochs, changes = int(recorded["epochs"]), {"extend": recorded["extend"]}
-                if SurrogateConfig in self.sections:
-                    changes["surrogate"] = self.given.values["surrogate"] | {"epochs": recorded["surrogate"]["epochs"]}
+                for key in self.prerequisites.keys() & recorded.keys():
+                    changes[key] = self.given.values[key] | {k: v for k, v in recorded[key].items() if k == "epochs"}
                 twin = self.dependency(type(self), **changes, epochs=epochs, resume=False, until_epoch=None)
                 if twin.run_folder.path == path and epochs == self.training.epochs:
                     return changes
@@ -159,6 +169,74 @@ class TrainSupervised(TrainNetwork):
     sections = (*DATA_SECTIONS, SUPERVISED.config)
 
 
+class TrainConsistency(TrainNetwork):
+    """Train a consistency model on the observations alone, after the stages that come before --stage."""
+
+    _visible_in_registry = True
+    trains = CONSISTENCY
+    sections = (*DATA_SECTIONS, CONSISTENCY.config)
+
+
+class CalibrateConsistency(Train):
+    """Fit a trained consistency model to one simulation: its quantiles, the noise level and the calibration."""
+
+    trains = CONSISTENCY
+    sections = TrainConsistency.sections
+    operation = "translate"
+
+    @cached_property
+    def prerequisite(self) -> Train:
+        return self.dependency(TrainConsistency)
+
+    @cached_property
+    def run_hash(self) -> str:
+        return digest(self.prerequisite.run_hash, self.data.digests, self.family_config.hashed())
+
+    @property
+    def run_folder(self) -> RunFolder:
+        return self.prerequisite.run_folder
+
+    @property
+    def model_path(self) -> Path:
+        return self.prerequisite.model_path.parent / f"sim-{self.run_hash}" / "model.pt"
+
+    def output(self) -> luigi.LocalTarget:
+        return luigi.LocalTarget(self.model_path)
+
+    def run(self) -> None:
+        from pipeline.models.fitting import calibrate_model
+        from pipeline.training.device import select_device
+
+        calibrate_model(
+            self.trains, self.recorded_settings(), self.prerequisite.model_path, self.data.store_path, self.model_path,
+            select_device(self.settings(RuntimeConfig)),
+        )  # fmt: skip
+
+
+class TrainVQGAN(TrainNetwork):
+    """Train the autoencoder that turns fields into tokens."""
+
+    _visible_in_registry = True
+    trains = VQGAN
+    sections = (*DATA_SECTIONS, VQGAN.config)
+
+
+class TrainFrameModel(TrainNetwork):
+    """Train the transformer that fills gaps in time, after its VQGAN."""
+
+    _visible_in_registry = True
+    trains = FRAMES
+    sections = (*DATA_SECTIONS, FRAMES.config)
+
+
+class TrainTGAN(TrainNetwork):
+    """Train the generator of clips."""
+
+    _visible_in_registry = True
+    trains = TGAN
+    sections = (*DATA_SECTIONS, TGAN.config)
+
+
 class FitQuantileMapping(Train):
     """Write quantile mapping as a model file. It needs no training."""
 
@@ -176,20 +254,40 @@ class FitQuantileMapping(Train):
 
 
 TRAINERS: dict[str, type[Train]] = {
-    task.trains.name: task for task in (TrainCycleGAN, TrainSupervised, FitQuantileMapping)
+    task.trains.name: task
+    for task in (
+        TrainCycleGAN,
+        TrainSupervised,
+        TrainConsistency,
+        TrainVQGAN,
+        TrainFrameModel,
+        TrainTGAN,
+        FitQuantileMapping,
+    )
 }
+CALIBRATORS: dict[str, type[Train]] = {CONSISTENCY.name: CalibrateConsistency}
 
 
-def model_task(task: Task, **changes: Any) -> Train:
-    """The task that makes the model which `task`'s settings describe."""
-    return task.dependency(TRAINERS[task.model_family.name], **changes)
+def model_task(task: Task, operation: Operation | None = None) -> Train:
+    """The task that makes the model which `task`'s settings describe. By default, it translates if it can."""
+    trainer = task.dependency(TRAINERS[task.model_family.name])
+    if task.model_family.name not in CALIBRATORS or operation == trainer.operation:
+        return trainer
+    has_both, has_classes = len(trainer.data.digests) == 2, cast(OneDomainConfig, trainer.family_config).has_classes
+    if has_both and not has_classes:
+        return task.dependency(CALIBRATORS[task.model_family.name])
+    if operation:
+        fix = "Leave out --conditional: new fields have no class." if has_both else "Give both --sim and --obs."
+        raise ConfigError(f"This {task.model_family.name} model cannot translate. {fix}")
+    return trainer
 
 
-def surrogate_task(task: Task, data: Task | None = None) -> TrainSupervised:
-    """It has the data of `task`, or of `data`, and of the other settings only `surrogate.*`."""
+def prerequisite_task(task: Task, key: str, data: Task | None = None) -> Train:
+    """It has the data of `task`, or of `data`, and the settings under `key`."""
+    prerequisite = task.prerequisites[key]
     shared = {
-        key: value for section in DATA_SECTIONS for key, value in (data or task).settings(section).plain().items()
+        name: value for section in DATA_SECTIONS for name, value in (data or task).settings(section).plain().items()
     }
-    surrogate = TrainSupervised(set=shared | surrogate_config(task.settings(SurrogateConfig).surrogate).plain())
-    surrogate.required_by = task
-    return surrogate
+    required = TRAINERS[prerequisite.family](set=shared | prerequisite.settings(task.given).plain())
+    required.required_by = task
+    return required

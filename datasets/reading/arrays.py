@@ -35,6 +35,18 @@ class Array:
         shape, chunks = (sizes and (sizes[0], *sizes[2:]) for sizes in (self.shape, self.chunks))
         return Array(shape or (), self.dtype, lambda key: self.read((key[0], index, *key[1:])), self.attrs, chunks)
 
+    def frames(self) -> "Array":
+        """An array of clips, frames and more axes, with its clips one after the other."""
+        clips, length, *others = self.shape
+
+        def read(key: Key) -> np.ndarray:
+            wanted = np.arange(clips * length)[key[0]]
+            first, last = int(wanted.min()) // length, int(wanted.max()) // length
+            whole = self.read((slice(first, last + 1), slice(None), *key[1:]))
+            return whole.reshape(-1, *whole.shape[2:])[wanted - first * length]
+
+        return Array((clips * length, *others), self.dtype, read, self.attrs)
+
 
 def hdf5_arrays(path: Path, file: h5py.File) -> dict[str, Array]:
     """Every numeric dataset, by its own name, or with its groups' names where that is not unique."""

@@ -27,7 +27,7 @@ class Catalogue:
     @classmethod
     def of_paths(cls, paths: Sequence[Path], domain: str, reading: Reading, names: Sequence[str]) -> Self:
         files = [str(path) for path in paths]
-        return cls(files, lambda file: open_file(Path(file), domain, names, reading.image_size), domain, reading)
+        return cls(files, lambda file: open_file(Path(file), domain, names, reading), domain, reading)
 
     @classmethod
     def of_dataset(cls, dataset: xr.Dataset, domain: str, reading: Reading) -> Self:

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import xarray as xr
 
+from pipeline.config.reading import Reading
 from pipeline.datasets.identity import is_zarr
 from pipeline.datasets.reading import legacy
 from pipeline.datasets.reading.arrays import hdf5_arrays, npy_array, npz_arrays
@@ -18,6 +19,7 @@ from pipeline.datasets.reading.plain import name_axes
 from pipeline.datasets.reading.zarr_store import read_zarr
 from pipeline.errors import DataError
 
+_AS_IT_IS = Reading()
 HDF5_CACHE_BYTES = 2**25  # the channels of a batch share chunks, which should be inflated once
 _FOREIGN = {
     b"GRIB": "a GRIB file. Convert it with `cdo -f nc4 copy`",
@@ -45,17 +47,17 @@ def damage_reported(label: object) -> Iterator[None]:
         ) from error
 
 
-def open_file(path: Path, domain: str, names: Sequence[str] = (), image_size: int | None = None) -> xr.Dataset:
+def open_file(path: Path, domain: str, names: Sequence[str] = (), reading: Reading = _AS_IT_IS) -> xr.Dataset:
     """`domain` picks the side of a legacy tile file, and `names` name the channels of a bare array."""
     with damage_reported(path), ExitStack() as handles:
-        dataset = _read(path, domain, names, image_size, handles)
+        dataset = _read(path, domain, names, reading, handles)
         dataset.set_close(handles.pop_all().close)
         return dataset
 
 
-def _read(path: Path, domain: str, names: Sequence[str], image_size: int | None, handles: ExitStack) -> xr.Dataset:
+def _read(path: Path, domain: str, names: Sequence[str], reading: Reading, handles: ExitStack) -> xr.Dataset:
     if path.is_dir():
-        return read_zarr(path, names) if is_zarr(path) else read_images(path, image_size, handles)
+        return read_zarr(path, names) if is_zarr(path) else read_images(path, reading, handles)
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"CDF"):
@@ -63,7 +65,7 @@ def _read(path: Path, domain: str, names: Sequence[str], image_size: int | None,
     if start.startswith(b"\x93NUMPY"):
         return name_axes(path, {"": npy_array(path)}, names)
     if start.startswith(b"PK") and holds_images(path):
-        return read_images(path, image_size, handles)
+        return read_images(path, reading, handles)
     if start.startswith(b"PK"):
         arrays = npz_arrays(path, handles)
         return legacy.read_day(path, arrays) if legacy.is_day(arrays) else name_axes(path, arrays, names)

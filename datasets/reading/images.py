@@ -1,4 +1,4 @@
-"""A folder or zip file of images, with classes from its subfolders or from a dataset.json."""
+"""A folder or zip file of images, with classes from its subfolders or from a dataset.json. Images may be frames."""
 
 import hashlib
 import io
@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from PIL import Image, ImageOps
 
-from pipeline.datasets.identity import is_image
+from pipeline.config.reading import Reading
+from pipeline.datasets.identity import is_image, natural_order
 from pipeline.datasets.reading.lazy import Key, lazy_variable
 from pipeline.datasets.source import BATCH_VALUES
 from pipeline.errors import DataError
@@ -36,11 +37,11 @@ def holds_images(archive: Path) -> bool:
     return any(map(is_image, names)) and not any(name.endswith(".npy") for name in names)
 
 
-def read_images(path: Path, side: int | None, handles: ExitStack) -> xr.Dataset:
+def read_images(path: Path, reading: Reading, handles: ExitStack) -> xr.Dataset:
     """Variables `gray`, or `red`, `green` and `blue`, from 0 to 1."""
     entries, read = _entries(path, handles)
-    # In the order of their names, a class would fall whole into one split.
-    names = sorted(filter(is_image, entries), key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
+    side, are_frames = reading.image_size, reading.image_folders == "clips"
+    names = sorted(filter(is_image, entries), key=partial(_order, are_frames=are_frames))
     (width, height), is_gray = _survey(path, names, read, side)
     channels = ["gray"] if is_gray else ["red", "green", "blue"]
 
@@ -59,8 +60,9 @@ def read_images(path: Path, side: int | None, handles: ExitStack) -> xr.Dataset:
         name: lazy_variable(sizes, "f4", partial(values, c), {"units": "1"}) for c, name in enumerate(channels)
     }
     listed = _listed_classes(path, entries, read)
-    splits, classes = zip(*map(_place, names), strict=True)
+    splits, classes = zip(*(_place(name, are_frames) for name in names), strict=True)
     about = {"file": names, "label": [listed.get(name, "") for name in names] if listed else classes, "split": splits}
+    about["clip"] = [str(PurePosixPath(name).parent) for name in names] if are_frames else []
     return xr.Dataset(variables, {key: ("image", np.array(texts)) for key, texts in about.items() if any(texts)})
 
 
@@ -108,9 +110,15 @@ def _pixels(image: Image.Image, side: int | None, channels: int) -> np.ndarray:
     return np.broadcast_to(layers, (channels, *layers.shape[1:]))
 
 
-def _place(name: str) -> tuple[str, str]:
+def _order(name: str, are_frames: bool) -> tuple[bytes, list[str | int]]:
+    """Images or clips are shuffled, since in the order of their names a class would fall whole into one split."""
+    shuffled = name.rpartition("/")[0] if are_frames else name
+    return hashlib.sha256(shuffled.encode(errors="replace")).digest(), natural_order(name)
+
+
+def _place(name: str, is_frame: bool) -> tuple[str, str]:
     """The split and the class that an image's folders name. Either may be empty."""
-    folders = PurePosixPath(name).parts[:-1]
+    folders = PurePosixPath(name).parts[: -1 - is_frame]
     split = SPLIT_FOLDERS.get(folders[0].lower(), "") if folders else ""
     return split, next(iter(folders[bool(split) :]), "")
 

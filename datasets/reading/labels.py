@@ -1,8 +1,9 @@
-"""A label for each step of a side, as text. An empty one means that the step has none."""
+"""What is known of each step of a side: its label, as text that is empty if it has none, and its series."""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -55,6 +56,22 @@ def along_steps(domain: Domain, name: str) -> np.ndarray | None:
             values = np.array([meanings.get(x, f"{x:.9g}") for x in unpack(values, variable).tolist()])
         texts[steps.piece == index] = values.astype(str)[steps.local[steps.piece == index]]
     return np.array([_tidy(text) for text in texts])
+
+
+def series_numbers(domain: Domain, count: int) -> np.ndarray:
+    """For each of `count` steps, its series, counted in order of appearance. An image, tile or strip stands alone."""
+    steps, clips = domain.first.steps, along_steps(domain, "clip")
+    are_unrelated = domain.grid.kind == "moving" or along_steps(domain, "file") is not None
+    if count != len(steps) or (clips is None and are_unrelated):
+        return np.arange(count)
+    pieces, seen, numbers = domain.first.pieces, Counter[object](), dict[object, int]()
+    series = np.empty(count, dtype=int)
+    for i, (piece, local, day) in enumerate(zip(steps.piece, steps.local, steps.times.days.tolist(), strict=True)):
+        key = pieces[piece].members[local % len(pieces[piece].members)], None if clips is None else (piece, clips[i])
+        repeat = 0 if np.isnan(day) else seen[key, day]  # members that nothing names have the same times
+        seen[key, day] += 1
+        series[i] = numbers.setdefault((key, repeat), len(numbers))
+    return series
 
 
 def _months(timeline: Timeline, domain: Domain | None) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""Give names to the axes of plain arrays: (y, x), (time, y, x) or (time, variable, y, x)."""
+"""Give names to the axes of plain arrays: (y, x), (time, y, x), (time, variable, y, x), or clips of those."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from pipeline.datasets.reading.arrays import Array
@@ -16,6 +17,8 @@ _DIMS = {2: ("y", "x"), 3: ("time", "y", "x"), 4: ("time", "level", "y", "x")}
 
 def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> xr.Dataset:
     """`names` are the variables that were asked for. They name the channels of an array that has no name."""
+    if len(of_clips := [array for array in arrays.values() if len(array.shape) == 5]) == 1:
+        return _clips(path, of_clips[0], arrays.get("label"), names)
     coordinates = {name: array for name, array in arrays.items() if _axis_of(name)}
     fields = {name: array for name, array in arrays.items() if name not in coordinates and len(array.shape) in _DIMS}
     if len(fields) == 1:
@@ -39,6 +42,20 @@ def name_axes(path: Path, arrays: Mapping[str, Array], names: Sequence[str]) -> 
         elif len(array.shape) in _DIMS:
             variables[name] = array.variable(dims(array))
     return dataset_of(variables)
+
+
+def _clips(path: Path, array: Array, labels: Array | None, names: Sequence[str]) -> xr.Dataset:
+    clips, length, variables, _, width = array.shape
+    if width <= 4 < variables:
+        raise DataError(
+            f"{path}: its clips of shape {array.shape} seem to have their channels last. Save them with the axes"
+            " (clip, time, variable, y, x)."
+        )
+    fields = {name: each.variable(_DIMS[3]) for name, each in _channels(path, array.frames(), names).items()}
+    about = {"clip": np.arange(clips)}
+    if labels and labels.shape == (clips,):
+        about["label"] = labels.read((slice(None),))
+    return dataset_of(fields | {name: xr.Variable("time", values.repeat(length)) for name, values in about.items()})
 
 
 def _axis_of(coordinate: str) -> str:

@@ -1,4 +1,4 @@
-"""Area-weighted means onto another grid, which leave missing cells out."""
+"""Area-weighted means onto a coarser grid, and linear interpolation onto a finer one. Missing cells are left out."""
 
 from dataclasses import dataclass, replace
 from math import ceil, prod
@@ -20,6 +20,7 @@ class Remap:
     columns: sparse.csr_array
     rows: sparse.csr_array | None = None
     cover: float = 0.5  # the share of a new cell that must have values, for it to get one
+    interpolates: bool = False
 
     def with_any_cover(self) -> "Remap":
         return replace(self, cover=0)
@@ -44,14 +45,21 @@ def between_regular_grids(old: Grid, new: Grid) -> Remap:
     return Remap(new, sparse.csr_array(columns), rows)
 
 
-def coarsening(old: Grid, km: tuple[float, float]) -> Remap:
-    """Larger cells along a grid's own axes, for a grid whose neighbouring cells have about the same area."""
+def interpolation(old: Grid, new: Grid) -> Remap:
+    (old_y, old_x), (new_y, new_x) = ([axis.ravel() for axis in grid.positions] for grid in (old, new))
+    new_x = new_x + 360 * np.round((old_x.mean() - new_x.mean()) / 360)
+    return Remap(new, _linear(old_x, new_x, 360 * old.periodic), _linear(old_y, new_y), interpolates=True)
+
+
+def resizing(old: Grid, km: tuple[float, float], refines: bool) -> Remap:
+    """Other cells along a grid's own axes, for a grid whose neighbouring cells have about the same area."""
     assert old.km is not None
-    shape = [
-        max(1, min(size, round(size * fine / coarse))) for size, fine, coarse in zip(old.shape, old.km, km, strict=True)
-    ]
+    shape = [max(1, round(size * own / wanted)) for size, own, wanted in zip(old.shape, old.km, km, strict=True)]
+    shape = shape if refines else list(map(min, shape, old.shape))
     rows, columns = (
-        _overlaps(np.arange(size + 1.0), np.linspace(0, size, count + 1))
+        _linear(np.arange(size) + 0.5, (np.arange(count) + 0.5) * size / count)
+        if count > size
+        else _overlaps(np.arange(size + 1.0), np.linspace(0, size, count + 1))
         for size, count in zip(old.shape, shape, strict=True)
     )
     bare = Remap(Grid("plain", (shape[0], shape[1])), columns, rows)
@@ -61,7 +69,9 @@ def coarsening(old: Grid, km: tuple[float, float]) -> Remap:
         latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     new_km = old.km[0] * old.shape[0] / shape[0], old.km[1] * old.shape[1] / shape[1]
     kind: Kind = "plain" if latitude is None else "curved"
-    return Remap(Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic), columns, rows)
+    return Remap(
+        Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic), columns, rows, interpolates=refines
+    )
 
 
 def from_positions(old: Grid, new: Grid) -> Remap:
@@ -108,6 +118,17 @@ def longitude_edges(grid: Grid) -> np.ndarray:
 def _edges(centres: np.ndarray) -> np.ndarray:
     beyond = np.pad(centres, 1, mode="reflect", reflect_type="odd")
     return (beyond[1:] + beyond[:-1]) / 2
+
+
+def _linear(old: np.ndarray, new: np.ndarray, period: float = 0) -> sparse.csr_array:
+    """The weights of each new centre's two neighbours among the old. Beyond the ends, the nearest has all."""
+    if period:
+        place = np.interp((new - old[0]) % period, np.r_[old - old[0], period], np.arange(len(old) + 1))
+    else:
+        place = np.interp(new, old, np.arange(len(old)))
+    below, share = np.divmod(place, 1)
+    entries = np.tile(np.arange(len(new)), 2), np.r_[below, below + 1].astype(int) % len(old)
+    return sparse.csr_array((np.r_[1 - share, share], entries), shape=(len(new), len(old)))
 
 
 def _overlaps(old: np.ndarray, new: np.ndarray) -> sparse.csr_array:

@@ -16,7 +16,7 @@ SAME_SIZE = 1.2  # the same for sizes in km, which vary over a grid
 
 
 def common_resolution(grids: Sequence[Grid], setting: str) -> Resolution | None:
-    """What `--grid` asks for, or else the coarser of the grids along each axis."""
+    """What `--grid` asks for, or else the coarser of the grids along each axis. `obs` is given that grid alone."""
     if degrees := grid_degrees(setting):
         counts = (max(2, round(whole / step)) for whole, step in zip((180, 360), degrees, strict=True))
         axes = [
@@ -26,6 +26,9 @@ def common_resolution(grids: Sequence[Grid], setting: str) -> Resolution | None:
     sized = [grid for grid in grids if grid.km]
     if not sized:
         return None
+    if setting == "obs":
+        observed = _resolution(sized[0]) if sized[0].kind == "regular" else Resolution(km=sized[0].km or (0, 0))
+        return observed.model_copy(update={"downscales": True})
     if any(grid.kind != "regular" for grid in sized):
         return Resolution(km=np.max([grid.km for grid in sized], axis=0).tolist())  # type: ignore[arg-type]
     coarse = max(reversed(sized), key=lambda grid: round(prod(spacing(axis) for axis in grid.positions), 6))
@@ -64,14 +67,18 @@ def remap_to(resolution: Resolution | None, grid: Grid, label: str, *, exactly: 
     ratios = fineness(grid, resolution)
     if in_degrees and (grid.kind in ("regular", "cells") or exactly):
         if grid.kind == "regular" and (
-            not grid.km or (not exactly and np.abs(np.log(ratios)).max() < np.log(SAME_SPACING))
+            not grid.km
+            or (not (exactly or resolution.downscales) and np.abs(np.log(ratios)).max() < np.log(SAME_SPACING))
         ):
             return None
         new = _covering(resolution, grid, label)
         if grid.kind != "regular":
             return regrid.from_positions(grid, new)
+        if resolution.downscales and max(ratios) < SAME_SPACING and not grid.matches(new):
+            return regrid.interpolation(grid, new)
         return None if grid.matches(new) else regrid.between_regular_grids(grid, new)
-    return regrid.coarsening(grid, resolution.km) if max(ratios) > SAME_SIZE else None
+    refines = resolution.downscales and min(ratios) < 1 / SAME_SIZE
+    return regrid.resizing(grid, resolution.km, refines) if refines or max(ratios) > SAME_SIZE else None
 
 
 def extent(grid: Grid) -> tuple[float, float, float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from pipeline.datasets.channels import Channels
-from pipeline.datasets.sampling import Patches
+from pipeline.datasets.sampling import DRAWS, ENOUGH_VALID, Patches
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -21,8 +21,6 @@ from pipeline.training.patch_pool import PatchPool, Rotation, room
 from pipeline.training.recipe import Setup
 
 DOMAINS = ("sim", "obs")
-ENOUGH_VALID = 0.25  # a patch with a smaller share of valid cells is drawn again
-DRAWS = 8
 FEW_STEPS = 16  # of the training split, unless `full`
 
 

@@ -4,13 +4,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
-from pipeline.config.section import CommaList, YamlText, setting
-from pipeline.config.training import Conditions, TrainingConfig, conditions_setting
+from pipeline.config.section import YamlText, setting
+from pipeline.config.training import (
+    Conditions,
+    Flips,
+    TrainingConfig,
+    conditions_setting,
+    decay_start_setting,
+    flips_setting,
+    penalty_name,
+)
 
-Penalty = Annotated[
-    Literal["zero_centred", "gulrajani", "meschederreal", "none"],
-    BeforeValidator(lambda mode: "meschederreal" if mode in ("R1", "r1") else mode),
-]
+Penalty = Annotated[Literal["zero_centred", "gulrajani", "meschederreal", "none"], BeforeValidator(penalty_name)]
 
 
 class CycleGANConfig(TrainingConfig):
@@ -19,9 +24,7 @@ class CycleGANConfig(TrainingConfig):
     scaling: Literal["scores", "minmax"] = setting(
         "scores", "scores: quantile mapping, calibration and exact physics. minmax: log1p on [0, 1], and none of those."
     )
-    augment: Annotated[tuple[Literal["flip", "turn"], ...], CommaList] = setting(
-        (), "Random changes to the patches: flip, turn or both."
-    )
+    augment: Flips = flips_setting()
     full: bool = setting(True, "Train on the whole training split. If false, on 16 of its steps.")
     dummy: bool = setting(False, "Draw the batches but skip the updates, to try a setup.")
 
@@ -31,7 +34,7 @@ class CycleGANConfig(TrainingConfig):
     normtype: Literal["no", "batchnorm", "instancenorm"] = setting(
         "no", "A separable generator's normalisation: no, batchnorm or instancenorm."
     )
-    drop: float = setting(0.0, "A separable generator's dropout.", ge=0, lt=1)
+    dropout: float = setting(0.0, "A separable generator's dropout.", ge=0, lt=1)
     gen_groups: int = setting(1, "Groups of a separable generator's convolutions from df_gen to df_gen.", ge=1)
     critic: Literal["paired", "strided"] = setting(
         "paired", "paired (a judge of cells and one of texture), or the reference study's strided."
@@ -46,7 +49,7 @@ class CycleGANConfig(TrainingConfig):
     disc_lr: float | None = setting(3e-3, "Learning rate of the critics. null takes lr.", gt=0)
     beta1: float = setting(0.0, "Adam's decay of the mean gradient.", ge=0, lt=1)
     beta2: float = setting(0.99, "Adam's decay of the mean squared gradient.", ge=0, lt=1)
-    decay_start: float = setting(0.2, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
+    decay_start: float = decay_start_setting(0.2)
     clr: bool = setting(False, "Cycle the learning rates between 1 and about 50 times their value, every 8 epochs.")
     n_critic: int = setting(1, "Critics update on every batch, and generators on every n-th.", ge=1)
     pretrain: int = setting(0, "First epochs with a hundredth of cycled and identity loss, and no consistency.", ge=0)
@@ -77,7 +80,7 @@ class CycleGANConfig(TrainingConfig):
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         for part, wanted, names in (
-            ("generator", "separable", ("normtype", "drop", "gen_groups")),
+            ("generator", "separable", ("normtype", "dropout", "gen_groups")),
             ("critic", "strided", ("activation", "disc_groups")),
             ("scaling", "minmax", ("water_path_lambda", "diagnose_clt")),
         ):
@@ -89,8 +92,12 @@ class CycleGANConfig(TrainingConfig):
         return self
 
     @property
-    def needs_surrogate(self) -> bool:
-        return self.segmentation_consistency_lambda > 0
+    def game(self) -> Literal["wasserstein", "logistic"]:
+        return "wasserstein" if self.wstein else "logistic"
+
+    @property
+    def prerequisite(self) -> str | None:
+        return "surrogate" if self.segmentation_consistency_lambda else None
 
 
 SPACE = {

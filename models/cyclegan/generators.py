@@ -65,7 +65,7 @@ class SeparableGenerator(Generator):
     def __init__(self, variables: int, config: CycleGANConfig) -> None:
         super().__init__(variables, config)
         self.reach = None if config.normtype == "instancenorm" else 6
-        self.dropout, self.is_positive = Dropout(config.drop), config.scaling == "minmax"
+        self.dropout, self.is_positive = Dropout(config.dropout), config.scaling == "minmax"
         self.first, self.second = Block(self.inputs, 1, config), Block(self.inputs + config.df_gen, 2, config)
         self.last = nn.Conv2d(self.inputs + 2 * config.df_gen, variables, 1)
 

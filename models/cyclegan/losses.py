@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.models.adversarial import blend, slope_penalty, slopes
+
 BLOCK = 4  # cells; what is coarser than this is weather, and what is finer is texture
 LEASH = 2.0  # normal scores
 SLICES = 32
@@ -14,26 +16,12 @@ NEIGHBOUR_GAIN = 3.0  # differences between neighbours are small beside the valu
 SPECTRUM_MEMORY = 0.8
 
 
-def critic_loss(on_real: Tensor, on_fake: Tensor, wasserstein: bool) -> Tensor:
-    if wasserstein:
-        return on_fake.mean() - on_real.mean()
-    return functional.softplus(-on_real).mean() + functional.softplus(on_fake).mean()
-
-
-def adversarial_loss(on_fake: Tensor, wasserstein: bool) -> Tensor:
-    return -on_fake.mean() if wasserstein else functional.softplus(-on_fake).mean()
-
-
 def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, mode: str) -> Tensor:
     """From the norm of each patch's gradient: at real patches for meschederreal, and else at blends with fakes."""
-    share = 1 if mode == "meschederreal" else torch.rand(len(real), 1, 1, 1, device=real.device)
-    where = torch.lerp(fake, real, share).requires_grad_()
-    (gradient,) = torch.autograd.grad(critic(where).sum(), where, create_graph=True)
-    if mode == "gulrajani":
-        return (torch.linalg.vector_norm(gradient, dim=(1, 2, 3)) - 1).square().mean()
+    _, gradients = slopes(critic, real if mode == "meschederreal" else blend(real, fake))
     # The paired critic is a mean over cells, so the patch's area makes its penalty independent of size.
     area = real.shape[2] * real.shape[3] if mode == "zero_centred" else 1
-    return gradient.square().sum(dim=(1, 2, 3)).mean() * area
+    return slope_penalty(gradients, toward_one=mode == "gulrajani") * area
 
 
 def block_error(first: Tensor, second: Tensor) -> Tensor:

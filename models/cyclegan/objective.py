@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from pipeline.config.quantities import CLOUD, WATER_PATHS
 from pipeline.errors import ConfigError, nearest_hint
+from pipeline.models.adversarial import adversarial_loss
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, Batch
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -97,7 +98,7 @@ class Objective:
         config, fake, given = self.config, translation.fields, crop(batch.inputs[origin], self.halo)
         unchanged = self.renderers[goal](given) * batch.mask  # from scores, that is quantile mapping
         verdict = self.critics[goal](fake, crop(batch.conditions[origin], self.halo))
-        yield "adversarial", losses.adversarial_loss(verdict, config.wstein)
+        yield "adversarial", adversarial_loss(verdict, config.game)
         yield "identity", (self._difference(fake, unchanged, batch.mask) * self.identity_weights).mean()
         if config.scaling == "scores":
             yield "straying", losses.straying(translation.output, given)

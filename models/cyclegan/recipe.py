@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
+from pipeline.models.adversarial import critic_loss
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, Batch, Batches, patch_size
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -35,8 +36,8 @@ class CycleGANRecipe:
         self.config, self.setup, self.store, self.device = config, setup, setup.store, setup.device
         names, space = self.store.schema.names, make_space(config, self.store.transforms)
         self.halo, self.radiation = GENERATORS[config.generator].halo, None
-        if setup.surrogate:
-            surrogate = cast(NetworkPredictor, read_model(setup.surrogate, self.device).predictor)
+        if setup.prerequisite:
+            surrogate = cast(NetworkPredictor, read_model(setup.prerequisite, self.device).predictor)
             self.radiation = Radiation(surrogate, names, space.scaling)
         self.batches = Batches(config, setup, "train", self.radiation)
         self.generators = make_generators(config, len(names), self.device)
@@ -103,7 +104,7 @@ class CycleGANRecipe:
         for origin, goal in DIRECTIONS.values():
             critic, real, fake = self.critics[goal], batch.fields[goal], fakes[goal].detach()
             conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
-            verdicts.append(losses.critic_loss(*critic.on_both((real, fake), conditions), wasserstein=config.wstein))
+            verdicts.append(critic_loss(*critic.on_both((real, fake), conditions), config.game))
             if config.gradient_penalty_mode != "none" and step % config.gradient_penalty_every == 0:
                 judge = partial(critic, conditions=conditions[0])
                 penalties.append(losses.gradient_penalty(judge, real, fake, config.gradient_penalty_mode))
@@ -124,7 +125,7 @@ class CycleGANRecipe:
         config = self.config
 
         def rate(step: int) -> float:
-            factor = linear_decay(step, config.epochs * config.steps_per_epoch, config.decay_start)
+            factor = linear_decay(step, config.steps, config.decay_start)
             return full_rate * factor * (triangular(step, config.steps_per_epoch) if config.clr else 1)
 
         optimizer = torch.optim.Adam(network.parameters(), full_rate, (config.beta1, config.beta2), fused=True)
@@ -132,7 +133,7 @@ class CycleGANRecipe:
 
     def _spectrum_losses(self) -> nn.ModuleDict:
         config, rng = self.config, np.random.default_rng(0)
-        patches = min(SPECTRUM_PATCHES, config.epochs * config.steps_per_epoch * config.batch_size)
+        patches = min(SPECTRUM_PATCHES, config.steps * config.batch_size)
         spectra: dict[str, list[Tensor]] = {domain: [] for domain in DOMAINS}
         for _ in range(-(-patches // SPECTRUM_BATCH)):
             batch = self.batches.draw(rng, SPECTRUM_BATCH)

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
@@ -21,11 +19,9 @@ from pipeline.models.network_inputs import condition_channels, fill_missing
 from pipeline.models.protocols import Translator
 from pipeline.models.supervised.predictor import NetworkPredictor, restore_predictor
 from pipeline.models.tiles import by_tiles
-from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
+from pipeline.models.translation.calibration import Calibration
 from pipeline.models.translation.noise import StepNoise
-from pipeline.models.translation.translator import DIRECTIONS, Refiner, ScoreTranslator
-
-PAUSED_CELLS = 400_000  # to calibrate on at a rung, where a model is only compared with others
+from pipeline.models.translation.translator import DIRECTIONS, Refiner, ScoreTranslator, calibrate_direction
 
 
 @dataclass(frozen=True)
@@ -61,22 +57,17 @@ def export_translator(
     contents = {"transforms": store.transforms.plain(), "generators": generators.state_dict()}
     if config.scaling == "minmax":
         return contents | {"surrogate": surrogate and surrogate.plain()}
-    uncalibrated = ScoreTranslator(store.transforms, _refiners(generators, config, device))
-    calibration, cells = {}, MAX_CELLS if config.last_epoch == config.epochs else PAUSED_CELLS
-    for direction, (origin, goal) in DIRECTIONS.items():
-        given, wanted = store.source(origin, "train"), store.source(goal, "train")
-        noise = StepNoise(given.timeline, TranslationConfig(), member=0)
-        refine = partial(uncalibrated.refine, direction=direction, noise=noise, periodic=given.periodic)
-        calibration[direction] = fit_calibration(refine, given, wanted, store.transforms, goal, cells).plain()
+    calibration = {
+        direction: calibrate_direction(refiner, store, direction, paused=config.last_epoch < config.epochs).plain()
+        for direction, refiner in _refiners(generators, config, device).items()
+    }
     return contents | {"calibration": calibration}
 
 
 def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Translator:
-    settings = contents["settings"]
-    config = CycleGANConfig.parse({key: settings[key] for key in CycleGANConfig.model_fields if key in settings})
+    config = CycleGANConfig.among(contents["settings"])
     transforms = Transforms.from_plain(contents["transforms"])
-    with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
-        generators = make_generators(config, len(transforms.schema.variables), device)
+    generators = make_generators(config, len(transforms.schema.variables), device)
     generators.load_state_dict(contents["generators"])
     refiners = _refiners(generators.eval(), config, device)
     if config.scaling == "minmax":

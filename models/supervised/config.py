@@ -118,8 +118,7 @@ class SupervisedConfig(TrainingConfig):
 
     @property
     def milestone_steps(self) -> list[int]:
-        total = self.epochs * self.steps_per_epoch
-        return [epoch * self.steps_per_epoch for epoch in self.milestones] or [total // 5, total]
+        return [epoch * self.steps_per_epoch for epoch in self.milestones] or [self.steps // 5, self.steps]
 
     def domains_read(self, given: Collection[str]) -> tuple[str, ...]:
         return tuple(domain for domain in ("sim", "obs") if domain in (self.domains or given))

@@ -91,7 +91,7 @@ def fit_encoding(task: Task, conditions: tuple[str, ...], store: Store) -> Encod
     sample = np.concatenate(samples)
     for name, known in zip((*names, *task.targets.names), (*np.isfinite(sample).sum(axis=0), *moments[0]), strict=True):
         if not known:
-            raise DataError(f"{store.labels[task.domains[0]]}: '{name}' is missing in all training steps. Check it.")
+            raise DataError(f"{store.files[task.domains[0]]}: '{name}' is missing in all training steps. Check it.")
     mean, square = moments[1:] / moments[0]
     spread = np.sqrt((square - mean**2).clip(min=0))
     standardised = Scaling(np.zeros_like(mean), mean, np.where(spread > 0, spread, 1))

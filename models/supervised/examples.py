@@ -32,7 +32,7 @@ class Layout:
         labels = [np.zeros(source.shape[0]) if source.labels is None else source.labels for source in self.sources]
         steps = np.array([(d, step) for d, each in enumerate(labels) for step in np.flatnonzero(~np.isnan(each))])
         if not len(steps):
-            raise DataError(f"{store.labels[task.domains[0]]}: no {split} step has a label. Label more of the period.")
+            raise DataError(f"{store.files[task.domains[0]]}: no {split} step has a label. Label more of the period.")
         if split == "train" and config.label_count:
             classes = np.array([labels[d][step] for d, step in steps]) * bool(task.targets.classes)
             steps = steps[balanced_choice(classes, config.label_count, np.random.default_rng(config.seed))]

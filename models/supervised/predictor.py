@@ -83,7 +83,6 @@ def make_network(architecture: Mapping[str, Any], encoding: Encoding) -> Network
 
 def restore_predictor(contents: Mapping[str, Any], device: torch.device) -> NetworkPredictor:
     encoding = Encoding.from_plain(contents["encoding"])
-    with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
-        network = make_network(contents["architecture"], encoding)
+    network = make_network(contents["architecture"], encoding)
     network.load_state_dict(contents["network"])
     return NetworkPredictor(network.to(device).eval().requires_grad_(False), contents["architecture"], encoding, device)

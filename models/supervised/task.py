@@ -12,11 +12,9 @@ from pipeline.datasets.reading.naming import same_name
 from pipeline.datasets.source import batches
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
-from pipeline.datasets.targets import OF_STEPS, Granularity, Targets, as_number, class_name
+from pipeline.datasets.targets import MOST_CLASSES, OF_STEPS, Granularity, Targets, as_number, found_labels
 from pipeline.errors import ConfigError, DataError, nearest_hint
 from pipeline.models.supervised.config import SupervisedConfig
-
-MOST_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def _channels(store: Store, domains: Iterable[str], names: Iterable[str], flag: 
                 found[known] = units[known]
             elif name in FLUXES | RADIATIVE_EFFECTS:
                 raise DataError(
-                    f"{store.labels[domain]}: {name} needs the fluxes {', '.join(FLUXES)}, and they are not all there."
+                    f"{store.files[domain]}: {name} needs the fluxes {', '.join(FLUXES)}, and they are not all there."
                     " Add them to the files. Or else give other --targets, or for a CycleGAN"
                     " --segmentation-consistency-lambda 0."
                 )
@@ -70,14 +68,10 @@ def _of_steps(config: SupervisedConfig, store: Store, names: tuple[str, ...], do
         raise ConfigError("label and domain go with neither other --targets nor --class-edges. Leave those out.")
     if not domains:
         raise DataError("--targets label: the data have no labels. Give --labels, or images in a folder per class.")
-    labels = set(domains)
-    if names == ("label",):
-        found = (store.step_labels(domain, split) for domain in domains for split in SPLITS)
-        labels = {class_name(label) for each in found if each is not None for label in np.unique(each)} - {""}
-    numbers = {label: as_number(label) for label in labels}
-    are_measured = None not in numbers.values() and any(number and number % 1 for number in numbers.values())
+    ordered = found_labels(store, domains) if names == ("label",) else sorted(domains)
+    numbers = [as_number(label) for label in ordered]
+    are_measured = None not in numbers and any(number and number % 1 for number in numbers)
     classifies = config.problem == "classification" or (config.problem == "auto" and not are_measured)
-    ordered = sorted(labels, key=lambda label: (numbers[label] or 0, label))
     granularity: Granularity = "pixel" if config.granularity == "pixel" else "field"
     return Targets(
         names=names, units=("",), granularity=granularity, classes=_checked(ordered, names[0]) if classifies else ()

@@ -51,7 +51,7 @@ def fit_calibration(
     """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second."""
     _, variables, height, width = origin.shape
     gains = _fit_filter(refine, origin, wanted, transforms, goal) if variables == 1 else None
-    refined = map(refine, _thinned(origin, MIN_STEPS, most_cells))
+    refined = map(refine, thinned(origin, MIN_STEPS, most_cells))
     filtered = (scores if gains is None else apply_gains(scores, gains, origin.periodic) for scores in refined)
     sample = sample_cells(filtered, _thinned_steps(origin, MIN_STEPS, most_cells) * height * width)
 
@@ -70,8 +70,8 @@ def _fit_filter(
         calibrated = Marginals.fit(sample_cells([scores], scores.size)).to_scores(scores)
         return transforms.scaled(transforms.marginals[goal].from_scores(calibrated), goal)
 
-    refined = np.concatenate([refine(fields) for fields in _thinned(origin, 1)])
-    real = np.concatenate([transforms.scaled(fields.values, goal) for fields in _thinned(wanted, 1)])
+    refined = np.concatenate([refine(fields) for fields in thinned(origin, 1)])
+    real = np.concatenate([transforms.scaled(fields.values, goal) for fields in thinned(wanted, 1)])
     return fit_gains(refined, real, render, origin.periodic)
 
 
@@ -80,7 +80,7 @@ def _thinned_steps(source: Source, at_least: int, most_cells: int) -> int:
     return min(steps, max(at_least, most_cells // (height * width)))
 
 
-def _thinned(source: Source, at_least: int, most_cells: int = MAX_CELLS) -> Iterator[Fields]:
+def thinned(source: Source, at_least: int, most_cells: int = MAX_CELLS) -> Iterator[Fields]:
     steps, count = source.shape[0], _thinned_steps(source, at_least, most_cells)
     if count == steps:
         return batches(source)

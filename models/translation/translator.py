@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,13 +11,15 @@ from scipy.special import ndtr
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.checks import require_finite, warn_beyond_training
-from pipeline.models.translation.calibration import Calibration
+from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.signal import Signal, measure_signal
 
 DIRECTIONS = {"sim2obs": ("sim", "obs"), "obs2sim": ("obs", "sim")}
+PAUSED_CELLS = 400_000
 
 
 class Refiner(Protocol):
@@ -100,3 +103,14 @@ class ScoreTranslator:
     def _undecided(self, values: np.ndarray) -> np.ndarray:
         physics = self.transforms.physics
         return np.isnan(values)[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]]
+
+
+def calibrate_direction(refiner: Refiner, store: Store, direction: str, paused: bool) -> Calibration:
+    """On the training splits. A run that is `paused` is only compared with others, and gets a smaller sample."""
+    origin, goal = DIRECTIONS[direction]
+    given, wanted = store.source(origin, "train"), store.source(goal, "train")
+    refine = partial(
+        ScoreTranslator(store.transforms, {direction: refiner}).refine, direction=direction,
+        noise=StepNoise(given.timeline, TranslationConfig(), member=0), periodic=given.periodic,
+    )  # fmt: skip
+    return fit_calibration(refine, given, wanted, store.transforms, goal, PAUSED_CELLS if paused else MAX_CELLS)

@@ -1,26 +1,28 @@
 """Apply a model file to a dataset in memory, or to files."""
 
-import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import xarray as xr
 
 from pipeline.application import netcdf_output
 from pipeline.application.adaptation import Adaptation
+from pipeline.application.complete_frame import complete_frame
 from pipeline.application.frames import Frame, file_frames, merged_frame
+from pipeline.application.gaps import GapFilling
 from pipeline.application.intake import Intake
-from pipeline.application.metadata import CONVENTIONS, global_attributes, storable
+from pipeline.application.metadata import CONVENTIONS, global_attributes, history_line, model_attributes, storable
 from pipeline.application.outputs import Outputs
 from pipeline.application.prediction import Prediction
 from pipeline.application.table_output import write_table
 from pipeline.config.application import OutputConfig, PredictionConfig
+from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.reading.catalogue import Catalogue
@@ -29,7 +31,6 @@ from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
 from pipeline.files import atomic
 from pipeline.models.model_file import ModelFile
-from pipeline.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,10 @@ class Application(ABC):
     def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
         with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
             intake = self._intake(catalogue)
-            frame = merged_frame(intake)
-            arrays = {name: np.full(list(slot.sizes.values()), np.nan, "f4") for name, slot in frame.slots.items()}
+            frame = self._whole_frame(intake)
+            arrays = {
+                name: np.full(list(slot.sizes.values()), np.nan, slot.dtype) for name, slot in frame.slots.items()
+            }
             for adapted in intake:
                 frame.put(arrays, adapted)
             result = frame.coordinates.copy(deep=True).load()
@@ -90,15 +93,17 @@ class Application(ABC):
             netcdf_output.fill(slots, intake)
         return written
 
+    def _whole_frame(self, intake: Intake) -> Frame:
+        return merged_frame(intake)
+
     def _file_attributes(self, given: xr.Dataset, outputs: Outputs) -> dict[str, Any]:
-        settings = {"sim2obs_model_settings": json.dumps(self.model.settings)}
-        return global_attributes(given.attrs, self._history) | outputs.attributes() | settings
+        return global_attributes(given.attrs, self._history) | outputs.attributes() | model_attributes(self.model)
 
     def _frames(self, intake: Intake, outputs: Outputs) -> Iterator[tuple[Path, Frame]]:
         if outputs.is_folder:
             yield from ((outputs.path_for(Path(file)), frame) for file, frame in file_frames(intake))
         else:
-            yield outputs.path, merged_frame(intake)
+            yield outputs.path, self._whole_frame(intake)
 
     @property
     def _reading(self) -> Reading:
@@ -108,11 +113,7 @@ class Application(ABC):
     @property
     def _history(self) -> str:
         settings = self._settings | self.reading.model_dump(mode="json", exclude_defaults=True)
-        listed = " ".join(
-            f"{key}={json.dumps(value) if not isinstance(value, str) else value}" for key, value in settings.items()
-        )
-        about = f"{self.model.family}, epoch {self.model.epoch}"
-        return f"sim2obs {VERSION}: {self.verb} by the model {self.model.path} ({about}) with {listed}"
+        return history_line(self.verb, self.model, settings)
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,27 @@ class Translating(Application):
 
     def _intake(self, catalogue: Catalogue) -> Intake:
         return Adaptation(self.model.translator, catalogue, self.translation, self.output)
+
+
+@dataclass(frozen=True)
+class Filling(Application):
+    filling: FillingConfig
+    gaps: GapConfig
+    verb = "filled"
+
+    @property
+    def _origin(self) -> str:
+        return self.model.filler.clips.domain
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.filling.plain() | self.gaps.plain()
+
+    def _intake(self, catalogue: Catalogue) -> Intake:
+        return GapFilling(self.model.filler, catalogue, self.filling, self.gaps)
+
+    def _whole_frame(self, intake: Intake) -> Frame:
+        return complete_frame(cast(GapFilling, intake))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Slot:
     places: np.ndarray  # for each of them, its flat index over the step dimensions
     attrs: dict[str, Any] = field(default_factory=dict)
     member_dim: str | None = None
+    dtype: str = "f4"
 
     def put(self, target: Any, member: int, steps: np.ndarray, maps: np.ndarray) -> None:
         """Write those of `maps` that belong here into an array or a NetCDF variable."""

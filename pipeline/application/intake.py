@@ -31,11 +31,25 @@ class Result:
     maps: dict[str, np.ndarray]  # (steps, y, x) in the output's units, in our order of cells
 
 
+class FromWorking:
+    """From an array in working units, with its variables third from the end, to maps in the units of `goals`."""
+
+    def __init__(self, schema: Schema, goals: Mapping[str, Found]) -> None:
+        self._conversions = {
+            v.name: to_working(v.name, Found(origin=v.name, units=v.units), goals[v.name].units, ("the model", "obs"))
+            for v in schema.variables
+        }
+
+    def __call__(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        conversions = enumerate(self._conversions.items())
+        return {name: convert(values[..., c, :, :]).astype("f4") for c, (name, convert) in conversions}
+
+
 class Intake(ABC):
     members = 1
     goals: dict[str, Found]  # the variables that are written
 
-    def __init__(self, schema: Schema, catalogue: Catalogue, keep_grid: bool) -> None:
+    def __init__(self, schema: Schema, catalogue: Catalogue, keep_grid: bool | None) -> None:
         self.schema, origin = schema, catalogue.domain
         _prefer_our_names(catalogue)
         self.domain = domain = Domain(catalogue, schema.names)
@@ -43,15 +57,16 @@ class Intake(ABC):
             raise NotOneSeries(
                 f"{domain.label}: {domain.notes[-1]}. The model needs all. Check that no file is missing."
             )
-        conversions = {}
+        conversions, self.found = {}, dict[str, Found]()
         for variable, (name, declared) in zip(schema.variables, domain.found().items(), strict=True):
-            found = self._checked(name, declared, schema.found(origin, variable))
+            self.found[name] = found = self._checked(name, declared, schema.found(origin, variable))
             conversions[name] = to_working(name, found, variable.units, (domain.label, origin))
         self._native = DomainSource(domain, conversions)
         self.source: Source = self._native
         self.new_grid: Grid | None = None  # of the output, if it is not the input's
         self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
-        self._choose_grid(keep_grid)
+        downscales = schema.resolution and schema.resolution.downscales
+        self._choose_grid(not downscales if keep_grid is None else keep_grid)
         for note in domain.notes:
             log.warning("%s: %s.", domain.label, note)
         for file in domain.unused:

@@ -1,5 +1,6 @@
 """The attributes of an output."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -11,6 +12,8 @@ from pipeline.config.quantities import KNOWN_UNITS, LONG_NAMES, STANDARD_NAMES
 from pipeline.datasets.reading.axes import position_kind
 from pipeline.datasets.reading.units import conversion
 from pipeline.datasets.schema import Found
+from pipeline.models.model_file import ModelFile
+from pipeline.version import VERSION
 
 CONVENTIONS = "CF-1.9"
 _OF_THE_INPUT_ALONE = ("tracking_id", "id", "uuid", "DOI", "doi", "external_variables", "coordinates", "conventions")
@@ -40,6 +43,17 @@ def variable_attributes(
         "grid_mapping": mappings[0] if mappings else "",
     }
     return {key: value for key, value in attrs.items() if value}
+
+
+def history_line(verb: str, model: ModelFile, settings: Mapping[str, Any]) -> str:
+    listed = " ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()
+    )
+    return f"sim2obs {VERSION}: {verb} by the model {model.path} ({model.family}, epoch {model.epoch}) with {listed}"
+
+
+def model_attributes(model: ModelFile) -> dict[str, str]:
+    return {"sim2obs_model_settings": json.dumps(model.settings)}
 
 
 def global_attributes(given: Mapping[Any, Any], history: str) -> dict[str, Any]:

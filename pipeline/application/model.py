@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pipeline.config.application import OutputConfig, PredictionConfig
+from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.layers import Layer, Merged, merge
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
@@ -32,7 +33,7 @@ class Model:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The variables that `adjust` needs and returns, or that `predict` needs."""
+        """The variables that the model takes, or draws."""
         return self._contents.model.schema.names
 
     @property
@@ -68,6 +69,27 @@ class Model:
         given = _given("predict", settings, PredictionConfig, ReadingConfig)
         predicting = Predicting(self._contents, given.section(ReadingConfig), given.section(PredictionConfig))
         return predicting.to_dataset(self._as_dataset(dataset, "predict"))
+
+    def fill_gaps(self, dataset: "xr.Dataset | xr.DataArray", **settings: Any) -> "xr.Dataset":
+        """Return a frame model's variables on a complete time axis, with the flag `filled`, as FillGaps would.
+
+        `settings` are those of FillGaps, such as `decoding="top_k"` or `time_step="3h"`.
+        """
+        from pipeline.application.apply import Filling
+
+        given = _given("fill_gaps", settings, FillingConfig, GapConfig, ReadingConfig)
+        sections = given.section(ReadingConfig), given.section(FillingConfig), given.section(GapConfig)
+        return Filling(self._contents, *sections).to_dataset(self._as_dataset(dataset, "fill_gaps"))
+
+    def sample(self, **settings: Any) -> "xr.Dataset":
+        """Return new fields or clips, as Sample would write them.
+
+        `settings` are those of Sample, such as `count=100`, `noise_seed=1` or `classes=["JJA"]`.
+        """
+        from pipeline.application.sampling import Sampling
+
+        given = _given("sample", settings, SamplingConfig, SampleChoice)
+        return Sampling(self._contents, given.section(SamplingConfig), given.section(SampleChoice)).to_dataset()
 
     def _as_dataset(self, given: object, method: str) -> "xr.Dataset":
         import xarray as xr

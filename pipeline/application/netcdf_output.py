@@ -36,7 +36,7 @@ def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
     sizes |= {str(dim): size for variable in coordinates.values() for dim, size in variable.sizes.items()}
     # NCO joins files along an unlimited dimension.
     unlimited = frame.rows.dim if all(next(iter(slot.sizes)) == frame.rows.dim for slot in slots) else None
-    with _writing(), netCDF4.Dataset(path, "w") as file:
+    with writing(), netCDF4.Dataset(path, "w") as file:
         file.setncatts(storable({"title": "Fields from sim2obs", **attrs, "Conventions": CONVENTIONS}))
         for dim, size in sizes.items():
             file.createDimension(dim, None if dim == unlimited else size)
@@ -45,7 +45,7 @@ def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
         for name, slot in frame.slots.items():
             chunks = _chunks(slot.sizes, slot.space)
             stored = file.createVariable(
-                name, "f4", tuple(slot.sizes), fill_value=FILL, chunksizes=chunks, **COMPRESSION
+                name, slot.dtype, tuple(slot.sizes), fill_value=FILL, chunksizes=chunks, **COMPRESSION
             )
             stored.setncatts(storable(slot.attrs))
 
@@ -59,7 +59,7 @@ def fill(outputs: Mapping[Path, Mapping[str, Slot]], results: Iterable[Result]) 
         for result in results:
             needed = [paths[i] for i in np.flatnonzero((firsts <= result.steps[-1]) & (lasts >= result.steps[0]))]
             maps = {name: np.where(np.isnan(values), FILL, values) for name, values in result.maps.items()}
-            with _writing():
+            with writing():
                 for path in needed:
                     if path not in files:
                         files[path] = _reopen(path)
@@ -68,13 +68,13 @@ def fill(outputs: Mapping[Path, Mapping[str, Slot]], results: Iterable[Result]) 
                     if slot.steps[-1] <= result.steps[-1]:
                         files.pop(path).close()
     finally:
-        with _writing():
+        with writing():
             for file in files.values():
                 file.close()
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def writing() -> Iterator[None]:
     """The NetCDF library reports a full disk as a RuntimeError."""
     try:
         yield

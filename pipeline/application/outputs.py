@@ -30,6 +30,10 @@ class Outputs:
         return self.path.suffix.lower() == ".csv" and not self.is_folder
 
     @property
+    def is_netcdf(self) -> bool:
+        return self.is_folder or self.path.suffix.lower() in NETCDF_SUFFIXES
+
+    @property
     def target(self) -> Path:
         """The file that is written last."""
         return self.path / LISTING if self.is_folder else self.path
@@ -39,13 +43,16 @@ class Outputs:
             return self.path
         return self.path / (source.name if source.suffix in (".nc", ".nc4") else f"{source.stem}.nc")
 
-    def check(self, also_read: Iterable[Path], may_be_table: bool) -> None:
-        """Refuse to write over, or into, anything that is read."""
-        if not (self.is_folder or self.path.suffix.lower() in NETCDF_SUFFIXES or (may_be_table and self.is_table)):
-            raise ConfigError(f"--output: {self.path} must end in .nc{' or .csv' * may_be_table}, or be a folder.")
+    def check(self, also_read: Iterable[Path], kinds: Sequence[str]) -> None:
+        """Refuse to write over, or into, anything that is read. `kinds` are the suffixes allowed, or "a folder"."""
+        if ("a folder" if self.is_folder else ".nc" if self.is_netcdf else self.path.suffix.lower()) not in kinds:
+            suffixes = " or ".join(kind for kind in kinds if kind.startswith("."))
+            raise ConfigError(
+                f"--output: {self.path} must end in {suffixes}{', or be a folder' * ('a folder' in kinds)}."
+            )
         if self.is_folder and self.path.is_file():
             raise ConfigError(f"--output: {self.path} is a file, but its name does not end in .nc. Choose another.")
-        paths = Counter(self.path_for(source) for source in self.inputs)
+        paths = Counter(self.path_for(source) for source in self.inputs or [self.path])
         if self.is_folder and max(paths.values()) > 1:
             raise ConfigError(
                 f"--output: several inputs would be written to {paths.most_common()[0][0]}. Apply them separately."
@@ -62,18 +69,18 @@ class Outputs:
         return {"sim2obs_format": FORMAT, "sim2obs_fingerprint": self.fingerprint}
 
     def record(self, written: Iterable[Path]) -> None:
-        if self.is_table:
-            write_text(self._table_note, self._table_stamp())
+        if not self.is_netcdf:
+            write_text(self._note, self._stamp())
         if self.is_folder:
             write_text(
                 self.target, json.dumps({"files": sorted(path.name for path in written), **self.attributes()}, indent=1)
             )
 
     def written(self) -> list[Path]:
-        """The NetCDF files, if all are there and were made from this model, these inputs and these settings."""
+        """The files, if all are there and were made from this model, these inputs and these settings."""
         try:
-            if self.is_table:
-                return [self.path] if self._table_note.read_text() == self._table_stamp() else []
+            if not self.is_netcdf:
+                return [self.path] if self._note.read_text() == self._stamp() else []
             listing = json.loads(self.target.read_bytes()) if self.is_folder else None
             paths = [self.path / name for name in listing["files"]] if listing else [self.path]
             return paths if all(_fingerprint(path) == self.fingerprint for path in paths) else []
@@ -81,11 +88,11 @@ class Outputs:
             return []
 
     @property
-    def _table_note(self) -> Path:
-        """CSV has no place for a fingerprint."""
+    def _note(self) -> Path:
+        """A table or a picture has no place for a fingerprint."""
         return self.path.with_name(f".{self.path.name}.fingerprint")
 
-    def _table_stamp(self) -> str:
+    def _stamp(self) -> str:
         return f"{self.fingerprint} {content_digest(self.path)}"
 
 

@@ -19,7 +19,7 @@ from pipeline.models.protocols import Predictor
 
 
 class Prediction(Intake):
-    def __init__(self, predictor: Predictor, catalogue: Catalogue, keep_grid: bool) -> None:
+    def __init__(self, predictor: Predictor, catalogue: Catalogue, keep_grid: bool | None) -> None:
         super().__init__(predictor.schema, catalogue, keep_grid)
         self.predictor, self.targets = predictor, predictor.targets
         # The input may bring its true labels, which are kept.

@@ -7,19 +7,24 @@ from pipeline.config.section import AbsolutePath, Paths, Section, redefault, set
 
 class OutputConfig(Section):
     members: int = setting(1, "Size of the ensemble to write. Members differ in their added texture.", ge=1, le=1000)
-    keep_grid: bool = setting(True, "Write on the input's grid. If false, at the resolution that the model learned.")
+    keep_grid: bool | None = setting(
+        None, "Write on the input's grid, or if false on the model's. Default: true, unless the model downscales."
+    )
 
 
 class PredictionConfig(Section):
     domain: Literal["sim", "obs"] | None = setting(
         None, "What the input is; adapted fields count as obs. Default: the model's domain, or sim if it has both."
     )
-    keep_grid: bool = redefault(OutputConfig, "keep_grid", True)
+    keep_grid: bool | None = redefault(OutputConfig, "keep_grid", None)
 
 
-class ApplyConfig(Section):
-    model: AbsolutePath | None = setting(None, "A model.pt to apply. Default: the one that the other settings train.")
+class InputConfig(Section):
     input_path: Paths = setting((), "The fields to use: a file, a folder, a glob or a comma list. Short: --input.")
+
+
+class UseConfig(Section):
+    model: AbsolutePath | None = setting(None, "A model.pt to use. Default: the one that the other settings train.")
     output_path: AbsolutePath | None = setting(
-        None, "The NetCDF file to write, or a folder to get a file for each input. Short: --output."
+        None, "The file to write. ApplyModel and Predict also take a folder, for a file per input. Short: --output."
     )

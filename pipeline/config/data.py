@@ -35,12 +35,12 @@ def period_limits(period: str) -> tuple[int, int]:
 
 def grid_degrees(grid: str) -> tuple[float, float] | None:
     """The spacing in latitude and longitude that `1` or `2x2.5` asks for."""
-    if grid in ("auto", "native"):
+    if grid in ("auto", "native", "obs"):
         return None
     match = re.fullmatch(r"(\d*\.?\d+)(?:\s*x\s*(\d*\.?\d+))?", grid)
     spacing = (float(match[1]), float(match[2] or match[1])) if match else (0, 0)
     if not all(0.01 <= degrees <= 90 for degrees in spacing):
-        raise ValueError("write auto, native, or a spacing of 0.01 to 90 degrees such as 1 or 2x2.5")
+        raise ValueError("write auto, native, obs, or a spacing of 0.01 to 90 degrees such as 1 or 2x2.5")
     return spacing
 
 
@@ -93,8 +93,9 @@ class DataConfig(ReadingConfig):
     obs_period: Period | None = setting(None, "Takes the place of --period for the observations.")
     region: Region | None = setting(None, "The area to learn from, as south,north,west,east in degrees. Default: all.")
     grid: Annotated[str, AsText, AfterValidator(_check_grid)] = setting(
-        "auto", "auto coarsens the finer side; native leaves both; 1 or 2x2.5 maps both to that spacing in degrees."
-    )
+        "auto", "auto coarsens the finer side; native leaves both; obs maps sim to the observed grid; 1 or 2x2.5 maps "
+        "both to that spacing in degrees.",
+    )  # fmt: skip
     daylight: bool = setting(False, "Keep only tiles whose fluxes are all positive in over 80% of the cells.")
     labels: Annotated[str, BeforeValidator(_locate_labels)] | None = setting(
         None, "A label for each time step: a CSV file, a variable of the files, season or month. Images bring theirs."

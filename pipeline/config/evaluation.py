@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PositiveFloat
 
-from pipeline.config.section import AbsolutePath, Section, absolute_path, setting
+from pipeline.config.section import AbsolutePath, CommaList, Section, absolute_path, setting
 
 OWN_NETWORK = re.compile(r"(.+):([A-Za-z_]\w*)")  # a file or module, and a function in it
 
@@ -24,13 +24,19 @@ class ValidationConfig(Section):
 
 class EvaluationConfig(Section):
     test_steps: int | None = setting(None, "Most time steps of the test split to score. Default: all.", ge=1)
+    test_samples: int = setting(
+        512, "Most patches or clips that stand for a split, unless translating or predicting.", ge=4
+    )
     resamples: int = setting(100, "Bootstrap resamples behind each interval.", ge=20, le=10_000)
     confidence: float = setting(0.95, "Confidence level of the intervals.", ge=0.5, lt=1)
     two_sample_steps: int = setting(300, "Most training steps of the two-sample classifier. 0 leaves it out.", ge=0)
     extractor: Annotated[str, BeforeValidator(_locate_extractor)] | None = setting(
-        None, "For Fréchet distance, KID and Inception Score: a supervised model.pt, or your own as FILE.py:FUNCTION."
+        None, "For scores in a network's features: a supervised model.pt, or your own as FILE.py:FUNCTION."
     )
     extractor_patch: int = setting(32, "Height and width of the patches that the extractor is given.", ge=1)
+    denoising_levels: Annotated[tuple[PositiveFloat, ...], CommaList] = setting(
+        (1, 2, 3, 4), "For a consistency model: the noise levels of the denoising Fréchet distance."
+    )
     radiation: bool | None = setting(
         None, "Score radiative consistency, and train the surrogate if need be. Default: if training used it."
     )

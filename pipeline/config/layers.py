@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pipeline.config.retired import RENAMED
 from pipeline.config.section import Section, absolute_path
 from pipeline.config.yaml_text import parse_yaml, read_yaml
 from pipeline.errors import ConfigError, nearest_hint
@@ -29,8 +30,7 @@ class Merged:
     origins: dict[str, str] = field(default_factory=dict)
 
     def section(self, section: type[S]) -> S:
-        given = {key: value for key, value in self.values.items() if key in section.model_fields}
-        return section.parse(given, self.origins)
+        return section.among(self.values, self.origins)
 
 
 def merge(layers: Iterable[Layer], known: Collection[str]) -> Merged:
@@ -39,7 +39,7 @@ def merge(layers: Iterable[Layer], known: Collection[str]) -> Merged:
     for layer in layers:
         for dotted, value in layer.values.items():
             first, *inner = dotted.split(".")
-            key = first.replace("-", "_")
+            key = RENAMED.get(first, first.replace("-", "_"))
             if key not in known:
                 raise ConfigError(f"{layer.origin}: there is no setting '{first}'. {nearest_hint(key, known)}")
             for name in reversed(inner):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 from pipeline.config.section import AbsolutePath, AsText, Names, Section, YamlText, setting
 
 Preset = Literal["auto", "cmip", "icon", "cloud_cci", "none"]
+ImageFolders = Literal["classes", "clips"]
 Duplicates = Literal["refuse", "first", "all"]
 LEVEL = re.compile(r"(?:([^=]+?)\s*=\s*)?([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*(.*)")
 
@@ -41,6 +42,7 @@ class Reading(Section):
     duplicate_times: Duplicates = "refuse"
     cell_positions: AbsolutePath | None = None
     image_size: int | None = None
+    image_folders: ImageFolders = "classes"
 
     def overlaid(self, above: "Reading") -> "Reading":
         tables = {"names": self.names | above.names, "units": self.units | above.units}
@@ -61,6 +63,9 @@ class ReadingConfig(Section):
     duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
     cell_positions: AbsolutePath | None = setting(None, "The grid file of unstructured data that lack positions.")
     image_size: int | None = setting(None, "Crop images to their central square, and resize it to this.", ge=4, le=4096)
+    image_folders: ImageFolders = setting(
+        "classes", "What a folder of images is: one of the classes, or one of the clips, whose parent is its class."
+    )
 
     def reading(self, domain: str) -> Reading:
         own = {key: getattr(self, f"{domain}_{key}") for key in ("names", "units", "preset")}

@@ -8,7 +8,7 @@ from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from pipeline.config.yaml_text import parse_yaml
 from pipeline.errors import ConfigError
@@ -36,6 +36,11 @@ class Section(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise ConfigError(_explain(cls, error, origins or {})) from None
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
+        """From those of `values` that belong to this section."""
+        return cls.parse({key: value for key, value in values.items() if key in cls.model_fields}, origins)
 
     def plain(self) -> dict[str, Any]:
         """Every setting as JSON-like data, which parses back to an equal section."""
@@ -103,6 +108,14 @@ def _as_literals(value: Any) -> Any:
     return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
 
 
+def _with_ranges(items: Any) -> Any:
+    """5-7 stands for 5, 6, 7."""
+    if not isinstance(items, list | tuple):
+        return items
+    spans = [(re.fullmatch(r"(\d{1,4})-(\d{1,4})", str(item)), item) for item in items]
+    return [n for span, item in spans for n in (span and range(int(span[1]), int(span[2]) + 1)) or [item]]
+
+
 def _split_paths(value: Any) -> Any:
     return [value] if isinstance(value, str) and os.path.exists(value) else _split_list(value)
 
@@ -142,6 +155,7 @@ CommaList = BeforeValidator(_split_list)
 YamlText = BeforeValidator(_parse_mapping)
 AsText = BeforeValidator(_as_text)
 Arguments = Annotated[dict[str, Any], AfterValidator(_as_literals), YamlText]
+Integers = Annotated[tuple[PositiveInt, ...], BeforeValidator(_with_ranges), CommaList]
 Names = Annotated[tuple[str, ...], CommaList]
 AbsolutePath = Annotated[Path, AfterValidator(absolute_path)]
 Paths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_split_paths)]

@@ -31,9 +31,14 @@ class SweepConfig(Section):
     time_budget: Duration | None = setting(None, "Time to search, over all calls, as in 30m or 3:00:00.", hashed=False)
 
     max_concurrent_trials: int | None = setting(None, "Trials at a time. Default: all that fit.", hashed=False, ge=1)
-    cpus_per_trial: float | None = setting(None, "CPUs for a trial. Default: one per thread.", hashed=False, ge=0.01)
+    cpus_per_trial: float | None = setting(
+        None,
+        "CPUs for a trial. Default: one per thread, or an even share under --max-concurrent-trials.",
+        hashed=False,
+        ge=0.01,
+    )
     gpus_per_trial: float | None = setting(
-        None, "GPUs for a trial: 0.25 shares one, 4 trains on four. Default: one if there is one.", hashed=False, ge=0
+        None, "GPUs for a trial: 0.25 shares one, 4 trains on four. Default: one, or an even share.", hashed=False, ge=0
     )
     ray_address: str | None = setting(
         None, "HOST:PORT of a Ray cluster to join. Default: start Ray here, on loopback.",

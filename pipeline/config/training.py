@@ -10,11 +10,48 @@ from pipeline.config.section import AbsolutePath, AsText, CommaList, Section, Ya
 from pipeline.errors import ConfigError
 
 WHOLE_PASS = -1
+# Blocks that are long enough to hold clips, and folders of images that are clips.
+FOR_CLIPS = {"split_blocks": 16, "image_folders": "clips"}
 Conditions = Annotated[tuple[Literal["latitude", "season"], ...], CommaList]
+Flips = Annotated[tuple[Literal["flip", "turn"], ...], CommaList]
+Settings = Annotated[dict[str, Any], YamlText]
+
+
+def penalty_name(mode: Any) -> Any:
+    return {"r1": "meschederreal", "r2": "meschederfake"}.get(str(mode).lower(), mode)
 
 
 def conditions_setting() -> Any:
     return setting((), "Further inputs, for what depends on them: latitude, season or both.")
+
+
+def flips_setting() -> Any:
+    return setting((), "Random changes to the patches: flip, turn or both.")
+
+
+def decay_start_setting(default: float) -> Any:
+    return setting(default, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
+
+
+def conditional_setting() -> Any:
+    return setting(False, "Learn each class of the steps' labels, so that Sample can be asked for one.")
+
+
+def clip_length_setting(default: int, least: int) -> Any:
+    return setting(default, "Consecutive time steps in a training clip.", ge=least, le=1024)
+
+
+def feature_model_setting(use: str) -> Any:
+    return setting(None, f"A supervised model.pt {use}.", hashed=False)
+
+
+def micro_batch_setting() -> Any:
+    return setting(None, "Most samples in a forward pass. A larger batch accumulates its gradient.", ge=1)
+
+
+def settings_of(key: str, run: str) -> Any:
+    """A run hashes its prerequisite's own hash, and not these."""
+    return setting({}, f"Settings of {run}, as in --set '{key}.epochs=4'.", hashed=False)
 
 
 class FamilyConfig(Section):
@@ -30,9 +67,14 @@ class FamilyConfig(Section):
         """Files besides the store whose content shapes the result."""
         return ()
 
+    def identity(self) -> dict[str, Any]:
+        """The settings that a run's hash covers."""
+        return self.hashed()
+
     @property
-    def needs_surrogate(self) -> bool:
-        return False
+    def prerequisite(self) -> str | None:
+        """The key of the settings of a run that has to be trained first."""
+        return None
 
 
 class TrainingConfig(FamilyConfig):
@@ -49,6 +91,9 @@ class TrainingConfig(FamilyConfig):
         None, "Stop after this many epochs without a better validation score, or on divergence. Default: never.", ge=1
     )
     until_epoch: int | None = setting(None, "Pause after this epoch; a later call goes on.", hashed=False, ge=1)
+    snapshot_every: int | None = setting(
+        None, "Keep a model file after every n-th epoch, with a picture if it draws samples.", hashed=False, ge=1
+    )
     explog: Annotated[str, AsText] = setting("", "A note for the run's log.", hashed=False)
     # A run's hash covers the run that these name, wherever that lies.
     extend: AbsolutePath | None = setting(
@@ -72,11 +117,35 @@ class TrainingConfig(FamilyConfig):
         return self.batch_size // processes
 
     @property
+    def steps(self) -> int:
+        """Of the whole run, as it is planned."""
+        return self.epochs * self.steps_per_epoch
+
+    @property
     def last_epoch(self) -> int:
         return min(self.until_epoch or self.epochs, self.epochs)
 
 
+class OneDomainConfig(TrainingConfig):
+    """For a family that learns the observed fields alone, or the simulated ones if no others are given."""
+
+    patch_size: int = setting(16, "Height and width of the training patches, in cells.", ge=4, le=512)
+    augment: Flips = flips_setting()
+    lr: float = setting(2e-3, "Peak learning rate.", gt=0)
+    beta1: float = setting(0.9, "Adam's decay of the mean gradient.", ge=0, lt=1)
+    beta2: float = setting(0.99, "Adam's decay of the mean squared gradient.", ge=0, lt=1)
+
+    def domains_read(self, given: Collection[str]) -> tuple[str, ...]:
+        return ("obs",) if "obs" in given else ("sim",)
+
+    @property
+    def frames_in_a_clip(self) -> int:
+        return 1
+
+    @property
+    def has_classes(self) -> bool:
+        return False
+
+
 class SurrogateConfig(Section):
-    surrogate: Annotated[dict[str, Any], YamlText] = setting(
-        {}, "Settings of the radiative surrogate, a supervised model, as in --set 'surrogate.epochs=4'.", hashed=False
-    )
+    surrogate: Settings = settings_of("surrogate", "the radiative surrogate, a supervised model")

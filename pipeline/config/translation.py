@@ -7,7 +7,9 @@ from pipeline.config.section import Section, setting
 
 class TranslationConfig(Section):
     direction: Literal["sim2obs", "obs2sim"] = setting("sim2obs", "sim2obs, or obs2sim to make obs look simulated.")
-    noise_seed: int = setting(0, "Seed of the added texture. The same seed gives the same output.", ge=0)
+    noise_seed: int = setting(
+        0, "Seed of the added texture, or of the samples. The same seed gives the same output.", ge=0
+    )
     noise_memory: float = setting(0.0, "Correlation of the noise from one time step to the next.", ge=0, lt=1)
     keep_signal: bool = setting(True, "Carry a change in the input's mean, against the training period, to the output.")
     signal_years: float = setting(30.0, "Length of the running mean that defines that change, in years.", gt=0)

@@ -121,11 +121,11 @@ def compare_on(
 
 
 def check_variables(model: ModelFile, data: Schema) -> None:
-    schema = model.translator.schema
+    schema = model.model.schema
     held, wanted = ([f"{v.name} ({v.units or 'no units'})" for v in side.variables] for side in (data, schema))
     if held != wanted:
         raise DataError(
-            f"{model.path}: the model translates {', '.join(wanted)}, but the data hold {', '.join(held)}. "
+            f"{model.path}: the model takes {', '.join(wanted)}, but the data hold {', '.join(held)}. "
             f"Give --variables {','.join(schema.names)}, from files in those units."
         )
 

@@ -5,15 +5,13 @@ import importlib
 import inspect
 import runpy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pipeline.config.evaluation import OWN_NETWORK
-from pipeline.config.quantities import FLUXES
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import content_digest
 
@@ -21,8 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from pipeline.datasets.source import Fields
-
-Features = tuple[np.ndarray, np.ndarray | None]  # (patches, dimensions), and the logits if there are any
+    from pipeline.models.features import Features
 
 
 def extractor_hash(extractor: str) -> str:
@@ -42,27 +39,21 @@ def extractor_hash(extractor: str) -> str:
 
 def open_extractor(
     extractor: str, variables: Sequence[str], domain: str, device: "torch.device"
-) -> Callable[["Fields"], Features]:
-    """It takes patches of `variables`, which stand for `domain`."""
-    from pipeline.models.model_file import read_model
+) -> Callable[["Fields | np.ndarray"], "Features"]:
+    """It takes patches of `variables`, which stand for `domain`, or an array of (clips, frames, variables, y, x)."""
+    from pipeline.models.features import clip_features, field_features, load_feature_model
 
     if OWN_NETWORK.fullmatch(extractor):
         network = _own_network(extractor)[1]
         return _OwnExtractor(extractor, network.to(device).eval() if hasattr(network, "eval") else network, device)
-    predictor = read_model(Path(extractor), device).predictor
-    if absent := [name for name in predictor.schema.names if name not in (*variables, *FLUXES)]:
-        raise DataError(
-            f"{extractor}: it takes {', '.join(absent)}, which the data lack. Train it on these --variables."
-        )
-    return partial(_of_predictor, predictor, list(variables), domain)
+    predictor = load_feature_model(Path(extractor), variables, device)
 
+    def extract(given: "Fields | np.ndarray") -> "Features":
+        if isinstance(given, np.ndarray):
+            return clip_features(predictor, given, variables, domain)
+        return field_features(predictor, given, variables, domain)
 
-def _of_predictor(predictor: Any, variables: list[str], domain: str, patches: "Fields") -> Features:
-    missing = np.full_like(patches.values[:, 0], np.nan)  # fluxes are not translated
-    maps = [
-        patches.values[:, variables.index(name)] if name in variables else missing for name in predictor.schema.names
-    ]
-    return predictor.features(replace(patches, values=np.stack(maps, axis=1)), domain)
+    return extract
 
 
 def _own_network(extractor: str) -> tuple[Callable[[], Any], Any]:
@@ -83,20 +74,21 @@ class _OwnExtractor:
     network: Callable[["torch.Tensor"], Any]
     device: "torch.device"
 
-    def __call__(self, patches: "Fields") -> Features:
+    def __call__(self, given: "Fields | np.ndarray") -> "Features":
         import torch
 
+        values = given.values if not isinstance(given, np.ndarray) else given[:, 0] if given.shape[1] == 1 else given
         try:
             with torch.no_grad():
-                output = self.network(torch.from_numpy(patches.values).to(self.device))
+                output = self.network(torch.from_numpy(values).to(self.device))
             parts = output if isinstance(output, tuple) else (output,)
             features, *logits = (torch.as_tensor(part).flatten(1).double().cpu().numpy() for part in parts)
         except Exception as error:
             raise ConfigError(
-                f"--extractor: {self.name} fails on patches of shape {patches.values.shape} with"
+                f"--extractor: {self.name} fails on patches of shape {values.shape} with"
                 f" {type(error).__name__}: {error}. It must return features, or features and logits."
             ) from error
-        if len(features) != len(patches.values) or not np.isfinite(features).all():
+        if len(features) != len(values) or not np.isfinite(features).all():
             raise ConfigError(
                 f"--extractor: {self.name} must give finite features for each patch. Missing cells reach it as NaN."
             )

@@ -1,4 +1,4 @@
-"""Score a model on the test split, beside no translation, quantile mapping and the noise floor."""
+"""Score a model on the test split. A translator stands beside no translation, quantile mapping and the noise floor."""
 
 import math
 import time
@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.config.translation import TranslationConfig
+from pipeline.config.generation import UsageConfig
 from pipeline.datasets.store import Store
+from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import Batches, Comparison, Side, check_variables, compare_on, quietly
 from pipeline.evaluation.features import FeatureScores
+from pipeline.evaluation.generative import score_clips
 from pipeline.evaluation.intervals import estimates
 from pipeline.evaluation.pictures import LATITUDE_EDGES, Pictures
 from pipeline.evaluation.prediction import evaluate_predictor
@@ -29,10 +31,9 @@ from pipeline.metrics.scores import spectrum
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.model_file import ModelFile, read_model
-from pipeline.models.protocols import Predictor
 from pipeline.models.quantile.mapping import quantile_mapping
 
-_ALSO_FLAT = ("frechet_distance", "kid", "inception_score", "radiative_error")
+_ALSO_FLAT = ("frechet_distance", "kid", "precision", "recall", "inception_score", "radiative_error")
 
 
 class Watcher(Protocol):
@@ -42,7 +43,7 @@ class Watcher(Protocol):
 
 @dataclass(frozen=True)
 class Evaluation:
-    translation: TranslationConfig
+    usage: UsageConfig
     config: EvaluationConfig
     device: torch.device
     surrogate: Path | None = None
@@ -51,16 +52,25 @@ class Evaluation:
         """The scores with what they were measured on, and the arrays that a report draws."""
         started, model = time.monotonic(), read_model(model_path, self.device)
         with Store(store_path) as store:
-            if isinstance(model.model, Predictor):
+            if model.operation == "predict":
                 record, arrays = evaluate_predictor(model, store, self.config)
-            else:
+            elif model.operation == "translate":
                 record, arrays = self._of_translator(model, store)
+            else:
+                record, arrays = self._of_clips(model, model.operation, store)
+        record |= {
+            "operation": model.operation,
+            "settings": self.usage.plain_for(*model.operations) | self.config.plain(),
+        }
         record["scores"] |= {"epoch": model.epoch, "duration": time.monotonic() - started}
         return record | {"model": {"family": model.family, "epoch": model.epoch, "settings": model.settings}}, arrays
 
+    def _of_clips(self, model: ModelFile, operation: str, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return score_clips(model, operation, Testbed(store, "test", self.config, self.device), self.usage).record()
+
     def _of_translator(self, model: ModelFile, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         check_variables(model, store.schema)
-        config, translation = self.config, self.translation
+        config, translation = self.config, self.usage
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
         raw, translators = comparison.raw, {"model": model.translator, "quantile": quantile_mapping(store)}
         series: dict[str, tuple[Side, Batches]] = {
@@ -84,7 +94,6 @@ class Evaluation:
         record: dict[str, Any] = {
             "scores": flat_scores(values, comparison.names.variables, uncalibrated, comparison.domains),
             "data": _describe_data(store, comparison, tallies),
-            "settings": translation.plain() | config.plain(),
             "estimates": table,
         }
         record["scores"]["steps"] = len(raw.source.steps)
@@ -94,6 +103,8 @@ class Evaluation:
         for name, scores in further.items():
             record[name] = scores.result()
             record["scores"] |= {key: x for key, x in record[name]["series"]["model"].items() if key in _ALSO_FLAT}
+        if "sample" in model.operations:
+            record["sampling"] = self._of_clips(model, "sample", store)[0]
         return record, _arrays(raw, sums, pictures)
 
     def _further_scores(self, store: Store, comparison: Comparison) -> dict[str, FeatureScores | RadiationScores]:
@@ -119,7 +130,7 @@ def _describe_data(store: Store, comparison: Comparison, tallies: Mapping[str, T
         "series": {
             name: {
                 "domain": side.domain,
-                "label": store.labels[side.domain],
+                "files": store.files[side.domain],
                 "steps": len(side.source.steps),
                 "blocks": tallies[name].block_count,
                 "missing": 1 - float(tallies[name].total()["marginal"].sum()) / math.prod(side.source.shape),

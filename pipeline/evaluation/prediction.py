@@ -79,11 +79,10 @@ def evaluate_predictor(
             "variables": {variable.name: variable.units for variable in predictor.schema.variables},
             "synthetic": bool(store.synthetic),
             "notes": list(store.notes),
-            "series": {domain: {"label": store.labels[domain], "steps": count} for domain, count in steps.items()},
+            "series": {domain: {"files": store.files[domain], "steps": count} for domain, count in steps.items()},
             "beyond_training": beyond[0] / max(beyond[1], 1),
         },
         "targets": targets.plain(),
-        "settings": config.plain(),
         "estimates": dict(table),
     }
     return record, picture.arrays()
@@ -104,10 +103,10 @@ def _examples(
         raise DataError(f"{model.path}: it learned from {predictor.domains[0]}. Give --{predictor.domains[0]}.")
     for domain in domains:
         for name, units in wanted.items() - channel_units(store, domain).items():
-            raise DataError(f"{model.path}: it needs {name} in '{units}', which {store.labels[domain]} does not give.")
+            raise DataError(f"{model.path}: it needs {name} in '{units}', which {store.files[domain]} does not give.")
         whole = Labelled(store, domain, split, predictor.schema.names, targets)
         if whole.labels is not None and np.isnan(whole.labels).all():
-            raise DataError(f"{store.labels[domain]}: no {split} step has a label. Give --labels for the whole period.")
+            raise DataError(f"{store.files[domain]}: no {split} step has a label. Give --labels for the whole period.")
         source = excerpt(whole, whole.blocks, most_steps(whole.shape[2] * whole.shape[3]))
         blocks = merged_blocks(source.blocks)
         for fields in batches(source):

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
+from pipeline.datasets.sampling import ENOUGH_VALID
 from pipeline.datasets.source import Fields
 from pipeline.evaluation.comparison import Batches
 from pipeline.evaluation.excerpt import Excerpt
 
 MOST_CELLS = 2**19
 FEWEST_PATCHES = 64  # even if they are large
-ENOUGH_VALID = 0.25
 
 
 class Sample:

@@ -5,6 +5,10 @@ from typing import Any
 
 HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
 _OF_PREDICTIONS = ("accuracy", "balanced_accuracy", "cross_entropy", "r2", "rmse", "mae", "bias")
+_OF_CLIPS = (
+    "score", "explained_variance", "code_usage", "relative_rmse", "middle_rmse", "jsd_distance", "spectrum_distance",
+    "lag_correlation", "frechet_distance",
+)  # fmt: skip
 _RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "fingerprint")
 
 
@@ -32,11 +36,11 @@ def flat_scores(
     return scores
 
 
-def score_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+def score_table(rows: Mapping[str, Mapping[str, Any]], operation: str) -> str:
     """The headline scores of each row, less those that no row has."""
     by_target = [key for key in next(iter(rows.values())) if key.startswith(("r2/", "rmse/"))]
-    predicts = any(key in scores for scores in rows.values() for key in ("accuracy", "r2"))
-    shown = (*_OF_PREDICTIONS, *(by_target if len(by_target) > 2 else ())) if predicts else HEADLINE
+    of_predictions = *_OF_PREDICTIONS, *(by_target if len(by_target) > 2 else ())
+    shown = {"predict": of_predictions, "translate": HEADLINE}.get(operation, _OF_CLIPS)
     keys = [key for key in shown if any(scores.get(key) is not None for scores in rows.values())]
     width, widths = max(map(len, rows)), [max(10, len(key) + 2) for key in keys]
     lines = [" " * width + "".join(map(str.rjust, keys, widths))]

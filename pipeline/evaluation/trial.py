@@ -7,33 +7,42 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.config.evaluation import EvaluationConfig
+from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.store import Store
+from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import check_variables, compare_on
+from pipeline.evaluation.generative import score_clips
 from pipeline.evaluation.prediction import validate_predictor
 from pipeline.evaluation.summary import flat_scores
 from pipeline.files import atomic
 from pipeline.metrics.scores import score_series
 from pipeline.metrics.tally import Sums
 from pipeline.models.model_file import ModelFile, read_model
-from pipeline.models.protocols import Predictor
 from pipeline.training.device import select_device
 
+VALIDATION_CLIPS = 128
 # The sums that no model affects, of the last data scored: a sweep's worker scores many models on the same.
 _remembered: dict[Hashable, dict[str, Sums]] = {}
 
 
 def score_trial(
-    model_path: Path, store_path: Path, config: TranslationConfig, runtime: RuntimeConfig, steps: int | None
+    model_path: Path, store_path: Path, config: UsageConfig, runtime: RuntimeConfig, steps: int | None
 ) -> tuple[dict[str, float], np.ndarray | None]:
     """The flat scores. For a translator also each variable's JSD improvement, then the error of cwp = lwp + iwp."""
     started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime)), None
     with Store(store_path) as store:
-        if isinstance(model.model, Predictor):
+        if model.operation == "predict":
             scores = validate_predictor(model, store, steps)
-        else:
+        elif model.operation == "translate":
             scores, vector = _validate_translator(model, store, config, steps)
+        else:
+            sizes = EvaluationConfig(test_steps=steps, test_samples=VALIDATION_CLIPS)
+            scores = score_clips(
+                model, model.operation, Testbed(store, "validation", sizes, model.device), config
+            ).scores["model"]
     ending = {"epoch": model.epoch, "stopped_early": int(model.stopped_early), "duration": time.monotonic() - started}
     return scores | ending, vector
 
@@ -60,9 +69,11 @@ def write_vector(path: Path, vector: np.ndarray) -> None:
         np.save(aside, vector)
 
 
-def training_seconds(history_path: Path, epoch: float) -> float:
-    """How long a run took to reach `epoch`. A family that needs no training has no history."""
+def training_scores(history_path: Path, epoch: int) -> dict[str, float]:
+    """The seconds that a run took to reach `epoch`, and its losses there. An untrained family has no history."""
     if not history_path.exists():
-        return 0.0
+        return {"seconds": 0.0}
     with history_path.open(newline="", encoding="utf-8") as file:
-        return sum(float(row["seconds"]) for row in csv.DictReader(file) if int(row["epoch"]) <= epoch)
+        rows = [row for row in csv.DictReader(file) if int(row["epoch"]) <= epoch]
+    losses = {name: float(text) for name, text in rows[-1].items() if name.endswith("_loss") and text}
+    return losses | {"seconds": sum(float(row["seconds"]) for row in rows)}

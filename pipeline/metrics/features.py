@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
 _ROWS = 1024  # of a kernel matrix at a time
@@ -49,13 +50,34 @@ def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:
     first, second, dimensions = first.astype("f8"), second.astype("f8"), first.shape[1]
 
     def total(a: np.ndarray, b: np.ndarray) -> float:
-        return sum(((a[row : row + _ROWS] @ b.T / dimensions + 1) ** 3).sum() for row in range(0, len(a), _ROWS))
+        return sum(((part @ b.T / dimensions + 1) ** 3).sum() for part in _parts(a))
 
     def within(a: np.ndarray) -> float:
         diagonal = ((np.square(a).sum(axis=1) / dimensions + 1) ** 3).sum()
         return (total(a, a) - diagonal) / (len(a) * (len(a) - 1))
 
     return float(within(first) + within(second) - 2 * total(first, second) / (len(first) * len(second)))
+
+
+def precision_and_recall(made: np.ndarray, real: np.ndarray, neighbour: int = 3) -> tuple[float, float]:
+    """The share of each set that is as near to a member of the other as that one's third neighbour is.
+
+    After Kynkäänniemi et al. (2019). Precision falls with unrealistic samples, and recall with too little variety.
+    """
+    if min(len(made), len(real)) <= neighbour:
+        return np.nan, np.nan
+
+    def covered(points: np.ndarray, centres: np.ndarray) -> float:
+        reach = np.concatenate(
+            [np.partition(cdist(part, centres), neighbour)[:, neighbour] for part in _parts(centres)]
+        )
+        return float(np.concatenate([(cdist(part, centres) <= reach).any(axis=1) for part in _parts(points)]).mean())
+
+    return covered(made, real), covered(real, made)
+
+
+def _parts(features: np.ndarray) -> list[np.ndarray]:
+    return [features[row : row + _ROWS] for row in range(0, len(features), _ROWS)]
 
 
 def inception_score(logits: np.ndarray, splits: int = 1) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -24,9 +25,13 @@ STYLE: dict[Any, Any] = {
 }  # fmt: skip
 # Okabe and Ito's colours, which colour-blind readers tell apart; the dashes do the same in print.
 ORANGE, GREEN, BLUE, VERMILION, GREY = "#E69F00", "#009E73", "#0072B2", "#D55E00", "#8A8A8A"
+VALUES = colormaps["viridis"].with_extremes(bad="0.75")
 LINES: dict[str, dict[str, Any]] = {
     "identity": {"color": ORANGE, "linestyle": "--"},
     "quantile": {"color": GREEN, "linestyle": "-.", "linewidth": 1.1},
+    "persistence": {"color": ORANGE, "linestyle": "--"},
+    "blend": {"color": GREEN, "linestyle": "-.", "linewidth": 1.1},
+    "round_trip": {"color": VERMILION, "linestyle": ":"},
     "model": {"color": BLUE, "zorder": 3},
     "reference": {"color": "black", "linewidth": 4, "alpha": 0.25, "zorder": 1},
     "floor": {"color": "black", "linestyle": ":", "linewidth": 1.1},
@@ -110,10 +115,9 @@ def embedded(figure: Figure, kind: Literal["svg", "png"] = "svg") -> dict[str, A
     """The attributes of an <img> that holds the figure."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
-    media = "image/svg+xml" if kind == "svg" else "image/png"
+    return image_attributes(figure, buffer.getvalue(), "svg+xml" if kind == "svg" else kind)
+
+
+def image_attributes(figure: Figure, content: bytes, kind: str) -> dict[str, Any]:
     width, height = (round(100 * inches) for inches in figure.get_size_inches())
-    return {
-        "src": f"data:{media};base64,{base64.b64encode(buffer.getvalue()).decode()}",
-        "width": width,
-        "height": height,
-    }
+    return {"src": f"data:image/{kind};base64,{base64.b64encode(content).decode()}", "width": width, "height": height}

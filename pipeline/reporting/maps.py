@@ -13,10 +13,9 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pipeline.metrics.distances import ratio
-from pipeline.reporting.drawing import WIDTH, Evidence
+from pipeline.reporting.drawing import VALUES, WIDTH, Evidence
 
 SHOWN_PAIRS = 4
-_VALUES = colormaps["viridis"].with_extremes(bad="0.75")
 _DIFFERENCES = colormaps["RdBu_r"].with_extremes(bad="0.75")
 
 
@@ -25,7 +24,7 @@ def examples(evidence: Evidence) -> Figure:
     figure, rows = _map_rows(len(evidence.quantities), [evidence.names[s] for s in fields], fields["identity"].shape)
     for i, (axes, quantity) in enumerate(zip(rows, evidence.quantities, strict=True)):
         low, high = _limits((field[i] for field in fields.values()), 0.1, 99.9)
-        colours = {"cmap": _VALUES, "vmin": quantity.place(low), "vmax": quantity.place(high)}
+        colours = {"cmap": VALUES, "vmin": quantity.place(low), "vmax": quantity.place(high)}
         for ax, (series, field) in zip(axes, fields.items(), strict=True):
             corner = evidence.arrays[f"{series}.corner"]
             image = _draw_map(ax, quantity.place(field[i]), latitudes.get(series), corner, 1, colours)

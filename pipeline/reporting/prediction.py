@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from pipeline.metrics.distances import ratio
 from pipeline.reporting.drawing import VERMILION, panels
 from pipeline.reporting.tables import Cell, Table, estimate_cell
-from pipeline.reporting.wording import Record, prediction_series, units_text
+from pipeline.reporting.wording import Record, series_names, units_text
 
 MOST_NAMED_CLASSES = 20
 
 
 def scores_table(record: Record) -> Table:
-    targets, series = record["targets"], prediction_series(record)
+    targets, series = record["targets"], series_names(record)
     rows = {
         "accuracy": ("accuracy", ".1%"),
         "balanced_accuracy": ("balanced accuracy", ".1%"),

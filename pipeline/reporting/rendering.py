@@ -14,7 +14,7 @@ from pipeline.errors import DataError
 from pipeline.evaluation.records import FORMAT_VERSION, arrays_path, read_record
 from pipeline.files import check_format
 from pipeline.metrics.scores import ENOUGH_KEPT
-from pipeline.reporting import curves, maps, wording
+from pipeline.reporting import clips, curves, maps, wording
 from pipeline.reporting.drawing import STYLE, Evidence, embedded
 from pipeline.reporting.prediction import predictions_figure, scores_table
 from pipeline.reporting.sweep import Sweep, effects_table, rungs_figure, settings_figure, trials_table
@@ -31,7 +31,9 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
     arrays, sweep = _read_arrays(arrays_path(evaluation_path)), Sweep.read(sweep_folder) if sweep_folder else None
     # The user's matplotlibrc could ask for LaTeX, or for colours that the captions do not describe.
     with matplotlib.style.context(["default", STYLE]):
-        page = (_of_prediction if wording.is_prediction(record) else _of_translation)(record, arrays)
+        page = {"translate": _of_translation, "predict": _of_prediction}.get(record["operation"], _of_clips)(
+            record, arrays
+        )
         page["figures"]["training"] = curves.training(history_path, record["model"]["epoch"])
         if sweep:
             page["tables"] |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
@@ -59,7 +61,8 @@ def _of_translation(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[st
     }  # fmt: skip
     return {
         "template": "translation.html",
-        "tables": score_tables(record),
+        "tables": score_tables(record)
+        | {"sampling": "sampling" in record and clips.clip_tables(record["sampling"], "sample")["clips"]},
         "figures": {name: draw(evidence) for name, draw in drawings.items()},
         "names": evidence.names,
         "tiles_move": bool(arrays["reference.moves"]),
@@ -70,6 +73,18 @@ def _of_translation(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[st
 def _of_prediction(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     tables, figures = {"scores": scores_table(record)}, {"predictions": predictions_figure(record, arrays)}
     return {"template": "prediction.html", "tables": tables, "figures": figures}
+
+
+def _of_clips(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    evidence = Evidence(record, arrays)
+    drawings = {"leads": clips.error_by_lead, "histograms": curves.histograms, "spectra": curves.spectra}
+    return {
+        "template": "clips.html",
+        "tables": clips.clip_tables(record, record["operation"]),
+        "figures": {name: draw(evidence) for name, draw in drawings.items()},
+        "examples": clips.examples(evidence),
+        "names": evidence.names,
+    }
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -1,26 +1,21 @@
-"""What an evaluation shows, in plain words. A difference counts only if its interval leaves out zero."""
+"""What an evaluation shows, in plain words."""
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 from pipeline.evaluation.summary import score_table
 from pipeline.metrics.scores import ENOUGH_KEPT
+from pipeline.reporting.clip_verdict import judge_clips
+from pipeline.reporting.outcome import OTHER_DATA, SYNTHETIC, VERBS, Outcome, Verdict, outcome_of
 from pipeline.reporting.wording import (
     ASPECTS,
-    Estimate,
     Record,
     counted,
     interval,
-    is_prediction,
     listing,
     number,
-    prediction_series,
     series_names,
 )
-
-Outcome = Literal["better", "worse", "unclear"]
 
 _NEAR_FLOOR = 3  # a raw distance under this many noise floors makes an improvement unstable
 _POOR_TAIL = 0.1
@@ -29,17 +24,9 @@ _UNEQUAL_COVER = 0.05
 _MUCH_BEYOND = 0.001
 
 
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    headline: str
-    findings: list[str]
-    cautions: list[str]
-
-
 def judge(record: Record) -> Verdict:
-    if is_prediction(record):
-        return _judge_prediction(record)
+    if record["operation"] != "translate":
+        return (_judge_prediction if record["operation"] == "predict" else judge_clips)(record)
     is_baseline = record["model"]["family"] == "quantile"
     rival = "identity" if is_baseline else "quantile"
     outcome, headline = _headline(record, rival)
@@ -57,24 +44,25 @@ def terminal_summary(record: Record) -> str:
     verdict = judge(record)
     rows = {
         label: {key: estimate[0] for key, estimate in record["estimates"][series].items()}
-        for series, label in (prediction_series if is_prediction(record) else series_names)(record).items()
-        if series != "reference"
+        for series, label in series_names(record).items()
+        if series != "reference" or "clips" in record["data"]
     }
     paragraphs = [f"{verdict.headline} {verdict.findings[0]}", *_further(record), *verdict.cautions]
-    return "\n".join([score_table(rows), *(textwrap.fill(paragraph, 100) for paragraph in paragraphs)])
+    return "\n".join(
+        [score_table(rows, record["operation"]), *(textwrap.fill(paragraph, 100) for paragraph in paragraphs)]
+    )
 
 
 def _judge_prediction(record: Record) -> Verdict:
-    estimates, rival = record["estimates"], prediction_series(record)["baseline"]
-    outcome = _outcome(estimates["model - baseline"]["score"])
-    verb = {"better": "beats", "worse": "is worse than", "unclear": "does not clearly beat"}[outcome]
+    estimates, rival = record["estimates"], series_names(record)["baseline"]
+    outcome = outcome_of(estimates["model - baseline"]["score"])
     measure, form = ("accuracy", ".1%") if record["targets"]["classes"] else ("mean R²", ".3f")
     ours, theirs = (number(estimates[series]["score"][0], form) for series in ("model", "baseline"))
-    cautions = ["The data are synthetic, so this says nothing about real ones."] * record["data"]["synthetic"]
+    cautions = [SYNTHETIC] * record["data"]["synthetic"]
     if (share := record["data"]["beyond_training"]) >= _MUCH_BEYOND:
         cautions.append(f"{share:.1%} of the input values are beyond the training range.")
     finding = f"On the test split its {measure} is {ours}, and that of {rival} is {theirs}."
-    return Verdict(outcome, f"The network {verb} {rival}.", [finding], cautions)
+    return Verdict(outcome, f"The network {VERBS[outcome]} {rival}.", [finding], cautions)
 
 
 def _two_sample(record: Record) -> str:
@@ -93,6 +81,8 @@ def _further(record: Record) -> list[str]:
     words = {
         "frechet_distance": "Fréchet distance",
         "kid": "KID",
+        "precision": "precision",
+        "recall": "recall",
         "inception_score": "Inception Score",
         "radiative_error": "radiative error (W m-2)",
     }
@@ -102,13 +92,6 @@ def _further(record: Record) -> list[str]:
     return list(filter(None, [_two_sample(record), ", ".join(found)]))
 
 
-def _outcome(difference: Estimate) -> Outcome:
-    _, low, high = difference
-    if low is None or high is None or low <= 0 <= high:
-        return "unclear"
-    return "better" if low > 0 else "worse"
-
-
 def _rival_name(rival: str) -> str:
     return "quantile mapping" if rival == "quantile" else "the untranslated input"
 
@@ -116,10 +99,10 @@ def _rival_name(rival: str) -> str:
 def _headline(record: Record, rival: str) -> tuple[Outcome, str]:
     subject, name = "The network" if rival == "quantile" else "Quantile mapping", _rival_name(rival)
     difference, gain = (record["estimates"][f"model - {other}"]["score"] for other in (rival, "identity"))
-    outcome = _outcome(difference)
+    outcome = outcome_of(difference)
     if outcome == "worse":
         return outcome, f"{subject} does not beat {name}: it is worse."
-    if outcome == "better" and _outcome(gain) != "better":
+    if outcome == "better" and outcome_of(gain) != "better":
         return "unclear", f"{subject} beats {name}, but does not clearly beat the untranslated input."
     if outcome == "better":
         return outcome, f"{subject} beats {name}."
@@ -146,7 +129,7 @@ def _aspects(record: Record, other: str) -> dict[Outcome, list[str]]:
     grouped: dict[Outcome, list[str]] = {"better": [], "worse": [], "unclear": []}
     for key, words in ASPECTS.items():
         if (difference := record["estimates"][f"model - {other}"][key])[1] is not None:
-            grouped[_outcome(difference)].append(words)
+            grouped[outcome_of(difference)].append(words)
     return grouped
 
 
@@ -186,12 +169,9 @@ def _time_and_weather(record: Record) -> str:
 def _cautions(record: Record) -> Iterator[str]:
     data, scores, estimates = record["data"], record["scores"], record["estimates"]
     if data["synthetic"]:
-        yield "The data are synthetic. They show that the method works as built, not how it does on real fields."
+        yield SYNTHETIC
     if not data["as_trained"]:
-        yield (
-            "The model was trained with other data settings. If its training data overlap this test split, "
-            "the scores flatter it. Quantile mapping was fitted to the present data."
-        )
+        yield f"{OTHER_DATA} Quantile mapping was fitted to the present data."
     if estimates["model - identity"]["score"][1] is None:
         blocks = min(data["series"][key]["blocks"] for key in ("identity", "reference"))
         yield (

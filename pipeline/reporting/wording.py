@@ -14,6 +14,13 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def series_names(record: Record) -> dict[str, str]:
     """The series that a report shows, in order. A model that is itself the baseline is shown once."""
+    if record["operation"] == "predict":
+        return {
+            "model": "the network",
+            "baseline": "the commonest class" if record["targets"]["classes"] else "linear regression",
+        }
+    if record["operation"] != "translate":
+        return clip_series(record, record["operation"])
     own, other = (record["data"]["series"][key]["domain"] for key in ("identity", "reference"))
     names = {"identity": own, "quantile": "quantile mapping", "model": "adapted", "reference": other}
     if record["model"]["family"] == "quantile":
@@ -21,15 +28,14 @@ def series_names(record: Record) -> dict[str, str]:
     return names | {"floor": f"other {other}"}
 
 
-def is_prediction(record: Record) -> bool:
-    return "targets" in record
-
-
-def prediction_series(record: Record) -> dict[str, str]:
-    return {
-        "model": "the network",
-        "baseline": "the commonest class" if record["targets"]["classes"] else "linear regression",
-    }
+def clip_series(record: Record, operation: str) -> dict[str, str]:
+    domain = record["data"]["clips"]["domain"]
+    names = {
+        "model": {"sample": "generated", "fill": "filled", "reconstruct": "round trip"}[operation],
+        "blend": "linear blend", "persistence": "persistence", "round_trip": "round trip",
+        "floor": f"training {domain}", "reference": f"held-out {domain}",
+    }  # fmt: skip
+    return {series: name for series, name in names.items() if series in record["estimates"]}
 
 
 def units_text(units: str) -> str:

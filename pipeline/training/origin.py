@@ -1,12 +1,12 @@
 """Runs that start from another run. Tasks import this module, so it does without torch."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 from pipeline.config.training import TrainingConfig
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError
+from pipeline.files import content_digest
 from pipeline.training.run_folder import RunFolder
 
 
@@ -19,7 +19,7 @@ def origin_settings(path: Path) -> dict[str, Any]:
     }
 
 
-def origin_identity(family: str, config: TrainingConfig) -> list[str]:
+def origin_identity(family: str, config: TrainingConfig) -> list[str | None]:
     """What the origin adds to a run's hash: nothing if there is none."""
     if config.extend and config.init_from:
         raise ConfigError("Give either --extend or --init-from, not both.")
@@ -32,10 +32,10 @@ def origin_identity(family: str, config: TrainingConfig) -> list[str]:
     if config.extend:
         _check_extension(origin, epochs, int(settings["steps_per_epoch"]), config)
     if origin.model(epochs).exists():
-        return ["extend" if config.extend else "init_from", _content(origin.model(epochs))]
+        return ["extend" if config.extend else "init_from", content_digest(origin.model(epochs))]
     # An unfinished run may go on, so only its present state identifies its weights.
     for state in filter(Path.exists, (origin.state, origin.previous_state)):
-        return ["init_from", _content(state)]
+        return ["init_from", content_digest(state)]
     raise ConfigError(f"{path}: this run has no checkpoint. Train it again first.")
 
 
@@ -46,8 +46,3 @@ def _check_extension(origin: RunFolder, epochs: int, steps_per_epoch: int, confi
         raise ConfigError(f"{origin.path}: this run has {epochs} epochs already. Give more with --epochs.")
     if config.steps_per_epoch != steps_per_epoch:
         raise ConfigError(f"An extension keeps its run's steps_per_epoch, {steps_per_epoch}. Or use --init-from.")
-
-
-def _content(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -75,6 +75,16 @@ class Ranks:
                 work.wait()
 
 
+def of_all_ranks(rows: Tensor) -> Tensor:
+    """Every rank's `rows`, one after the other. For what a recipe changes outside of an update, on all ranks alike."""
+    if not distributed.is_initialized():
+        return rows
+    parts = [torch.empty_like(rows.contiguous()) for _ in range(distributed.get_world_size())]
+    with _rank_failures():
+        distributed.all_gather(parts, rows.contiguous())
+    return torch.cat(parts)
+
+
 def join_ranks(runtime: RuntimeConfig, follow: Callable[[Ranks], None]) -> AbstractContextManager[Ranks]:
     """Make this process one of the ranks. Those that have to be started here call the picklable `follow`."""
     if launch := launched(runtime.processes):

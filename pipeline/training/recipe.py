@@ -24,7 +24,7 @@ class Setup:
     device: torch.device
     rank: int = 0
     processes: int = 1
-    surrogate: Path | None = None  # the model file of the radiative surrogate, if the settings need one
+    prerequisite: Path | None = None  # the model file of the run that this one builds on
     compile: bool = False
 
     def speed_up(self, *networks: nn.Module) -> None:
@@ -42,6 +42,7 @@ class Group:
     schedule: Schedule | None = None  # None leaves the rate as it is
     average: nn.Module | None = None  # a copy, in which the trainer keeps a moving average of the weights
     constrain: Callable[[], None] | None = None  # called after each update
+    average_decay: Callable[[int], float] | None = None  # for each step, in place of `ema_decay`
 
     @property
     def saved(self) -> nn.Module:
@@ -49,12 +50,17 @@ class Group:
         return self.network if self.average is None else self.average
 
 
-@dataclass(frozen=True)
 class Phase:
-    """One update of one group."""
+    """One update of one group. Several losses are those of equal parts of the batch, and are taken in turn."""
 
-    group: str
-    loss: Callable[[], tuple[Tensor, Statistics]]
+    def __init__(self, group: str, *losses: Callable[[], tuple[Tensor, Statistics]]) -> None:
+        self.group, self.losses = group, losses
+
+
+def micro_batches(size: int, most: int | None) -> list[slice]:
+    """The fewest equal parts of a batch that have no more than `most` samples."""
+    part = max(part for part in range(1, min(size, most or size) + 1) if size % part == 0)
+    return [slice(first, first + part) for first in range(0, size, part)]
 
 
 class Steps(Protocol):

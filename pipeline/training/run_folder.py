@@ -46,6 +46,9 @@ class RunFolder:
     def model(self, epoch: int) -> Path:
         return self.path / f"epoch-{epoch:04d}" / "model.pt"
 
+    def snapshot(self, epoch: int) -> Path:
+        return self.path / "snapshots" / f"epoch-{epoch:04d}.pt"
+
     def last_model(self, epoch: int) -> Path:
         """Written only where `model` is that of an earlier, better epoch."""
         return self.model(epoch).with_name("last.pt")

@@ -66,6 +66,13 @@ def linear_decay(step: int, steps: int, start: float) -> float:
     return min(1.0, (1 - step / steps) / (1 - start)) if start < 1 else 1.0
 
 
+def rise_and_cosine(step: int, steps: int, first: float, peak: float, rising: float) -> float:
+    """Linear from `first` to `peak` in the share `rising` of the steps, and then half a cosine to 0."""
+    if (done := step / steps) < rising:
+        return first + (peak - first) * done / rising
+    return peak * (1 + math.cos(math.pi * (done - rising) / (1 - rising))) / 2
+
+
 def triangular(step: int, steps_per_epoch: int) -> float:
     """From 1 up toward CYCLE_PEAK and back, with an amplitude that shrinks from cycle to cycle."""
     cycle, place = divmod(step / (CYCLE_HALF_EPOCHS * steps_per_epoch), 2)

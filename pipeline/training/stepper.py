@@ -1,6 +1,8 @@
-"""One step of training: precision, gradients, clipping, the rate and the moving average."""
+"""One step of training: precision, accumulated gradients, clipping, the rate and the moving average."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import torch
 
@@ -9,6 +11,8 @@ from pipeline.training.randomness import seeded
 from pipeline.training.ranks import Ranks
 from pipeline.training.recipe import Group, Phase, Statistics, Steps
 from pipeline.training.schedules import History
+
+T = TypeVar("T")
 
 _AVERAGED_SHARE = 1 / 8  # of the steps so far, at most, so that early weights do not linger in a short run
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -25,25 +29,32 @@ class Stepper:
     def step(self, step: int, history: History = ()) -> Statistics:
         statistics: Statistics = {}
         with seeded(self.config.seed, step, self.ranks.rank) as rng:
-            for phase, loss, more in self._losses(self.recipe.phases(step, rng)):
-                self._update(phase.group, loss, step, history)
-                statistics |= {f"{phase.group}_loss": loss, **more}
-        return {name: value.detach().float() for name, value in statistics.items()}
+            phases = self.recipe.phases(step, rng)
+            while phase := self._forward(partial(next, phases, None)):
+                statistics |= self._accumulate(phase)
+                self._update(phase.group, step, history)
+        return statistics
 
-    def _losses(self, phases: Iterator[Phase]) -> Iterator[tuple[Phase, torch.Tensor, Statistics]]:
+    def _forward(self, work: Callable[[], T]) -> T:
         """Forward passes, shared ones too, run in the chosen precision. Updates do not."""
         dtype = _PRECISIONS.get(self.config.precision)
-        while True:
-            with torch.autocast(self.ranks.device.type, dtype, enabled=dtype is not None):
-                if (phase := next(phases, None)) is None:
-                    return
-                loss, statistics = phase.loss()
-            yield phase, loss, statistics
+        with torch.autocast(self.ranks.device.type, dtype, enabled=dtype is not None):
+            return work()
 
-    def _update(self, name: str, loss: torch.Tensor, step: int, history: History) -> None:
+    def _accumulate(self, phase: Phase) -> Statistics:
+        name, parts = phase.group, len(phase.losses)
+        self.recipe.groups[name].optimizer.zero_grad()
+        means: Statistics = {}
+        for part in phase.losses:
+            loss, statistics = self._forward(part)
+            # Only these parameters, although the loss may pass through another group.
+            self.scalers[name].scale(loss / parts).backward(inputs=self._parameters[name])
+            for key, value in {f"{name}_loss": loss, **statistics}.items():
+                means[key] = means.get(key, 0) + value.detach().float() / parts
+        return means
+
+    def _update(self, name: str, step: int, history: History) -> None:
         group, scaler, parameters = self.recipe.groups[name], self.scalers[name], self._parameters[name]
-        group.optimizer.zero_grad()
-        scaler.scale(loss).backward(inputs=parameters)  # and no others, although it may pass through another group
         self.ranks.average_gradients(parameters)
         if self.config.clip_norm:
             scaler.unscale_(group.optimizer)
@@ -60,6 +71,7 @@ class Stepper:
     def _update_average(self, group: Group, parameters: list[torch.nn.Parameter], step: int) -> None:
         if group.average is not None:
             weight = max(1 - self.config.ema_decay, 1 / (1 + _AVERAGED_SHARE * step))
+            weight = 1 - group.average_decay(step) if group.average_decay else weight
             torch._foreach_lerp_(list(group.average.parameters()), list(parameters), weight)
             for average, current in zip(group.average.buffers(), group.network.buffers(), strict=True):
                 average.lerp_(current, weight) if average.is_floating_point() else average.copy_(current)

@@ -1,6 +1,7 @@
 """Refuse a sweep that cannot work, before Ray starts."""
 
 import math
+import re
 from importlib.util import find_spec
 
 from pipeline.config.runtime import RuntimeConfig
@@ -9,13 +10,13 @@ from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.tuning.ledger import Metrics
 
-LOWER_IS_BETTER = ("CWP_const", "closure", "tail", "duration", "cross_entropy", "rmse", "mae")
+LOWER_IS_BETTER = re.compile(r"CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss")
 
 
 def better_end(config: SweepConfig) -> str:
     if config.mode != "auto":
         return config.mode
-    return "min" if config.metric.partition("/")[0] in LOWER_IS_BETTER or "_distance" in config.metric else "max"
+    return "min" if LOWER_IS_BETTER.fullmatch(config.metric.partition("/")[0]) else "max"
 
 
 def check_metric(metric: str, example: Metrics) -> None:

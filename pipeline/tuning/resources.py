@@ -23,9 +23,11 @@ def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Map
     gpus = config.gpus_per_trial
     if gpus is None:
         has_gpus = runtime.device == "cuda" or (runtime.device == "auto" and any(node.get("GPU") for node in nodes))
-        gpus = (runtime.processes or 1) if has_gpus else 0
+        gpus = (runtime.processes or _gpu_share(config.max_concurrent_trials, nodes)) if has_gpus else 0
     processes = int(gpus) if gpus > 1 else runtime.processes or 1
-    cpus = config.cpus_per_trial or processes * (runtime.threads or 1)
+    cpus = config.cpus_per_trial or processes * (
+        runtime.threads or _threads(config.max_concurrent_trials, processes, nodes)
+    )
     slots = sum(_slots(node, {"CPU": cpus, "GPU": gpus}) for node in nodes)
     if not slots:
         most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
@@ -36,6 +38,21 @@ def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Map
     threads = runtime.threads or max(1, int(cpus / processes))
     settings = {"threads": threads, "processes": processes, "device": "cuda" if gpus else "cpu"}
     return Share(cpus, gpus, min(slots, config.max_concurrent_trials or slots), settings)
+
+
+def _threads(limit: int | None, processes: int, nodes: Sequence[Mapping[str, float]]) -> int:
+    """Under a limit on trials, the most with which that many still fit."""
+    most = int(max(node.get("CPU", 0) for node in nodes))
+    fitting = (
+        n for n in range(most, 0, -1) if sum(node.get("CPU", 0) // (n * processes) for node in nodes) >= (limit or 0)
+    )
+    return next(fitting, 1) if limit else 1
+
+
+def _gpu_share(limit: int | None, nodes: Sequence[Mapping[str, float]]) -> float:
+    """A whole GPU, unless more trials are to run than there are GPUs. Ray counts in ten-thousandths."""
+    sharing = math.ceil((limit or 1) / max(1, sum(node.get("GPU", 0) for node in nodes)))
+    return 10_000 // sharing / 10_000
 
 
 def _slots(node: Mapping[str, float], needs: Mapping[str, float]) -> int:

@@ -12,7 +12,7 @@ generator: separable
 df_gen: 64
 noise_channels: 0
 normtype: batchnorm
-drop: 0.1
+dropout: 0.1
 critic: strided
 df_disc: 8
 activation: linear

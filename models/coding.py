@@ -1,0 +1,36 @@
+"""The two forms in which a model of one domain sees fields. Arrays have the variables third from the end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.datasets.transforms import Transforms
+from pipeline.models.checks import require_finite
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Normal scores suit a generator, whose fields then have the observed point masses and range.
+
+    Scaled values suit a model that is judged by its error.
+    """
+
+    transforms: Transforms
+    domain: str
+    as_scores: bool
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Missing cells stay NaN."""
+        convert = self.transforms.to_scores if self.as_scores else self.transforms.scaled
+        return _on_maps(lambda maps: convert(maps, self.domain).astype("f4"), values)
+
+    def decode(self, coded: np.ndarray) -> np.ndarray:
+        """Fields in working units that obey the bounds, the sums and the rules on clear sky."""
+        transforms = self.transforms
+        convert = transforms.marginals[self.domain].from_scores if self.as_scores else transforms.scaling.invert
+        return _on_maps(lambda maps: transforms.physics.impose(convert(maps), self.domain), require_finite(coded))
+
+
+def _on_maps(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    return function(values.reshape(-1, *values.shape[-3:])).reshape(values.shape)

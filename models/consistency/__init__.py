@@ -1,0 +1,17 @@
+"""Consistency models: one network pass takes a field with any amount of noise to an observed one."""
+
+from pipeline.models.consistency.config import SPACE, ConsistencyConfig, earlier_stages
+from pipeline.models.family import Family, Later
+
+CONSISTENCY = Family(
+    "consistency",
+    "sample",
+    ConsistencyConfig,
+    restore=Later(f"{__name__}.translator", "restore_model"),
+    recipe=Later(f"{__name__}.recipe", "ConsistencyRecipe"),
+    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    space=SPACE,
+    data_defaults={"grid": "obs"},
+    prerequisites=earlier_stages,
+    calibrate=Later(f"{__name__}.translator", "calibrate"),
+)

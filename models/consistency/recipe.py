@@ -1,0 +1,117 @@
+"""One training step of any stage."""
+
+import math
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pipeline.errors import ConfigError
+from pipeline.models.clip_batches import ClipBatches, shape_for
+from pipeline.models.coding import Coding
+from pipeline.models.consistency.config import NETWORK, ConsistencyConfig
+from pipeline.models.consistency.edm2 import renormalise
+from pipeline.models.consistency.levels import DATA_SPREAD, ratio_at
+from pipeline.models.consistency.networks import Consistency, Told, make_network
+from pipeline.models.consistency.objective import Objective
+from pipeline.models.consistency.warping import warped
+from pipeline.models.model_file import read_contents
+from pipeline.training.recipe import Group, Phase, Setup, micro_batches
+from pipeline.training.schedules import Curve, linear_decay
+
+
+class ConsistencyRecipe:
+    def __init__(self, config: ConsistencyConfig, setup: Setup) -> None:
+        self.config, self.store, self.shape = config, setup.store, shape_for(config, setup.store)
+        self.batches = ClipBatches(setup, "train", self.shape, Coding(self.store.transforms, self.shape.domain, True))
+        sizes = len(self.store.schema.names), len(self.shape.classes), max(self.shape.size)
+        self.network = make_network(config, *sizes).to(setup.device)
+        self.frozen: dict[str, Consistency] = {}
+        self.steps_before, self.first_level = 0, config.first_level
+        if earlier := config.teacher or setup.prerequisite:
+            self._build_on(earlier)
+        self.objective = Objective(config, self.network, self.frozen.get("teacher"), self.frozen.get("denoiser"))
+        self.objective.boundary_count(config.batch_size)
+
+        kind = getattr(torch.optim, config.optimizer)
+        optimizer = kind(self.network.parameters(), config.lr, (config.beta1, config.beta2), config.eps, foreach=True)
+        self.groups = {
+            "training": Group(
+                self.network, optimizer, Curve(optimizer, self._rate),
+                deepcopy(self.network) if config.ema_decay else None,
+                partial(renormalise, self.network) if config.network.startswith("edm2") else None,
+                self._power_decay if config.ema_gamma else None,
+            )
+        }  # fmt: skip
+        self.extras: dict[str, nn.Module] = {}
+        setup.speed_up(self.network)
+
+    def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
+        config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
+        clean, mask, warps = DATA_SPREAD * batch.values[:, 0], batch.mask[:, 0], None
+        if config.warp:
+            both, warps = warped(torch.cat([clean, mask], dim=1), config.warp, rng)
+            clean, mask = both[:, : mask.shape[1]], (both[:, mask.shape[1] :] > 0.5).float()
+        self.network.train()
+        pairs = self.objective.pairs(clean, mask, Told(batch.classes, warps), ratio_at(config, self.level(step)), rng)
+        parts = micro_batches(config.batch_size, config.micro_batch)
+        yield Phase("training", *(partial(self.objective.loss, pairs[part]) for part in parts))
+
+    def level(self, step: int) -> int:
+        return self.first_level + step * self.config.ratio_levels // self.config.steps
+
+    def validate(self) -> dict[str, float]:
+        """None: the loss changes its meaning with each level."""
+        return {}
+
+    def export(self) -> dict[str, Any]:
+        networks = {"student": self.groups["training"].saved, **self.frozen}
+        return {
+            "transforms": self.store.transforms.plain(),
+            "clips": self.shape.model_dump_json(),
+            "networks": {name: network.state_dict() for name, network in networks.items()},
+            "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},
+        }
+
+    def _build_on(self, path: Path) -> None:
+        config, contents = self.config, read_contents(path)
+        theirs, networks = contents["settings"], contents.get("networks", {})
+        if contents["family"] != "consistency" or theirs["stage"] != config.stage_before:
+            raise ConfigError(f"{path}: this is not a model of the {config.stage_before} stage. Give one as --teacher.")
+        for name in (name for name in NETWORK if theirs[name] != config.plain()[name]):
+            raise ConfigError(f"{path}: its {name} is {theirs[name]}. Give this run the same.")
+        try:
+            self.network.load_state_dict(networks["student"])
+        except RuntimeError:
+            raise ConfigError(f"{path}: it learned other variables or classes. Give this run the same.") from None
+        if config.stage == "truncated":
+            self.frozen["teacher"] = self._frozen_copy(networks["student"])
+            self.steps_before, self.first_level = contents["clock"]["steps"], contents["clock"]["level"]
+        if config.distill and (denoiser := networks.get("student" if config.stage == "tuning" else "denoiser")):
+            self.frozen["denoiser"] = self._frozen_copy(denoiser)
+        elif config.distill:
+            raise ConfigError(f"{path}: it was not distilled, and so holds no denoiser. Leave out --distill.")
+
+    def _frozen_copy(self, weights: dict[str, Any]) -> Consistency:
+        copy = deepcopy(self.network).eval().requires_grad_(False)
+        copy.load_state_dict(weights)
+        return copy
+
+    def _rate(self, step: int) -> float:
+        config, clock = self.config, self.steps_before + step + 1
+        rising = min(clock / config.warmup_steps, 1) if config.warmup_steps else 1
+        falling = math.sqrt(max(clock / config.sqrt_decay_steps, 1)) if config.sqrt_decay_steps else 1
+        return config.lr * rising / falling * linear_decay(step, config.steps, config.decay_start)
+
+    def _power_decay(self, step: int) -> float:
+        return power_decay(self.steps_before + step + 1, self.config.ema_gamma or 0)
+
+
+def power_decay(iteration: int, gamma: float) -> float:
+    """Gives the weights of iteration i a share in proportion to i ** gamma (Karras et al., 2024)."""
+    return (1 - 1 / iteration) ** (gamma + 1)

@@ -1,0 +1,24 @@
+"""The frame model (after Abdalla, 2022): a transformer on a VQGAN's tokens, which fills the gap between two frames."""
+
+from pipeline.config.training import FOR_CLIPS
+from pipeline.models.family import Family, Later
+from pipeline.models.frames.config import SPACE, FrameConfig
+from pipeline.models.prerequisite import Prerequisite
+from pipeline.models.vqgan.config import VQGANConfig
+
+
+def _autoencoder(_: object) -> list[Prerequisite]:
+    return [Prerequisite("vqgan", "vqgan", VQGANConfig)]
+
+
+FRAMES = Family(
+    "frames",
+    "fill",
+    FrameConfig,
+    restore=Later(f"{__name__}.filler", "FrameFiller"),
+    recipe=Later(f"{__name__}.recipe", "FrameRecipe"),
+    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    space=SPACE,
+    data_defaults=FOR_CLIPS,
+    prerequisites=_autoencoder,
+)

@@ -1,0 +1,60 @@
+"""Layers that several families build from."""
+
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2)
+
+
+def zeroed(layer: Network) -> Network:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def group_norm(channels: int) -> nn.GroupNorm:
+    """32 groups, or fewer where they would have under four channels."""
+    return nn.GroupNorm(math.gcd(channels, 32, max(1, 2 ** int(math.log2(channels)) // 4)), channels, eps=1e-6)
+
+
+def normalisation(normtype: str, channels: int) -> nn.Module:
+    if normtype == "no":
+        return nn.Identity()
+    return nn.BatchNorm2d(channels) if normtype == "batchnorm" else group_norm(channels)
+
+
+def channels_last(network: Network) -> Network:
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def padded_to(maps: Tensor, multiple: int) -> Tensor:
+    """With their last rows and columns repeated, until both sides are multiples."""
+    rows, columns = (-side % multiple for side in maps.shape[2:])
+    return functional.pad(maps, (0, columns, 0, rows), mode="replicate") if rows or columns else maps
+
+
+def attend(stacked: Tensor, heads: int) -> Tensor:
+    """Attention among all places. `stacked` has the queries, the keys and the values along its channels."""
+    count, _, height, width = stacked.shape
+    query, key, value = stacked.reshape(count, 3, heads, -1, height * width).transpose(3, 4).unbind(1)
+    return functional.scaled_dot_product_attention(query, key, value).transpose(2, 3).reshape(count, -1, height, width)
+
+
+class SelfAttention(nn.Module):
+    """What attention adds to a map of features."""
+
+    def __init__(self, channels: int, norm: nn.Module, heads: int = 1) -> None:
+        super().__init__()
+        self.norm, self.heads = norm, heads
+        self.stacked, self.out = conv(channels, 3 * channels, 1), zeroed(conv(channels, channels, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.out(attend(self.stacked(self.norm(features)), self.heads))

@@ -1,0 +1,45 @@
+"""A run that another builds on. It has settings of its own, under a key such as `surrogate` or `vqgan`."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config.layers import PRESETS, Layer, Merged, merge
+from pipeline.config.section import Section
+from pipeline.config.training import TrainingConfig
+from pipeline.errors import ConfigError
+
+LENGTH = ("epochs", "steps_per_epoch")
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    key: str
+    family: str
+    config: type[TrainingConfig]
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of its family's
+    inherited: Collection[str] = LENGTH  # taken over where the user gave them, and never from a preset or a trial
+    shared: Collection[str] = ()  # always those of the run that builds on it
+
+    def pin(self, given: Merged) -> None:
+        """Write down what is inherited, after which no trial can change it."""
+        if not isinstance(own := given.values.get(self.key) or {}, Mapping):
+            raise ConfigError(f"{self.key} holds settings, and cannot be {own!r}. Write --set '{self.key}.epochs=4'.")
+        for name in own.keys() & self.shared:
+            raise ConfigError(f"{self.key}.{name} is always the same as {name}. Give that.")
+        by_user = {
+            name: given.values[name]
+            for name in self.inherited
+            if name in given.values and not (PRESETS / f"{given.origins[name]}.yaml").exists()
+        }
+        settled = self._parsed(Layer("settings", by_user), own, given).plain()
+        given.values[self.key] = {**own, **{name: settled[name] for name in self.inherited}}
+
+    def settings(self, given: Merged) -> Section:
+        """Of the run, once they are pinned."""
+        return self._parsed(Layer("settings", {}), given.values[self.key], given)
+
+    def _parsed(self, inherited: Layer, own: Mapping[str, Any], given: Merged) -> Section:
+        shared = {name: given.values[name] for name in self.shared if name in given.values}
+        layers = Layer(self.key, self.defaults), Layer("settings", shared), inherited, Layer(self.key, own)
+        return merge(layers, self.config.model_fields).section(self.config)

@@ -1,0 +1,48 @@
+"""A 3-D ResNet that judges the clips of one level."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.models.tgan.config import TGANConfig
+from pipeline.models.tgan.generator import glorot
+
+
+def halved(x: Tensor, in_time: bool) -> Tensor:
+    """Means of two along each axis that is longer than 1. An odd length is padded."""
+    sides = [2 if length > 1 and (in_time or axis) else 1 for axis, length in enumerate(x.shape[2:])]
+    padding = [pad for side, length in zip(sides[::-1], x.shape[:1:-1], strict=True) for pad in (0, length % side)]
+    return functional.avg_pool3d((functional.pad(x, padding) if any(padding) else x).float(), sides)
+
+
+class DownBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, is_first: bool) -> None:
+        super().__init__()
+        self.is_first = is_first
+        self.first, self.second = (glorot(nn.Conv3d(n, outputs, 3, padding=1), 2**0.5) for n in (inputs, outputs))
+        self.shortcut = glorot(nn.Conv3d(inputs, outputs, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = self.second(functional.relu(self.first(x if self.is_first else functional.relu(x))))
+        return halved(inner, not self.is_first) + self.shortcut(halved(x, not self.is_first))
+
+
+class Critic(nn.Module):
+    def __init__(self, config: TGANConfig, channels: int, classes: int) -> None:
+        super().__init__()
+        widths = [channels, *(config.df_disc * 2**n for n in range(config.disc_layers + 1))]
+        self.blocks = nn.Sequential(*(DownBlock(widths[n], widths[n + 1], n == 0) for n in range(len(widths) - 1)))
+        self.verdict = glorot(nn.Linear(widths[-1], 1), 0.1)
+        self.of_class = nn.Parameter(0.01 * torch.randn(classes, widths[-1])) if classes else None
+        self.blocks.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def forward(self, clips: Tensor, classes: Tensor) -> Tensor:
+        """A logit for each of (clips, frames, channels, y, x)."""
+        x = clips.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
+        features = functional.relu(self.blocks(x)).sum(dim=(2, 3, 4))
+        verdicts = self.verdict(features)[:, 0].float()
+        return (
+            verdicts
+            if self.of_class is None
+            else verdicts + (self.of_class.index_select(0, classes) * features).sum(dim=1)
+        )

@@ -1,0 +1,16 @@
+"""VQGAN (Esser et al., 2021): an autoencoder that turns a field into a grid of tokens, and back."""
+
+from pipeline.config.training import FOR_CLIPS
+from pipeline.models.family import Family, Later
+from pipeline.models.vqgan.config import SPACE, VQGANConfig
+
+VQGAN = Family(
+    "vqgan",
+    "reconstruct",
+    VQGANConfig,
+    restore=Later(f"{__name__}.tokeniser", "Tokeniser"),
+    recipe=Later(f"{__name__}.recipe", "VQGANRecipe"),
+    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    space=SPACE,
+    data_defaults=FOR_CLIPS,  # so that the frame model finds this run
+)

@@ -1,0 +1,103 @@
+"""The autoencoder and its PatchGAN critic."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.models.dropout import Dropout
+from pipeline.models.layers import SelfAttention, channels_last, conv, normalisation, padded_to
+from pipeline.models.vqgan.config import VQGANConfig
+from pipeline.models.vqgan.quantiser import Quantiser
+
+
+class Block(nn.Module):
+    def __init__(self, config: VQGANConfig, inputs: int, outputs: int, attends: bool = False) -> None:
+        super().__init__()
+        self.path = nn.Sequential(
+            normalisation(config.normtype, inputs), nn.SiLU(), conv(inputs, outputs),
+            normalisation(config.normtype, outputs), nn.SiLU(), Dropout(config.dropout), conv(outputs, outputs),
+        )  # fmt: skip
+        self.shortcut = conv(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+        self.attention = SelfAttention(outputs, normalisation(config.normtype, outputs)) if attends else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.shortcut(x) + self.path(x)
+        return x + self.attention(x) if self.attention else x
+
+
+def _middle(config: VQGANConfig, width: int) -> list[nn.Module]:
+    return [Block(config, width, width, bool(config.attention_resolutions)), Block(config, width, width)]
+
+
+def _encoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
+    width, layers = config.width, list[nn.Module]([conv(channels, config.width)])
+    for level, multiplier in enumerate(config.multipliers):
+        layers += [nn.AvgPool2d(2), conv(width, width)] if level else []
+        for _ in range(config.blocks):
+            layers.append(
+                Block(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
+            )
+            width = config.width * multiplier
+    head = (
+        normalisation(config.normtype, width),
+        nn.SiLU(),
+        conv(width, config.z_channels),
+        conv(config.z_channels, config.code_size, 1),
+    )
+    return nn.Sequential(*layers, *_middle(config, width), *head)
+
+
+def _decoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
+    width = config.width * config.multipliers[-1]
+    layers = [conv(config.code_size, config.z_channels, 1), conv(config.z_channels, width), *_middle(config, width)]
+    for level, multiplier in reversed(list(enumerate(config.multipliers))):
+        for _ in range(config.blocks + 1):
+            layers.append(
+                Block(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
+            )
+            width = config.width * multiplier
+        layers += [nn.Upsample(scale_factor=2, mode="bilinear"), conv(width, width)] if level else []
+    return nn.Sequential(*layers, normalisation(config.normtype, width), nn.SiLU(), conv(width, channels))
+
+
+class VQAutoencoder(nn.Module):
+    def __init__(self, config: VQGANConfig, channels: int, side: int) -> None:
+        super().__init__()
+        self.token_side = config.token_side
+        self.encoder, self.decoder = (channels_last(half(config, channels, side)) for half in (_encoder, _decoder))
+        self.quantiser = Quantiser(config.codes, config.code_size)
+
+    def encode(self, fields: Tensor) -> Tensor:
+        return self.encoder(padded_to(fields, self.token_side).contiguous(memory_format=torch.channels_last))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self.decoder(codes.contiguous(memory_format=torch.channels_last)).float()
+
+    @property
+    def last_kernel(self) -> Tensor:
+        return self.decoder[-1].get_parameter("weight")
+
+
+class PatchCritic(nn.Module):
+    """A verdict on each part of a field, at its native size (Isola et al., 2017)."""
+
+    def __init__(self, config: VQGANConfig, channels: int) -> None:
+        super().__init__()
+        self.multiple, layers = 2 ** (config.disc_layers + 1), list[nn.Module]()
+        for n in range(config.disc_layers + 1):
+            width = config.df_disc * min(2**n, 8)
+            layers += [_four(channels, width, 2 if n < config.disc_layers else 1)]
+            layers += [*([nn.BatchNorm2d(width)] if n else []), nn.LeakyReLU(0.2)]
+            channels = width
+        self.layers = channels_last(nn.Sequential(*layers, _four(channels, 1, 1)))
+
+    def forward(self, fields: Tensor) -> Tensor:
+        rows, columns = (-side % self.multiple for side in fields.shape[2:])
+        return self.layers(functional.pad(fields, (0, columns, 0, rows))).float()
+
+
+def _four(inputs: int, outputs: int, stride: int) -> nn.Module:
+    """A 4×4 convolution that divides the side by its stride exactly."""
+    layer = nn.Conv2d(inputs, outputs, 4, stride, 1)
+    nn.init.normal_(layer.weight, std=0.02)
+    return layer if stride == 2 else nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), layer)

@@ -1,0 +1,64 @@
+"""How a trained model draws samples, and how it fills gaps. None of it retrains anything."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import PositiveFloat, model_validator
+
+from pipeline.config.application import OutputConfig
+from pipeline.config.section import AsText, CommaList, Duration, Integers, Names, Section, redefault, setting
+from pipeline.config.translation import TranslationConfig
+
+
+class SamplingConfig(Section):
+    noise_seed: int = redefault(TranslationConfig, "noise_seed", 0)
+    mid_t: Annotated[tuple[PositiveFloat, ...], CommaList] = setting(
+        (), "For a consistency model: the noise level of each step after the first, such as 0.821."
+    )
+
+
+class SampleChoice(Section):
+    count: int = setting(16, "Samples to draw.", ge=1)
+    classes: Annotated[Names, AsText] = setting(
+        (), "For a conditional model: the classes to draw in turn. Default: all."
+    )
+    sample_length: int | None = setting(
+        None, "For a TGAN: frames of each clip. Default: as in training.", ge=1, le=10**5
+    )
+    sample_size: Integers = setting(
+        (), "For a consistency model: height and width of the samples, in cells. Default: as in training.", max_length=2
+    )
+
+
+class FillingConfig(Section):
+    noise_seed: int = redefault(TranslationConfig, "noise_seed", 0)
+    decoding: Literal["mean", "greedy", "top_k"] = setting(
+        "mean", "mean blends the codes by their probability, greedy takes the likeliest, and top_k draws one."
+    )
+    top_k: int = setting(50, "With top_k decoding: how many of the likeliest codes to draw from.", ge=1)
+    temperature: float = setting(1.0, "With top_k decoding: below 1 the draws are safer, and above it bolder.", gt=0)
+
+    @model_validator(mode="after")
+    def _check_decoding(self) -> Self:
+        if self.decoding != "top_k":
+            self.refuse_changed(("top_k", "temperature"), "unless decoding is top_k")
+        return self
+
+
+class GapConfig(Section):
+    time_step: Duration | None = setting(None, "The step of the output, as in 3h or 1d. Default: the one learned.")
+    longest_gap: int | None = setting(
+        None, "Most missing steps in a row to fill. Longer gaps stay missing. Default: the longest learned.", ge=1
+    )
+    members: int = redefault(OutputConfig, "members", 1)
+
+
+_READ_BY: dict[str, type[Section]] = {"translate": TranslationConfig, "sample": SamplingConfig, "fill": FillingConfig}
+
+
+class UsageConfig(TranslationConfig, SamplingConfig, FillingConfig):
+    """How a model of any family is used while it is scored."""
+
+    def plain_for(self, *operations: str) -> dict[str, Any]:
+        """The settings that these operations read."""
+        read = {name for each in operations for name in _READ_BY.get(each, Section).model_fields}
+        return {name: value for name, value in self.plain().items() if name in read}

@@ -1,0 +1,159 @@
+"""Sets of clips, (clips, frames, variables, y, x), scored against held-out ones. A field is a clip of one frame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from pipeline.config.evaluation import EvaluationConfig
+from pipeline.datasets.clips import ClipPatches, Spread
+from pipeline.datasets.schema import ClipShape
+from pipeline.datasets.store import Store
+from pipeline.errors import DataError
+from pipeline.evaluation.extractors import extractor_hash, open_extractor
+from pipeline.evaluation.features import BATCH, feature_scores
+from pipeline.evaluation.random_features import random_features
+from pipeline.metrics.histograms import MARGINAL_BINS
+from pipeline.metrics.nearest import nearest_distances
+from pipeline.metrics.scale import Scale, survey
+from pipeline.metrics.scores import Names, describe, measure, named, spectrum
+from pipeline.metrics.spectra import wavenumbers
+from pipeline.metrics.tally import Ruler, Sums, Tally
+from pipeline.models.coding import Coding
+from pipeline.models.features import Features
+
+LARGEST_SIDE = 128  # larger maps are scored in pieces
+SHOWN_CLIPS = 4
+COMPARED_CLIPS = 32  # of each set, with the training clips
+
+
+@dataclass(frozen=True)
+class Testbed:
+    """What a model is scored on, and how."""
+
+    store: Store
+    split: str
+    config: EvaluationConfig
+    device: torch.device
+
+    def clips(self, shape: ClipShape, split: str | None = None, count: int | None = None) -> Spread:
+        if shape.domain not in self.store.domains:
+            raise DataError(f"The model learned from {shape.domain}, and is scored on that. Give --{shape.domain}.")
+        most = min(self.config.test_samples, self.config.test_steps or self.config.test_samples)
+        return ClipPatches(self.store, split or self.split, shape, resident=False).spread(count or most)
+
+    def whole_maps(self, shape: ClipShape) -> tuple[ClipShape, bool]:
+        """`shape` at the size of the store's maps, and whether its clips then go round the globe."""
+        if shape.domain not in self.store.domains:
+            return shape, False
+        source = self.store.source(shape.domain, self.split)
+        size = tuple(min(LARGEST_SIDE, side) for side in source.shape[2:])
+        return shape.model_copy(update={"size": size}), source.periodic and size[1] == source.shape[3]
+
+
+@dataclass
+class ClipSets:
+    """Gathers scores and pictures. The set "reference" is held out, and the set "floor" is of the training split."""
+
+    testbed: Testbed
+    shape: ClipShape
+    sets: Mapping[str, np.ndarray]
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # by set
+    intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # likewise, for those that have one
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    about: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, name: str, scores: Mapping[str, float]) -> None:
+        self.scores.setdefault(name, {}).update(scores)
+
+    def add_field_scores(self) -> None:
+        """Distributions, spectra and persistence."""
+        real = [self.sets[name].reshape(-1, *self.sets[name].shape[2:]) for name in ("reference", "floor")]
+        scale = Scale.covering(*(survey([maps], maps.shape) for maps in real))
+        everywhere, names = np.ones(real[0].shape[1:], bool), Names(self.testbed.store.schema.names)
+        ruler = Ruler(scale, min(everywhere.shape[1:]), ~everywhere[None], everywhere, ())
+        sums = {name: _sums(clips, ruler) for name, clips in self.sets.items()}
+        self.arrays |= {
+            "edges": scale.edges(MARGINAL_BINS),
+            "logarithmic": scale.logarithmic,
+            "wavenumbers": wavenumbers(ruler.side),
+        }
+        for name, own in sums.items():
+            scores = named(describe(own) if name == "reference" else measure(own, sums["reference"]), names)
+            self.add(name, {key: value for key, value in scores.items() if "," not in key and key != "closure"})
+            self.arrays |= {f"{name}.marginal": own["marginal"], f"{name}.spectrum": spectrum(own)}
+
+    def add_feature_scores(
+        self, more: Mapping[str, np.ndarray] | None = None, side: int | None = None
+    ) -> dict[str, Any]:
+        """Of clips that are cut into patches of `side`. The scores of `more` sets are returned."""
+        store, extractor, more = self.testbed.store, self.testbed.config.extractor, more or {}
+        scaled = Coding(store.transforms, self.shape.domain, as_scores=False).encode
+
+        def of_random_network(clips: np.ndarray) -> Features:
+            return random_features(scaled(clips))
+
+        extract = (
+            open_extractor(extractor, store.schema.names, self.shape.domain, self.testbed.device)
+            if extractor
+            else of_random_network
+        )
+        patches = {name: _cut(clips, side) for name, clips in {**self.sets, **more}.items()}
+        found = feature_scores(
+            {name: [extract(each[i : i + BATCH]) for i in range(0, len(each), BATCH)] for name, each in patches.items()}
+        )
+        for name in self.sets:
+            self.add(name, found["series"][name])
+        self.about["features"] = {
+            "extractor": extractor, "hash": extractor and extractor_hash(extractor),
+            "patch": patches["reference"].shape[3:], "dimensions": found["dimensions"],
+        }  # fmt: skip
+        return {name: found["series"][name] for name in more}
+
+    def add_nearest_training_clip(self, frames: slice = slice(None)) -> None:
+        """Over every shift of the `frames` of the training clips, in scaled values."""
+        training = self.testbed.clips(self.testbed.whole_maps(self.shape)[0], "train", count=10**6).values[:, frames]
+        scaled = Coding(self.testbed.store.transforms, self.shape.domain, as_scores=False).encode
+
+        def flat(clips: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(scaled(clips)).reshape(len(clips), -1, *clips.shape[3:])
+
+        searched = flat(training)
+        for name in ("model", "reference"):
+            some = self.sets[name][:: -(-len(self.sets[name]) // COMPARED_CLIPS)]
+            some = some[..., : searched.shape[2], : searched.shape[3]]
+            self.add(name, {"nearest_training_clip": float(np.median(nearest_distances(flat(some), searched)))})
+        self.about["training_clips_searched"] = len(training)
+
+    def record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        store = self.testbed.store
+        estimates = {name: {key: [x, np.nan, np.nan] for key, x in own.items()} for name, own in self.scores.items()}
+        for name, own in self.intervals.items():
+            estimates.setdefault(name, {}).update(own)
+        data = {
+            "variables": {variable.name: variable.units for variable in store.schema.variables},
+            "synthetic": bool(store.synthetic), "notes": list(store.notes), "files": store.files[self.shape.domain],
+            "clips": self.shape.plain() | {"count": len(self.sets["reference"])},
+        }  # fmt: skip
+        shown = {
+            f"{name}.clips": clips[:: max(1, len(clips) // SHOWN_CLIPS)][:SHOWN_CLIPS]
+            for name, clips in self.sets.items()
+        }
+        record = {"scores": dict(self.scores["model"]), "data": data, "estimates": estimates, **self.about}
+        return record, shown | self.arrays
+
+
+def _sums(clips: np.ndarray, ruler: Ruler) -> Sums:
+    count, length = clips.shape[:2]
+    tally = Tally(ruler, np.zeros(count * length, dtype=int), np.tile(np.arange(length) > 0, count))
+    for first in range(0, count, BATCH):
+        tally.add(clips[first : first + BATCH].reshape(-1, *clips.shape[2:]))
+    return tally.total()
+
+
+def _cut(clips: np.ndarray, side: int | None) -> np.ndarray:
+    rows, columns = (min(side or length, length) for length in clips.shape[3:])
+    corners = np.ndindex(clips.shape[3] // rows, clips.shape[4] // columns)
+    return np.concatenate([clips[..., y * rows : (y + 1) * rows, x * columns : (x + 1) * columns] for y, x in corners])

@@ -1,0 +1,135 @@
+"""Score the models whose output has a true value: an autoencoder, and a filler beside persistence and a blend."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.config.generation import FillingConfig
+from pipeline.evaluation.clip_sets import ClipSets, Testbed
+from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
+from pipeline.metrics.distances import improvement, mean_of_defined, ratio
+from pipeline.metrics.reconstruction import (
+    codebook_scores,
+    peak_signal_to_noise,
+    squared_errors,
+    structural_similarity,
+)
+from pipeline.models.protocols import Autoencoder, Filler
+
+AT_ONCE = 8  # clips
+SSIM_CLIPS = 64
+
+
+def score_autoencoder(autoencoder: Autoencoder, testbed: Testbed) -> ClipSets:
+    shape, periodic = testbed.whole_maps(autoencoder.clips)
+    real = testbed.clips(shape).values
+    made, counts = _round_trip(autoencoder, real, periodic)
+    sets = ClipSets(
+        testbed, shape, {"model": made, "floor": testbed.clips(shape, "train", len(real)).values, "reference": real}
+    )
+    _add_errors(sets, ["model"])
+    sets.add("model", codebook_scores(counts) | {"score": sets.scores["model"]["explained_variance"]})
+    sets.add_field_scores()
+    sets.add_feature_scores(side=testbed.config.extractor_patch)
+    return sets
+
+
+def score_filler(filler: Filler, testbed: Testbed, config: FillingConfig) -> ClipSets:
+    """On the longest gaps that it learned. The given frames are left out of every score."""
+    shape, periodic = testbed.whole_maps(filler.clips)
+    real, between, rng = testbed.clips(shape), slice(1, -1), np.random.default_rng(config.noise_seed)
+    ends, truth = real.values[:, [0, -1]], real.values[:, between]
+    made = [
+        filler.fill(ends[i : i + AT_ONCE], shape.length - 2, config, rng, periodic)
+        for i in range(0, len(ends), AT_ONCE)
+    ]
+    series = {"model": np.concatenate(made), **baselines(ends, shape.length - 2)}
+    if isinstance(filler, Autoencoder):
+        series["round_trip"] = _round_trip(filler, truth, periodic)[0]
+    unknown = np.isnan(truth) | np.isnan(ends).any(axis=1, keepdims=True)  # to one of the methods, and so to all
+    series = {
+        name: np.where(unknown, np.float32("nan"), each) for name, each in (series | {"reference": truth}).items()
+    }
+    sets = ClipSets(testbed, shape, series | {"floor": testbed.clips(shape, "train", len(ends)).values[:, between]})
+    methods = [name for name in series if name != "reference"]
+    _add_errors(sets, methods)
+    for name in methods:
+        sets.add(name, {"score": float(improvement(*(sets.scores[each]["relative_rmse"] for each in (name, "blend"))))})
+    _add_difference(sets, merged_blocks(real.starts // shape.length))
+    sets.add_field_scores()
+    sets.add_feature_scores(side=testbed.config.extractor_patch)
+    if testbed.split == "test":
+        sets.add_nearest_training_clip(between)
+    sets.arrays["ends"] = ends[:1]
+    return sets
+
+
+def baselines(ends: np.ndarray, missing: int) -> dict[str, np.ndarray]:
+    share = np.linspace(0, 1, missing + 2, dtype="f4")[1:-1, None, None, None]
+    return {
+        "blend": (1 - share) * ends[:, :1] + share * ends[:, 1:],
+        "persistence": ends[:, :1].repeat(missing, axis=1),
+    }
+
+
+def _round_trip(autoencoder: Autoencoder, clips: np.ndarray, periodic: bool) -> tuple[np.ndarray, np.ndarray]:
+    maps = clips.reshape(-1, *clips.shape[2:])
+    made, counts = zip(
+        *(autoencoder.round_trip(maps[i : i + AT_ONCE], periodic) for i in range(0, len(maps), AT_ONCE)), strict=True
+    )
+    return np.concatenate(made).reshape(clips.shape), np.sum(counts, axis=0)
+
+
+def _variance(sets: ClipSets) -> np.ndarray:
+    return np.nanvar(sets.sets["reference"], axis=(0, 1, 3, 4), dtype="f8")
+
+
+def _relative_rmse(errors: np.ndarray, variance: np.ndarray) -> float:
+    """`errors` is (2, frames, variables). Each variable's RMSE over its spread, and then their mean."""
+    return mean_of_defined(np.sqrt(ratio(ratio(*errors.sum(axis=1)), variance)))
+
+
+def _middle(errors: np.ndarray) -> np.ndarray:
+    """The one or two frames that are furthest from both ends."""
+    return errors[:, (errors.shape[1] - 1) // 2 : errors.shape[1] // 2 + 1]
+
+
+def _add_errors(sets: ClipSets, methods: Sequence[str]) -> None:
+    real, names, variance = sets.sets["reference"], sets.testbed.store.schema.names, _variance(sets)
+    low, high = (extreme.reduce(real, (0, 1, 3, 4)).astype("f8") for extreme in (np.fmin, np.fmax))
+    sets.about["ranges"] = {name: [low[c].item(), high[c].item()] for c, name in enumerate(names)}
+    span, some = np.where(high > low, high - low, np.nan), slice(None, None, -(-len(real) // SSIM_CLIPS))
+    for method in methods:
+        errors = squared_errors(sets.sets[method], real).sum(axis=1)
+        mean_square = ratio(*errors.sum(axis=1))
+        measures = {
+            "explained_variance": 1 - ratio(mean_square, variance),
+            "psnr": peak_signal_to_noise(mean_square, span),
+            "ssim": structural_similarity(sets.sets[method][some], real[some], low, span),
+        }
+        sets.add(method, {key: mean_of_defined(values) for key, values in measures.items()})
+        sets.add(method, {"relative_rmse": _relative_rmse(errors, variance)})
+        for key, values in (measures | {"rmse": np.sqrt(mean_square)}).items():
+            sets.add(method, {f"{key}/{name}": float(value) for name, value in zip(names, values, strict=True)})
+        if sets.shape.length > 1:
+            by_lead = {
+                f"lead_rmse/{lead + 1}": _relative_rmse(errors[:, [lead]], variance) for lead in range(real.shape[1])
+            }
+            sets.add(method, by_lead | {"middle_rmse": _relative_rmse(_middle(errors), variance)})
+            sets.arrays[f"{method}.rmse"] = np.sqrt(ratio(*errors))
+
+
+def _add_difference(sets: ClipSets, blocks: np.ndarray) -> None:
+    """The model's errors less the blend's, with intervals."""
+    variance, config = _variance(sets), sets.testbed.config
+    by_clip = np.stack([squared_errors(sets.sets[name], sets.sets["reference"]) for name in ("model", "blend")])
+    by_block = np.stack([by_clip[:, :, blocks == block].sum(axis=2) for block in np.unique(blocks)])
+
+    def differences(totals: list[np.ndarray]) -> dict[str, float]:
+        ours, theirs = totals[0]
+        return {
+            "relative_rmse": _relative_rmse(ours, variance) - _relative_rmse(theirs, variance),
+            "middle_rmse": _relative_rmse(_middle(ours), variance) - _relative_rmse(_middle(theirs), variance),
+        }
+
+    sets.intervals["model - blend"] = estimates_by_block([by_block], differences, config.resamples, config.confidence)

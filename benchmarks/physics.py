@@ -7,12 +7,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import luigi
 import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 import pipeline
+from benchmarks.tasks import built
 
 SIDE, DAYS = 32, 730
 LATITUDE = np.linspace(-62, 62, SIDE)
@@ -62,7 +62,7 @@ def row(method: str, today: xr.Dataset, future: xr.Dataset, obs: xr.Dataset) -> 
 
 def trained(task: Any, folder: Path, **settings: Any) -> pipeline.Model:
     task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, **settings)
-    luigi.build([task], local_scheduler=True)
+    built(task)
     return pipeline.load(task.model_path)
 
 

@@ -5,8 +5,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from pipeline.evaluation.trial import training_scores
 from pipeline.tasks.base import Task
 from pipeline.tasks.running import build
+from pipeline.tasks.train import Train, TrainNetwork
 
 Row = tuple[str, str, str, str]
 T = TypeVar("T", bound=Task)
@@ -16,6 +18,14 @@ def built(task: T) -> T:
     with contextlib.redirect_stdout(sys.stderr):
         build(task)
     return task
+
+
+def training_minutes(task: Train | None) -> float:
+    """Of a run and of those that it builds on."""
+    if task is None:
+        return 0.0
+    own = isinstance(task, TrainNetwork) and training_scores(task.run_folder.history, task.planned_epoch)["seconds"]
+    return own / 60 + training_minutes(task.prerequisite)
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -27,9 +27,15 @@ class Coding:
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
         """Fields in working units that obey the bounds, the sums and the rules on clear sky."""
-        transforms = self.transforms
-        convert = transforms.marginals[self.domain].from_scores if self.as_scores else transforms.scaling.invert
-        return _on_maps(lambda maps: transforms.physics.impose(convert(maps), self.domain), require_finite(coded))
+        return _on_maps(lambda maps: self.transforms.physics.impose(self._values(maps), self.domain), require_finite(coded))
+
+    def _values(self, coded: np.ndarray) -> np.ndarray:
+        scaling, marginals = self.transforms.scaling, self.transforms.marginals[self.domain]
+        if self.as_scores:
+            return marginals.from_scores(coded)
+        # Undoing a logarithm would make a small overshoot a large one.
+        highest = np.where(scaling.knee > 0, scaling.apply(marginals.high[None])[0], np.inf).astype("f4")
+        return scaling.invert(np.minimum(coded, highest[:, None, None]))
 
 
 def _on_maps(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

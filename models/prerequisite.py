@@ -18,8 +18,9 @@ class Prerequisite:
     family: str
     config: type[TrainingConfig]
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of its family's
-    inherited: Collection[str] = LENGTH  # taken over where the user gave them, and never from a preset or a trial
+    inherited: Collection[str] = LENGTH  # taken over where the user gave them, and never from a trial
     shared: Collection[str] = ()  # always those of the run that builds on it
+    follows_presets: bool = False  # a preset's length is not meant for a model of another family
 
     def pin(self, given: Merged) -> None:
         """Write down what is inherited, after which no trial can change it."""
@@ -30,7 +31,7 @@ class Prerequisite:
         by_user = {
             name: given.values[name]
             for name in self.inherited
-            if name in given.values and not (PRESETS / f"{given.origins[name]}.yaml").exists()
+            if name in given.values and (self.follows_presets or not (PRESETS / f"{given.origins[name]}.yaml").exists())
         }
         settled = self._parsed(Layer("settings", by_user), own, given).plain()
         given.values[self.key] = {**own, **{name: settled[name] for name in self.inherited}}

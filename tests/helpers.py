@@ -12,6 +12,18 @@ TINY_DATA = {"scene_steps": 32, "scene_size": 16}
 TINY_TRAINING = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 4, "patch_size": 8, "df_gen": 4, "df_disc": 4}
 TINY = TINY_DATA | TINY_TRAINING | {"threads": 1}
 TINY_SUPERVISED = {key: value for key, value in TINY.items() if not key.startswith("df_")} | {"width": 4}
+TINY_GENERATIVE = TINY_SUPERVISED | {"variables": "cwp,lwp,iwp"}
+TINY_CONSISTENCY = TINY_GENERATIVE | {"warmup_steps": 0, "lr": 1e-2}
+TINY_CLIPS = TINY_GENERATIVE | {"split_blocks": 4, "validation_share": 0.25, "test_share": 0.25}
+TINY_VQGAN = TINY_CLIPS | {"codes": 16, "z_channels": 4, "df_disc": 2, "gan_start": 0.5, "revive_after": 1, "warmup_steps": 0}
+TINY_FRAMES = TINY_CLIPS | {
+    "width": 8, "heads": 2, "blocks": 1, "clip_length": 5,
+    "vqgan": {"width": 4, "codes": 16, "z_channels": 4, "patch_size": 8, "revive_after": 1, "steps_per_epoch": 10},
+}  # fmt: skip
+TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} | {
+    "clip_length": 4, "lstm_width": 4, "latent_size": 4, "df_gen": 2, "df_disc": 2, "multipliers": "2,1",
+    "frame_thinning": "2", "disc_layers": 1,
+}  # fmt: skip
 
 
 def build(task):

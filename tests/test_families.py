@@ -9,16 +9,22 @@ import pytest
 import torch
 
 from pipeline import DataError, DivergedError
+from pipeline.config.generation import FillingConfig, SamplingConfig
 from pipeline.datasets.channels import Channels
 from pipeline.datasets.store import Store
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import read_model
-from pipeline.models.protocols import Predictor
 from pipeline.tasks.train import TRAINERS
+from pipeline.tuning.space import Choice, parse_space
 from tests.arrays import translate
-from tests.helpers import TINY, TINY_SUPERVISED, build
+from tests.helpers import TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build
 
 REFERENCE = TINY | {"config": "reference", "pretrain": 0, "n_critic": 1, "lr": 1e-2, "const": 0.5}
+TRUNCATED = {"stage": "truncated", "network": "edm2-s", "multipliers": "1,2", "blocks": 1, "dropout": 0.2}
+SHARED = {
+    "seed": 1, "epochs": 3, "steps_per_epoch": -1, "batch_size": 3, "ema_decay": 0.1, "clip_norm": 1e-9,
+    "patch_size": 12, "augment": "flip", "lr": 1e-4, "beta1": 0.5, "beta2": 0.1,
+}  # fmt: skip
 # A family, its base settings, and another value of each setting that is to be tried on them.
 CASES = {
     "cyclegan": ("cyclegan", TINY, {
@@ -31,7 +37,7 @@ CASES = {
         "segmentation_consistency_lambda": 5,
     }),
     "reference": ("cyclegan", REFERENCE, {
-        "normtype": "instancenorm", "drop": 0.5, "gen_groups": 2, "disc_groups": 2, "activation": "tanh", "clr": True,
+        "normtype": "instancenorm", "dropout": 0.5, "gen_groups": 2, "disc_groups": 2, "activation": "tanh", "clr": True,
         "pretrain": 1, "wstein": False, "identity_weights": {"lwp": 50}, "water_path_lambda": 1, "diagnose_clt": False,
         "reg": True, "gradient_penalty_mode": "gulrajani", "const": 1e-3, "precision": "fp16",
         "surrogate": {"width": 4},
@@ -44,9 +50,44 @@ CASES = {
         "optimizer": "SGD", "optimizer_args": {"eps": 1}, "weight_decay": 1, "lr": 1e-3, "final_lr": 1e-2,
         "milestones": "1,2", "target_lrs": "0.1", "exp_factor": 2, "lr_scheduler": "ConstantLR",
     }),
+    "consistency": ("consistency", TINY_CONSISTENCY | {"labels": "month"}, {
+        **SHARED, "stage": "denoising", "network": "adm", "width": 6, "multipliers": "1,2", "blocks": 2, "dropout": 0.5,
+        "conditional": True, "warp": 0.9, "optimizer": "RAdam", "eps": 1, "warmup_steps": 9, "sqrt_decay_steps": 1,
+        "decay_start": 1, "ema_gamma": 1, "t_mean": 2, "t_std": 0.1, "t_df": 0.1, "t_lower": 1, "t_upper": 9,
+        "weighting": "one", "huber": 1, "squared": True, "ratio_q": 8, "ratio_k": 0, "ratio_b": 9, "ratio_limit": 0.3,
+        "ratio_levels": 1, "first_level": 3, "distill": True,
+        "denoising": {"lr": 1e-4}, "precision": "bf16",
+    }),
+    "truncated": ("consistency", TINY_CONSISTENCY | TRUNCATED, {
+        "transition": 0.3, "truncated_mean": 3, "truncated_std": 3, "truncated_df": 9, "boundary_share": 0.5,
+        "boundary_lambda": 9, "attention_resolutions": "8", "dropout_resolutions": "4", "tuning": {"lr": 1e-4},
+    }),
+    "vqgan": ("vqgan", TINY_VQGAN, {
+        **SHARED, "width": 5, "multipliers": "1", "blocks": 2, "attention_resolutions": "8", "normtype": "groupnorm",
+        "dropout": 0.5, "z_channels": 3, "codes": 9, "code_size": 2, "revive_after": 0, "commitment_lambda": 50,
+        "codebook_lambda": 0, "regression_loss": "l1", "gan_lambda": 5, "gan_start": 0, "gan_loss": "logistic",
+        "df_disc": 3, "disc_layers": 1, "disc_lr": 0.1, "disc_beta1": 0, "disc_beta2": 0.1, "decay_start": 1,
+        "warmup_steps": 9, "precision": "bf16",
+    }),
+    "frames": ("frames", TINY_FRAMES, {
+        **SHARED, "clip_length": 4, "width": 4, "blocks": 2, "heads": 1, "dropout": 0.5, "causal": True,
+        "locality": False, "frames_before": 2, "remaining_frames": "concat", "teacher_forcing": 0,
+        "perceptual_lambda": 1e4, "first_lr": 0.1, "weight_decay": 9, "vqgan": TINY_FRAMES["vqgan"] | {"seed": 1},
+        "precision": "bf16",
+    }),
+    "tgan": ("tgan", TINY_TGAN | {"labels": "month", "scene_steps": 64}, {
+        **SHARED, "clip_length": 6, "conditional": True, "latent_size": 3, "lstm_width": 3, "lstm_layers": 2,
+        "lstm_stride": 2, "lstm_offset": 3, "df_gen": 3, "multipliers": "1,1,1", "normtype": "groupnorm",
+        "frame_thinning": "4", "batch_thinning": "2", "average_frames": True, "single_level": True, "df_disc": 3,
+        "disc_layers": 2, "gan_loss": "wasserstein", "gradient_penalty_mode": "R2", "gradient_penalty_weight": 1e4,
+        "gradient_penalty_every": 1, "n_critic": 2, "disc_lr": 0.1, "decay_start": 0, "precision": "bf16",
+    }),
 }  # fmt: skip
-# These have tests of their own, in test_trainer.py and test_supervised.py.
-TRIED_ELSEWHERE = {"patience", "problem", "class_edges", "valid_iters", "lr_scheduler_args", "plateau_metric"}
+# These have tests of their own, in test_trainer.py and in their families' files.
+TRIED_ELSEWHERE = {
+    "patience", "problem", "class_edges", "valid_iters", "lr_scheduler_args", "plateau_metric", "noise_level",
+    "micro_batch", "perceptual_loss", "perceptual_lambda", "inception_samples",
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -60,12 +101,18 @@ def train(case, folder, **settings):
 
 
 def applied(model_path, store_path):
-    model = read_model(model_path).model
+    file = read_model(model_path)
     with Store(store_path) as store:
-        source = Channels(store, "sim", "test", model.schema.names)
-        if isinstance(model, Predictor):
-            return model.predict(source.read(0, source.shape[0]), "sim")
-        return np.stack(list(translate(model, source).values()))
+        model, source = file.model, Channels(store, "sim", "test", file.model.schema.names)
+        fields = source.read(0, source.shape[0])
+        if file.operation == "translate":
+            return np.stack(list(translate(model, source).values()))
+    return {
+        "predict": lambda: model.predict(fields, "sim"),
+        "sample": lambda: model.sample(SamplingConfig(), model.clips, np.zeros(4, dtype=int)),
+        "reconstruct": lambda: model.round_trip(fields.values)[0],
+        "fill": lambda: model.fill(fields.values[None, [0, 4]], 3, FillingConfig(draws=4), np.random.default_rng(0)),
+    }[file.operation]()
 
 
 def output(task):
@@ -132,7 +179,20 @@ def test_every_setting_changes_the_result(case, name, shared_folder):
     assert not np.array_equal(output(changed), output(base))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.recipe])
+def test_the_search_space_gives_valid_settings(family):
+    base, rng = FAMILIES[family].config(), np.random.default_rng(0)
+    space = parse_space(FAMILIES[family].space, base)
+    points = [
+        {name: d.value(rng.random() * (len(d.options) if isinstance(d, Choice) else 1)) for name, d in space.items()}
+        for _ in range(50)
+    ]
+    assert len({base.parse(base.plain() | point).model_dump_json() for point in points}) == 50
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case != "truncated"]
+)  # EDM2 normalises its weights, and so stays finite
 def test_divergence_is_an_error_and_writes_no_model(case, tmp_path):
     with pytest.raises(DivergedError, match="diverged in epoch 1"):
         train(case, tmp_path, lr=1e30)

@@ -10,17 +10,21 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline import ConfigError, TrainCycleGAN, TrainSupervised
+from pipeline import ConfigError, TrainCycleGAN, TrainSupervised, TrainTGAN, TrainVQGAN
 from pipeline.cluster.launch import launched
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import TrainingConfig
+from pipeline.datasets.store import Store
+from pipeline.models.tgan.recipe import TGANRecipe
 from pipeline.training.checkpoints import load_state
+from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import join_ranks
-from pipeline.training.recipe import Group, Phase
+from pipeline.training.recipe import Group, Phase, Setup
 from pipeline.training.run_folder import RunFolder
+from pipeline.training.stepper import Stepper
 from pipeline.training.trainer import Trainer
 from tests.cluster import background, listening_addresses, logged_epochs, require_isolation, wait_for, weights
-from tests.helpers import TINY, TINY_SUPERVISED, build, command
+from tests.helpers import TINY, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build, command
 
 
 class PenalisedCritic:
@@ -120,15 +124,38 @@ def test_a_launch_is_recognised_and_can_be_declined(monkeypatch):
         launched(2)
 
 
-@pytest.mark.parametrize("task", ["supervised", "reference"])
-def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_path, task):
+MAKERS = {
+    "supervised": partial(TrainSupervised, **TINY_SUPERVISED),
+    "reference": partial(TrainCycleGAN, **TINY, config="reference", segmentation_consistency_lambda=0),
+    "vqgan": partial(TrainVQGAN, **TINY_VQGAN),
+}
+
+
+@pytest.mark.parametrize("family", MAKERS)
+def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_path, family):
     require_isolation()
-    make = (
-        partial(TrainSupervised, **TINY_SUPERVISED)
-        if task == "supervised"
-        else partial(TrainCycleGAN, **TINY, config=task, segmentation_consistency_lambda=0)
-    )
-    straight = build(make(folder=tmp_path / "a", processes=2))
-    build(make(folder=tmp_path / "b", processes=2, until_epoch=1))
-    assert build(make(folder=tmp_path / "b", processes=2)).model_path.read_bytes() == straight.model_path.read_bytes()
+    make = partial(MAKERS[family], processes=2)
+    straight = build(make(folder=tmp_path / "a"))
+    build(make(folder=tmp_path / "b", until_epoch=1))
+    assert build(make(folder=tmp_path / "b")).model_path.read_bytes() == straight.model_path.read_bytes()
     assert "validation_score" in straight.run_folder.history.read_text()
+
+
+def train_tgan(config, store_path, ranks):
+    with Store(store_path) as store, seeded(0, INITIALISATION):
+        recipe = TGANRecipe(config, Setup(store, ranks.device, ranks.rank, ranks.size))
+    latents, stepper = [], Stepper(recipe, config, ranks)
+    recipe.generator.first.register_forward_pre_hook(lambda _, given: latents.append(given[0]))
+    for step in range(3):
+        stepper.step(step)
+    return ranks.gather((latents[0], [p.data for group in recipe.groups.values() for p in group.network.parameters()]))
+
+
+def test_two_tgan_ranks_draw_different_latents_and_end_with_the_same_weights(tmp_path):
+    require_isolation()
+    task = TrainTGAN(**TINY_TGAN, folder=tmp_path)
+    work = partial(train_tgan, task.training, build(task.data).store_path)
+    with join_ranks(RuntimeConfig(processes=2, threads=1, device="cpu"), work) as ranks:
+        (latents, ours), (other_latents, theirs) = work(ranks)
+    assert not torch.equal(latents, other_latents)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -19,6 +19,7 @@ from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.models import tiles
+from pipeline.models.adversarial import critic_loss
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.recipe import CycleGANRecipe
 from pipeline.models.cyclegan.spaces import MinMaxSpace
@@ -51,10 +52,10 @@ def recipe(settings):
 
     def make(**more):
         task = TrainCycleGAN(**settings | {"drop": 0, "normtype": "no"} | more)
-        surrogate = build(task.surrogate_task).model_path if task.surrogate_task else None
+        surrogate = build(task.prerequisite).model_path if task.prerequisite else None
         stores.append(Store(build(task.data).store_path))
         torch.manual_seed(0)
-        made = CycleGANRecipe(task.training, Setup(stores[-1], torch.device("cpu"), surrogate=surrogate))
+        made = CycleGANRecipe(task.training, Setup(stores[-1], torch.device("cpu"), prerequisite=surrogate))
         return made, made.batches.draw(np.random.default_rng(0), 4)
 
     yield make
@@ -160,10 +161,10 @@ def test_fluxes_are_flipped_with_their_clouds(recipe):
 
 def test_the_critics_losses():
     on_real, on_fake = torch.tensor([2.0, 0]), torch.tensor([-1.0, 0.5])
-    assert losses.critic_loss(on_real, on_fake, wasserstein=True) == -1.25
+    assert critic_loss(on_real, on_fake, "wasserstein") == -1.25
     entropy = nn.BCEWithLogitsLoss()
     expected = entropy(on_real, torch.ones(2)) + entropy(on_fake, torch.zeros(2))
-    torch.testing.assert_close(losses.critic_loss(on_real, on_fake, wasserstein=False), expected)
+    torch.testing.assert_close(critic_loss(on_real, on_fake, "logistic"), expected)
 
 
 @pytest.mark.parametrize("patches", [1, 7])
@@ -200,9 +201,9 @@ def test_applying_clips_diagnoses_clt_and_leaves_no_seam(settings, monkeypatch):
     given = xr.load_dataset(settings["folder"] / "sim_test.nc")
     adapted = pipeline.load(task.model_path).adjust(given[list(CLOUD)])
     assert all(adapted[name].min() >= 0 for name in CLOUD)
-    surrogate = read_model(task.surrogate_task.model_path).predictor
+    surrogate = read_model(task.prerequisite.model_path).predictor
     insolation = surrogate.encoding.input_scaling.centre[-1] * xr.ones_like(given["rsdt"])
-    predicted = pipeline.load(task.surrogate_task.model_path).predict(
+    predicted = pipeline.load(task.prerequisite.model_path).predict(
         adapted.assign(rsdt=insolation.assign_attrs(units="W m-2")), domain="obs"
     )
     np.testing.assert_allclose(adapted["clt"], predicted["clt"].clip(0, 1), atol=1e-4)
@@ -239,7 +240,7 @@ def test_resume_extends_the_longest_finished_run(settings):
     second = build(run(2, resume=True))
     third = build(run(3, resume=True))
     assert "from step 6 to 9" in third.run_folder.log.read_text()
-    assert third.surrogate_task.run_folder == first.surrogate_task.run_folder
+    assert third.prerequisite.run_folder == first.prerequisite.run_folder
     assert run(2, resume=True).run_folder == second.run_folder != run(2).run_folder
     assert (
         EvaluateJSD(**settings | {"epochs": 3, "suffix": "resumed"}, resume=True).trained.run_folder == third.run_folder
@@ -249,7 +250,7 @@ def test_resume_extends_the_longest_finished_run(settings):
 
 def test_the_surrogate_inherits_only_the_data_and_the_users_length():
     def surrogate(**given):
-        return TrainCycleGAN(config="reference", **given).surrogate_task
+        return TrainCycleGAN(config="reference", **given).prerequisite
 
     assert surrogate(lr=1e-5, seed=1, batch_size=8).run_hash == pipeline.TrainSupervised(targets="radiation").run_hash
     assert (surrogate(epochs=2).training.epochs, surrogate(epochs=2, set="surrogate.epochs=3").training.epochs) == (
@@ -259,8 +260,7 @@ def test_the_surrogate_inherits_only_the_data_and_the_users_length():
     assert surrogate(segmentation_consistency_lambda=0) is None
     trials = TuneSweep(config="reference", set="space.steps_per_epoch=[1, 2]").plan.runs
     assert (
-        EvaluateJSD(set=trials.settings | {"steps_per_epoch": 2}).trained.surrogate_task.run_hash
-        == surrogate().run_hash
+        EvaluateJSD(set=trials.settings | {"steps_per_epoch": 2}).trained.prerequisite.run_hash == surrogate().run_hash
     )
     with pytest.raises(ConfigError, match=r"surrogate: there is no setting 'widht'\. Did you mean 'width'"):
         surrogate(set="surrogate.widht=3")

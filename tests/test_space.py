@@ -143,6 +143,8 @@ def test_rungs_and_directions():
         ({}, {"threads": 2, "processes": 2}, {"CPU": 8}, 4, 2, 2, "cpu"),
         ({}, {}, {"CPU": 8, "GPU": 2}, 4, 1, 1, "cuda"),
         ({}, {"device": "cpu"}, {"CPU": 8, "GPU": 2}, 16, 1, 1, "cpu"),
+        ({"max_concurrent_trials": 6}, {}, {"CPU": 32, "GPU": 3}, 6, 10, 1, "cuda"),
+        ({"max_concurrent_trials": 5}, {}, {"CPU": 8, "GPU": 1}, 5, 2, 1, "cuda"),
         ({"gpus_per_trial": 0.4}, {}, {"CPU": 8, "GPU": 2}, 8, 1, 1, "cuda"),
         ({"gpus_per_trial": 4, "cpus_per_trial": 8}, {}, {"CPU": 32, "GPU": 4}, 2, 2, 4, "cuda"),
     ],

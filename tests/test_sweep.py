@@ -28,7 +28,7 @@ from tests.cluster import (
     require_isolation,
     wait_for,
 )
-from tests.helpers import ROOT, TINY, TINY_SUPERVISED, build, command, environment
+from tests.helpers import ROOT, TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build, command, environment
 
 SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp"}
 TWO_AT_ONCE = {"cpus_per_trial": 0.5, "max_concurrent_trials": 2}
@@ -281,6 +281,29 @@ def test_a_supervised_sweep_ends_with_its_report(tmp_path):
     )
     assert "linear regression" in task.plan.folder.report.read_text()
     assert pipeline.TrainSupervised(config=task.plan.folder.best, folder=tmp_path).complete()
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "metric", "shared_runs"),
+    [
+        ("consistency", TINY_CONSISTENCY | {"two_sample_steps": 0}, "jsd", "consistency-denoising-*"),
+        ("vqgan", TINY_VQGAN, "reconstruction_loss", None),
+        ("frames", TINY_FRAMES | {"draws": 2}, "middle_rmse", "vqgan-*"),
+        ("tgan", TINY_TGAN, "score", None),
+    ],
+)
+def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, settings, metric, shared_runs):
+    require_isolation()
+    searching = {"searcher": "optuna", "random_trials": 2, "num_samples": 3, "max_concurrent_trials": 1, "resamples": 20}
+    task = build(pipeline.TuneSweep(**settings, **searching, family=family, metric=metric, folder=tmp_path))
+    finished = pd.read_csv(task.plan.folder.trials).query("status == 'finished'")[metric]
+    best = json.loads(task.plan.folder.summary.read_text())["best_by"][metric]["value"]
+    assert best == pytest.approx(finished.max() if metric in ("jsd", "score") else finished.min())
+    assert [trial.status in ("finished", "stopped") for trial in trials(task)] == [True] * 3
+    assert pipeline.load(task.plan.folder.model).family == family
+    assert pipeline.Evaluate(config=task.plan.folder.best, folder=tmp_path).trained.complete()
+    if shared_runs:
+        assert len(list(tmp_path.glob(f"runs/{shared_runs}"))) == 1
 
 
 def test_reference_trials_share_a_surrogate_and_end_when_they_stop_early(tmp_path):

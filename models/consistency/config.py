@@ -14,6 +14,7 @@ from pipeline.config.training import (
     decay_start_setting,
     micro_batch_setting,
     settings_of,
+    warmup_setting,
 )
 from pipeline.models.prerequisite import Prerequisite
 
@@ -22,8 +23,9 @@ Backbone = Literal["small", "ddpmpp", "adm", "edm2-s", "edm2-m", "edm2-l", "edm2
 NETWORK = (
     "network", "width", "multipliers", "blocks", "attention_resolutions", "patch_size", "conditional", "warp",
 )  # fmt: skip
-_TUNING = ("ratio_q", "ratio_k", "ratio_b", "ratio_limit", "ratio_levels", "first_level", "distill", "huber", "squared")
-_TRUNCATED = ("transition", "boundary_share", "boundary_lambda")
+_TUNING = ("ratio_q", "ratio_k", "ratio_b", "ratio_limit", "ratio_levels", "distill", "huber", "squared")
+_ONLY_OF_TUNING = ("first_level", "t_mean", "t_std", "t_df")
+_TRUNCATED = ("transition", "truncated_mean", "truncated_std", "truncated_df", "boundary_share", "boundary_lambda")
 _OPTIMISING = (
     "seed", "epochs", "steps_per_epoch", "batch_size", "micro_batch", "precision", "clip_norm", "augment", "dropout",
     "dropout_resolutions", "optimizer", "beta1", "beta2", "eps", "lr", "warmup_steps", "sqrt_decay_steps",
@@ -31,13 +33,13 @@ _OPTIMISING = (
 )  # fmt: skip
 _STAGE_DEFAULTS: dict[str, dict[str, Any]] = {
     "denoising": {"t_mean": -0.8, "t_std": 1.4, "weighting": "cout_sq", "epochs": 4, "lr": 3e-3},
-    "truncated": {"t_mean": 0.0, "t_std": 0.2, "t_df": 0.01, "epochs": 4, "lr": 3e-4, "ratio_levels": 1},
+    "truncated": {"epochs": 3, "lr": 3e-4, "ratio_levels": 1},
 }
 
 
 class ConsistencyConfig(OneDomainConfig):
     stage: Literal["denoising", "tuning", "truncated"] = setting(
-        "tuning", "The stage that the settings describe: denoising, tuning or truncated. Earlier ones come first."
+        "tuning", "The last stage to train: denoising, tuning or truncated. Earlier ones inherit its settings."
     )
     denoising: Settings = settings_of("denoising", "the denoising warm-up")
     tuning: Settings = settings_of("tuning", "the tuning that comes before a truncated stage")
@@ -68,7 +70,7 @@ class ConsistencyConfig(OneDomainConfig):
     optimizer: Literal["Adam", "RAdam"] = setting("Adam", "Adam or RAdam.")
     eps: float = setting(1e-8, "The optimiser's epsilon.", gt=0)
     lr: float = redefault(OneDomainConfig, "lr", 1e-3)
-    warmup_steps: int = setting(50, "Steps over which the rate rises from zero.", ge=0)
+    warmup_steps: int = warmup_setting(50)
     sqrt_decay_steps: int = setting(0, "Steps after which the rate falls as 1 / √steps. 0 is never.", ge=0)
     decay_start: float = decay_start_setting(0.3)
     ema_gamma: float | None = setting(None, "Average the weights with this power of time, in place of ema_decay.", gt=0)
@@ -76,7 +78,7 @@ class ConsistencyConfig(OneDomainConfig):
     t_mean: float = setting(-1.1, "Centre of the logarithm of the training noise level t.")
     t_std: float = setting(2.0, "Its scale.", gt=0)
     t_df: float | None = setting(None, "Its degrees of freedom as a Student's t. Default: it is normal.", gt=0)
-    t_lower: float = setting(0.002, "Least t. In a truncated stage, no less than --transition.", gt=0)
+    t_lower: float = setting(0.002, "Least t.", gt=0)
     t_upper: float = setting(80.0, "Greatest t, from which sampling starts.", gt=0)
 
     weighting: Literal["gap", "sqrt_gap", "cout", "cout_sq", "one"] = setting(
@@ -93,19 +95,23 @@ class ConsistencyConfig(OneDomainConfig):
     distill: bool = setting(False, "Step from t to r with the frozen warm-up, in place of the known noise.")
 
     transition: float = setting(1.0, "The noise level below which a truncated model is its teacher.", gt=0)
+    truncated_mean: float = setting(
+        0.0, "Takes the place of t_mean in the truncated stage, where t is above the transition."
+    )
+    truncated_std: float = setting(0.2, "Takes the place of t_std there.", gt=0)
+    truncated_df: float | None = setting(0.01, "Takes the place of t_df there.", gt=0)
     boundary_share: float = setting(0.25, "Share of each batch that lies at the transition.", gt=0, lt=1)
     boundary_lambda: float = setting(0.1, "Weight of the loss there.", ge=0)
 
     @model_validator(mode="before")
     @classmethod
     def _default_by_stage(cls, given: dict[str, Any]) -> dict[str, Any]:
-        lowest = {"t_lower": given.get("transition", 1.0)} if given.get("stage") == "truncated" else {}
-        return _STAGE_DEFAULTS.get(str(given.get("stage")), {}) | lowest | given
+        return _STAGE_DEFAULTS.get(str(given.get("stage")), {}) | given
 
     @model_validator(mode="after")
     def _check_stage(self) -> Self:
         unused = {
-            "denoising": (*_TUNING, *_TRUNCATED, "denoising", "tuning", "teacher"),
+            "denoising": (*_TUNING, *_TRUNCATED, "first_level", "denoising", "tuning", "teacher"),
             "tuning": (*_TRUNCATED, "tuning"),
         }
         self.refuse_changed(unused.get(self.stage, ()), f"when stage is {self.stage}")
@@ -118,8 +124,8 @@ class ConsistencyConfig(OneDomainConfig):
             self.refuse_changed(("attention_resolutions",), "on the small network")
         if self.t_lower >= self.t_upper:
             raise ValueError("t_lower must be below t_upper")
-        if self.stage == "truncated" and self.transition > self.t_lower:
-            raise ValueError("t_lower cannot be below transition, where the teacher takes over")
+        if self.stage == "truncated" and self.transition >= self.t_upper:
+            raise ValueError("transition must be below t_upper")
         return self
 
     @property
@@ -143,11 +149,13 @@ class ConsistencyConfig(OneDomainConfig):
 
 
 _WARM_UP = Prerequisite(
-    "denoising", "consistency", ConsistencyConfig, {"stage": "denoising", "suffix": "denoising"}, _OPTIMISING, NETWORK
-)
+    "denoising", "consistency", ConsistencyConfig, {"stage": "denoising", "suffix": "denoising"},
+    inherited=_OPTIMISING, shared=NETWORK, follows_presets=True,
+)  # fmt: skip
 _FIRST_STAGE = Prerequisite(
-    "tuning", "consistency", ConsistencyConfig, {}, (*_OPTIMISING, *_TUNING, "weighting"), (*NETWORK, "denoising")
-)
+    "tuning", "consistency", ConsistencyConfig, inherited=(*_OPTIMISING, *_TUNING, "weighting"),
+    shared=(*NETWORK, *_ONLY_OF_TUNING, "t_lower", "t_upper", "denoising"), follows_presets=True,
+)  # fmt: skip
 
 
 def earlier_stages(given: Mapping[str, Any]) -> tuple[Prerequisite, ...]:

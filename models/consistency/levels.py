@@ -11,11 +11,19 @@ LEAST_R = 1e-6  # while r is here, training is plain denoising
 
 def draw_t(config: ConsistencyConfig, rng: np.random.Generator, count: int) -> np.ndarray:
     """By the inverse of the truncated distribution function, from one uniform number in each of `count` strata."""
-    df, ends = config.t_df, (np.log([config.t_lower, config.t_upper]) - config.t_mean) / config.t_std
+    mean, std, df, lower = config.t_mean, config.t_std, config.t_df, config.t_lower
+    if config.stage == "truncated":
+        mean, std, df, lower = (
+            config.truncated_mean,
+            config.truncated_std,
+            config.truncated_df,
+            max(lower, config.transition),
+        )
+    ends = (np.log([lower, config.t_upper]) - mean) / std
     low, high = special.stdtr(df, ends) if df else special.ndtr(ends)
     shares = low + (high - low) * (rng.permutation(count) + rng.random(count)) / count
     standard = special.stdtrit(df, shares) if df else special.ndtri(shares)
-    return np.exp(config.t_mean + config.t_std * standard).clip(config.t_lower, config.t_upper)
+    return np.exp(mean + std * standard).clip(lower, config.t_upper)
 
 
 def ratio_at(config: ConsistencyConfig, level: int) -> float:

@@ -71,12 +71,13 @@ class SmallBlock(nn.Module):
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         scale, shift = self.modulation(embedding)[..., None, None].chunk(2, dim=1)
-        inner = torch.addcmul(shift, self.first(functional.silu(x)), 1 + scale)
+        normalised = functional.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1)
+        inner = torch.addcmul(shift, self.first(normalised), 1 + scale)
         return x + self.second(self.dropout(functional.silu(inner)))
 
 
 class SmallUNet(nn.Module):
-    """Without normalisation or attention, and with skips that are added, it takes a fifth of the arithmetic."""
+    """It has no attention and adds its skips, which saves arithmetic. Each place is normalised on its own."""
 
     def __init__(self, layout: Layout, channels: int, classes: int, warps: int) -> None:
         super().__init__()

@@ -41,6 +41,7 @@ class Objective:
     student: Function
     teacher: Function | None = None  # frozen; it stands for the model below the transition
     denoiser: Function | None = None  # frozen; it is distilled
+    limits: Tensor | None = None  # (2, variables, 1, 1): the least and the greatest target
 
     def pairs(self, clean: Tensor, mask: Tensor, told: Told, ratio: float, rng: np.random.Generator) -> Pairs:
         config, count = self.config, len(clean)
@@ -88,7 +89,9 @@ class Objective:
         with torch.random.fork_rng([noisy.device] if noisy.is_cuda else []):  # so both passes drop the same features
             target = self.student(*given)
         torch.clear_autocast_cache()  # it holds the weights as they were cast just now, without a gradient
-        return self.teacher(*given).where(_each(pairs.taught), target) if self.teacher else target
+        target = self.teacher(*given).where(_each(pairs.taught), target) if self.teacher else target
+        # A network that is its own target can run away. The true function never leaves the range of the data.
+        return target if self.limits is None else target.clamp(*self.limits)
 
 
 def _each(values: Tensor) -> Tensor:

@@ -21,8 +21,11 @@ from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents
+from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, micro_batches
-from pipeline.training.schedules import Curve, linear_decay
+from pipeline.training.schedules import Curve, linear_decay, warm_up
+
+MARGIN = 0.5  # normal scores by which a target may leave the range of the data
 
 
 class ConsistencyRecipe:
@@ -35,7 +38,7 @@ class ConsistencyRecipe:
         self.steps_before, self.first_level = 0, config.first_level
         if earlier := config.teacher or setup.prerequisite:
             self._build_on(earlier)
-        self.objective = Objective(config, self.network, self.frozen.get("teacher"), self.frozen.get("denoiser"))
+        self.objective = Objective(config, self.network, self.frozen.get("teacher"), self.frozen.get("denoiser"), upload(self._limits(), setup.device))
         self.objective.boundary_count(config.batch_size)
 
         kind = getattr(torch.optim, config.optimizer)
@@ -97,6 +100,11 @@ class ConsistencyRecipe:
         elif config.distill:
             raise ConfigError(f"{path}: it was not distilled, and so holds no denoiser. Leave out --distill.")
 
+    def _limits(self) -> np.ndarray:
+        marginals = self.store.transforms.marginals[self.shape.domain]
+        scores = marginals.to_scores(np.stack([marginals.low, marginals.high])) + np.array([[-MARGIN], [MARGIN]], dtype="f4")
+        return DATA_SPREAD * scores[..., None, None]
+
     def _frozen_copy(self, weights: dict[str, Any]) -> Consistency:
         copy = deepcopy(self.network).eval().requires_grad_(False)
         copy.load_state_dict(weights)
@@ -104,7 +112,7 @@ class ConsistencyRecipe:
 
     def _rate(self, step: int) -> float:
         config, clock = self.config, self.steps_before + step + 1
-        rising = min(clock / config.warmup_steps, 1) if config.warmup_steps else 1
+        rising = warm_up(clock - 1, config.warmup_steps)
         falling = math.sqrt(max(clock / config.sqrt_decay_steps, 1)) if config.sqrt_decay_steps else 1
         return config.lr * rising / falling * linear_decay(step, config.steps, config.decay_start)
 

@@ -19,7 +19,7 @@ from pipeline.config.training import (
 class FrameConfig(OneDomainConfig):
     vqgan: Settings = settings_of("vqgan", "the autoencoder")
     clip_length: int = clip_length_setting(5, least=3)
-    epochs: int = redefault(OneDomainConfig, "epochs", 6)
+    epochs: int = redefault(OneDomainConfig, "epochs", 12)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 4)
     micro_batch: int | None = micro_batch_setting()
     ema_decay: float = redefault(OneDomainConfig, "ema_decay", 0.0)

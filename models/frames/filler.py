@@ -1,6 +1,7 @@
 """A trained frame model, with its VQGAN, on maps of any size."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,9 @@ class FrameFiller:
             Tokeniser(contents["vqgan"], device),
             ClipShape.model_validate_json(contents["clips"]),
         )
-        self.codes = self.tokeniser.network.quantiser.codes
+        codes = self.tokeniser.network.quantiser.codes
         network = FrameTransformer(
-            FrameConfig.among(contents["settings"]), self.codes, self.tokeniser.in_tokens(self.clips.size)
+            FrameConfig.among(contents["settings"]), codes, self.tokeniser.in_tokens(self.clips.size)
         )
         network.load_state_dict(contents["transformer"])
         self.network = network.to(device).eval()
@@ -47,16 +48,19 @@ class FrameFiller:
         before, frames = [first], []
         for remaining in range(missing, 0, -1):
             hidden = self._hidden(context(last, before, self.network.config.frames_before), remaining, periodic)
-            both = torch.cat([table, self.codes], dim=1)
             parts = hidden.flatten(0, 2).split(max(1, _LOGITS // len(table)))
-            chosen = torch.cat([choose(part @ table.T, both, config, rng) for part in parts]).view(
-                *hidden.shape[:3], -1
-            )
-            before.append(chosen[..., : table.shape[1]])
-            codes = chosen[..., table.shape[1] :].movedim(-1, 1)
-            frames.append(tokeniser.fields(codes, ends.shape[3:], periodic).cpu().numpy())
-        filled = tokeniser.coding.decode(np.stack(frames, axis=1))
+            chosen = zip(*(choose(part @ table.T, table, config, rng) for part in parts), strict=True)
+            embedded, tokens = (torch.cat(each).unflatten(0, hidden.shape[:3]) for each in chosen)
+            before.append(embedded)
+            draws = (self._decoded(draw, ends.shape[3:], periodic) for draw in tokens.unbind(-1))
+            frames.append(reduce(np.add, draws) / tokens.shape[-1])
+        filled = tokeniser.coding.transforms.physics.impose(np.concatenate(frames), self.clips.domain)
+        filled = filled.reshape(missing, len(ends), *filled.shape[1:]).swapaxes(0, 1)
         return np.where(np.isnan(ends).all(axis=1, keepdims=True), np.float32("nan"), filled)
+
+    def _decoded(self, tokens: Tensor, size: tuple[int, ...], periodic: bool) -> np.ndarray:
+        scaled = self.tokeniser.fields(self.tokeniser.network.quantiser.vectors(tokens), size, periodic)
+        return self.tokeniser.coding.decode(scaled.cpu().numpy())
 
     def _hidden(self, frames: Tensor, remaining: int, periodic: bool) -> Tensor:
         """Logits are linear in this, so blending the windows here blends their logits."""
@@ -69,12 +73,15 @@ class FrameFiller:
         return by_windows(on_windows, maps, self.network.grid, periodic, OVERLAP).movedim(1, -1)
 
 
-def choose(logits: Tensor, rows: Tensor, config: FillingConfig, rng: np.random.Generator) -> Tensor:
-    """For each row of `logits`, one of `rows`, or their blend."""
-    if config.decoding == "mean":
-        return logits.softmax(dim=1) @ rows
+def choose(logits: Tensor, table: Tensor, config: FillingConfig, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """For each row of `logits`: the embedding that the next frame is given, and the tokens to decode."""
     if config.decoding == "greedy":
-        return rows[logits.argmax(dim=1)]
-    best, tokens = logits.topk(min(config.top_k, logits.shape[1]), dim=1)
-    gumbel = torch.from_numpy(rng.gumbel(size=best.shape).astype("f4")).to(best.device)
-    return rows[tokens.gather(1, (best / config.temperature + gumbel).argmax(dim=1, keepdim=True))[:, 0]]
+        return table[best := logits.argmax(dim=1)], best[:, None]
+    if config.top_k and config.top_k < logits.shape[1]:
+        logits = logits.where(logits >= logits.topk(config.top_k, dim=1).values[:, -1:], -torch.inf)
+    chances, draws = (logits / config.temperature).softmax(dim=1), config.draws if config.decoding == "mean" else 1
+    # One draw from each of as many equal shares of the probability, which steadies their mean.
+    shares = (rng.random((len(logits), draws)).argsort(axis=1) + 1 - rng.random((len(logits), draws))) / draws
+    cumulative = chances.cumsum(dim=1)
+    tokens = torch.searchsorted(cumulative, torch.from_numpy(shares).to(cumulative) * cumulative[:, -1:])
+    return chances @ table if config.decoding == "mean" else table[tokens[:, 0]], tokens

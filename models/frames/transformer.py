@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pipeline.models.frames.config import FrameConfig
 
-SPREAD = 0.02  # of the first weights
+SPREAD, MARKED = 0.02, 0.4  # of the first embeddings: those of tokens, and those that say where and when
 NEAREST_HEAD, FARTHEST_HEAD = 4.0, 0.25  # what attention loses for each token of distance, in nats
 
 
@@ -57,11 +57,10 @@ class FrameTransformer(nn.Module):
         standard = (codes - codes.mean(dim=0)) / codes.std()
         self.register_buffer("described", torch.cat([standard, standard.square().mean(dim=1, keepdim=True)], dim=1))
         self.of_code = nn.Linear(self.described.shape[1], width, bias=False)
-        self.tokens, self.counts = (
-            nn.Parameter(SPREAD * torch.randn(n, width)) for n in (len(codes), config.clip_length)
-        )
-        self.places = nn.Parameter(SPREAD * torch.randn(*grid, width))
-        self.slots = nn.Parameter(10 * SPREAD * torch.randn(slots, 1, 1, width))
+        self.tokens = nn.Parameter(SPREAD * torch.randn(len(codes), width))
+        self.counts = nn.Parameter(MARKED * torch.randn(config.clip_length, width))
+        self.places = nn.Parameter(_waves(grid, width))
+        self.slots = nn.Parameter(MARKED * torch.randn(slots, 1, 1, width))
         self.blocks, self.norm = nn.ModuleList(Block(config) for _ in range(config.blocks)), nn.LayerNorm(width)
         nn.init.constant_(self.norm.weight, 0.2)
 
@@ -93,6 +92,12 @@ class FrameTransformer(nn.Module):
         slopes = NEAREST_HEAD * (FARTHEST_HEAD / NEAREST_HEAD) ** torch.linspace(0, 1, config.heads, device=device)
         bias = -distances * slopes[None, :, None, None] * config.locality
         return bias + torch.full_like(distances, -torch.inf).triu(1) if config.causal else bias
+
+
+def _waves(grid: tuple[int, int], width: int) -> Tensor:
+    """Places start as plane waves, among which the same shift is the same linear map everywhere."""
+    cells = torch.stack(torch.meshgrid(*map(torch.arange, grid), indexing="ij"), dim=-1).float()
+    return MARKED * 2**0.5 * torch.cos(cells @ torch.randn(2, width) + 2 * torch.pi * torch.rand(width))
 
 
 def context(last: Tensor, before: list[Tensor], count: int) -> Tensor:

@@ -20,6 +20,7 @@ Penalty = Annotated[Literal["meschederreal", "meschederfake", "gulrajani", "none
 
 class TGANConfig(OneDomainConfig):
     clip_length: int = clip_length_setting(8, least=2)
+    epochs: int = redefault(OneDomainConfig, "epochs", 6)
     patch_size: int = redefault(OneDomainConfig, "patch_size", 32)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 8)
     conditional: bool = conditional_setting()

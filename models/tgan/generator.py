@@ -24,12 +24,12 @@ class Activation(nn.Module):
     def __init__(self, normtype: str, channels: int, classes: int) -> None:
         super().__init__()
         self.norm = normalisation(normtype, channels)
-        self.by_class = nn.Parameter(0.1 * torch.randn(classes, 2, channels, 1, 1)) if classes else None
+        self.by_class = nn.Parameter(0.1 * torch.randn(classes, 2, channels)) if classes else None
 
     def forward(self, x: Tensor, classes: Tensor) -> Tensor:
         x = self.norm(x)
         if self.by_class is not None:
-            scale, shift = self.by_class.index_select(0, classes).unbind(1)
+            scale, shift = self.by_class.index_select(0, classes)[..., None, None].unbind(1)
             x = x * (1 + scale) + shift
         return functional.relu(x)
 

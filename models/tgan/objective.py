@@ -30,7 +30,7 @@ def critics_loss(levels: Sequence[Level], config: TGANConfig, step: int) -> tupl
             verdicts, gradients = slopes(level.critic, fake)
             both = level.critic(real), verdicts
         else:
-            both = level.critic(torch.cat([real, fake])).chunk(2)  # type: ignore[assignment]
+            both = level.critic(real), level.critic(fake)
             gradients = slopes(level.critic, blend(real, fake))[1] if mode == "gulrajani" else real
         on_real.append(both[0])
         on_fake.append(both[1])

@@ -6,12 +6,13 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from pipeline.config.section import AbsolutePath, Integers, redefault, setting
-from pipeline.config.training import OneDomainConfig, decay_start_setting, feature_model_setting
+from pipeline.config.training import OneDomainConfig, decay_start_setting, feature_model_setting, warmup_setting
 
 
 class VQGANConfig(OneDomainConfig):
-    epochs: int = redefault(OneDomainConfig, "epochs", 6)
+    epochs: int = redefault(OneDomainConfig, "epochs", 4)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 8)
+    clip_norm: float | None = redefault(OneDomainConfig, "clip_norm", 1.0)
     ema_decay: float = redefault(OneDomainConfig, "ema_decay", 0.0)
 
     width: int = setting(32, "Channels of the first layer.", ge=1, le=1024)
@@ -48,6 +49,7 @@ class VQGANConfig(OneDomainConfig):
     disc_lr: float | None = setting(None, "Learning rate of the critic. Default: lr.", gt=0)
     disc_beta1: float = setting(0.5, "beta1 of the critic.", ge=0, lt=1)
     disc_beta2: float = setting(0.9, "beta2 of the critic.", ge=0, lt=1)
+    warmup_steps: int = warmup_setting(100)
     decay_start: float = decay_start_setting(0.4)
 
     @model_validator(mode="after")

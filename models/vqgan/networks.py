@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.dropout import Dropout
-from pipeline.models.layers import SelfAttention, channels_last, conv, normalisation, padded_to
+from pipeline.models.layers import SelfAttention, channels_last, conv, normalisation, padded_to, zeroed
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.quantiser import Quantiser
 
@@ -15,7 +15,7 @@ class Block(nn.Module):
         super().__init__()
         self.path = nn.Sequential(
             normalisation(config.normtype, inputs), nn.SiLU(), conv(inputs, outputs),
-            normalisation(config.normtype, outputs), nn.SiLU(), Dropout(config.dropout), conv(outputs, outputs),
+            normalisation(config.normtype, outputs), nn.SiLU(), Dropout(config.dropout), zeroed(conv(outputs, outputs)),
         )  # fmt: skip
         self.shortcut = conv(inputs, outputs, 1) if inputs != outputs else nn.Identity()
         self.attention = SelfAttention(outputs, normalisation(config.normtype, outputs)) if attends else None
@@ -65,6 +65,11 @@ class VQAutoencoder(nn.Module):
         super().__init__()
         self.token_side = config.token_side
         self.encoder, self.decoder = (channels_last(half(config, channels, side)) for half in (_encoder, _decoder))
+        # Blocks start as the identity and the other layers keep the variance, or little of a field reaches the decoder.
+        for layer in (*self.encoder, *self.decoder):
+            layer = layer.shortcut if isinstance(layer, Block) else layer
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         self.quantiser = Quantiser(config.codes, config.code_size)
 
     def encode(self, fields: Tensor) -> Tensor:

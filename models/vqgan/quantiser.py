@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 FIRST_SPREAD = 0.05
+NEVER = 2**40
 _DISTANCES = 2**22  # at a time
 
 
@@ -15,7 +16,7 @@ class Quantiser(nn.Module):
     def __init__(self, codes: int, size: int) -> None:
         super().__init__()
         self.codes = nn.Parameter(torch.empty(codes, size).uniform_(-FIRST_SPREAD, FIRST_SPREAD))
-        self.register_buffer("idle", torch.zeros(codes, dtype=torch.long))  # steps since each was last used
+        self.register_buffer("idle", torch.full((codes,), NEVER))  # steps since each was last used
 
     @torch.no_grad()
     def tokens(self, latents: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks
 from pipeline.training.recipe import Phase, Setup, Statistics
-from pipeline.training.schedules import linear_decay
+from pipeline.training.schedules import linear_decay, warm_up
 
 
 class VQGANRecipe:
@@ -74,7 +74,7 @@ class VQGANRecipe:
         return cast(VQAutoencoder, self.groups["autoencoder"].saved.eval())
 
     def _rate(self, full: float, step: int) -> float:
-        return full * linear_decay(step, self.config.steps, self.config.decay_start)
+        return full * warm_up(step, self.config.warmup_steps) * linear_decay(step, self.config.steps, self.config.decay_start)
 
     def _round_trip(self, autoencoder: VQAutoencoder, real: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         codes, loss, tokens = autoencoder.quantiser(latents := autoencoder.encode(real), self.config.commitment_lambda)

@@ -32,15 +32,18 @@ class SampleChoice(Section):
 class FillingConfig(Section):
     noise_seed: int = redefault(TranslationConfig, "noise_seed", 0)
     decoding: Literal["mean", "greedy", "top_k"] = setting(
-        "mean", "mean blends the codes by their probability, greedy takes the likeliest, and top_k draws one."
+        "mean", "top_k draws each token, mean averages several such frames, and greedy takes the likeliest."
     )
-    top_k: int = setting(50, "With top_k decoding: how many of the likeliest codes to draw from.", ge=1)
+    draws: int = setting(16, "With mean decoding: the frames that are averaged.", ge=1, le=1024)
+    top_k: int | None = setting(None, "With top_k decoding: the likeliest codes to draw from. Default: all.", ge=1)
     temperature: float = setting(1.0, "With top_k decoding: below 1 the draws are safer, and above it bolder.", gt=0)
 
     @model_validator(mode="after")
     def _check_decoding(self) -> Self:
         if self.decoding != "top_k":
             self.refuse_changed(("top_k", "temperature"), "unless decoding is top_k")
+        if self.decoding != "mean":
+            self.refuse_changed(("draws",), "unless decoding is mean")
         return self
 
 

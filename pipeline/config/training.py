@@ -33,6 +33,10 @@ def decay_start_setting(default: float) -> Any:
     return setting(default, "Share of the run after which learning rates fall linearly to zero.", ge=0, le=1)
 
 
+def warmup_setting(default: int) -> Any:
+    return setting(default, "Steps over which the learning rate rises from zero.", ge=0)
+
+
 def conditional_setting() -> Any:
     return setting(False, "Learn each class of the steps' labels, so that Sample can be asked for one.")
 

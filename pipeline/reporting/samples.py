@@ -15,10 +15,11 @@ from pipeline.config.generation import SamplingConfig
 from pipeline.files import atomic
 from pipeline.models.model_file import read_model
 from pipeline.reporting.drawing import STYLE, VALUES, WIDTH
-from pipeline.reporting.wording import units_text
+from pipeline.reporting.wording import number, units_text
 
 COLUMNS = 10
 COLOURS = ("red", "green", "blue")
+LEFT, RIGHT, TOP, BETWEEN = 0.5, 0.85, 0.5, 0.08  # inches
 FRAME_MILLISECONDS = 350
 
 
@@ -32,25 +33,25 @@ class Mosaic:
         self.clips, self.in_colour = clips, names == COLOURS
         self.is_image = self.in_colour or names == ("gray",)
         self.columns, panels = min(count, columns), 1 if self.in_colour else len(names)
-        inches = min(1.6, (WIDTH - 1.3) / self.columns)
-        tall = -(-count // self.columns) * inches * height / width
-        self.figure = Figure(
-            figsize=(self.columns * inches + 1.3, panels * (max(tall, 0.8) + 0.1) + 0.5), layout="constrained"
-        )
-        self.images = []
-        for c, ax in enumerate(self.figure.subplots(panels, squeeze=False)[:, 0]):
+        # Laid out by hand, in inches, so that nothing shifts from frame to frame.
+        wide = min(1.6 * self.columns, WIDTH - LEFT - RIGHT)
+        tall = -(-count // self.columns) * wide / self.columns * height / width
+        size = np.array([LEFT + wide + RIGHT, TOP + panels * (tall + BETWEEN)])
+        self.figure, self.images = Figure(figsize=tuple(size)), []
+        for c in range(panels):
+            bottom = size[1] - TOP - c * BETWEEN - (c + 1) * tall
+            ax = self.figure.add_axes(tuple(np.array([LEFT, bottom, wide, tall]) / np.tile(size, 2)), frame_on=False)
             norm, colours = (Normalize(0, 1), "gray") if self.is_image else (_norm(clips[:, :, c]), VALUES)
             self.images.append(ax.imshow(self._panel(0, c), colours, norm, interpolation="nearest"))
             shown = titles[: self.columns] if c == 0 else ()
             ax.set_xticks([(width + 1) * (i + 0.5) - 1 for i in range(len(shown))], shown)
             ax.tick_params(length=0, labeltop=True, labelbottom=False, labelleft=False)
-            ax.set_frame_on(False)
             if not self.is_image:
                 ax.set_ylabel(f"{names[c]}\n({units_text(units[names[c]])})")
-                bar = self.figure.colorbar(
-                    self.images[-1], cax=ax.inset_axes((1 + 0.06 / self.columns, 0.08, 0.08 / self.columns, 0.84))
-                )
-                bar.set_ticks(ticks := norm.inverse(np.array([0, 0.5, 1.0])), labels=[_short(tick) for tick in ticks])
+                place = np.array([LEFT + wide + 0.08, bottom + 0.1 * tall, 0.1, 0.8 * tall]) / np.tile(size, 2)
+                ticks = norm.inverse(np.array([0, 0.5, 1.0]))
+                bar = self.figure.colorbar(self.images[-1], cax=self.figure.add_axes(tuple(place)))
+                bar.set_ticks(ticks, labels=[number(tick, ".3g") for tick in ticks])
 
     def gif(self) -> bytes:
         first, *others = self._frames()
@@ -62,11 +63,10 @@ class Mosaic:
     def _frames(self) -> Iterator[Image.Image]:
         canvas, length = FigureCanvasAgg(self.figure), self.clips.shape[1]
         for frame in range(length):
-            self.figure.suptitle(f"step {frame + 1} of {length}", size=9)
+            self.figure.suptitle(f"step {frame + 1} of {length}", size=9, y=1 - 0.08 / self.figure.get_figheight())
             for c, image in enumerate(self.images):
                 image.set_data(self._panel(frame, c))
             canvas.draw()
-            self.figure.set_layout_engine("none")  # or the panels would shift from frame to frame
             yield Image.fromarray(np.array(canvas.buffer_rgba())[..., :3])
 
     def _panel(self, frame: int, c: int) -> np.ndarray:
@@ -115,7 +115,3 @@ def _norm(values: np.ndarray) -> Normalize:
     low, high = np.percentile(known, [0.1, 99.9]) if known.size else (0, 1)
     is_skewed = low >= 0 and known.size and known.mean() < 1.5 * known.std()
     return PowerNorm(0.4 if is_skewed else 1, low, high if high > low else low + 1)
-
-
-def _short(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

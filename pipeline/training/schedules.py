@@ -61,6 +61,11 @@ class TorchSchedule:
             raise ConfigError(f"lr_scheduler_args: {error}. A scheduler takes one step for each epoch.") from None
 
 
+def warm_up(step: int, steps: int) -> float:
+    """Rising linearly to 1 in so many steps."""
+    return min((step + 1) / steps, 1) if steps else 1
+
+
 def linear_decay(step: int, steps: int, start: float) -> float:
     """1 for the share `start` of the steps, then falling linearly to 0 at their end."""
     return min(1.0, (1 - step / steps) / (1 - start)) if start < 1 else 1.0

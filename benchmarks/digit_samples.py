@@ -1,0 +1,48 @@
+"""Train a class-conditional consistency model on real digits, and let a supervised model name its samples.
+
+pip install -e '.[bench]'
+python -m benchmarks.digit_samples
+"""
+
+import argparse
+from pathlib import Path
+
+import pipeline
+from benchmarks.digits import RESNET9, digits
+from benchmarks.tasks import built, print_table, training_minutes
+from pipeline.evaluation.records import read_record
+
+SAMPLES = 2000
+SCORES = ("frechet_distance", "kid", "precision", "recall", "denoising_frechet_distance/1")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench/digits"))
+    parser.add_argument("--threads")
+    args = parser.parse_args()
+    data = {"obs": digits(args.folder), "folder": args.folder, "threads": args.threads}
+    judge = built(pipeline.TrainSupervised(**data, **RESNET9)).model_path
+    rows = []
+    for stage in ("tuning", "truncated"):
+        settings = data | {"family": "consistency", "config": "digits"} | ({} if stage == "tuning" else second_stage())
+        for steps, mid_t in ((1, ()), (2, (0.821,))):
+            evaluation = built(pipeline.Evaluate(**settings, mid_t=mid_t, extractor=judge, test_samples=1000))
+            record = read_record(evaluation.evaluation_path)
+            samples = pipeline.load(evaluation.model_path).sample(count=SAMPLES, mid_t=mid_t)
+            named = pipeline.load(judge).predict(samples.drop_vars("label"))["predicted_label"]
+            right = float((named.values == samples["label"].values).mean())
+            built(pipeline.Sample(**settings, mid_t=mid_t, count=60, output_path=args.folder / f"{stage}-{steps}.png"))
+            minutes = f"{training_minutes(evaluation.trained):.1f}"
+            rows.append([stage, steps, right, *(record["scores"][key] for key in SCORES), minutes])
+    rows.append(["training digits", "", "", *(record["estimates"]["floor"].get(key, [""])[0] for key in SCORES), ""])
+    print_table(["Stage", "Steps", "Right class", *SCORES, "Minutes of training"], rows)
+
+
+def second_stage() -> dict[str, object]:
+    """The preset's settings become those of the tuning, and the truncated stage keeps its own defaults."""
+    return {"config": "digits-truncated"}
+
+
+if __name__ == "__main__":
+    main()

@@ -13,6 +13,13 @@ from benchmarks.tasks import built, print_table, training_minutes
 from pipeline.evaluation.records import read_record
 
 SAMPLES = 2000
+TRUNCATED = {
+    "stage": "truncated",
+    "epochs": 3,
+    "lr": 2e-4,
+    "ratio_levels": 1,
+    "tuning": {"epochs": 6, "lr": 5e-4, "ratio_levels": 4},
+}
 SCORES = ("frechet_distance", "kid", "precision", "recall", "denoising_frechet_distance/1")
 
 
@@ -25,7 +32,7 @@ def main() -> None:
     judge = built(pipeline.TrainSupervised(**data, **RESNET9)).model_path
     rows = []
     for stage in ("tuning", "truncated"):
-        settings = data | {"family": "consistency", "config": "digits"} | ({} if stage == "tuning" else second_stage())
+        settings = data | {"family": "consistency", "config": "digits"} | ({} if stage == "tuning" else TRUNCATED)
         for steps, mid_t in ((1, ()), (2, (0.821,))):
             evaluation = built(pipeline.Evaluate(**settings, mid_t=mid_t, extractor=judge, test_samples=1000))
             record = read_record(evaluation.evaluation_path)
@@ -37,11 +44,6 @@ def main() -> None:
             rows.append([stage, steps, right, *(record["scores"][key] for key in SCORES), minutes])
     rows.append(["training digits", "", "", *(record["estimates"]["floor"].get(key, [""])[0] for key in SCORES), ""])
     print_table(["Stage", "Steps", "Right class", *SCORES, "Minutes of training"], rows)
-
-
-def second_stage() -> dict[str, object]:
-    """The preset's settings become those of the tuning, and the truncated stage keeps its own defaults."""
-    return {"config": "digits-truncated"}
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from pipeline.datasets.sampling import DRAWS, ENOUGH_VALID, Patches
+from pipeline.datasets.patches import DRAWS, ENOUGH_VALID, Patches
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
 from pipeline.datasets.succession import clip_steps

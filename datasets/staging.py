@@ -33,8 +33,9 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
             raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
         with atomic(path) as aside, h5py.File(aside, "w", locking=False) as file:
             for domain, source in inputs.sources.items():
-                _write_steps(file.create_group(domain), domain, inputs, config)
-                _write_maps(file[domain], source, inputs.fluxes.get(domain))
+                _write_steps(group := file.create_group(domain), domain, inputs, config)
+                empty = _write_maps(group, source, inputs.fluxes.get(domain))
+                group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
             training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
             transforms = fit_transforms(inputs.schema, physics, training, inputs.files)
             _write_tree(file.create_group("transforms"), transforms.plain())
@@ -50,7 +51,6 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     units = series if series[-1] >= len(SPLITS) - 1 and (np.diff(series) >= 0).all() else np.arange(steps)
     dealt = split_steps(units[-1] + 1, config.split_blocks, config.validation_share, config.test_share)
     block, split = (each[units] for each in dealt)
-    group["next"], group.attrs["time_step"] = succession(source.timeline.days, series)
     # A single map that is split by region has several steps for each label.
     if (given := inputs.given_splits.get(domain)) is not None:
         split = with_given(split, np.resize(given, steps))
@@ -63,21 +63,23 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     group.attrs["periodic"] = source.periodic
 
 
-def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> None:
-    steps, variables, height, width = source.shape
+def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.ndarray:
+    """Returns which steps have no value."""
+    steps, variables = source.shape[:2]
     stored = _create(group, "fields", source.shape)
-    missing = np.zeros(variables)
+    missing = np.zeros((steps, variables))
     for fields in batches(source):
         stored[fields.start : fields.start + len(fields.values)] = fields.values
-        missing += np.isnan(fields.values).sum(axis=(0, 2, 3))
+        missing[fields.start : fields.start + len(fields.values)] = np.isnan(fields.values).mean(axis=(2, 3))
         if fields.latitude is not None:
             _write_latitude(group, fields.latitude.astype("f4"), fields.start, steps)
-    group["missing_share"] = missing / (steps * height * width)
+    group["missing_share"] = missing.mean(axis=0)
 
     if fluxes is not None:
         stored = _create(group, "fluxes", fluxes.shape)
         for fields in batches(fluxes):
             stored[fields.start : fields.start + len(fields.values)] = fields.values
+    return (missing == 1).all(axis=1)
 
 
 def _write_latitude(group: h5py.Group, latitude: np.ndarray, start: int, steps: int) -> None:

@@ -10,13 +10,15 @@ def usual_gap(gaps: np.ndarray) -> float:
     return float(np.quantile(gaps[gaps > 0], 0.5, method="lower")) if (gaps > 0).any() else np.nan
 
 
-def succession(days: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, float]:
-    """Each step's successor, or -1, and the time step in days. Without dates, a series has no gaps."""
+def succession(days: np.ndarray, series: np.ndarray, empty: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+    """Each step's successor, or -1, and the time step in days. A step that is `empty` is a gap too."""
     order = np.argsort(series, kind="stable")
     follows, gaps = np.diff(series[order]) == 0, np.diff(days[order])
     time_step = usual_gap(gaps[follows])
     if np.isfinite(days).all():
         follows &= np.abs(gaps - time_step) < SLACK * time_step
+    if empty is not None:
+        follows &= ~(empty[order[:-1]] | empty[order[1:]])
     successors = np.full(len(days), -1)
     successors[order[:-1][follows]] = order[1:][follows]
     return successors, time_step

@@ -31,7 +31,7 @@ class Family:
     config: type[FamilyConfig]
     restore: Callable[[Mapping[str, Any], torch.device], Model]  # from the contents of a model file
     recipe: Callable[[Any, Setup], Recipe] | None = None  # None if there is nothing to train
-    samples: Callable[[Any, Store], int] | None = None  # in one pass over the training split
+    pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
     data_defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of PrepareData's
     prerequisites: Callable[[Mapping[str, Any]], Sequence[Prerequisite]] | None = None  # of these given settings

@@ -73,8 +73,8 @@ class Training:
     def _with_counted_steps(self, store: Store) -> TrainingConfig:
         if self.config.steps_per_epoch != WHOLE_PASS:
             return self.config
-        assert self.family.samples is not None
-        steps = -(-self.family.samples(self.config, store) // self.config.batch_size)
+        assert self.family.pass_size is not None
+        steps = -(-self.family.pass_size(self.config, store) // self.config.batch_size)
         return self.config.model_copy(update={"steps_per_epoch": steps})
 
     def _open_session(self, ranks: Ranks) -> None:

@@ -13,6 +13,7 @@ from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.report import Report
 from pipeline.tasks.sweep import TuneSweep
 from pipeline.tasks.train import (
+    CalibrateConsistency,
     FitQuantileMapping,
     TrainConsistency,
     TrainCycleGAN,
@@ -25,6 +26,7 @@ from pipeline.version import VERSION as __version__
 
 __all__ = [
     "ApplyModel",
+    "CalibrateConsistency",
     "ConfigError",
     "DataError",
     "DivergedError",

@@ -16,6 +16,7 @@ from pipeline.evaluation.extractors import extractor_hash
 from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record, write_record
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
+from pipeline.models.families import FAMILIES
 from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.train import Train, model_task, prerequisite_task
@@ -188,7 +189,7 @@ class Evaluate(Task):
         model, data = read_model(self.model_path), self.settings(DataConfig).plain()
         physics = {key: model.settings[key] for key in PhysicsConfig.model_fields if key in model.settings}
         if any(data[key] != model.settings.get(key) for key in _FILES if key in self.given.values):
-            recorded = {"variables": model.variables_needed}
+            recorded = {**FAMILIES[model.family].data_defaults, "variables": model.variables_needed}
         else:
             recorded = {key: value for key, value in model.settings.items() if key in data}
         return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}

@@ -15,7 +15,14 @@ TINY_SUPERVISED = {key: value for key, value in TINY.items() if not key.startswi
 TINY_GENERATIVE = TINY_SUPERVISED | {"variables": "cwp,lwp,iwp"}
 TINY_CONSISTENCY = TINY_GENERATIVE | {"warmup_steps": 0, "lr": 1e-2}
 TINY_CLIPS = TINY_GENERATIVE | {"split_blocks": 4, "validation_share": 0.25, "test_share": 0.25}
-TINY_VQGAN = TINY_CLIPS | {"codes": 16, "z_channels": 4, "df_disc": 2, "gan_start": 0.5, "revive_after": 1, "warmup_steps": 0}
+TINY_VQGAN = TINY_CLIPS | {
+    "codes": 16,
+    "z_channels": 4,
+    "df_disc": 2,
+    "gan_start": 0.5,
+    "revive_after": 1,
+    "warmup_steps": 0,
+}
 TINY_FRAMES = TINY_CLIPS | {
     "width": 8, "heads": 2, "blocks": 1, "clip_length": 5,
     "vqgan": {"width": 4, "codes": 16, "z_channels": 4, "patch_size": 8, "revive_after": 1, "steps_per_epoch": 10},

@@ -36,6 +36,7 @@ def clips_of(folder, length, conditional=False, **settings):
 def test_clips_are_all_the_windows_that_cross_no_gap_split_or_member(tmp_path, seed, members):
     days = np.flatnonzero(np.random.default_rng(seed).random(200) < 0.85)
     values = days[:, None, None, None] + 1000 * np.arange(members)[:, None, None] + TEXTURE - TEXTURE[0, 0]
+    values[::17] = np.nan
     time = ("time", days, {"units": "days since 2001-01-01"})
     xr.Dataset({"a": (("time", "realization", "y", "x"), values)}, {"time": time}).to_netcdf(tmp_path / "a.nc")
     shape, found = clips_of(tmp_path, 3, obs=tmp_path / "a.nc", split_blocks=8)
@@ -43,6 +44,7 @@ def test_clips_are_all_the_windows_that_cross_no_gap_split_or_member(tmp_path, s
     with Store(next(tmp_path.glob("data/*/store.h5"))) as store:
         for split, (clips, _) in found.items():
             held = set(store.source("obs", split).read(0, 999).values[:, 0, 0, 0].tolist())
+            held = {value for value in held if not np.isnan(value)}
             assert sorted(clips.tolist()) == [[a, a + 1, a + 2] for a in sorted(held) if {a + 1, a + 2} <= held]
 
 

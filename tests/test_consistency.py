@@ -227,6 +227,13 @@ def test_a_teacher_stands_in_for_the_stage_before(tiny):
         build(TrainConsistency(**tiny | {"width": 6}, teacher=chained.prerequisite.model_path))
 
 
+def test_weights_transfer_to_other_data_without_a_warm_up(tiny):
+    origin = build(TrainConsistency(**tiny, ema_decay=0))
+    moved = build(TrainConsistency(**tiny | {"scene_steps": 40, "lr": 1e-12}, init_from=origin.run_folder.path))
+    assert moved.prerequisite is None
+    torch.testing.assert_close(*(read_contents(task.model_path)["networks"] for task in (origin, moved)))
+
+
 def test_a_trial_changes_the_warm_up_only_through_the_network(tiny):
     sweep = pipeline.TuneSweep(**tiny, family="consistency")
 

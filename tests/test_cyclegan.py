@@ -15,7 +15,7 @@ from pipeline.models.cyclegan.batches import Batches
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.rendering import Renderer
 from pipeline.models.model_file import read_model
-from pipeline.models.network_inputs import fill_missing
+from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.noise import StepNoise
 from pipeline.training.recipe import Setup
 from tests.arrays import rain, translate, write_netcdf

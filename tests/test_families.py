@@ -37,9 +37,9 @@ CASES = {
         "segmentation_consistency_lambda": 5,
     }),
     "reference": ("cyclegan", REFERENCE, {
-        "normtype": "instancenorm", "dropout": 0.5, "gen_groups": 2, "disc_groups": 2, "activation": "tanh", "clr": True,
-        "pretrain": 1, "wstein": False, "identity_weights": {"lwp": 50}, "water_path_lambda": 1, "diagnose_clt": False,
-        "reg": True, "gradient_penalty_mode": "gulrajani", "const": 1e-3, "precision": "fp16",
+        "normtype": "instancenorm", "dropout": 0.5, "gen_groups": 2, "disc_groups": 2, "activation": "tanh",
+        "clr": True, "pretrain": 1, "gan_loss": "logistic", "identity_weights": {"lwp": 50}, "water_path_lambda": 1,
+        "diagnose_clt": False, "reg": True, "gradient_penalty_mode": "gulrajani", "const": 1e-3, "precision": "fp16",
         "surrogate": {"width": 4},
     }),
     "supervised": ("supervised", TINY_SUPERVISED, {

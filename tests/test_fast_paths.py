@@ -10,14 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import plain
 from benchmarks.steps import REFERENCE, stepper
 from pipeline import EvaluateJSD, TrainCycleGAN
-from pipeline.datasets import sampling
+from pipeline.datasets import patches
 from pipeline.datasets.interpolation import Interpolation
 from pipeline.datasets.marginals import SCORES, Marginals
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.metrics.histograms import all_counts
 from pipeline.metrics.spectra import ring_power
-from pipeline.models.dropout import Dropout
+from pipeline.models.shared.dropout import Dropout
 from pipeline.training.patch_pool import PatchPool, Rotation
 from tests.helpers import TINY, TINY_DATA, build
 
@@ -127,7 +127,7 @@ def test_gathered_patches_are_windows_in_each_orientation(split, device):
         np.random.default_rng(0).random((8, 3)),
     )
     places[0] = 0
-    windows = sampling.Patches(split, (8, 8), 2, values_of).at(places)
+    windows = patches.Patches(split, (8, 8), 2, values_of).at(places)
     expected = [
         np.rot90(window[..., ::-1] if n > 3 else window, n % 4, axes=(1, 2)) for n, window in enumerate(windows)
     ]
@@ -135,7 +135,7 @@ def test_gathered_patches_are_windows_in_each_orientation(split, device):
 
 
 def test_a_rotating_pool_follows_from_the_step_and_reaches_every_map(split, monkeypatch):
-    monkeypatch.setattr(sampling, "RESIDENT_BYTES", 150_000)
+    monkeypatch.setattr(patches, "RESIDENT_BYTES", 150_000)
 
     def drawn(steps):
         pool = PatchPool(split, 8, 2, values_of, 2, torch.device("cpu"), Rotation((0,), 400), 0)
@@ -152,7 +152,7 @@ def test_a_rotating_pool_follows_from_the_step_and_reaches_every_map(split, monk
 
 
 def test_training_from_a_rotating_pool_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "RESIDENT_BYTES", 150_000)
+    monkeypatch.setattr(patches, "RESIDENT_BYTES", 150_000)
     settings = TINY | {"batch_size": 16}
     straight = build(TrainCycleGAN(**settings, folder=tmp_path / "a"))
     build(TrainCycleGAN(**settings, folder=tmp_path / "b", until_epoch=1))

@@ -11,11 +11,11 @@ from pipeline import ConfigError, DataError, FillGaps, Report, TrainFrameModel, 
 from pipeline.config.generation import FillingConfig
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
-from pipeline.models.clip_batches import ClipBatch
 from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.filler import choose
 from pipeline.models.frames.recipe import FrameRecipe
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
+from pipeline.models.shared.clip_batches import ClipBatch
 from pipeline.training.randomness import seeded
 from pipeline.training.recipe import Setup
 from pipeline.training.schedules import rise_and_cosine
@@ -118,6 +118,16 @@ def test_it_requires_the_vqgan_that_train_vqgan_makes():
     assert TrainFrameModel(set="vqgan.codes=64").prerequisite.run_folder == TrainVQGAN(codes=64).run_folder
 
 
+def test_a_model_file_stands_in_for_the_vqgan(tiny, trained):
+    given = build(TrainFrameModel(**tiny, vqgan_model=trained.prerequisite.model_path))
+    assert given.prerequisite is None
+    torch.testing.assert_close(*(torch.load(task.model_path)["transformer"] for task in (given, trained)))
+    with pytest.raises(ConfigError, match="it learned cwp, lwp, iwp of obs"):
+        build(TrainFrameModel(**tiny | {"variables": "lwp"}, vqgan_model=trained.prerequisite.model_path))
+    with pytest.raises(ConfigError, match="this is a frames model"):
+        build(TrainFrameModel(**tiny, vqgan_model=trained.model_path))
+
+
 def test_the_report_sets_it_beside_a_blend_and_persistence(tiny, trained):
     report = build(Report(**tiny, family="frames", draws=2))
     estimates = read_record(report.evaluation.evaluation_path)["estimates"]
@@ -156,7 +166,9 @@ def test_a_file_with_gaps_comes_out_complete_and_flagged(trained, tmp_path, cale
     given = given.where(given["time"] != given["time"][3])  # a step that is there, but empty
     given.coords["orbit"] = "time", np.arange(8), {"long_name": "orbit"}
     given.to_netcdf(tmp_path / "gaps.nc")
-    result = run_cli("FillGaps", cwd=tmp_path, model=trained.model_path, input="gaps.nc", output="full.nc", draws=2, threads=1)
+    result = run_cli(
+        "FillGaps", cwd=tmp_path, model=trained.model_path, input="gaps.nc", output="full.nc", draws=2, threads=1
+    )
     assert result.returncode == 0, result.stderr
     assert "Filling 9 steps in 4 gaps" in result.stderr
     full, kept = xr.load_dataset(tmp_path / "full.nc"), [0, 1, 4, 6, 7, 11, 15]

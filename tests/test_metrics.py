@@ -8,9 +8,9 @@ from scipy.stats import wasserstein_distance_nd
 
 from benchmarks import exam_scenes, referee
 from pipeline.config.evaluation import EvaluationConfig
+from pipeline.datasets.succession import succession
 from pipeline.evaluation.intervals import estimates
 from pipeline.metrics.bootstrap import merged_blocks
-from pipeline.metrics.correlation import follows_directly
 from pipeline.metrics.distances import earth_movers, jensen_shannon
 from pipeline.metrics.scale import survey
 from pipeline.metrics.scores import Names, score_series, weather_penalty
@@ -108,8 +108,8 @@ def test_lag_correlation_is_that_of_the_anomalies(memory):
 
 def test_only_steps_that_follow_each_other_are_paired():
     blocks = np.array([0, 0, 0, 3, 3, 3])
-    assert follows_directly(np.array([0, 31, 59, 300, 330, 391.0]), blocks).tolist() == [0, 1, 1, 0, 1, 0]
-    assert follows_directly(np.full(6, np.nan), blocks).tolist() == [0, 1, 1, 0, 1, 1]
+    assert succession(np.array([0, 31, 59, 300, 330, 391.0]), np.zeros(6))[0].tolist() == [1, 2, -1, 4, -1, -1]
+    assert succession(np.full(6, np.nan), blocks)[0].tolist() == [1, 2, -1, 4, 5, -1]
 
 
 def test_bias_is_weighted_by_area_and_taken_where_both_sides_have_cells():

@@ -3,7 +3,7 @@ import pytest
 
 from pipeline import PrepareData
 from pipeline.config.quantities import CLOUD, FLUXES
-from pipeline.datasets import sampling
+from pipeline.datasets import patches
 from pipeline.datasets.scenes import Scenes
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
@@ -58,10 +58,10 @@ def test_patches_from_the_store_equal_those_from_memory(tmp_path, monkeypatch):
     places = np.r_[np.random.default_rng(0).random((30, 3)), [[0, 0, 0], [0.999, 0.999, 0.999]]]
     with prepared(tmp_path, **TINY_DATA) as store:
         train = store.source("sim", "train")
-        resident = sampling.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places)
-        monkeypatch.setattr(sampling, "RESIDENT_BYTES", 0)
+        resident = patches.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places)
+        monkeypatch.setattr(patches, "RESIDENT_BYTES", 0)
         np.testing.assert_array_equal(
-            sampling.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places), resident
+            patches.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places), resident
         )
         np.testing.assert_array_equal(resident[-1, :, :-2, :-2], everything(train).values[-1, :, 6:, 6:])
         assert np.isnan(resident[-1, :, -2:]).all()

@@ -11,7 +11,7 @@ from pipeline import ApplyModel, ConfigError, DataError, Evaluate, EvaluateJSD, 
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.models import tiles
-from pipeline.models.augmentation import disturb, moved
+from pipeline.models.shared.augmentation import disturb, moved
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.examples import balanced_choice
 from pipeline.models.supervised.networks import Network

@@ -28,7 +28,18 @@ from tests.cluster import (
     require_isolation,
     wait_for,
 )
-from tests.helpers import ROOT, TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build, command, environment
+from tests.helpers import (
+    ROOT,
+    TINY,
+    TINY_CONSISTENCY,
+    TINY_FRAMES,
+    TINY_SUPERVISED,
+    TINY_TGAN,
+    TINY_VQGAN,
+    build,
+    command,
+    environment,
+)
 
 SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp"}
 TWO_AT_ONCE = {"cpus_per_trial": 0.5, "max_concurrent_trials": 2}
@@ -294,7 +305,13 @@ def test_a_supervised_sweep_ends_with_its_report(tmp_path):
 )
 def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, settings, metric, shared_runs):
     require_isolation()
-    searching = {"searcher": "optuna", "random_trials": 2, "num_samples": 3, "max_concurrent_trials": 1, "resamples": 20}
+    searching = {
+        "searcher": "optuna",
+        "random_trials": 2,
+        "num_samples": 3,
+        "max_concurrent_trials": 1,
+        "resamples": 20,
+    }
     task = build(pipeline.TuneSweep(**settings, **searching, family=family, metric=metric, folder=tmp_path))
     finished = pd.read_csv(task.plan.folder.trials).query("status == 'finished'")[metric]
     best = json.loads(task.plan.folder.summary.read_text())["best_by"][metric]["value"]

@@ -12,7 +12,7 @@ import pipeline
 from pipeline import ConfigError, Report, TrainSupervised, TrainTGAN
 from pipeline.config.layers import file_layers
 from pipeline.evaluation.records import read_record
-from pipeline.models.adversarial import adversarial_loss
+from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Critic
 from pipeline.models.tgan.generator import Generator

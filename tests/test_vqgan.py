@@ -8,7 +8,7 @@ import torch
 from pipeline import ConfigError, Report, TrainSupervised, TrainVQGAN
 from pipeline.evaluation.records import read_record
 from pipeline.models.model_file import read_contents
-from pipeline.models.tiles import by_windows
+from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.quantiser import Quantiser
 from pipeline.models.vqgan.recipe import adaptive_weight
 from pipeline.training.checkpoints import load_state

@@ -9,7 +9,7 @@ CONSISTENCY = Family(
     ConsistencyConfig,
     restore=Later(f"{__name__}.translator", "restore_model"),
     recipe=Later(f"{__name__}.recipe", "ConsistencyRecipe"),
-    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults={"grid": "obs"},
     prerequisites=earlier_stages,

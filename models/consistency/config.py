@@ -32,8 +32,8 @@ _OPTIMISING = (
     "decay_start", "ema_decay", "ema_gamma",
 )  # fmt: skip
 _STAGE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "denoising": {"t_mean": -0.8, "t_std": 1.4, "weighting": "cout_sq", "epochs": 4, "lr": 3e-3},
-    "truncated": {"epochs": 3, "lr": 3e-4, "ratio_levels": 1},
+    "denoising": {"t_mean": -0.8, "t_std": 1.4, "weighting": "cout_sq", "epochs": 3, "lr": 3e-3},
+    "truncated": {"epochs": 2, "lr": 3e-4, "ratio_levels": 1},
 }
 
 
@@ -64,6 +64,7 @@ class ConsistencyConfig(OneDomainConfig):
         0.0, "Chance of each flip, scaling, rotation, stretch and shift. The network is told.", ge=0, le=1
     )
 
+    epochs: int = redefault(OneDomainConfig, "epochs", 6)
     patch_size: int = redefault(OneDomainConfig, "patch_size", 32)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 8)
     micro_batch: int | None = micro_batch_setting()

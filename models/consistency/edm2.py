@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.consistency.unet import Layout, Place
-from pipeline.models.dropout import Dropout
-from pipeline.models.layers import attend
+from pipeline.models.consistency.unet import Blueprint, Place
+from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import attend
 
 SILU_RMS = 0.596  # of a standard normal input
 RESIDUAL_SHARE, LABEL_SHARE = 0.3, 0.5
@@ -111,11 +111,11 @@ class Head(Filter):
 class EDM2Parts:
     attends_once = False
 
-    def embedding(self, layout: Layout, classes: int, warps: int) -> tuple[nn.Module, int]:
-        return Embedding(layout.widths[0], max(layout.widths), classes, warps), max(layout.widths)
+    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]:
+        return Embedding(blueprint.widths[0], max(blueprint.widths), classes, warps), max(blueprint.widths)
 
-    def stem(self, channels: int, layout: Layout) -> tuple[nn.Module, int]:
-        return Stem(channels + 1, layout.widths[0], 3), layout.widths[0]
+    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]:
+        return Stem(channels + 1, blueprint.widths[0], 3), blueprint.widths[0]
 
     def block(self, place: Place) -> nn.Module:
         return Block(place)

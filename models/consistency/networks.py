@@ -10,16 +10,16 @@ from torch.nn import functional
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.edm2 import EDM2Parts
 from pipeline.models.consistency.levels import DATA_SPREAD
-from pipeline.models.consistency.unet import ADMParts, DDPMParts, Embedding, Layout, UNet
+from pipeline.models.consistency.unet import ADMParts, Blueprint, DDPMParts, Embedding, UNet
 from pipeline.models.consistency.warping import WARP_LABELS
-from pipeline.models.dropout import Dropout
-from pipeline.models.layers import channels_last, conv, padded_to, zeroed
+from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import channels_last, conv, padded_to, zeroed
 
-_LAYOUTS = {
-    "small": Layout(32, (1, 2, 2), 1, ()),
-    "ddpmpp": Layout(128, (2, 2, 2), 4, (16,)),
-    "adm": Layout(192, (1, 2, 3, 4), 3, (32, 16, 8)),
-    **{f"edm2-{size}": Layout(64 * n, (1, 2, 3, 4), 3, (16, 8)) for n, size in enumerate(("s", "m", "l", "xl"), 3)},
+_BLUEPRINTS = {
+    "small": Blueprint(32, (1, 2, 2), 1, ()),
+    "ddpmpp": Blueprint(128, (2, 2, 2), 4, (16,)),
+    "adm": Blueprint(192, (1, 2, 3, 4), 3, (32, 16, 8)),
+    **{f"edm2-{size}": Blueprint(64 * n, (1, 2, 3, 4), 3, (16, 8)) for n, size in enumerate(("s", "m", "l", "xl"), 3)},
 }
 
 
@@ -51,16 +51,16 @@ class Consistency(nn.Module):
 
 
 def make_network(config: ConsistencyConfig, channels: int, classes: int, side: int) -> Consistency:
-    usual, warps = _LAYOUTS[config.network], WARP_LABELS if config.warp else 0
-    layout = replace(
+    usual, warps = _BLUEPRINTS[config.network], WARP_LABELS if config.warp else 0
+    blueprint = replace(
         usual, width=config.width or usual.width, multipliers=config.multipliers or usual.multipliers,
         blocks=config.blocks or usual.blocks, side=side, dropout=config.dropout, dropped=config.dropout_resolutions,
         attended=usual.attended if config.attention_resolutions is None else config.attention_resolutions,
     )  # fmt: skip
     if config.network == "small":
-        return channels_last(Consistency(SmallUNet(layout, channels, classes, warps), classes, warps))
+        return channels_last(Consistency(SmallUNet(blueprint, channels, classes, warps), classes, warps))
     parts = {"ddpmpp": DDPMParts, "adm": ADMParts}.get(config.network, EDM2Parts)()
-    return channels_last(Consistency(UNet(parts, layout, channels, classes, warps), classes, warps))
+    return channels_last(Consistency(UNet(parts, blueprint, channels, classes, warps), classes, warps))
 
 
 class SmallBlock(nn.Module):
@@ -79,23 +79,23 @@ class SmallBlock(nn.Module):
 class SmallUNet(nn.Module):
     """It has no attention and adds its skips, which saves arithmetic. Each place is normalised on its own."""
 
-    def __init__(self, layout: Layout, channels: int, classes: int, warps: int) -> None:
+    def __init__(self, blueprint: Blueprint, channels: int, classes: int, warps: int) -> None:
         super().__init__()
-        widths, embedding = layout.widths, 4 * layout.width
-        self.embedding = Embedding(layout.width, classes, warps)
+        widths, embedding = blueprint.widths, 4 * blueprint.width
+        self.embedding = Embedding(blueprint.width, classes, warps)
         self.stem, self.head = conv(channels, widths[0]), zeroed(conv(widths[0], channels))
         self.gains = zeroed(nn.Linear(embedding, widths[0]))
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
         self.encoder, self.decoder = (
             nn.ModuleList(
-                SmallBlock(width, embedding, layout.dropout_at(level))
+                SmallBlock(width, embedding, blueprint.dropout_at(level))
                 for level, width in enumerate(widths)
-                for _ in range(layout.blocks)
+                for _ in range(blueprint.blocks)
             )
             for _ in range(2)
         )
-        self.blocks = layout.blocks
+        self.blocks = blueprint.blocks
 
     def forward(self, inputs: Tensor, noise: Tensor, classes: Tensor | None, warps: Tensor | None) -> Tensor:
         embedding, levels = self.embedding(noise, classes, warps), len(self.downs) + 1

@@ -12,8 +12,6 @@ import torch
 from torch import nn
 
 from pipeline.errors import ConfigError
-from pipeline.models.clip_batches import ClipBatches, shape_for
-from pipeline.models.coding import Coding
 from pipeline.models.consistency.config import NETWORK, ConsistencyConfig
 from pipeline.models.consistency.edm2 import renormalise
 from pipeline.models.consistency.levels import DATA_SPREAD, ratio_at
@@ -21,6 +19,8 @@ from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents
+from pipeline.models.shared.clip_batches import ClipBatches, shape_for
+from pipeline.models.shared.coding import Coding
 from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, micro_batches
 from pipeline.training.schedules import Curve, linear_decay, warm_up
@@ -38,7 +38,13 @@ class ConsistencyRecipe:
         self.steps_before, self.first_level = 0, config.first_level
         if earlier := config.teacher or setup.prerequisite:
             self._build_on(earlier)
-        self.objective = Objective(config, self.network, self.frozen.get("teacher"), self.frozen.get("denoiser"), upload(self._limits(), setup.device))
+        self.objective = Objective(
+            config,
+            self.network,
+            self.frozen.get("teacher"),
+            self.frozen.get("denoiser"),
+            upload(self._limits(), setup.device),
+        )
         self.objective.boundary_count(config.batch_size)
 
         kind = getattr(torch.optim, config.optimizer)
@@ -52,7 +58,8 @@ class ConsistencyRecipe:
             )
         }  # fmt: skip
         self.extras: dict[str, nn.Module] = {}
-        setup.speed_up(self.network)
+        if config.stage == "denoising" or not config.dropout:  # compiled passes need not drop the same features
+            setup.speed_up(self.network)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
@@ -102,7 +109,9 @@ class ConsistencyRecipe:
 
     def _limits(self) -> np.ndarray:
         marginals = self.store.transforms.marginals[self.shape.domain]
-        scores = marginals.to_scores(np.stack([marginals.low, marginals.high])) + np.array([[-MARGIN], [MARGIN]], dtype="f4")
+        scores = marginals.to_scores(np.stack([marginals.low, marginals.high])) + np.array(
+            [[-MARGIN], [MARGIN]], dtype="f4"
+        )
         return DATA_SPREAD * scores[..., None, None]
 
     def _frozen_copy(self, weights: dict[str, Any]) -> Consistency:

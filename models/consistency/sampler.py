@@ -11,12 +11,12 @@ from pipeline.config.generation import SamplingConfig
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.transforms import Transforms
 from pipeline.errors import ConfigError
-from pipeline.models.coding import Coding
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.networks import Consistency, Told, make_network
-from pipeline.models.network_inputs import fill_missing
-from pipeline.models.tiles import by_windows
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.models.shared.tiles import by_windows
 
 
 class ConsistencySampler:

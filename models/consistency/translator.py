@@ -18,7 +18,7 @@ from pipeline.metrics.spectra import ring_power, wavenumbers
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.sampler import ConsistencySampler
-from pipeline.models.network_inputs import fill_missing
+from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import Calibration, thinned
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.translator import ScoreTranslator, calibrate_direction

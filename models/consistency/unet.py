@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.dropout import Dropout
-from pipeline.models.layers import SelfAttention, conv, group_norm, padded_to, zeroed
+from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import SelfAttention, conv, group_norm, padded_to, zeroed
 
 HEAD_CHANNELS = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class Blueprint:
     width: int
     multipliers: tuple[int, ...]
     blocks: int
@@ -61,9 +61,9 @@ class Parts(Protocol):
 
     attends_once: bool  # in each level of the decoder, and not after each of its blocks
 
-    def embedding(self, layout: Layout, classes: int, warps: int) -> tuple[nn.Module, int]: ...
+    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]: ...
 
-    def stem(self, channels: int, layout: Layout) -> tuple[nn.Module, int]: ...
+    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]: ...
 
     def block(self, place: Place) -> nn.Module: ...
 
@@ -73,38 +73,38 @@ class Parts(Protocol):
 
 
 class UNet(nn.Module):
-    def __init__(self, parts: Parts, layout: Layout, channels: int, classes: int, warps: int) -> None:
+    def __init__(self, parts: Parts, blueprint: Blueprint, channels: int, classes: int, warps: int) -> None:
         super().__init__()
-        self.embedding, embedding = parts.embedding(layout, classes, warps)
-        self.stem, width = parts.stem(channels, layout)
+        self.embedding, embedding = parts.embedding(blueprint, classes, warps)
+        self.stem, width = parts.stem(channels, blueprint)
         self.encoder, self.decoder, self.takes_skip = nn.ModuleList(), nn.ModuleList(), list[bool]()
-        self.join, self.multiple, skips = parts.join, 2 ** (len(layout.widths) - 1), [width]
+        self.join, self.multiple, skips = parts.join, 2 ** (len(blueprint.widths) - 1), [width]
 
         def encode(level: int, outputs: int, **more: float) -> None:
-            place = Place(skips[-1], outputs, embedding, layout.dropout_at(level), encodes=True, **more)  # type: ignore[arg-type]
+            place = Place(skips[-1], outputs, embedding, blueprint.dropout_at(level), encodes=True, **more)  # type: ignore[arg-type]
             self.encoder.append(parts.block(place))
             skips.append(outputs)
 
         def decode(level: int, outputs: int, skip: int = 0, **more: float) -> int:
-            place = Place(width + skip, outputs, embedding, layout.dropout_at(level), **more)  # type: ignore[arg-type]
+            place = Place(width + skip, outputs, embedding, blueprint.dropout_at(level), **more)  # type: ignore[arg-type]
             self.decoder.append(parts.block(place))
             self.takes_skip.append(bool(skip))
             return outputs
 
-        for level, outputs in enumerate(layout.widths):
+        for level, outputs in enumerate(blueprint.widths):
             if level:
                 encode(level, skips[-1], zoom=0.5)
-            for _ in range(layout.blocks):
-                encode(level, outputs, attends=layout.attends_at(level))
+            for _ in range(blueprint.blocks):
+                encode(level, outputs, attends=blueprint.attends_at(level))
         width = skips[-1]
-        for level, outputs in reversed(list(enumerate(layout.widths))):
-            if level == len(layout.widths) - 1:
+        for level, outputs in reversed(list(enumerate(blueprint.widths))):
+            if level == len(blueprint.widths) - 1:
                 decode(level, width, attends=True)
                 decode(level, width)
             else:
                 decode(level, width, zoom=2)
-            for index in range(layout.blocks + 1):
-                attends = layout.attends_at(level) and (index == layout.blocks or not parts.attends_once)
+            for index in range(blueprint.blocks + 1):
+                attends = blueprint.attends_at(level) and (index == blueprint.blocks or not parts.attends_once)
                 width = decode(level, outputs, skips.pop(), attends=attends)
         self.head = parts.head(width, channels)
 
@@ -174,11 +174,11 @@ class DDPMParts:
 
     attends_once = True
 
-    def embedding(self, layout: Layout, classes: int, warps: int) -> tuple[nn.Module, int]:
-        return Embedding(layout.width, classes, warps), 4 * layout.width
+    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]:
+        return Embedding(blueprint.width, classes, warps), 4 * blueprint.width
 
-    def stem(self, channels: int, layout: Layout) -> tuple[nn.Module, int]:
-        return conv(channels, layout.width), layout.width
+    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]:
+        return conv(channels, blueprint.width), blueprint.width
 
     def block(self, place: Place) -> nn.Module:
         return Block(place, is_adm=False)

@@ -9,6 +9,6 @@ CYCLEGAN = Family(
     CycleGANConfig,
     restore=Later(f"{__name__}.saved", "restore_translator"),
     recipe=Later(f"{__name__}.recipe", "CycleGANRecipe"),
-    samples=Later(f"{__name__}.batches", "patches_in_a_pass"),
+    pass_size=Later(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
 )

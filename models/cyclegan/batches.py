@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from pipeline.datasets.channels import Channels
-from pipeline.datasets.sampling import DRAWS, ENOUGH_VALID, Patches
+from pipeline.datasets.patches import DRAWS, ENOUGH_VALID, Patches
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -16,7 +16,7 @@ from pipeline.models.cyclegan.generators import GENERATORS, crop
 from pipeline.models.cyclegan.losses import BLOCK
 from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.spaces import make_space
-from pipeline.models.network_inputs import CHANNELS_PER_CONDITION, condition_channels, fill_missing
+from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION, condition_channels, fill_missing
 from pipeline.training.patch_pool import PatchPool, Rotation, room
 from pipeline.training.recipe import Setup
 

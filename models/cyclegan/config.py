@@ -54,7 +54,7 @@ class CycleGANConfig(TrainingConfig):
     n_critic: int = setting(1, "Critics update on every batch, and generators on every n-th.", ge=1)
     pretrain: int = setting(0, "First epochs with a hundredth of cycled and identity loss, and no consistency.", ge=0)
 
-    wstein: bool = setting(True, "Use the Wasserstein loss. If false, cross-entropy.")
+    gan_loss: Literal["wasserstein", "logistic"] = setting("wasserstein", "wasserstein, or logistic for cross-entropy.")
     gan_lambda: float = setting(1.0, "Weight of the critics' verdict.", ge=0)
     cycled_lambda: float = setting(0.05, "Weight of the round trip's error.", ge=0)
     identity_lambda: float = setting(0.13, "Weight of the change to the input. It keeps the weather.", ge=0)
@@ -90,10 +90,6 @@ class CycleGANConfig(TrainingConfig):
             if getattr(self, width) % getattr(self, groups):
                 raise ValueError(f"{width} must be a multiple of {groups}")
         return self
-
-    @property
-    def game(self) -> Literal["wasserstein", "logistic"]:
-        return "wasserstein" if self.wstein else "logistic"
 
     @property
     def prerequisite(self) -> str | None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.network_inputs import CHANNELS_PER_CONDITION
+from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION
 
 ACTIVATIONS = {
     "linear": nn.Identity, "relu": nn.ReLU, "softplus": nn.Softplus, "elu": nn.ELU, "sigmoid": nn.Sigmoid,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.adversarial import blend, slope_penalty, slopes
+from pipeline.models.shared.adversarial import blend, slope_penalty, slopes
 
 BLOCK = 4  # cells; what is coarser than this is weather, and what is finer is texture
 LEASH = 2.0  # normal scores

@@ -8,9 +8,9 @@ import numpy as np
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
-from pipeline.models.checks import require_finite, warn_beyond_training
 from pipeline.models.cyclegan.radiation import CLOUD_COVER
 from pipeline.models.cyclegan.spaces import MinMaxSpace
+from pipeline.models.shared.checks import require_finite, warn_beyond_training
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.translator import DIRECTIONS, Refiner

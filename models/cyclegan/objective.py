@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from pipeline.config.quantities import CLOUD, WATER_PATHS
 from pipeline.errors import ConfigError, nearest_hint
-from pipeline.models.adversarial import adversarial_loss
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, Batch
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -19,7 +18,8 @@ from pipeline.models.cyclegan.critics import Critic
 from pipeline.models.cyclegan.generators import GENERATORS, Generator, crop
 from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.spaces import Space
-from pipeline.models.scaler import Scaler, channels
+from pipeline.models.shared.adversarial import adversarial_loss
+from pipeline.models.shared.scaler import Scaler, channels
 from pipeline.models.translation.translator import DIRECTIONS
 from pipeline.training.recipe import Statistics
 
@@ -98,7 +98,7 @@ class Objective:
         config, fake, given = self.config, translation.fields, crop(batch.inputs[origin], self.halo)
         unchanged = self.renderers[goal](given) * batch.mask  # from scores, that is quantile mapping
         verdict = self.critics[goal](fake, crop(batch.conditions[origin], self.halo))
-        yield "adversarial", adversarial_loss(verdict, config.game)
+        yield "adversarial", adversarial_loss(verdict, config.gan_loss)
         yield "identity", (self._difference(fake, unchanged, batch.mask) * self.identity_weights).mean()
         if config.scaling == "scores":
             yield "straying", losses.straying(translation.output, given)

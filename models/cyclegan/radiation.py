@@ -10,7 +10,7 @@ from pipeline.datasets.scaling import Scaling
 from pipeline.datasets.source import Fields
 from pipeline.errors import ConfigError
 from pipeline.models.cyclegan.losses import root_mean_square
-from pipeline.models.scaler import Scaler, channels
+from pipeline.models.shared.scaler import Scaler, channels
 from pipeline.models.supervised.predictor import NetworkPredictor
 
 CLOUD_COVER = "clt"

@@ -1,7 +1,7 @@
 """One training step of the CycleGAN."""
 
 from collections.abc import Iterator
-from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
-from pipeline.models.adversarial import critic_loss
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, Batch, Batches, patch_size
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -22,10 +21,12 @@ from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.saved import export_translator
 from pipeline.models.cyclegan.spaces import make_space
 from pipeline.models.model_file import read_model
+from pipeline.models.shared.adam import adam_group
+from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.translator import DIRECTIONS
-from pipeline.training.recipe import Group, Phase, Setup, Statistics
-from pipeline.training.schedules import Curve, linear_decay, triangular
+from pipeline.training.recipe import Phase, Setup, Statistics
+from pipeline.training.schedules import linear_decay, triangular
 
 SPECTRUM_PATCHES, SPECTRUM_BATCH = 4096, 64  # from which the real spectra are estimated
 VALIDATION_BATCHES, VALIDATION_BATCH = 8, 32
@@ -46,12 +47,13 @@ class CycleGANRecipe:
         }
         spectra = self._spectrum_losses() if config.spectrum_lambda else nn.ModuleDict()
         self.objective = Objective(config, space, self.generators, self.critics, spectra, self.radiation, self.device)
-        average = deepcopy(self.generators) if config.ema_decay else None
-        setup.speed_up(*self.generators.values())
+        ours, theirs = (partial(self._rate, full) for full in (config.lr, config.disc_lr or config.lr))
+        betas = config.beta1, config.beta2
         self.groups = {
-            "generator": self._group(self.generators, config.lr, average=average),
-            "critic": self._group(nn.ModuleDict(self.critics), config.disc_lr or config.lr, constrain=self._clip),
+            "generator": adam_group(self.generators, ours, betas, bool(config.ema_decay)),
+            "critic": replace(adam_group(nn.ModuleDict(self.critics), theirs, betas), constrain=self._clip),
         }
+        setup.speed_up(*self.generators.values())
         self.extras = {"spectra": spectra}
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
@@ -104,12 +106,12 @@ class CycleGANRecipe:
         for origin, goal in DIRECTIONS.values():
             critic, real, fake = self.critics[goal], batch.fields[goal], fakes[goal].detach()
             conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
-            verdicts.append(critic_loss(*critic.on_both((real, fake), conditions), config.game))
+            verdicts.append(critic_loss(*critic.on_both((real, fake), conditions), config.gan_loss))
             if config.gradient_penalty_mode != "none" and step % config.gradient_penalty_every == 0:
                 judge = partial(critic, conditions=conditions[0])
                 penalties.append(losses.gradient_penalty(judge, real, fake, config.gradient_penalty_mode))
         loss = torch.stack(verdicts).sum()
-        statistics = {"wasserstein": -loss} if config.wstein else {}
+        statistics = {"wasserstein": -loss} if config.gan_loss == "wasserstein" else {}
         if penalties:
             statistics["penalty"] = torch.stack(penalties).sum()
             loss = loss + config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
@@ -121,15 +123,10 @@ class CycleGANRecipe:
             for weight in (weight for critic in self.critics.values() for weight in critic.clipped()):
                 weight.clamp_(-limit, limit)
 
-    def _group(self, network: nn.Module, full_rate: float, **more: Any) -> Group:
+    def _rate(self, full: float, step: int) -> float:
         config = self.config
-
-        def rate(step: int) -> float:
-            factor = linear_decay(step, config.steps, config.decay_start)
-            return full_rate * factor * (triangular(step, config.steps_per_epoch) if config.clr else 1)
-
-        optimizer = torch.optim.Adam(network.parameters(), full_rate, (config.beta1, config.beta2), fused=True)
-        return Group(network, optimizer, Curve(optimizer, rate), **more)
+        cycle = triangular(step, config.steps_per_epoch) if config.clr else 1
+        return full * linear_decay(step, config.steps, config.decay_start) * cycle
 
     def _spectrum_losses(self) -> nn.ModuleDict:
         config, rng = self.config, np.random.default_rng(0)

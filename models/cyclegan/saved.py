@@ -15,10 +15,10 @@ from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.generators import Generator, make_generators
 from pipeline.models.cyclegan.minmax import MinMaxTranslator
 from pipeline.models.cyclegan.spaces import MinMaxSpace
-from pipeline.models.network_inputs import condition_channels, fill_missing
 from pipeline.models.protocols import Translator
+from pipeline.models.shared.network_inputs import condition_channels, fill_missing
+from pipeline.models.shared.tiles import by_tiles
 from pipeline.models.supervised.predictor import NetworkPredictor, restore_predictor
-from pipeline.models.tiles import by_tiles
 from pipeline.models.translation.calibration import Calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.translator import DIRECTIONS, Refiner, ScoreTranslator, calibrate_direction

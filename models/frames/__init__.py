@@ -17,7 +17,7 @@ FRAMES = Family(
     FrameConfig,
     restore=Later(f"{__name__}.filler", "FrameFiller"),
     recipe=Later(f"{__name__}.recipe", "FrameRecipe"),
-    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,
     prerequisites=_autoencoder,

@@ -18,6 +18,9 @@ from pipeline.config.training import (
 
 class FrameConfig(OneDomainConfig):
     vqgan: Settings = settings_of("vqgan", "the autoencoder")
+    vqgan_model: AbsolutePath | None = setting(
+        None, "A VQGAN's model.pt, such as a sweep's, to build on in place of training one.", hashed=False
+    )
     clip_length: int = clip_length_setting(5, least=3)
     epochs: int = redefault(OneDomainConfig, "epochs", 12)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 4)
@@ -53,15 +56,15 @@ class FrameConfig(OneDomainConfig):
         return self
 
     @property
-    def prerequisite(self) -> str:
-        return "vqgan"
+    def prerequisite(self) -> str | None:
+        return None if self.vqgan_model else "vqgan"
 
     @property
     def frames_in_a_clip(self) -> int:
         return self.clip_length
 
     def files_read(self) -> tuple[Path, ...]:
-        return (self.feature_model,) if self.feature_model else ()
+        return tuple(filter(None, [self.feature_model, self.vqgan_model]))
 
 
 SPACE = {

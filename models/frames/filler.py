@@ -12,7 +12,7 @@ from pipeline.config.generation import FillingConfig
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.transformer import FrameTransformer, context
-from pipeline.models.tiles import by_windows
+from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.tokeniser import Tokeniser
 
 OVERLAP = 0.5  # of windows: weather drifts in from beyond their edges

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.adam import adam_group
-from pipeline.models.clip_batches import ClipBatch, ClipBatches, masked_mean, shape_for, validation_batches
-from pipeline.models.features import FeatureLoss
+from pipeline.errors import ConfigError
 from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
-from pipeline.models.layers import padded_to
 from pipeline.models.model_file import read_contents
+from pipeline.models.shared.adam import adam_group
+from pipeline.models.shared.clip_batches import ClipBatch, ClipBatches, masked_mean, shape_for, validation_batches
+from pipeline.models.shared.features import FeatureLoss
+from pipeline.models.shared.layers import padded_to
 from pipeline.models.vqgan.tokeniser import Tokeniser
 from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
 from pipeline.training.schedules import rise_and_cosine
@@ -25,15 +26,21 @@ RISING_SHARE = 0.15
 
 class FrameRecipe:
     def __init__(self, config: FrameConfig, setup: Setup) -> None:
-        assert setup.prerequisite
+        path = config.vqgan_model or setup.prerequisite
+        assert path
         self.config, self.setup, self.shape = config, setup, shape_for(config, setup.store)
-        self.vqgan = read_contents(setup.prerequisite)
+        self.vqgan = read_contents(path)
+        if self.vqgan["family"] != "vqgan":
+            raise ConfigError(f"{path}: this is a {self.vqgan['family']} model. Give one from TrainVQGAN.")
         self.tokeniser = tokeniser = Tokeniser(self.vqgan, setup.device)
+        if (tokeniser.schema.variables, tokeniser.clips.domain) != (setup.store.schema.variables, self.shape.domain):
+            learned = f"{', '.join(tokeniser.schema.names)} of {tokeniser.clips.domain}"
+            raise ConfigError(f"{path}: it learned {learned}. Give this run the same --variables, in the same units.")
         self.batches = ClipBatches(setup, "train", self.shape, tokeniser.coding)
         codes = tokeniser.network.quantiser.codes
         self.network = FrameTransformer(config, codes, tokeniser.in_tokens(self.shape.size)).to(setup.device)
         self.feature_loss = config.feature_model and FeatureLoss(
-            config.feature_model, setup.store.transforms, self.shape.domain, setup.device
+            config.feature_model, tokeniser.coding.transforms, self.shape.domain, setup.device
         )
         first = config.lr / 10 if config.first_lr is None else config.first_lr
         rate = partial(rise_and_cosine, steps=config.steps, first=first, peak=config.lr, rising=RISING_SHARE)

@@ -10,7 +10,7 @@ SUPERVISED = Family(
     SupervisedConfig,
     restore=Later(f"{__name__}.predictor", "restore_predictor"),
     recipe=Later(f"{__name__}.recipe", "SupervisedRecipe"),
-    samples=Later(f"{__name__}.examples", "examples_in_a_pass"),
+    pass_size=Later(f"{__name__}.examples", "examples_in_a_pass"),
     space=SPACE,
 )
 SURROGATE = Prerequisite(

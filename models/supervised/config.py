@@ -98,7 +98,7 @@ class SupervisedConfig(TrainingConfig):
         return self
 
     @model_validator(mode="after")
-    def _check_task(self) -> Self:
+    def _check_problem(self) -> Self:
         if self.patience and not self.valid_iters:
             raise ValueError("patience needs validation. Raise valid_iters")
         if sorted(set(self.class_edges)) != list(self.class_edges):

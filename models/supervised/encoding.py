@@ -14,8 +14,8 @@ from pipeline.datasets.store import Store
 from pipeline.datasets.targets import Labelled, Targets
 from pipeline.datasets.transforms import sample_cells
 from pipeline.errors import DataError
-from pipeline.models.network_inputs import CHANNELS_PER_CONDITION, condition_channels
-from pipeline.models.supervised.task import Task
+from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION, condition_channels
+from pipeline.models.supervised.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -70,32 +70,35 @@ class Encoding:
         )  # fmt: skip
 
 
-def fit_encoding(task: Task, conditions: tuple[str, ...], store: Store) -> Encoding:
-    names, count = tuple(task.inputs), len(task.inputs)
-    variables = tuple(Variable(name=name, units=units) for name, units in task.inputs.items())
-    unscaled = Scaling(*np.array([[0.0], [0.0], [1.0]]).repeat(len(task.targets.names), axis=1))
+def fit_encoding(problem: Problem, conditions: tuple[str, ...], store: Store) -> Encoding:
+    names, count = tuple(problem.inputs), len(problem.inputs)
+    variables = tuple(Variable(name=name, units=units) for name, units in problem.inputs.items())
+    unscaled = Scaling(*np.array([[0.0], [0.0], [1.0]]).repeat(len(problem.targets.names), axis=1))
     encoding = Encoding(
         store.schema.model_copy(update={"variables": variables}), store.transforms.physics.of_clear_sky(names),
-        conditions, task.domains, task.targets, unscaled, unscaled, np.empty(0),
+        conditions, problem.domains, problem.targets, unscaled, unscaled, np.empty(0),
     )  # fmt: skip
-    samples, extremes, moments = [], [], np.zeros((3, len(task.targets.names)))
-    for domain in task.domains:
-        source = Labelled(store, domain, "train", names, task.targets)
+    samples, extremes, moments = [], [], np.zeros((3, len(problem.targets.names)))
+    for domain in problem.domains:
+        source = Labelled(store, domain, "train", names, problem.targets)
         steps, _, height, width = source.shape
         for fields in batches(source):
             inputs = encoding.with_clear_sky(fields.values[:, :count], domain)
-            samples.append(sample_cells([inputs], steps * height * width * len(task.domains)))
+            samples.append(sample_cells([inputs], steps * height * width * len(problem.domains)))
             extremes += [np.fmin.reduce(inputs, (0, 2, 3)), np.fmax.reduce(inputs, (0, 2, 3))]
-            truth = task.targets.truth(fields.values[:, count:]).astype("f8")
+            truth = problem.targets.truth(fields.values[:, count:]).astype("f8")
             moments += [np.nansum(term, axis=(0, 2, 3)) for term in (~np.isnan(truth), truth, truth**2)]
     sample = np.concatenate(samples)
-    for name, known in zip((*names, *task.targets.names), (*np.isfinite(sample).sum(axis=0), *moments[0]), strict=True):
+    for name, known in zip(
+        (*names, *problem.targets.names), (*np.isfinite(sample).sum(axis=0), *moments[0]), strict=True
+    ):
         if not known:
-            raise DataError(f"{store.files[task.domains[0]]}: '{name}' is missing in all training steps. Check it.")
+            raise DataError(f"{store.files[problem.domains[0]]}: '{name}' is missing in all training steps. Check it.")
     mean, square = moments[1:] / moments[0]
     spread = np.sqrt((square - mean**2).clip(min=0))
     standardised = Scaling(np.zeros_like(mean), mean, np.where(spread > 0, spread, 1))
     return replace(
-        encoding, input_scaling=Scaling.fit(sample), target_scaling=unscaled if task.targets.classes else standardised,
+        encoding, input_scaling=Scaling.fit(sample),
+        target_scaling=unscaled if problem.targets.classes else standardised,
         limits=np.array([np.fmin.reduce(extremes), np.fmax.reduce(extremes)]),
     )  # fmt: skip

@@ -7,34 +7,38 @@ from itertools import product
 
 import numpy as np
 
-from pipeline.datasets.sampling import Patches
+from pipeline.datasets.patches import Patches
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.datasets.targets import Labelled
 from pipeline.errors import DataError
-from pipeline.models.augmentation import disturb, moved
+from pipeline.models.shared.augmentation import disturb, moved
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.encoding import Encoding
-from pipeline.models.supervised.task import Task, find_task
+from pipeline.models.supervised.problem import Problem, find_problem
 
 PIXEL_PATCH = 16
 Batch = tuple[np.ndarray, np.ndarray]  # encoded inputs, and the truth in working units
 
 
-class Layout:
+class Tiling:
     """The examples of a split. Each is a tile of a step that has a label."""
 
-    def __init__(self, config: SupervisedConfig, store: Store, task: Task, split: str) -> None:
-        self.sources = [Labelled(store, domain, split, list(task.inputs), task.targets) for domain in task.domains]
-        side = config.patch_size or (PIXEL_PATCH if task.targets.granularity == "pixel" else np.inf)
+    def __init__(self, config: SupervisedConfig, store: Store, problem: Problem, split: str) -> None:
+        self.sources = [
+            Labelled(store, domain, split, list(problem.inputs), problem.targets) for domain in problem.domains
+        ]
+        side = config.patch_size or (PIXEL_PATCH if problem.targets.granularity == "pixel" else np.inf)
         height, width = np.min([source.shape[2:] for source in self.sources], axis=0)
         self.size = int(min(side, height)), int(min(side, width))
         labels = [np.zeros(source.shape[0]) if source.labels is None else source.labels for source in self.sources]
         steps = np.array([(d, step) for d, each in enumerate(labels) for step in np.flatnonzero(~np.isnan(each))])
         if not len(steps):
-            raise DataError(f"{store.files[task.domains[0]]}: no {split} step has a label. Label more of the period.")
+            raise DataError(
+                f"{store.files[problem.domains[0]]}: no {split} step has a label. Label more of the period."
+            )
         if split == "train" and config.label_count:
-            classes = np.array([labels[d][step] for d, step in steps]) * bool(task.targets.classes)
+            classes = np.array([labels[d][step] for d, step in steps]) * bool(problem.targets.classes)
             steps = steps[balanced_choice(classes, config.label_count, np.random.default_rng(config.seed))]
         tiles = [np.array(list(product(*map(_corners, source.shape[2:], self.size)))) for source in self.sources]
         self._steps, self._tiles = steps, tiles
@@ -66,35 +70,35 @@ def balanced_choice(classes: np.ndarray, count: int, rng: np.random.Generator) -
 
 
 def examples_in_a_pass(config: SupervisedConfig, store: Store) -> int:
-    return len(Layout(config, store, find_task(config, store), "train"))
+    return len(Tiling(config, store, find_problem(config, store), "train"))
 
 
 class Examples:
-    def __init__(self, config: SupervisedConfig, layout: Layout, encoding: Encoding) -> None:
-        self._config, self._layout, self._encoding = config, layout, encoding
+    def __init__(self, config: SupervisedConfig, tiling: Tiling, encoding: Encoding) -> None:
+        self._config, self._tiling, self._encoding = config, tiling, encoding
         self._patches = [
-            Patches(source, layout.size, 0, partial(self._prepare, domain))
-            for source, domain in zip(layout.sources, encoding.domains, strict=True)
+            Patches(source, tiling.size, 0, partial(self._prepare, domain))
+            for source, domain in zip(tiling.sources, encoding.domains, strict=True)
         ]
         self._order = lru_cache(maxsize=2)(self._order_of_pass)
 
     def training(self, first: int, count: int, rng: np.random.Generator) -> Batch:
         """From the endless series of passes over all examples. A tile is taken at any place in its map."""
-        passes, positions = np.divmod(np.arange(first, first + count), len(self._layout))
-        places = [self._layout.place(self._order(int(n))[i]) for n, i in zip(passes, positions, strict=True)]
+        passes, positions = np.divmod(np.arange(first, first + count), len(self._tiling))
+        places = [self._tiling.place(self._order(int(n))[i]) for n, i in zip(passes, positions, strict=True)]
         places = [(d, step, *rng.integers(self._patches[d].origins[1:])) for d, step, _, _ in places]
         return self._batch(places, self._config.augment, rng)
 
     def in_order(self, batch_size: int, most_batches: int | None) -> Iterator[Batch]:
         """All examples, or always the same evenly spread part."""
-        count = min(len(self._layout), batch_size * (most_batches or len(self._layout)))
-        chosen = np.arange(count) * len(self._layout) // count
+        count = min(len(self._tiling), batch_size * (most_batches or len(self._tiling)))
+        chosen = np.arange(count) * len(self._tiling) // count
         for first in range(0, count, batch_size):
-            places = [self._layout.place(example) for example in chosen[first : first + batch_size]]
+            places = [self._tiling.place(example) for example in chosen[first : first + batch_size]]
             yield self._batch(places, (), np.random.default_rng(0))
 
     def _order_of_pass(self, number: int) -> np.ndarray:
-        count = len(self._layout)
+        count = len(self._tiling)
         return (
             np.random.default_rng([self._config.seed, number]).permutation(count)
             if self._config.shuffle

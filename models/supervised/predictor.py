@@ -12,10 +12,10 @@ from torch import Tensor
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields
 from pipeline.datasets.targets import Targets
-from pipeline.models.checks import require_finite
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.shared.tiles import TILE_SIDE, by_tiles
 from pipeline.models.supervised.encoding import Encoding
 from pipeline.models.supervised.networks import Network
-from pipeline.models.tiles import TILE_SIDE, by_tiles
 
 ARCHITECTURE = ("network", "width", "head")  # the settings that shape a network
 

@@ -16,10 +16,10 @@ from pipeline.metrics.prediction import prediction_scores, prediction_sums
 from pipeline.models.model_file import read_model
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.encoding import fit_encoding
-from pipeline.models.supervised.examples import Batch, Examples, Layout
+from pipeline.models.supervised.examples import Batch, Examples, Tiling
 from pipeline.models.supervised.networks import Network
 from pipeline.models.supervised.predictor import ARCHITECTURE, NetworkPredictor, make_network
-from pipeline.models.supervised.task import find_task
+from pipeline.models.supervised.problem import find_problem
 from pipeline.training.by_name import optimizer_by_name
 from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, Statistics
@@ -28,8 +28,8 @@ from pipeline.training.schedules import Curve, Schedule, TorchSchedule, mileston
 
 class SupervisedRecipe:
     def __init__(self, config: SupervisedConfig, setup: Setup) -> None:
-        self.config, self.setup, task = config, setup, find_task(config, setup.store)
-        self.encoding = fit_encoding(task, config.conditions, setup.store)
+        self.config, self.setup, problem = config, setup, find_problem(config, setup.store)
+        self.encoding = fit_encoding(problem, config.conditions, setup.store)
         self.architecture = {key: getattr(config, key) for key in ARCHITECTURE}
         self.network = make_network(self.architecture, self.encoding).to(setup.device)
         if config.batch_size < 2 and (config.network != "fcn" or config.head == "mlp"):
@@ -39,7 +39,7 @@ class SupervisedRecipe:
         self.groups, self.extras = {"training": training_group(self.network, config)}, dict[str, nn.Module]()
         setup.speed_up(self.network.backbone)
         splits = ("train", "validation") if config.valid_iters else ("train",)
-        self.examples = {s: Examples(config, Layout(config, setup.store, task, s), self.encoding) for s in splits}
+        self.examples = {s: Examples(config, Tiling(config, setup.store, problem, s), self.encoding) for s in splits}
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         count = self.config.batch_size

@@ -10,7 +10,7 @@ TGAN = Family(
     TGANConfig,
     restore=Later(f"{__name__}.sampler", "TGANSampler"),
     recipe=Later(f"{__name__}.recipe", "TGANRecipe"),
-    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,
 )

@@ -44,7 +44,7 @@ class TGANConfig(OneDomainConfig):
     df_disc: int = setting(12, "Width of the critics.", ge=1, le=2048)
     disc_layers: int = setting(2, "Blocks of a critic after its first. Each doubles the width.", ge=0)
 
-    gan_loss: Literal["logistic", "wasserstein"] = setting("logistic", "logistic or wasserstein.")
+    gan_loss: Literal["logistic", "wasserstein"] = setting("logistic", "wasserstein, or logistic for cross-entropy.")
     gradient_penalty_mode: Penalty = setting(
         "meschederreal", "meschederreal (R1), meschederfake (R2), gulrajani (for WGAN-GP) or none."
     )

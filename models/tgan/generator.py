@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.layers import channels_last, conv, normalisation
+from pipeline.models.shared.layers import channels_last, conv, normalisation
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.thinning import Thinning
 

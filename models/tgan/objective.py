@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipeline.models.adversarial import blend, critic_loss, slope_penalty, slopes
+from pipeline.models.shared.adversarial import blend, critic_loss, slope_penalty, slopes
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.training.recipe import Statistics
 

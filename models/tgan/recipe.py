@@ -13,11 +13,11 @@ from torch.nn import functional
 from pipeline.config.generation import SamplingConfig
 from pipeline.errors import ConfigError
 from pipeline.metrics.features import inception_score
-from pipeline.models.adam import adam_group
-from pipeline.models.adversarial import adversarial_loss
-from pipeline.models.clip_batches import ClipBatches, shape_for
-from pipeline.models.coding import Coding
-from pipeline.models.features import clip_features, load_feature_model
+from pipeline.models.shared.adam import adam_group
+from pipeline.models.shared.adversarial import adversarial_loss
+from pipeline.models.shared.clip_batches import ClipBatches, shape_for
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.features import clip_features, load_feature_model
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Critic
 from pipeline.models.tgan.generator import Generator

@@ -11,10 +11,10 @@ from pipeline.config.generation import SamplingConfig
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.transforms import Transforms
 from pipeline.errors import ConfigError
-from pipeline.models.coding import Coding
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.generator import Generator
-from pipeline.models.tiles import TILE_SIDE
 
 
 class TGANSampler:

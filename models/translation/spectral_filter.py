@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft
 
 from pipeline.metrics.spectra import ring_power, wavenumbers, with_gaps
-from pipeline.models.network_inputs import fill_missing
+from pipeline.models.shared.network_inputs import fill_missing
 
 ROUNDS = 3  # scores and fields are not linearly related, so the gains are found by iterating
 MAX_GAIN = 2.0

@@ -13,7 +13,7 @@ from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
-from pipeline.models.checks import require_finite, warn_beyond_training
+from pipeline.models.shared.checks import require_finite, warn_beyond_training
 from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
 from pipeline.models.translation.noise import StepNoise
 from pipeline.models.translation.signal import Signal, measure_signal

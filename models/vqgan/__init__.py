@@ -10,7 +10,7 @@ VQGAN = Family(
     VQGANConfig,
     restore=Later(f"{__name__}.tokeniser", "Tokeniser"),
     recipe=Later(f"{__name__}.recipe", "VQGANRecipe"),
-    samples=Later("pipeline.models.clip_batches", "clips_in_a_pass"),
+    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,  # so that the frame model finds this run
 )

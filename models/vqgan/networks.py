@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.dropout import Dropout
-from pipeline.models.layers import SelfAttention, channels_last, conv, normalisation, padded_to, zeroed
+from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import SelfAttention, channels_last, conv, normalisation, padded_to, zeroed
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.quantiser import Quantiser
 

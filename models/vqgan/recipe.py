@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.metrics.reconstruction import codebook_scores
-from pipeline.models.adam import adam_group
-from pipeline.models.adversarial import critic_loss
-from pipeline.models.clip_batches import ClipBatches, shape_for, validation_batches
-from pipeline.models.coding import Coding
-from pipeline.models.features import FeatureLoss
+from pipeline.models.shared.adam import adam_group
+from pipeline.models.shared.adversarial import critic_loss
+from pipeline.models.shared.clip_batches import ClipBatches, shape_for, validation_batches
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.features import FeatureLoss
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks
@@ -74,7 +74,11 @@ class VQGANRecipe:
         return cast(VQAutoencoder, self.groups["autoencoder"].saved.eval())
 
     def _rate(self, full: float, step: int) -> float:
-        return full * warm_up(step, self.config.warmup_steps) * linear_decay(step, self.config.steps, self.config.decay_start)
+        return (
+            full
+            * warm_up(step, self.config.warmup_steps)
+            * linear_decay(step, self.config.steps, self.config.decay_start)
+        )
 
     def _round_trip(self, autoencoder: VQAutoencoder, real: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         codes, loss, tokens = autoencoder.quantiser(latents := autoencoder.encode(real), self.config.commitment_lambda)

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.transforms import Transforms
-from pipeline.models.coding import Coding
-from pipeline.models.layers import padded_to
-from pipeline.models.network_inputs import fill_missing
-from pipeline.models.tiles import by_windows
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.layers import padded_to
+from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import VQAutoencoder
 

@@ -13,13 +13,13 @@ import xarray as xr
 
 from pipeline.application import netcdf_output
 from pipeline.application.adaptation import Adaptation
-from pipeline.application.complete_frame import complete_frame
-from pipeline.application.frames import Frame, file_frames, merged_frame
+from pipeline.application.complete_skeleton import complete_skeleton
 from pipeline.application.gaps import GapFilling
 from pipeline.application.intake import Intake
 from pipeline.application.metadata import CONVENTIONS, global_attributes, history_line, model_attributes, storable
 from pipeline.application.outputs import Outputs
 from pipeline.application.prediction import Prediction
+from pipeline.application.skeletons import Skeleton, file_skeletons, merged_skeleton
 from pipeline.application.table_output import write_table
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig
@@ -55,14 +55,14 @@ class Application(ABC):
     def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
         with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
             intake = self._intake(catalogue)
-            frame = self._whole_frame(intake)
+            skeleton = self._whole_skeleton(intake)
             arrays = {
-                name: np.full(list(slot.sizes.values()), np.nan, slot.dtype) for name, slot in frame.slots.items()
+                name: np.full(list(slot.sizes.values()), np.nan, slot.dtype) for name, slot in skeleton.slots.items()
             }
             for adapted in intake:
-                frame.put(arrays, adapted)
-            result = frame.coordinates.copy(deep=True).load()
-        for name, slot in frame.slots.items():
+                skeleton.put(arrays, adapted)
+            result = skeleton.coordinates.copy(deep=True).load()
+        for name, slot in skeleton.slots.items():
             attrs = dict(slot.attrs)
             result = result.set_coords(attrs.pop("coordinates", "").split())
             result[name] = xr.Variable(tuple(slot.sizes), arrays[name], attrs)
@@ -85,25 +85,25 @@ class Application(ABC):
         with Catalogue.of_paths(inputs, self._origin, self._reading, names) as catalogue, ExitStack() as publish:
             intake = self._intake(catalogue)
             slots, written = {}, []
-            for path, frame in self._frames(intake, outputs):
+            for path, skeleton in self._skeletons(intake, outputs):
                 aside = publish.enter_context(atomic(path))
-                netcdf_output.create(aside, frame, self._file_attributes(frame.coordinates, outputs))
-                slots[aside] = frame.slots
+                netcdf_output.create(aside, skeleton, self._file_attributes(skeleton.coordinates, outputs))
+                slots[aside] = skeleton.slots
                 written.append(path)
             netcdf_output.fill(slots, intake)
         return written
 
-    def _whole_frame(self, intake: Intake) -> Frame:
-        return merged_frame(intake)
+    def _whole_skeleton(self, intake: Intake) -> Skeleton:
+        return merged_skeleton(intake)
 
     def _file_attributes(self, given: xr.Dataset, outputs: Outputs) -> dict[str, Any]:
         return global_attributes(given.attrs, self._history) | outputs.attributes() | model_attributes(self.model)
 
-    def _frames(self, intake: Intake, outputs: Outputs) -> Iterator[tuple[Path, Frame]]:
+    def _skeletons(self, intake: Intake, outputs: Outputs) -> Iterator[tuple[Path, Skeleton]]:
         if outputs.is_folder:
-            yield from ((outputs.path_for(Path(file)), frame) for file, frame in file_frames(intake))
+            yield from ((outputs.path_for(Path(file)), skeleton) for file, skeleton in file_skeletons(intake))
         else:
-            yield outputs.path, self._whole_frame(intake)
+            yield outputs.path, self._whole_skeleton(intake)
 
     @property
     def _reading(self) -> Reading:
@@ -151,8 +151,8 @@ class Filling(Application):
     def _intake(self, catalogue: Catalogue) -> Intake:
         return GapFilling(self.model.filler, catalogue, self.filling, self.gaps)
 
-    def _whole_frame(self, intake: Intake) -> Frame:
-        return complete_frame(cast(GapFilling, intake))
+    def _whole_skeleton(self, intake: Intake) -> Skeleton:
+        return complete_skeleton(cast(GapFilling, intake))
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 
 from pipeline.application.coordinates import SECONDS
-from pipeline.application.frames import Frame, Slot
 from pipeline.application.intake import Result
 from pipeline.application.metadata import CONVENTIONS, mended_attributes, storable
+from pipeline.application.skeletons import Skeleton, Slot
 from pipeline.datasets.reading.formats import damage_reported
 from pipeline.datasets.reading.times import decode
 from pipeline.datasets.source import BATCH_VALUES
@@ -24,25 +24,25 @@ CHUNK_VALUES = 2**20
 _WIDER_TYPES = {"b1": "i1", "f2": "f4"}  # for those that NetCDF lacks
 
 
-def create(path: Path, frame: Frame, attrs: Mapping[str, Any]) -> None:
-    """A file with all of `frame`'s coordinates, and its variables still empty."""
-    coordinates = _with_cf_time(frame)
+def create(path: Path, skeleton: Skeleton, attrs: Mapping[str, Any]) -> None:
+    """A file with all of `skeleton`'s coordinates, and its variables still empty."""
+    coordinates = _with_cf_time(skeleton)
     # NetCDF 4 fails on a variable that shares its name with its second dimension, as time_bnds may.
     clashes = {name: f"{name}_dim" for name, variable in coordinates.items() if name in variable.dims[1:]}
     for variable in coordinates.values():
         variable.dims = tuple(clashes.get(str(dim), dim) for dim in variable.dims)
-    slots = frame.slots.values()
+    slots = skeleton.slots.values()
     sizes = {dim: size for slot in slots for dim, size in slot.sizes.items()}
     sizes |= {str(dim): size for variable in coordinates.values() for dim, size in variable.sizes.items()}
     # NCO joins files along an unlimited dimension.
-    unlimited = frame.rows.dim if all(next(iter(slot.sizes)) == frame.rows.dim for slot in slots) else None
+    unlimited = skeleton.rows.dim if all(next(iter(slot.sizes)) == skeleton.rows.dim for slot in slots) else None
     with writing(), netCDF4.Dataset(path, "w") as file:
         file.setncatts(storable({"title": "Fields from sim2obs", **attrs, "Conventions": CONVENTIONS}))
         for dim, size in sizes.items():
             file.createDimension(dim, None if dim == unlimited else size)
         for name, variable in coordinates.items():
-            _copy(file, name, variable, mended_attributes(name, coordinates), frame.rows.pieces[0].file)
-        for name, slot in frame.slots.items():
+            _copy(file, name, variable, mended_attributes(name, coordinates), skeleton.rows.pieces[0].file)
+        for name, slot in skeleton.slots.items():
             chunks = _chunks(slot.sizes, slot.space)
             stored = file.createVariable(
                 name, slot.dtype, tuple(slot.sizes), fill_value=FILL, chunksizes=chunks, **COMPRESSION
@@ -121,18 +121,18 @@ def _copy(file: netCDF4.Dataset, name: str, variable: xr.Variable, attrs: dict[s
         stored[slab] = values.astype(object) if is_text else values
 
 
-def _with_cf_time(frame: Frame) -> dict[str, xr.Variable]:
+def _with_cf_time(skeleton: Skeleton) -> dict[str, xr.Variable]:
     """NumPy's dates and ICON's dates as digits mean nothing to CF tools. ICON's move to mid-interval."""
-    coordinates = {str(name): variable.to_base_variable() for name, variable in frame.coordinates.variables.items()}
+    coordinates = {str(name): variable.to_base_variable() for name, variable in skeleton.coordinates.variables.items()}
     for name, variable in list(coordinates.items()):
         if variable.dtype.kind == "M":
             about = {"standard_name": "time", "units": SECONDS, "calendar": "proleptic_gregorian"}
             coordinates[name] = xr.Variable(
                 variable.dims, np.round(decode(variable).days * 86400).reshape(variable.shape), about
             )
-        elif " as %Y" in str(variable.attrs.get("units")) and frame.rows.times.known:
-            seconds = np.round(frame.rows.times.days * 86400).reshape(variable.shape)
-            about = {"standard_name": "time", "units": SECONDS, "calendar": frame.rows.times.calendar}
+        elif " as %Y" in str(variable.attrs.get("units")) and skeleton.rows.times.known:
+            seconds = np.round(skeleton.rows.times.days * 86400).reshape(variable.shape)
+            about = {"standard_name": "time", "units": SECONDS, "calendar": skeleton.rows.times.calendar}
             coordinates[name] = xr.Variable(variable.dims, seconds, about)
             coordinates.pop(variable.attrs.get("bounds", ""), None)
     return coordinates

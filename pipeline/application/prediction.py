@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.application.frames import merged_frame
 from pipeline.application.intake import Intake, Result
+from pipeline.application.skeletons import merged_skeleton
 from pipeline.config.quantities import LONG_NAMES
 from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.schema import Found
 from pipeline.datasets.source import Fields, batches
 from pipeline.datasets.targets import OF_STEPS
-from pipeline.models.checks import warn_beyond_training
 from pipeline.models.protocols import Predictor
+from pipeline.models.shared.checks import warn_beyond_training
 
 
 class Prediction(Intake):
@@ -51,16 +51,16 @@ class Prediction(Intake):
 
     def of_whole_fields(self) -> xr.Dataset:
         """Over the input's steps, with those of its coordinates that do not depend on the place."""
-        frame, classes = merged_frame(self), self.targets.classes
-        name, slot = next(iter(frame.slots.items()))
+        skeleton, classes = merged_skeleton(self), self.targets.classes
+        name, slot = next(iter(skeleton.slots.items()))
         dims, shape = slot.step_dims, [slot.sizes[dim] for dim in slot.step_dims]
         rows = np.full((int(np.prod(shape)), self.targets.width), np.nan, dtype="f4")
         rows[slot.places] = np.concatenate([predicted[:, :, 0, 0] for _, predicted in self._batches()])
         values = rows.reshape(*shape, -1)
         kept = {
-            key: v.compute() for key, v in frame.coordinates.variables.items() if v.ndim and set(v.dims) <= set(dims)
+            key: v.compute() for key, v in skeleton.coordinates.variables.items() if v.ndim and set(v.dims) <= set(dims)
         }
-        result = xr.Dataset(coords=kept, attrs=frame.coordinates.attrs).copy(deep=True)
+        result = xr.Dataset(coords=kept, attrs=skeleton.coordinates.attrs).copy(deep=True)
         for variable in result.variables.values():
             variable.attrs.pop("bounds", None)
         if not classes:

@@ -46,18 +46,18 @@ class Sampling:
         return np.concatenate([np.stack(list(maps.values()), axis=2) for _, maps in self._batches()])
 
     def to_dataset(self) -> xr.Dataset:
-        dataset = self._frame()
+        dataset = self._skeleton()
         for name, values in zip(self.goals, np.moveaxis(self.clips(), 2, 0), strict=True):
             dataset[name] = self.dims, values if "step" in self.dims else values[:, 0], self._attributes(name)
         return dataset
 
     def to_netcdf(self, outputs: Outputs) -> None:
-        frame = self._frame()
-        frame.attrs = storable(frame.attrs | outputs.attributes() | model_attributes(self.model))
+        skeleton = self._skeleton()
+        skeleton.attrs = storable(skeleton.attrs | outputs.attributes() | model_attributes(self.model))
         sizes = [self.choice.count, *[self.shape.length] * ("step" in self.dims), *self.shape.size]
-        labelled = {"coordinates": "label"} if "label" in frame.coords else {}
+        labelled = {"coordinates": "label"} if "label" in skeleton.coords else {}
         with atomic(outputs.path) as aside, writing():
-            frame.reset_coords().to_netcdf(aside, encoding={name: {"_FillValue": None} for name in frame.coords})
+            skeleton.reset_coords().to_netcdf(aside, encoding={name: {"_FillValue": None} for name in skeleton.coords})
             with netCDF4.Dataset(aside, "a") as file:
                 for dim in (dim for dim in self.dims if dim not in file.dimensions):
                     file.createDimension(dim, sizes[self.dims.index(dim)])
@@ -99,7 +99,7 @@ class Sampling:
             return {}
         return grid_coordinates(Grid.regular(np.array(grid.latitudes), np.array(grid.longitudes)))[1]
 
-    def _frame(self) -> xr.Dataset:
+    def _skeleton(self) -> xr.Dataset:
         shape, about = self.shape, {"standard_name": "realization", "long_name": "number of the sample", "units": "1"}
         coordinates = {
             "sample": xr.Variable("sample", np.arange(self.choice.count, dtype="i4"), about),

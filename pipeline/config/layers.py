@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pipeline.config.retired import RENAMED
+from pipeline.config.retired import renamed
 from pipeline.config.section import Section, absolute_path
 from pipeline.config.yaml_text import parse_yaml, read_yaml
 from pipeline.errors import ConfigError, nearest_hint
@@ -39,7 +39,7 @@ def merge(layers: Iterable[Layer], known: Collection[str]) -> Merged:
     for layer in layers:
         for dotted, value in layer.values.items():
             first, *inner = dotted.split(".")
-            key = RENAMED.get(first, first.replace("-", "_"))
+            key, value = renamed(first.replace("-", "_"), value)
             if key not in known:
                 raise ConfigError(f"{layer.origin}: there is no setting '{first}'. {nearest_hint(key, known)}")
             for name in reversed(inner):

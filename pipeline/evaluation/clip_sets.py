@@ -21,8 +21,8 @@ from pipeline.metrics.scale import Scale, survey
 from pipeline.metrics.scores import Names, describe, measure, named, spectrum
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Ruler, Sums, Tally
-from pipeline.models.coding import Coding
-from pipeline.models.features import Features
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.features import Features
 
 LARGEST_SIDE = 128  # larger maps are scored in pieces
 SHOWN_CLIPS = 4

@@ -16,7 +16,6 @@ from pipeline.datasets.store import Store
 from pipeline.errors import DataError, DivergedError
 from pipeline.evaluation.excerpt import Excerpt, excerpt
 from pipeline.metrics.bootstrap import merged_blocks
-from pipeline.metrics.correlation import follows_directly
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.metrics.scale import survey
@@ -32,14 +31,13 @@ Batches = Iterable[tuple[Fields, np.ndarray]]  # each batch of a source, with th
 class Side:
     domain: str
     source: Excerpt
+    follows: np.ndarray  # whether each step comes one time step after the one before it
     ruler: Ruler
     most_blocks: int
 
     def tally(self, series: Batches | None = None) -> Tally:
         """The tally of `series`, or else of this side as it is."""
-        blocks = self.source.blocks
-        follows = follows_directly(self.source.timeline.days, blocks)
-        tally = Tally(self.ruler, merged_blocks(blocks, self.most_blocks), follows)
+        tally = Tally(self.ruler, merged_blocks(self.source.blocks, self.most_blocks), self.follows)
         for fields, values in self.unchanged() if series is None else series:
             tally.add(values, fields.latitude, fields.values)
         return tally
@@ -112,12 +110,13 @@ def compare_on(
     channels = tuple((variables.index(total), tuple(map(variables.index, parts))) for total, parts in sums.items())
     gpu = None if device.type == "cpu" else device
     ours, theirs = (Ruler.between(first, second, channels, gpu) for first, second in (surveys, surveys[::-1]))
-    return Comparison(
-        Names(variables, tuple(sums)),
-        raw=Side(own, raw, ours, most_blocks),
-        reference=Side(other, reference, theirs, most_blocks),
-        floor=Side(other, floor, theirs, most_blocks),
-    )
+
+    def side(domain: str, split: str, source: Excerpt, ruler: Ruler) -> Side:
+        follows = np.r_[False, store.source(domain, split).successors[source.steps[:-1]] == source.steps[1:]]
+        return Side(domain, source, follows, ruler, most_blocks)
+
+    sides = side(own, split, raw, ours), side(other, split, reference, theirs), side(other, "train", floor, theirs)
+    return Comparison(Names(variables, tuple(sums)), *sides)
 
 
 def check_variables(model: ModelFile, data: Schema) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from pipeline.datasets.source import Fields
-    from pipeline.models.features import Features
+    from pipeline.models.shared.features import Features
 
 
 def extractor_hash(extractor: str) -> str:
@@ -41,7 +41,7 @@ def open_extractor(
     extractor: str, variables: Sequence[str], domain: str, device: "torch.device"
 ) -> Callable[["Fields | np.ndarray"], "Features"]:
     """It takes patches of `variables`, which stand for `domain`, or an array of (clips, frames, variables, y, x)."""
-    from pipeline.models.features import clip_features, field_features, load_feature_model
+    from pipeline.models.shared.features import clip_features, field_features, load_feature_model
 
     if OWN_NETWORK.fullmatch(extractor):
         network = _own_network(extractor)[1]

@@ -12,9 +12,9 @@ import torch
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.evaluation.comparison import Batches, Comparison
 from pipeline.evaluation.extractors import extractor_hash, open_extractor
-from pipeline.evaluation.sample import Sample, common_size
+from pipeline.evaluation.patch_sample import PatchSample, common_size
 from pipeline.metrics.features import Moments, frechet_distance, inception_score, kernel_distance, precision_and_recall
-from pipeline.models.features import Features
+from pipeline.models.shared.features import Features
 
 BATCH = 64
 SPLITS = 4  # of the Inception Score
@@ -42,7 +42,7 @@ class FeatureScores:
         self._extract = open_extractor(extractor, comparison.names.variables, comparison.reference.domain, device)
         self._size = common_size(config.extractor_patch, comparison.raw.source, comparison.reference.source)
         sides = comparison.sides | dict.fromkeys(("quantile", "model"), comparison.raw)
-        self._samples = {name: Sample(side.source, self._size) for name, side in sides.items()}
+        self._samples = {name: PatchSample(side.source, self._size) for name, side in sides.items()}
 
     def watch(self, name: str, series: Batches) -> Batches:
         return self._samples[name].watch(series)
@@ -53,7 +53,7 @@ class FeatureScores:
             found
         )
 
-    def _features(self, sample: Sample) -> list[Features]:
+    def _features(self, sample: PatchSample) -> list[Features]:
         whole = sample.patches
         parts = (slice(first, first + BATCH) for first in range(0, len(whole.values), BATCH))
         return [

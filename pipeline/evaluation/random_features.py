@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pipeline.models.features import Features
+from pipeline.models.shared.features import Features
 
 WIDTH = 24
 

@@ -12,7 +12,7 @@ from pipeline.datasets.source import batches
 from pipeline.datasets.store import Store
 from pipeline.evaluation.comparison import Batches, Comparison, quietly
 from pipeline.evaluation.excerpt import Excerpt, excerpt
-from pipeline.evaluation.sample import MOST_CELLS, Sample, common_size
+from pipeline.evaluation.patch_sample import MOST_CELLS, PatchSample, common_size
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
 from pipeline.metrics.distances import ratio
 from pipeline.models.protocols import Translator
@@ -29,7 +29,7 @@ class TwoSampleTest:
         self._store, self._domains, self._config, self._device = store, comparison.domains, config, device
         self._size = common_size(SIDE, comparison.raw.source, comparison.reference.source)
         sides = dict.fromkeys(("identity", "quantile", "model"), comparison.raw) | {"reference": comparison.reference}
-        self._tested = {name: Sample(side.source, self._size) for name, side in sides.items()}
+        self._tested = {name: PatchSample(side.source, self._size) for name, side in sides.items()}
 
     def watch(self, name: str, series: Batches) -> Batches:
         return self._tested[name].watch(series) if name in self._tested else series
@@ -53,12 +53,12 @@ class TwoSampleTest:
         source = self._store.source(domain, "train")
         return excerpt(source, source.blocks, max(FEWEST_STEPS, MOST_CELLS // (source.shape[2] * source.shape[3])))
 
-    def _sampled(self, source: Excerpt, series: Batches) -> Sample:
-        sample = Sample(source, self._size)
+    def _sampled(self, source: Excerpt, series: Batches) -> PatchSample:
+        sample = PatchSample(source, self._size)
         deque(sample.watch(series), maxlen=0)
         return sample
 
-    def _paired(self, made: Sample, real: Sample, domain: str) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _paired(self, made: PatchSample, real: PatchSample, domain: str) -> tuple[np.ndarray, list[np.ndarray]]:
         """As many of each, and with the same gaps, or the gaps are what would be learned."""
         scaled = [
             self._store.transforms.scaled(sample.patches.values, its_domain)

@@ -47,16 +47,6 @@ def thinned(fields: np.ndarray) -> np.ndarray:
     return fields[:, :, ::stride, ::stride].reshape(*fields.shape[:2], -1)
 
 
-def follows_directly(days: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """Which steps come one time step after the one before. Without times, those in the same block count."""
-    gap = np.diff(days)
-    if not (gap > 0).any():
-        return np.concatenate([[False], np.diff(blocks) == 0])
-    inside = gap[(gap > 0) & (np.diff(blocks) == 0)]
-    step = np.quantile(inside, 0.5, method="lower") if len(inside) else gap[gap > 0].min()
-    return np.concatenate([[False], np.abs(gap - step) < step / 4])  # months differ in length
-
-
 def _block_sums(fields: np.ndarray, height: int, width: int) -> np.ndarray:
     steps, variables, rows, columns = *fields.shape[:2], fields.shape[2] // height, fields.shape[3] // width
     blocks = fields[:, :, : rows * height, : columns * width].reshape(steps, variables, rows, height, columns, width)

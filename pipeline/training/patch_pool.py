@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.datasets import sampling
-from pipeline.datasets.sampling import Patches
+from pipeline.datasets import patches
+from pipeline.datasets.patches import Patches
 from pipeline.datasets.source import Fields, Windowed
 from pipeline.training.device import upload
 
@@ -36,7 +36,7 @@ def room(device: torch.device) -> float:
     """Bytes for one domain."""
     if device.type == "cuda":
         return GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-    return sampling.RESIDENT_BYTES
+    return patches.RESIDENT_BYTES
 
 
 class PatchPool:

@@ -56,7 +56,7 @@ def _sweep_row(path: Path) -> Row:
 def _run_row(path: Path) -> Row:
     run = RunFolder(path)
     planned = int(read_yaml(run.config)["epochs"]) if run.config.exists() else 0
-    scores = [json.loads(file.read_bytes()) for file in path.glob("epoch-*/metrics.json")]
+    scores = [json.loads(file.read_bytes()) for file in path.glob("epoch-*/**/metrics.json")]
     best = max((each for each in scores if each.get("score") is not None), key=lambda each: each["score"], default=None)
     return (
         _state(run.lock, "finished" if run.model(planned).exists() else "paused"),

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from pipeline.datasets.sampling import ENOUGH_VALID
+from pipeline.datasets.patches import ENOUGH_VALID
 from pipeline.datasets.source import Fields
 from pipeline.evaluation.comparison import Batches
 from pipeline.evaluation.excerpt import Excerpt
@@ -14,7 +14,7 @@ MOST_CELLS = 2**19
 FEWEST_PATCHES = 64  # even if they are large
 
 
-class Sample:
+class PatchSample:
     """Patches do not overlap. Every series of one source gives those of the same places."""
 
     def __init__(self, source: Excerpt, size: tuple[int, int]) -> None:

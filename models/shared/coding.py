@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.datasets.transforms import Transforms
-from pipeline.models.checks import require_finite
+from pipeline.models.shared.checks import require_finite
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Coding:
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
         """Fields in working units that obey the bounds, the sums and the rules on clear sky."""
-        return _on_maps(lambda maps: self.transforms.physics.impose(self._values(maps), self.domain), require_finite(coded))
+        return _on_maps(
+            lambda maps: self.transforms.physics.impose(self._values(maps), self.domain), require_finite(coded)
+        )
 
     def _values(self, coded: np.ndarray) -> np.ndarray:
         scaling, marginals = self.transforms.scaling, self.transforms.marginals[self.domain]

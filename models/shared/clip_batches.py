@@ -10,9 +10,9 @@ from pipeline.config.training import OneDomainConfig
 from pipeline.datasets.clips import ClipPatches, clip_shape, patches_in_a_pass
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
-from pipeline.models.augmentation import moved
-from pipeline.models.coding import Coding
-from pipeline.models.network_inputs import fill_missing
+from pipeline.models.shared.augmentation import moved
+from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.training.device import upload
 from pipeline.training.recipe import Setup
 

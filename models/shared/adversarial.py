@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Game = Literal["wasserstein", "hinge", "logistic"]
+GANLoss = Literal["wasserstein", "hinge", "logistic"]
 
 
-def critic_loss(on_real: Tensor, on_fake: Tensor, game: Game) -> Tensor:
-    if game == "wasserstein":
+def critic_loss(on_real: Tensor, on_fake: Tensor, kind: GANLoss) -> Tensor:
+    if kind == "wasserstein":
         return on_fake.mean() - on_real.mean()
-    if game == "hinge":
+    if kind == "hinge":
         return functional.relu(1 - on_real).mean() + functional.relu(1 + on_fake).mean()
     return functional.softplus(-on_real).mean() + functional.softplus(on_fake).mean()
 
 
-def adversarial_loss(on_fake: Tensor, game: Game) -> Tensor:
-    return functional.softplus(-on_fake).mean() if game == "logistic" else -on_fake.mean()
+def adversarial_loss(on_fake: Tensor, kind: GANLoss) -> Tensor:
+    return functional.softplus(-on_fake).mean() if kind == "logistic" else -on_fake.mean()
 
 
 def blend(real: Tensor, fake: Tensor) -> Tensor:

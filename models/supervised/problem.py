@@ -18,13 +18,13 @@ from pipeline.models.supervised.config import SupervisedConfig
 
 
 @dataclass(frozen=True)
-class Task:
+class Problem:
     inputs: dict[str, str]  # names and units
     targets: Targets
     domains: tuple[str, ...]
 
 
-def find_task(config: SupervisedConfig, store: Store) -> Task:
+def find_problem(config: SupervisedConfig, store: Store) -> Problem:
     domains = config.domains_read(store.domains)
     labelled = tuple(domain for domain in domains if store.step_labels(domain, "train") is not None)
     radiation = (*RADIATIVE_EFFECTS, *["clt"] * ("clt" in store.schema.names))
@@ -42,7 +42,7 @@ def find_task(config: SupervisedConfig, store: Store) -> Task:
         raise ConfigError(f"A model needs predictors other than its targets, {', '.join(names)}. Check --predictors.")
     if targets.classes and config.regression_loss != "l1":
         raise ConfigError("regression_loss has no effect on a classification. Leave it out, or give --problem.")
-    return Task(inputs, targets, domains)
+    return Problem(inputs, targets, domains)
 
 
 def _channels(store: Store, domains: Iterable[str], names: Iterable[str], flag: str) -> dict[str, str]:

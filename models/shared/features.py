@@ -15,7 +15,7 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.errors import DataError
 from pipeline.models.model_file import read_model
 from pipeline.models.protocols import Predictor
-from pipeline.models.scaler import Scaler, channels
+from pipeline.models.shared.scaler import Scaler, channels
 from pipeline.models.supervised.predictor import NetworkPredictor
 
 Features = tuple[np.ndarray, np.ndarray | None]  # (samples, dimensions), and the logits if there are any

@@ -1,4 +1,4 @@
-"""The frame of an output: the input's coordinates, and the place in them of each adapted map."""
+"""The skeleton of an output: the input's coordinates, and the place in them of each adapted map."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,7 +51,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Frame:
+class Skeleton:
     coordinates: xr.Dataset  # lazy, and as the input has them; also bounds and grid mappings
     slots: dict[str, Slot]
     rows: Rows
@@ -61,13 +61,13 @@ class Frame:
             slot.put(targets[name], result.member, result.steps, result.maps[name])
 
 
-def merged_frame(intake: Intake) -> Frame:
+def merged_skeleton(intake: Intake) -> Skeleton:
     """Everything in one output, which takes after the files of the first variable."""
     domain = intake.domain
-    return _frame(intake, list(intake.goals), domain.first, np.arange(len(domain.first.steps)))
+    return _skeleton(intake, list(intake.goals), domain.first, np.arange(len(domain.first.steps)))
 
 
-def file_frames(intake: Intake) -> Iterator[tuple[str, Frame]]:
+def file_skeletons(intake: Intake) -> Iterator[tuple[str, Skeleton]]:
     """An output for each input file, with the variables whose first term it holds."""
     contents: dict[str, tuple[list[str], Series, np.ndarray]] = {}
     for name in intake.goals:
@@ -77,10 +77,10 @@ def file_frames(intake: Intake) -> Iterator[tuple[str, Frame]]:
         for index, steps in zip(indices, np.split(order, starts[1:]), strict=True):
             contents.setdefault(series.pieces[index].file, ([], series, steps))[0].append(name)
     for file, content in contents.items():
-        yield file, _frame(intake, *content)
+        yield file, _skeleton(intake, *content)
 
 
-def _frame(intake: Intake, names: Sequence[str], template: Series, steps: np.ndarray) -> Frame:
+def _skeleton(intake: Intake, names: Sequence[str], template: Series, steps: np.ndarray) -> Skeleton:
     domain = intake.domain
     rows, places = _rows(template, steps, moving=domain.grid.kind == "moving")
     first, step = rows.pieces[0], steps[template.steps.piece[steps].argmin()]
@@ -116,7 +116,7 @@ def _frame(intake: Intake, names: Sequence[str], template: Series, steps: np.nda
         dim, coordinate = _member_coordinate(intake.members, variables, slots)
         variables[dim] = coordinate
         slots = {name: _with_members(slot, dim, intake.members) for name, slot in slots.items()}
-    return Frame(xr.Dataset(variables, attrs=domain.catalogue.open(first.file, user=first.name).attrs), slots, rows)
+    return Skeleton(xr.Dataset(variables, attrs=domain.catalogue.open(first.file, user=first.name).attrs), slots, rows)
 
 
 def _is_height(variable: xr.Variable) -> bool:

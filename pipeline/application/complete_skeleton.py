@@ -1,4 +1,4 @@
-"""The frame of an output that has more time steps than its input."""
+"""The skeleton of an output that has more time steps than its input."""
 
 from dataclasses import replace
 
@@ -6,20 +6,20 @@ import numpy as np
 import xarray as xr
 
 from pipeline.application.coordinates import SECONDS
-from pipeline.application.frames import Frame, merged_frame
 from pipeline.application.gaps import FLAGS, GapFilling
+from pipeline.application.skeletons import Skeleton, merged_skeleton
 from pipeline.errors import DataError
 
 FLAG = "filled"
 
 
-def complete_frame(filling: GapFilling) -> Frame:
-    frame, domain, steps = merged_frame(filling), filling.domain, np.arange(len(filling.flags))
-    if not (dim := frame.rows.dim):
+def complete_skeleton(filling: GapFilling) -> Skeleton:
+    skeleton, domain, steps = merged_skeleton(filling), filling.domain, np.arange(len(filling.flags))
+    if not (dim := skeleton.rows.dim):
         raise DataError(f"{domain.label}: it has no time dimension, and so no gaps. Give a series of maps.")
     place = np.interp(steps, filling.positions, np.arange(len(filling.positions)))
     times = replace(domain.times, days=_between(domain.times.days, place))
-    order, given = next(iter(frame.slots.values())).places, frame.coordinates.variables
+    order, given = next(iter(skeleton.slots.values())).places, skeleton.coordinates.variables
     bounds = {
         variable.attrs.get("bounds") or variable.encoding.get("bounds")
         for variable in given.values()
@@ -41,14 +41,14 @@ def complete_frame(filling: GapFilling) -> Frame:
     about = {"long_name": "origin of the time step", "flag_values": np.arange(len(FLAGS), dtype="i1")}
     variables[FLAG] = xr.Variable(dim, filling.flags, about | {"flag_meanings": " ".join(FLAGS)})
     slots = {}
-    for name, slot in frame.slots.items():
+    for name, slot in skeleton.slots.items():
         kept = " ".join(other for other in slot.attrs.get("coordinates", "").split() if other in variables)
         attrs = {key: value for key, value in (slot.attrs | {"coordinates": kept}).items() if len(value)}
         slots[name] = replace(
             slot, sizes=slot.sizes | {dim: len(steps)}, steps=steps, places=steps,
             attrs=attrs | {"ancillary_variables": FLAG}, dtype=domain.read(name, steps[:1]).dtype.str[1:],
         )  # fmt: skip
-    return Frame(xr.Dataset(variables, attrs=frame.coordinates.attrs), slots, replace(frame.rows, times=times))
+    return Skeleton(xr.Dataset(variables, attrs=skeleton.coordinates.attrs), slots, replace(skeleton.rows, times=times))
 
 
 def _is_time(variable: xr.Variable) -> bool:

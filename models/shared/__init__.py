@@ -1,0 +1,1 @@
+"""What the networks and recipes of several families are built from."""

@@ -30,7 +30,7 @@ bench: install
 	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
 
 test: lint
-	$(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,7 +29,8 @@ def main() -> None:
     parser.add_argument("--threads")
     args = parser.parse_args()
     data = {"obs": digits(args.folder), "folder": args.folder, "threads": args.threads}
-    judge = built(pipeline.TrainSupervised(**data, **RESNET9)).model_path
+    judged = built(pipeline.Evaluate(family="supervised", **data, **RESNET9, width=24))
+    judge, its_accuracy = judged.model_path, read_record(judged.evaluation_path)["scores"]["accuracy"]
     rows = []
     for stage in ("tuning", "truncated"):
         settings = data | {"family": "consistency", "config": "digits"} | ({} if stage == "tuning" else TRUNCATED)
@@ -42,7 +43,9 @@ def main() -> None:
             built(pipeline.Sample(**settings, mid_t=mid_t, count=60, output_path=args.folder / f"{stage}-{steps}.png"))
             minutes = f"{training_minutes(evaluation.trained):.1f}"
             rows.append([stage, steps, right, *(record["scores"][key] for key in SCORES), minutes])
-    rows.append(["training digits", "", "", *(record["estimates"]["floor"].get(key, [""])[0] for key in SCORES), ""])
+    rows.append(
+        ["real digits", "", its_accuracy, *(record["estimates"]["floor"].get(key, [""])[0] for key in SCORES), ""]
+    )
     print_table(["Stage", "Steps", "Right class", *SCORES, "Minutes of training"], rows)
 
 

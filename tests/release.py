@@ -31,7 +31,10 @@ def interface():
 
 def small_runs(folder):
     for case in CASES:
-        yield case, train(case, folder, **SMALL | ({"segmentation_consistency_lambda": 0} if case == "reference" else {}))
+        yield (
+            case,
+            train(case, folder, **SMALL | ({"segmentation_consistency_lambda": 0} if case == "reference" else {})),
+        )
 
 
 def main(out):

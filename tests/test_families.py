@@ -50,7 +50,7 @@ CASES = {
         "optimizer": "SGD", "optimizer_args": {"eps": 1}, "weight_decay": 1, "lr": 1e-3, "final_lr": 1e-2,
         "milestones": "1,2", "target_lrs": "0.1", "exp_factor": 2, "lr_scheduler": "ConstantLR",
     }),
-    "consistency": ("consistency", TINY_CONSISTENCY | {"labels": "month"}, {
+    "consistency": ("consistency", TINY_CONSISTENCY | {"labels": "month", "scene_steps": 64}, {
         **SHARED, "stage": "denoising", "network": "adm", "width": 6, "multipliers": "1,2", "blocks": 2, "dropout": 0.5,
         "conditional": True, "warp": 0.9, "optimizer": "RAdam", "eps": 1, "warmup_steps": 9, "sqrt_decay_steps": 1,
         "decay_start": 1, "ema_gamma": 1, "t_mean": 2, "t_std": 0.1, "t_df": 0.1, "t_lower": 1, "t_upper": 9,
@@ -60,7 +60,7 @@ CASES = {
     }),
     "truncated": ("consistency", TINY_CONSISTENCY | TRUNCATED, {
         "transition": 0.3, "truncated_mean": 3, "truncated_std": 3, "truncated_df": 9, "boundary_share": 0.5,
-        "boundary_lambda": 9, "attention_resolutions": "8", "dropout_resolutions": "4", "tuning": {"lr": 1e-4},
+        "boundary_lambda": 9, "attention_resolutions": "4", "dropout_resolutions": "4", "tuning": {"lr": 1e-4},
     }),
     "vqgan": ("vqgan", TINY_VQGAN, {
         **SHARED, "width": 5, "multipliers": "1", "blocks": 2, "attention_resolutions": "8", "normtype": "groupnorm",
@@ -111,7 +111,7 @@ def applied(model_path, store_path):
         "predict": lambda: model.predict(fields, "sim"),
         "sample": lambda: model.sample(SamplingConfig(), model.clips, np.zeros(4, dtype=int)),
         "reconstruct": lambda: model.round_trip(fields.values)[0],
-        "fill": lambda: model.fill(fields.values[None, [0, 4]], 3, FillingConfig(draws=4), np.random.default_rng(0)),
+        "fill": lambda: model.fill(fields.values[None, [0, 3]], 3, FillingConfig(draws=4), np.random.default_rng(0)),
     }[file.operation]()
 
 

@@ -127,7 +127,7 @@ def test_a_launch_is_recognised_and_can_be_declined(monkeypatch):
 MAKERS = {
     "supervised": partial(TrainSupervised, **TINY_SUPERVISED),
     "reference": partial(TrainCycleGAN, **TINY, config="reference", segmentation_consistency_lambda=0),
-    "vqgan": partial(TrainVQGAN, **TINY_VQGAN),
+    "vqgan": partial(TrainVQGAN, **TINY_VQGAN, patience=5),
 }
 
 

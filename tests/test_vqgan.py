@@ -8,10 +8,12 @@ import torch
 from pipeline import ConfigError, Report, TrainSupervised, TrainVQGAN
 from pipeline.evaluation.records import read_record
 from pipeline.models.model_file import read_contents
+from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.quantiser import Quantiser
 from pipeline.models.vqgan.recipe import adaptive_weight
 from pipeline.training.checkpoints import load_state
+from tests.arrays import fit
 from tests.helpers import TINY_CLIPS, TINY_VQGAN, build
 
 
@@ -73,6 +75,14 @@ def test_the_perceptual_loss_and_its_settings_have_an_effect(tiny):
     assert len({model["encoder.0.weight"].numpy().tobytes() for model in models}) == 4
     with pytest.raises(ConfigError, match="without a feature_model"):
         TrainVQGAN(**tiny, perceptual_lambda=4)
+
+
+def test_decoded_fields_keep_to_the_training_range_and_to_its_exact_zeros():
+    rain = np.random.default_rng(0).gamma(0.5, 4, (40, 16, 16))
+    rain[rain < 1] = 0
+    coding = Coding(fit({"pr": rain}, {"pr": rain}).transforms, "obs", as_scores=False)
+    wanted = np.array([0, 0.6, 2, 10, 1e6], dtype="f4").reshape(1, 1, 1, -1)
+    np.testing.assert_allclose(coding.decode(coding.encode(wanted)).ravel(), [0, 0, 2, 10, rain.max()], rtol=1e-4)
 
 
 @pytest.mark.parametrize("periodic", [False, True])

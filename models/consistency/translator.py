@@ -25,7 +25,7 @@ from pipeline.models.translation.translator import ScoreTranslator, calibrate_di
 
 log = logging.getLogger(__name__)
 
-PARTED = 2.0  # the ratio at which two spectra count as different
+PARTED = 1.25  # the ratio at which two spectra count as different
 SMALLEST_SIDE = 4
 
 

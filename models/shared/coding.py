@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,18 +27,27 @@ class Coding:
         return _on_maps(lambda maps: convert(maps, self.domain).astype("f4"), values)
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
-        """Fields in working units that obey the bounds, the sums and the rules on clear sky."""
+        """Fields in working units, within the training range, that obey the physical rules."""
         return _on_maps(
             lambda maps: self.transforms.physics.impose(self._values(maps), self.domain), require_finite(coded)
         )
 
     def _values(self, coded: np.ndarray) -> np.ndarray:
-        scaling, marginals = self.transforms.scaling, self.transforms.marginals[self.domain]
         if self.as_scores:
-            return marginals.from_scores(coded)
+            return self.transforms.marginals[self.domain].from_scores(coded)
+        ends, least_positive = self._seen
         # Undoing a logarithm would make a small overshoot a large one.
-        highest = np.where(scaling.knee > 0, scaling.apply(marginals.high[None])[0], np.inf).astype("f4")
-        return scaling.invert(np.minimum(coded, highest[:, None, None]))
+        values = self.transforms.scaling.invert(coded.clip(*self.transforms.scaling.apply(ends))).clip(*ends)
+        return np.where((values > 0) & (values < least_positive), np.float32(0), values)
+
+    @cached_property
+    def _seen(self) -> tuple[np.ndarray, np.ndarray]:
+        """The range of each variable, clear sky included; and where values begin again above an exact zero."""
+        quantiles, physics = self.transforms.marginals[self.domain].quantiles, self.transforms.physics
+        clear = np.array([physics.clear_values[self.domain].get(name, np.nan) for name in physics.names], dtype="f4")
+        ends = np.stack([np.fmin(quantiles[:, 0], clear), np.fmax(quantiles[:, -1], clear)])
+        least_positive = np.where(quantiles[:, 0] == 0, np.where(quantiles > 0, quantiles, np.inf).min(axis=1), 0)
+        return ends[..., None, None], least_positive[:, None, None]
 
 
 def _on_maps(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

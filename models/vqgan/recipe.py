@@ -59,8 +59,10 @@ class VQGANRecipe:
             made, _, _, tokens = self._round_trip(autoencoder, real)
             sums += torch.stack([((made - real) * mask).square().sum(), (real * mask).square().sum()]).cpu()
             counts += np.bincount(tokens.flatten().cpu().numpy(), minlength=len(counts))
-        usage = {f"validation_{name}": value for name, value in codebook_scores(counts).items()}
-        return {"validation_score": 1 - float(sums[0] / sums[1]), **usage}
+        explained = 1 - float(sums[0] / sums[1])
+        # The critic trades error for texture, so without `patience` the last epoch is the one to keep.
+        scores = {"score" if self.config.patience else "explained_variance": explained, **codebook_scores(counts)}
+        return {f"validation_{name}": value for name, value in scores.items()}
 
     def export(self) -> dict[str, Any]:
         about = {"transforms": self.setup.store.transforms.plain(), "clips": self.shape.model_dump_json()}

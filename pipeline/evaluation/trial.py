@@ -23,7 +23,7 @@ from pipeline.metrics.tally import Sums
 from pipeline.models.model_file import ModelFile, read_model
 from pipeline.training.device import select_device
 
-VALIDATION_CLIPS = 128
+VALIDATION_CLIPS = {"sample": 128, "reconstruct": 64, "fill": 16}  # the last two are of whole maps
 # The sums that no model affects, of the last data scored: a sweep's worker scores many models on the same.
 _remembered: dict[Hashable, dict[str, Sums]] = {}
 
@@ -39,7 +39,7 @@ def score_trial(
         elif model.operation == "translate":
             scores, vector = _validate_translator(model, store, config, steps)
         else:
-            sizes = EvaluationConfig(test_steps=steps, test_samples=VALIDATION_CLIPS)
+            sizes = EvaluationConfig(test_steps=steps, test_samples=VALIDATION_CLIPS[model.operation])
             scores = score_clips(
                 model, model.operation, Testbed(store, "validation", sizes, model.device), config
             ).scores["model"]

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
+from functools import cache
 from importlib import metadata, util
 from typing import Any
 
@@ -28,15 +29,19 @@ def record_session(run: RunFolder, seed: int, hardware: Mapping[str, Any]) -> No
         sessions = json.loads(run.record.read_bytes())["sessions"]
     except (OSError, ValueError, KeyError):
         sessions = []
-    versions = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
     sessions.append({
         "started": datetime.now().astimezone().isoformat(timespec="seconds"),
         "host": socket.gethostname(),
         "job_id": job_id(),
         **hardware,
-        "versions": {"sim2obs": VERSION, "python": platform.python_version(), **versions},
+        "versions": {"sim2obs": VERSION, "python": platform.python_version(), **_versions()},
     })  # fmt: skip
     write_text(run.record, json.dumps({"format": RECORD_FORMAT, "seed": seed, "sessions": sessions}, indent=1))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
 
 
 def check_loggers(names: tuple[str, ...]) -> None:

@@ -17,7 +17,7 @@ from pipeline.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_SHOWN = ("_loss", "validation_score")
+_SHOWN = ("_loss", "validation_score", "validation_explained_variance")
 
 
 class Progress:

@@ -71,11 +71,10 @@ class Validate(Task):
         )  # fmt: skip
         trained = training_scores(self.trained.run_folder.history, self.trained.planned_epoch)
         scores["duration"] += trained.pop("seconds")
-        scores |= {} if vector is not None else trained
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
         if vector is not None:
             write_vector(self.jsd_path, vector)
-        write_record(self.metrics_path, scores, self.fingerprint())
+        write_record(self.metrics_path, trained | scores, self.fingerprint())
 
     def summary(self) -> str:
         return score_table({"validation": read_record(self.metrics_path)}, self.trained.operation)

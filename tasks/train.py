@@ -180,6 +180,7 @@ class TrainConsistency(TrainNetwork):
 class CalibrateConsistency(Train):
     """Fit a trained consistency model to one simulation: its quantiles, the noise level and the calibration."""
 
+    _visible_in_registry = True
     trains = CONSISTENCY
     sections = TrainConsistency.sections
     operation = "translate"

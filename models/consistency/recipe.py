@@ -21,6 +21,7 @@ from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents
 from pipeline.models.shared.clip_batches import ClipBatches, shape_for
 from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.one_domain import data_contents
 from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, micro_batches
 from pipeline.training.schedules import Curve, linear_decay, warm_up
@@ -81,9 +82,7 @@ class ConsistencyRecipe:
 
     def export(self) -> dict[str, Any]:
         networks = {"student": self.groups["training"].saved, **self.frozen}
-        return {
-            "transforms": self.store.transforms.plain(),
-            "clips": self.shape.model_dump_json(),
+        return data_contents(self.store, self.shape) | {
             "networks": {name: network.state_dict() for name, network in networks.items()},
             "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},
         }

@@ -8,31 +8,25 @@ import torch
 from torch import Tensor
 
 from pipeline.config.generation import SamplingConfig
-from pipeline.datasets.schema import ClipShape, Schema
-from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.schema import ClipShape
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.networks import Consistency, Told, make_network
-from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import by_windows
 
 
-class ConsistencySampler:
+class ConsistencySampler(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
-        self.config, self.device = ConsistencyConfig.among(contents["settings"]), device
-        self.clips = ClipShape.model_validate_json(contents["clips"])
-        self.coding = Coding(Transforms.from_plain(contents["transforms"]), self.clips.domain, as_scores=True)
+        super().__init__(contents, device, as_scores=True)
+        self.config = ConsistencyConfig.among(contents["settings"])
         self.networks: dict[str, Consistency] = {}
         for name in contents["networks"].keys() - {"denoiser"}:
             network = make_network(self.config, len(self.schema.names), len(self.clips.classes), max(self.clips.size))
             network.load_state_dict(contents["networks"][name])
             self.networks[name] = network.to(device).eval()
-
-    @property
-    def schema(self) -> Schema:
-        return self.coding.transforms.schema
 
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
         if shape.length != 1:

@@ -1,7 +1,6 @@
 """A trained frame model, with its VQGAN, on maps of any size."""
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,8 @@ _LOGITS = 2**24  # at a time
 
 class FrameFiller:
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
-        self.tokeniser, self.clips = (
-            Tokeniser(contents["vqgan"], device),
-            ClipShape.model_validate_json(contents["clips"]),
-        )
+        self.tokeniser = Tokeniser(contents["vqgan"], device)
+        self.clips = ClipShape.model_validate_json(contents["clips"])
         codes = self.tokeniser.network.quantiser.codes
         network = FrameTransformer(
             FrameConfig.among(contents["settings"]), codes, self.tokeniser.in_tokens(self.clips.size)
@@ -48,19 +45,19 @@ class FrameFiller:
         before, frames = [first], []
         for remaining in range(missing, 0, -1):
             hidden = self._hidden(context(last, before, self.network.config.frames_before), remaining, periodic)
-            parts = hidden.flatten(0, 2).split(max(1, _LOGITS // len(table)))
-            chosen = zip(*(choose(part @ table.T, table, config, rng) for part in parts), strict=True)
-            embedded, tokens = (torch.cat(each).unflatten(0, hidden.shape[:3]) for each in chosen)
+            embedded, tokens = _chosen(hidden, table, config, rng)
             before.append(embedded)
-            draws = (self._decoded(draw, ends.shape[3:], periodic) for draw in tokens.unbind(-1))
-            frames.append(reduce(np.add, draws) / tokens.shape[-1])
-        filled = tokeniser.coding.transforms.physics.impose(np.concatenate(frames), self.clips.domain)
-        filled = filled.reshape(missing, len(ends), *filled.shape[1:]).swapaxes(0, 1)
+            frames.append(self._mean_frame(tokens, ends.shape[3:], periodic))
+        filled = np.stack(frames, axis=1)
         return np.where(np.isnan(ends).all(axis=1, keepdims=True), np.float32("nan"), filled)
 
-    def _decoded(self, tokens: Tensor, size: tuple[int, ...], periodic: bool) -> np.ndarray:
-        scaled = self.tokeniser.fields(self.tokeniser.network.quantiser.vectors(tokens), size, periodic)
-        return self.tokeniser.coding.decode(scaled.cpu().numpy())
+    def _mean_frame(self, tokens: Tensor, size: tuple[int, ...], periodic: bool) -> np.ndarray:
+        """Over the draws on the last axis, in working units: the mean of logarithms would be too low."""
+        tokeniser, total = self.tokeniser, np.zeros((), dtype="f4")
+        for draw in tokens.unbind(-1):
+            scaled = tokeniser.fields(tokeniser.network.quantiser.vectors(draw), size, periodic)
+            total = total + tokeniser.coding.decode(scaled.cpu().numpy())
+        return tokeniser.coding.transforms.physics.impose(total / tokens.shape[-1], self.clips.domain)
 
     def _hidden(self, frames: Tensor, remaining: int, periodic: bool) -> Tensor:
         """Logits are linear in this, so blending the windows here blends their logits."""
@@ -71,6 +68,13 @@ class FrameFiller:
 
         maps = frames.movedim(-1, 2).flatten(1, 2)
         return by_windows(on_windows, maps, self.network.grid, periodic, OVERLAP).movedim(1, -1)
+
+
+def _chosen(hidden: Tensor, table: Tensor, config: FillingConfig, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """`choose` for maps of any size."""
+    parts = hidden.flatten(0, 2).split(max(1, _LOGITS // len(table)))
+    embedded, tokens = zip(*(choose(part @ table.T, table, config, rng) for part in parts), strict=True)
+    return torch.cat(embedded).unflatten(0, hidden.shape[:3]), torch.cat(tokens).unflatten(0, hidden.shape[:3])
 
 
 def choose(logits: Tensor, table: Tensor, config: FillingConfig, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.shared.clip_batches import ClipBatches, shape_for
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import clip_features, load_feature_model
+from pipeline.models.shared.one_domain import data_contents
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Critic
 from pipeline.models.tgan.generator import Generator
@@ -80,8 +81,7 @@ class TGANRecipe:
         return {"validation_inception_score": inception_score(cast(np.ndarray, logits))[0]}
 
     def export(self) -> dict[str, Any]:
-        about = {"transforms": self.setup.store.transforms.plain(), "clips": self.shape.model_dump_json()}
-        return about | {"generator": self.groups["generator"].saved.state_dict()}
+        return data_contents(self.setup.store, self.shape) | {"generator": self.groups["generator"].saved.state_dict()}
 
     def _generator_loss(self, levels: list[Level]) -> tuple[Tensor, Statistics]:
         return adversarial_loss(torch.cat([level.critic(level.fake) for level in levels]), self.config.gan_loss), {}

@@ -8,27 +8,21 @@ import numpy as np
 import torch
 
 from pipeline.config.generation import SamplingConfig
-from pipeline.datasets.schema import ClipShape, Schema
-from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.schema import ClipShape
 from pipeline.errors import ConfigError
-from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.generator import Generator
 
 
-class TGANSampler:
+class TGANSampler(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
-        self.device, self.clips = device, ClipShape.model_validate_json(contents["clips"])
-        self.coding = Coding(Transforms.from_plain(contents["transforms"]), self.clips.domain, as_scores=True)
+        super().__init__(contents, device, as_scores=True)
         config = TGANConfig.among(contents["settings"])
         generator = Generator(config, len(self.schema.names), len(self.clips.classes), self.clips.size)
         generator.load_state_dict(contents["generator"])
         self.generator = generator.to(device).eval()
-
-    @property
-    def schema(self) -> Schema:
-        return self.coding.transforms.schema
 
     @torch.no_grad()
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:

@@ -14,6 +14,7 @@ from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.shared.clip_batches import ClipBatches, shape_for, validation_batches
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import FeatureLoss
+from pipeline.models.shared.one_domain import data_contents
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks
@@ -65,8 +66,7 @@ class VQGANRecipe:
         return {f"validation_{name}": value for name, value in scores.items()}
 
     def export(self) -> dict[str, Any]:
-        about = {"transforms": self.setup.store.transforms.plain(), "clips": self.shape.model_dump_json()}
-        return about | {"autoencoder": self._saved().state_dict()}
+        return data_contents(self.setup.store, self.shape) | {"autoencoder": self._saved().state_dict()}
 
     @cached_property
     def _validation(self) -> ClipBatches:

@@ -8,27 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.datasets.schema import ClipShape, Schema
-from pipeline.datasets.transforms import Transforms
-from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.layers import padded_to
 from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import VQAutoencoder
 
 
-class Tokeniser:
+class Tokeniser(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
-        self.device, self.clips = device, ClipShape.model_validate_json(contents["clips"])
-        self.coding = Coding(Transforms.from_plain(contents["transforms"]), self.clips.domain, as_scores=False)
+        super().__init__(contents, device, as_scores=False)
         network = VQAutoencoder(VQGANConfig.among(contents["settings"]), len(self.schema.names), max(self.clips.size))
         network.load_state_dict(contents["autoencoder"])
         self.network = network.to(device).eval().requires_grad_(False)
-
-    @property
-    def schema(self) -> Schema:
-        return self.coding.transforms.schema
 
     def in_tokens(self, size: tuple[int, int]) -> tuple[int, int]:
         return -(-size[0] // self.network.token_side), -(-size[1] // self.network.token_side)

@@ -9,12 +9,12 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.datasets.store import Store
-from pipeline.models import tiles
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import Batches
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.rendering import Renderer
 from pipeline.models.model_file import read_model
+from pipeline.models.shared import tiles
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.noise import StepNoise
 from pipeline.training.recipe import Setup

@@ -18,11 +18,11 @@ from pipeline.config.quantities import CLOUD
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
-from pipeline.models import tiles
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.recipe import CycleGANRecipe
 from pipeline.models.cyclegan.spaces import MinMaxSpace
 from pipeline.models.model_file import read_model
+from pipeline.models.shared import tiles
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.tasks import base
 from pipeline.training.recipe import Setup

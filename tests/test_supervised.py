@@ -10,7 +10,7 @@ import pipeline
 from pipeline import ApplyModel, ConfigError, DataError, Evaluate, EvaluateJSD, Predict, Report, TrainSupervised
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
-from pipeline.models import tiles
+from pipeline.models.shared import tiles
 from pipeline.models.shared.augmentation import disturb, moved
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.examples import balanced_choice

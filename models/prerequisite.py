@@ -28,19 +28,23 @@ class Prerequisite:
             raise ConfigError(f"{self.key} holds settings, and cannot be {own!r}. Write --set '{self.key}.epochs=4'.")
         for name in own.keys() & self.shared:
             raise ConfigError(f"{self.key}.{name} is always the same as {name}. Give that.")
-        by_user = {
-            name: given.values[name]
+        by_user = [
+            name
             for name in self.inherited
             if name in given.values and (self.follows_presets or not (PRESETS / f"{given.origins[name]}.yaml").exists())
-        }
-        settled = self._parsed(Layer("settings", by_user), own, given).plain()
+        ]
+        settled = self._parsed(given, by_user, own).plain()
         given.values[self.key] = {**own, **{name: settled[name] for name in self.inherited}}
 
     def settings(self, given: Merged) -> Section:
         """Of the run, once they are pinned."""
-        return self._parsed(Layer("settings", {}), given.values[self.key], given)
+        return self._parsed(given, (), given.values[self.key])
 
-    def _parsed(self, inherited: Layer, own: Mapping[str, Any], given: Merged) -> Section:
-        shared = {name: given.values[name] for name in self.shared if name in given.values}
-        layers = Layer(self.key, self.defaults), Layer("settings", shared), inherited, Layer(self.key, own)
+    def _parsed(self, given: Merged, inherited: Collection[str], own: Mapping[str, Any]) -> Section:
+        taken = [
+            Layer(given.origins.get(name, name), {name: given.values[name]})
+            for name in (*self.shared, *inherited)
+            if name in given.values
+        ]
+        layers = Layer(self.key, self.defaults), *taken, Layer(self.key, own)
         return merge(layers, self.config.model_fields).section(self.config)

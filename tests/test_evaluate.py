@@ -119,6 +119,7 @@ def test_the_test_split_is_scored_beside_the_baselines(settings):
     for key, value in refereed(task, "test").items():
         assert record["scores"][key.removeprefix("jsd_")] == pytest.approx(value, rel=1e-3, abs=2e-3), key
     only_one_has = {"format_version", "fingerprint", "stopped_early", "two_sample_accuracy"}
+    only_one_has |= {"critic_loss", "generator_loss"}
     assert record["scores"].keys() ^ metrics(**settings).keys() == only_one_has
     alone = evaluation(family="quantile", **{key: settings[key] for key in (*TINY_DATA, "folder", "variables")})
     assert table["quantile"] == alone["estimates"]["model"]
@@ -191,7 +192,7 @@ def test_memory_does_not_grow_with_the_split(settings, monkeypatch):
         long = ArraySource(
             np.broadcast_to(first, (steps, *first.shape[1:])), Timeline.unknown(steps), np.zeros((16, 1))
         )
-        stretched = replace(side, source=excerpt(long, np.arange(steps) // 100))
+        stretched = replace(side, source=excerpt(long, np.arange(steps) // 100), follows=np.ones(steps, bool))
         tracemalloc.start()
         stretched.tally(Pictures(side.ruler.cells).watch(stretched.unchanged()))
         used = tracemalloc.get_traced_memory()[1]

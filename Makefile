@@ -29,8 +29,9 @@ bench: install
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
 	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
 
+# Two workers fill a laptop, so threads must not spin while they wait.
 test: lint
-	OMP_NUM_THREADS=1 $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

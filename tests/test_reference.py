@@ -284,6 +284,7 @@ def test_settings_of_the_other_networks_are_refused():
 
 def test_the_ablations_share_a_surrogate_and_end_in_a_table(tmp_path):
     settings = TINY | REFERENCE | {"folder": tmp_path, "resamples": 20, "two_sample_steps": 5, "pretrain": 0}
+    settings |= {"variables": "cerl,ceri,cod,ptop,clt", "water_path_lambda": 0}  # fewer pairs are quicker to score
     table = pd.read_csv(build(RunAblations(**settings)).table_path, index_col="name")
     assert len(list(tmp_path.glob("runs/supervised-*"))) == 1
     assert table["run"].nunique() == len(list(tmp_path.glob("runs/cyclegan-*"))) == 5

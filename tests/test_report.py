@@ -246,8 +246,8 @@ def test_the_verdict_claims_only_what_the_interval_shows(record, difference, gai
     ],
 )
 def test_the_verdict_warns(record, section, key, fine, poor, words):
-    for name in ("cwp", "iwp"):
-        record["estimates"]["model"][f"lag_correlation/{name}"] = [0.99] * 3
+    for series in ("model", "identity", "reference"):  # no two of these test steps are consecutive
+        record["estimates"][series] |= {f"lag_correlation/{name}": [0.9] * 3 for name in ("cwp", "lwp", "iwp")}
     place = record
     for name in section:
         place = place[name]

@@ -141,6 +141,7 @@ def test_snapshots_previews_and_the_inception_score_come_during_training(tmp_pat
     assert record["estimates"]["floor"]["jsd_distance"][0] < record["scores"]["jsd_distance"]
     assert record["estimates"]["reference"]["lag_correlation"][0] > 0.3
     assert "Fréchet video distance" in report.report_path.read_text()
+    assert "clearly differ from the held-out data in distributions" in report.summary()
 
 
 def test_a_dumped_config_names_the_same_run(tmp_path):

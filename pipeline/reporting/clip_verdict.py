@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from pipeline.reporting.outcome import OTHER_DATA, SYNTHETIC, VERBS, Outcome, Verdict, outcome_of
-from pipeline.reporting.wording import Record, counted, interval, number, series_names
+from pipeline.reporting.wording import Record, counted, interval, listing, number, series_names
 
 _NEAR_FLOOR = 3
+_ASPECTS = {"jsd_distance": "distributions", "spectrum_distance": "texture", "frechet_distance": "features"}
 _COPYING = 0.5  # of the held-out clips' distance from the training clips
 _COLLAPSED = 0.1  # of the codes
 
@@ -32,9 +33,10 @@ def _of_sampler(record: Record) -> tuple[Outcome, str, list[str]]:
         findings.append(f"From one step to the next they correlate at {number(lag, '.2f')}, and real clips at {real}.")
     if ours is None or floor is None:
         return "unclear", "The held-out data are too few to judge the samples.", findings
-    if ours <= _NEAR_FLOOR * floor:
-        return "unclear", f"The samples are within {_NEAR_FLOOR} times the noise floor of the held-out data.", findings
-    return "worse", "The samples are clearly further from the held-out data than the training data are.", findings
+    distances = {key: [_value(record, series, key) or 0 for series in ("model", "floor")] for key in _ASPECTS}
+    if far := [_ASPECTS[key] for key, (own, noise) in distances.items() if own > _NEAR_FLOOR * noise]:
+        return "worse", f"The samples clearly differ from the held-out data in {listing(far)}.", findings
+    return "unclear", f"The samples are within {_NEAR_FLOOR} times the noise floor of the held-out data.", findings
 
 
 def _of_filler(record: Record) -> tuple[Outcome, str, list[str]]:

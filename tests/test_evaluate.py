@@ -112,6 +112,8 @@ def test_a_lost_or_damaged_output_is_restored(settings, task_type):
 
 
 def test_the_test_split_is_scored_beside_the_baselines(settings):
+    in_pairs = {"split_blocks": 16, "test_share": 0.25}  # a lag needs consecutive steps
+    settings = settings | in_pairs
     task = build(Evaluate(**settings, resamples=20))
     record = read(task.evaluation_path)
     table = record["estimates"]
@@ -121,7 +123,9 @@ def test_the_test_split_is_scored_beside_the_baselines(settings):
     only_one_has = {"format_version", "fingerprint", "stopped_early", "two_sample_accuracy"}
     only_one_has |= {"critic_loss", "generator_loss"}
     assert record["scores"].keys() ^ metrics(**settings).keys() == only_one_has
-    alone = evaluation(family="quantile", **{key: settings[key] for key in (*TINY_DATA, "folder", "variables")})
+    alone = evaluation(
+        family="quantile", **{key: settings[key] for key in (*TINY_DATA, *in_pairs, "folder", "variables")}
+    )
     assert table["quantile"] == alone["estimates"]["model"]
     assert table["identity"]["score"] == [0, 0, 0]
     assert table["model - quantile"]["score"][0] == table["model"]["score"][0] - table["quantile"]["score"][0]

@@ -149,6 +149,7 @@ def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, t
     assert logged_epochs(TrainCycleGAN(**settings).run_folder.path) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_job_brings_up_ray_on_its_nodes(slurm, tmp_path):
     settings = TINY | {"resamples": 20, "variables": "lwp", "num_samples": 2, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TuneSweep", "--nodes", "2", "--cpus", "1", **settings)

@@ -1,0 +1,1 @@
+"""The networks for data with places: they learn dependence in space, in time and between variables."""

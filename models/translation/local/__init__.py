@@ -1,0 +1,1 @@
+"""Distributions and the climate signal by place, season and hour."""

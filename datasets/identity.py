@@ -3,18 +3,22 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pipeline.config.data import DataConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.errors import DataError, nearest_hint
 from pipeline.files import digest
+from pipeline.folders import Trail, entries, files_of, matches
 
 DOMAINS = ("sim", "obs")
 DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".npy", ".npz")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 TILE_FILES = ("ESAvsICON.hdf5", "ESAvsICON_middle.hdf5", "ESAvsICON_small.hdf5")
+LISTING = "sim2obs-outputs.json"  # marks a folder of outputs
+
+Filter = Callable[[Path], bool]
 
 
 def domain_digests(config: DataConfig) -> dict[str, str]:
@@ -43,21 +47,31 @@ def domain_files(config: DataConfig) -> dict[str, list[Path]]:
     return {domain: find_files(getattr(config, domain), f"--{domain}") for domain in DOMAINS if getattr(config, domain)}
 
 
-def find_files(patterns: Iterable[Path], flag: str) -> list[Path]:
+def files_read(config: DataConfig) -> list[Path]:
+    """Everything that goes into the store."""
+    fields = (path for paths in domain_files(config).values() for path in paths)
+    labels = find_files(filter(None, [config.labels_file]), "--labels")
+    return list(dict.fromkeys([*fields, *labels, *cell_positions_files(config)]))
+
+
+def find_files(patterns: Iterable[Path], flag: str, ignored: Filter = lambda path: False) -> list[Path]:
     """The files and Zarr stores that paths, folders and globs stand for: each once, with 2 before 10."""
-    found = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern, flag)}
+    found = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern, flag, ignored)}
     return sorted(found.values(), key=natural_order)
 
 
 def stamps(paths: Iterable[Path]) -> str:
     """A hash of the path, size and modification time of every file."""
-    parts = (part for path in paths for part in (sorted(path.rglob("*")) if path.is_dir() else [path]))
-    states = ((os.path.realpath(part), part.stat()) for part in parts if part.is_file())
+    states = ((os.path.realpath(part), part.stat()) for path in paths for part in files_of(path))
     return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
 
 
+def cell_positions_files(config: ReadingConfig) -> list[Path]:
+    return find_files(filter(None, [config.cell_positions]), "--cell-positions")
+
+
 def cell_positions_stamp(config: ReadingConfig) -> str | None:
-    return stamps(find_files([config.cell_positions], "--cell-positions")) if config.cell_positions else None
+    return stamps(cell_positions_files(config)) if config.cell_positions else None
 
 
 def is_zarr(path: Path) -> bool:
@@ -69,27 +83,27 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not re.search(r"(^|/)(\.|__MACOSX/)", name)
 
 
-def _expand(pattern: Path, flag: str) -> list[Path]:
+def _expand(pattern: Path, flag: str, ignored: Filter) -> list[Path]:
     if os.path.lexists(pattern) or not glob.has_magic(str(pattern)):
-        matches = [pattern]
-    elif not (matches := [Path(match) for match in glob.glob(str(pattern), recursive=True)]):
+        found = [pattern]
+    elif not (found := matches(pattern)):
         raise DataError(f"{flag}: no file matches {pattern}. Check the folder and the pattern.")
-    for path in matches:
+    for path in found:
         if not os.path.exists(path):
             raise DataError(f"{flag}: {path} does not exist. {_why_absent(path)}")
-    if not (files := [file for path in matches for file in _contents(path)]):
+    if not (files := [file for path in found for file in _contents(path, ignored)]):
         raise DataError(
             f"{flag}: {pattern} holds no NetCDF, HDF5, Zarr or NumPy file, and no image. Name the files, or use a glob."
         )
     return files
 
 
-def _contents(path: Path) -> list[Path]:
+def _contents(path: Path, ignored: Filter) -> list[Path]:
     """A folder of images counts as one file."""
     if not _is_folder(path):
-        return [path]
+        return [] if ignored(path) else [path]
     names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
-    return list(_inside(path)) or ([path] if any(map(is_image, names)) else [])
+    return _inside(path, ignored) or ([path] if any(map(is_image, names)) else [])
 
 
 def _why_absent(path: Path) -> str:
@@ -100,14 +114,21 @@ def _why_absent(path: Path) -> str:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_zarr(path)
+    return os.path.isdir(path) and not is_zarr(path)
 
 
-def _inside(folder: Path) -> Iterator[Path]:
+def _inside(folder: Path, ignored: Filter, trail: Trail = ()) -> list[Path]:
     """The data files in `folder`. Only if it has none are its subfolders searched, as in a CMIP tree."""
-    entries = [path for path in folder.glob("*") if not path.name.startswith(".")]
-    files = [path for path in entries if is_zarr(path) or (path.suffix.lower() in DATA_SUFFIXES and not path.is_dir())]
-    yield from files or (file for path in entries if _is_folder(path) for file in _inside(path))
+    found, trail = entries(folder, trail)
+    data = (path for path in found if is_zarr(path) or (path.suffix.lower() in DATA_SUFFIXES and not _is_folder(path)))
+    if files := [path for path in data if not ignored(path)]:
+        for path in (path for path in files if not os.path.exists(path)):
+            raise DataError(f"{path} does not exist. {_why_absent(path)}")
+        return files
+    files = [file for path in found if _is_folder(path) for file in _inside(path, ignored, trail)]
+    # Adapted fields that lie beside raw ones are not more of the same.
+    adapted = {parent for parent in {file.parent for file in files} if os.path.exists(parent / LISTING)}
+    return [file for file in files if file.parent not in adapted] or files
 
 
 def natural_order(path: Path | str) -> list[str | int]:

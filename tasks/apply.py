@@ -1,12 +1,13 @@
 import logging
+import os
 from abc import abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import luigi
 
-from pipeline.application.outputs import Outputs
+from pipeline.application.outputs import Outputs, is_own_output
 from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
@@ -14,11 +15,14 @@ from pipeline.config.layers import Merged
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.identity import cell_positions_stamp, domain_files, find_files, stamps
+from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
+from pipeline.folders import real
 from pipeline.models.family import Operation
+from pipeline.staleness import revision
 from pipeline.tasks.base import Sections, Task, sections_for
+from pipeline.tasks.running import is_command_line
 from pipeline.tasks.train import Train, model_task
 from pipeline.version import VERSION
 
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOST_PICTURED = 100  # samples
+MOST_NAMED = 10  # files in one message
 
 
 class UseModel(Task):
@@ -57,7 +62,7 @@ class UseModel(Task):
         if self.training:
             return self.training.model_path
         path = self.settings(UseConfig).model
-        if not (path and path.is_file()):
+        if not (path and os.path.isfile(path)):
             raise DataError(f"--model: there is no file {path}. Give the model.pt of a run or a sweep.")
         return path
 
@@ -68,20 +73,30 @@ class UseModel(Task):
         if not path or (takes_input and not patterns):
             needed = "--input, the fields, and " * takes_input
             raise ConfigError(f"{self.task_family} needs {needed}--output: {' or '.join(self.output_kinds)}.")
-        inputs = find_files(patterns, "--input")
+        inputs = find_files(patterns, "--input", ignored=partial(is_own_output, output=path, patterns=patterns))
+        ends_in_slash = str(self.given.values["output_path"]).endswith(os.sep)  # which a Path drops
+        overwrite = self.settings(UseConfig).overwrite
+        outputs = Outputs(path, inputs, self._fingerprint(inputs), patterns, overwrite, ends_in_slash)
+        data = self.settings(DataConfig)
+        also_read = [path for paths in domain_files(data).values() for path in paths]
+        also_read += filter(None, [data.labels_file, *cell_positions_files(data), self.model_path])
+        outputs.check(filter(Path.exists, also_read), self.output_kinds)
+        if is_command_line() and (refusal := outputs.refusal()):  # a script may only want to ask `complete`
+            raise refusal
+        return outputs
+
+    def _fingerprint(self, inputs: list[Path]) -> str:
         # The path of a run's model already names its data and settings.
         model = str(self.model_path) if self.training else stamps([self.model_path])
         sections: Sections = (*self.own_sections, ReadingConfig)
         settings = [self.settings(section).hashed() for section in sections]
-        files = stamps(inputs), cell_positions_stamp(self.settings(ReadingConfig))
-        outputs = Outputs(path, inputs, digest(VERSION, model, files, settings))
-        also_read = [path for paths in domain_files(self.settings(DataConfig)).values() for path in paths]
-        also_read += filter(None, [self.settings(DataConfig).labels_file, None if self.training else self.model_path])
-        outputs.check(filter(Path.exists, also_read), self.output_kinds)
-        return outputs
+        files = [*inputs, *cell_positions_files(self.settings(ReadingConfig))]
+        learned_from = self.training.data_files if self.training else [self.model_path]
+        return digest(VERSION, model, stamps(files), revision(files), revision(learned_from), settings)
 
     def requires(self) -> list[Train]:
-        return [self.training] if self.training else []
+        # Nothing is trained for an output that `run` is going to refuse.
+        return [self.training] if self.training and not self.outputs.refusal() else []
 
     def output(self) -> luigi.LocalTarget:
         return luigi.LocalTarget(self.outputs.target)
@@ -89,7 +104,23 @@ class UseModel(Task):
     def is_current(self) -> bool:
         return bool(self.outputs.written())
 
+    @property
+    def result_folder(self) -> None:
+        """An output is in a folder of the user's, and has its inputs in its fingerprint."""
+
+    def lock_path(self) -> Path:
+        target = real(self.outputs.target)  # one lock for all links to it
+        return target.with_name(f".{target.name}.lock")
+
     def summary(self) -> str:
+        if names := [path.name for path in self.outputs.left_over()]:
+            more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+            log.warning(
+                "%s also holds outputs of earlier inputs, which are gone or no longer given: %s. They are not brought "
+                "up to date. Delete them if they should not count.",
+                self.outputs.path,
+                ", ".join(names[:MOST_NAMED]) + more,
+            )
         return "\n".join(map(str, self.outputs.written())) if self.outputs.is_folder else ""
 
     def run(self) -> None:
@@ -100,6 +131,7 @@ class UseModel(Task):
             log.warning(
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
+        self.outputs.make_room()
         self.write(read_model(self.model_path, select_device(self.settings(RuntimeConfig))))
 
     def _flags_without_effect(self) -> list[str]:
@@ -174,7 +206,5 @@ class Sample(UseModel):
         from pipeline.reporting.samples import column_titles, write_picture
 
         units = {name: found.units for name, found in sampling.goals.items()}
-        write_picture(
-            self.outputs.path, sampling.clips(), units, column_titles(sampling.shape.classes, sampling.classes)
-        )
-        self.outputs.record([self.outputs.path])
+        with self.outputs.writing(self.outputs.path) as aside:
+            write_picture(aside, sampling.clips(), units, column_titles(sampling.shape.classes, sampling.classes))

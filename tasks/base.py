@@ -1,8 +1,10 @@
 """What all tasks share: layered settings, dry runs, and saying what was made."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -20,11 +22,12 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section, absolute_path, seconds, setting
 from pipeline.config.training import SurrogateConfig
 from pipeline.config.yaml_text import dump_yaml
-from pipeline.errors import ConfigError, nearest_hint
+from pipeline.errors import ConfigError, Sim2ObsError, nearest_hint
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Family, Operation
 from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.supervised import SURROGATE
+from pipeline.staleness import record_inputs, rewritten_inputs
 from pipeline.tasks.parameters import Setting, cfg_layers, parameter_for
 from pipeline.tasks.running import exclusively, is_command_line
 from pipeline.training.origin import origin_settings
@@ -167,11 +170,35 @@ class Task(luigi.Task):
         return [Path(target.path) for target in flatten(self.output())]
 
     def complete(self) -> bool:
-        return bool(self.dry_run) or self.is_current()
+        if self.dry_run:
+            return True
+        if is_current := self.is_current():
+            with suppress(Sim2ObsError):  # results in a folder that is read-only are still good
+                self.record_inputs()
+        return is_current
 
     def is_current(self) -> bool:
         """Whether the targets exist and are the ones that these settings would make."""
-        return all(path.exists() for path in self.target_paths())
+        return all(map(os.path.exists, self.target_paths())) and not self.rewritten_inputs()
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        """The user's files that this task's results come from."""
+        return list(dict.fromkeys(path for required in flatten(self.requires()) for path in required.data_files))
+
+    @property
+    def result_folder(self) -> Path | None:
+        """FOLDER/data/NAME, FOLDER/runs/NAME or the like: what is set aside whole if it is outdated."""
+        work = self.settings(RuntimeConfig).folder
+        above = (folder for path in self.target_paths() for folder in path.parents)
+        return next((folder for folder in above if folder.parent.parent == work and folder != work), None)
+
+    def rewritten_inputs(self) -> list[Path]:
+        return rewritten_inputs(folder) if (folder := self.result_folder) else []
+
+    def record_inputs(self) -> None:
+        if folder := self.result_folder:
+            record_inputs(folder, self.data_files)
 
     @cached_property
     def deadline(self) -> float | None:

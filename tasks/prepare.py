@@ -6,8 +6,8 @@ import luigi
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.datasets.identity import domain_digests
-from pipeline.files import digest
+from pipeline.datasets.identity import domain_digests, files_read
+from pipeline.files import digest, remove_partials
 from pipeline.tasks.base import DATA_SECTIONS, Task
 
 
@@ -20,6 +20,10 @@ class PrepareData(Task):
     def digests(self) -> dict[str, str]:
         physics = self.settings(PhysicsConfig).hashed()
         return {domain: digest(data, physics) for domain, data in domain_digests(self.settings(DataConfig)).items()}
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        return files_read(self.settings(DataConfig))
 
     @property
     def store_path(self) -> Path:
@@ -36,6 +40,7 @@ class PrepareData(Task):
         from pipeline.datasets.staging import stage
         from pipeline.datasets.summary import write_summary
 
+        remove_partials(self.target_paths())
         if not self.store_path.exists():
             stage(self.settings(DataConfig), self.settings(PhysicsConfig), self.digests, self.store_path)
         write_summary(self.store_path, self.summary_path)

@@ -29,7 +29,6 @@ from pipeline.datasets.reading.catalogue import Catalogue
 from pipeline.datasets.reading.pieces import NotOneSeries
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
-from pipeline.files import atomic
 from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -86,7 +85,7 @@ class Application(ABC):
             intake = self._intake(catalogue)
             slots, written = {}, []
             for path, skeleton in self._skeletons(intake, outputs):
-                aside = publish.enter_context(atomic(path))
+                aside = publish.enter_context(outputs.writing(path))
                 netcdf_output.create(aside, skeleton, self._file_attributes(skeleton.coordinates, outputs))
                 slots[aside] = skeleton.slots
                 written.append(path)
@@ -181,8 +180,8 @@ class Predicting(Application):
         result.attrs = storable(
             {"title": "Predictions of sim2obs", **self._file_attributes(result, outputs), "Conventions": CONVENTIONS}
         )
-        write_table(result, outputs.path)
-        outputs.record([outputs.path])
+        with outputs.writing(outputs.path) as aside:
+            write_table(result, aside)
 
     @property
     def _gives_maps(self) -> bool:

@@ -1,18 +1,26 @@
 """Where outputs go, and whether those that are there are the ones asked for. Tasks import this, so it is light."""
 
 import json
+import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from pipeline.application import ownership
+from pipeline.datasets.identity import LISTING
 from pipeline.errors import ConfigError
-from pipeline.files import content_digest, write_text
+from pipeline.files import atomic, digest, remove_partials, unused_name, write_text
+from pipeline.folders import real
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
-LISTING = "sim2obs-outputs.json"
 
 
 @dataclass(frozen=True)
@@ -20,10 +28,14 @@ class Outputs:
     path: Path  # a NetCDF file, or a folder that gets a file for each input
     inputs: Sequence[Path]
     fingerprint: str  # of the model, the inputs and the settings
+    patterns: Sequence[Path] = ()  # by which the inputs were found
+    overwrite: bool = False
+    ends_in_slash: bool = False
 
     @property
     def is_folder(self) -> bool:
-        return self.path.is_dir() or not self.path.suffix
+        has_suffix = re.match(r"\.\D", self.path.suffix)  # adapted_v1.2 has none
+        return self.ends_in_slash or os.path.isdir(self.path) or not has_suffix
 
     @property
     def is_table(self) -> bool:
@@ -44,63 +56,114 @@ class Outputs:
         return self.path / (source.name if source.suffix in (".nc", ".nc4") else f"{source.stem}.nc")
 
     def check(self, also_read: Iterable[Path], kinds: Sequence[str]) -> None:
-        """Refuse to write over, or into, anything that is read. `kinds` are the suffixes allowed, or "a folder"."""
+        """Refuse to write over or into anything that is read. `kinds` are the suffixes allowed, or "a folder"."""
         if ("a folder" if self.is_folder else ".nc" if self.is_netcdf else self.path.suffix.lower()) not in kinds:
             suffixes = " or ".join(kind for kind in kinds if kind.startswith("."))
             raise ConfigError(
-                f"--output: {self.path} must end in {suffixes}{', or be a folder' * ('a folder' in kinds)}."
+                f"--output: {self.path} must end in {suffixes}{', or in a slash for a folder' * ('a folder' in kinds)}."
             )
-        if self.is_folder and self.path.is_file():
+        if self.is_folder and os.path.exists(self.path) and not os.path.isdir(self.path):
             raise ConfigError(f"--output: {self.path} is a file, but its name does not end in .nc. Choose another.")
-        paths = Counter(self.path_for(source) for source in self.inputs or [self.path])
-        if self.is_folder and max(paths.values()) > 1:
-            raise ConfigError(
-                f"--output: several inputs would be written to {paths.most_common()[0][0]}. Apply them separately."
-            )
+        place, count = Counter(map(real, map(self.path_for, self.inputs or [self.path]))).most_common(1)[0]
+        if self.is_folder and count > 1:
+            raise ConfigError(f"--output: several inputs would be written to {place}. Apply them separately.")
         read = {_identity(path): path for path in (*self.inputs, *also_read)}
-        for path in paths:
-            for place in (path, *path.resolve().parents):
+        for path in self._paths():
+            for place in (path, *real(path).parents):
                 if os.path.exists(place) and _identity(place) in read:
                     raise ConfigError(
                         f"--output: writing {path} would overwrite the input {read[_identity(place)]}. Choose another."
                     )
 
+    def refusal(self) -> ConfigError | None:
+        """Why the outputs may not be written, if a file of the user's is in their place."""
+        return next(filter(None, map(self._refusal, self._paths())), None)
+
+    def make_room(self) -> None:
+        """Call this with the lock held."""
+        if refusal := self.refusal():
+            raise refusal
+        remove_partials(self._paths())
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yield a temporary name, whose file is then marked as ours and takes the place of `path`."""
+        with atomic(path, through_links=True) as aside:
+            yield aside
+            if refusal := self._refusal(path, thorough=True):  # again, since writing may have taken hours
+                raise refusal
+            if self.is_netcdf:
+                ownership.seal(aside)
+            else:
+                ownership.note(path, aside, self.fingerprint)
+            if ownership.is_cut_short(path):
+                kept = real(path).rename(unused_name(real(path).with_name(f"{real(path).name}.damaged")))
+                log.warning("%s was cut short and cannot be opened. It is now %s.", path, kept)
+
     def attributes(self) -> dict[str, str | int]:
-        return {"sim2obs_format": FORMAT, "sim2obs_fingerprint": self.fingerprint}
+        found_by = digest(self.patterns)
+        return {**self._identifiers(), "sim2obs_input_patterns": found_by, **ownership.SEALED}
 
     def record(self, written: Iterable[Path]) -> None:
-        if not self.is_netcdf:
-            write_text(self._note, self._stamp())
         if self.is_folder:
-            write_text(
-                self.target, json.dumps({"files": sorted(path.name for path in written), **self.attributes()}, indent=1)
-            )
+            listing = {"files": sorted(path.name for path in written), **self._identifiers()}
+            write_text(real(self.target), json.dumps(listing, indent=1))
 
     def written(self) -> list[Path]:
-        """The files, if all are there and were made from this model, these inputs and these settings."""
-        try:
-            if not self.is_netcdf:
-                return [self.path] if self._note.read_text() == self._stamp() else []
-            listing = json.loads(self.target.read_bytes()) if self.is_folder else None
-            paths = [self.path / name for name in listing["files"]] if listing else [self.path]
-            return paths if all(_fingerprint(path) == self.fingerprint for path in paths) else []
-        except (OSError, ValueError, KeyError, TypeError):
+        """The files, if all are there, unchanged, and made from this model, these inputs and these settings."""
+        if not self.is_folder:
+            return [self.path] if self.fingerprint in self._fingerprints(self.path) else []
+        if self.fingerprint not in self._fingerprints(self.target):
             return []
+        paths = [self.path / name for name in self._listing()["files"]]
+        return paths if all(self.fingerprint in self._fingerprints(path) for path in paths) else []
 
-    @property
-    def _note(self) -> Path:
-        """A table or a picture has no place for a fingerprint."""
-        return self.path.with_name(f".{self.path.name}.fingerprint")
+    def left_over(self) -> list[Path]:
+        """The outputs in the folder that earlier calls made from inputs which are not among these."""
+        if not self.is_folder:
+            return []
+        others = set(self.path.glob("[!.]*.nc*")) - {*self._paths(), *self.inputs}
+        return sorted(path for path in others if "sim2obs_fingerprint" in ownership.netcdf_attributes(path))
 
-    def _stamp(self) -> str:
-        return f"{self.fingerprint} {content_digest(self.path)}"
+    def _paths(self) -> list[Path]:
+        return [*map(self.path_for, self.inputs), self.target] if self.is_folder else [self.path]
+
+    def _identifiers(self) -> dict[str, str | int]:
+        return {"sim2obs_format": FORMAT, "sim2obs_fingerprint": self.fingerprint}
+
+    def _listing(self) -> dict[str, Any]:
+        try:
+            listing = json.loads(self.target.read_bytes())
+            return listing | {"files": [str(name) for name in listing["files"]]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+
+    def _fingerprints(self, path: Path, thorough: bool = False) -> list[str]:
+        """What the file was made from. Empty unless it is as we wrote it."""
+        if not self.is_netcdf:
+            return ownership.noted_fingerprints(path)
+        is_listing = self.is_folder and path == self.target
+        found = self._listing().get("sim2obs_fingerprint") if is_listing else None
+        return list(filter(None, [found or ownership.netcdf_fingerprint(path, thorough)]))
+
+    def _refusal(self, path: Path, thorough: bool = False) -> ConfigError | None:
+        if not os.path.lexists(real(path)):
+            return None
+        if not os.path.isfile(path):
+            return ConfigError(f"--output: {path} is in the way, and is not a file. Remove it, or choose another.")
+        if self.overwrite or self._fingerprints(path, thorough) or ownership.is_cut_short(path):
+            return None
+        return ConfigError(
+            f"--output: {path} exists, and sim2obs did not write it, or it was changed since. "
+            "Choose another output, or add --overwrite to replace it."
+        )
 
 
-def _fingerprint(path: Path) -> str | None:
-    import netCDF4
-
-    with netCDF4.Dataset(path) as file:
-        return getattr(file, "sim2obs_fingerprint", None)
+def is_own_output(file: Path, output: Path, patterns: Sequence[Path]) -> bool:
+    """Whether a file that `patterns` find is what an earlier call with those patterns wrote to `output`."""
+    if real(output) not in (real(file), real(file.parent)):
+        return False
+    return file.name == LISTING or ownership.netcdf_attributes(file).get("sim2obs_input_patterns") == digest(patterns)
 
 
 def _identity(path: Path) -> tuple[int, int]:

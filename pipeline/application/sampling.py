@@ -18,7 +18,6 @@ from pipeline.datasets.reading.grids import Grid
 from pipeline.datasets.source import BATCH_VALUES
 from pipeline.datasets.targets import class_name
 from pipeline.errors import ConfigError, nearest_hint
-from pipeline.files import atomic
 from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -56,7 +55,7 @@ class Sampling:
         skeleton.attrs = storable(skeleton.attrs | outputs.attributes() | model_attributes(self.model))
         sizes = [self.choice.count, *[self.shape.length] * ("step" in self.dims), *self.shape.size]
         labelled = {"coordinates": "label"} if "label" in skeleton.coords else {}
-        with atomic(outputs.path) as aside, writing():
+        with outputs.writing(outputs.path) as aside, writing():
             skeleton.reset_coords().to_netcdf(aside, encoding={name: {"_FillValue": None} for name in skeleton.coords})
             with netCDF4.Dataset(aside, "a") as file:
                 for dim in (dim for dim in self.dims if dim not in file.dimensions):

@@ -6,18 +6,18 @@ from pathlib import Path
 import xarray as xr
 
 from pipeline.application.metadata import mended_attributes
-from pipeline.files import atomic
+from pipeline.application.netcdf_output import writing
 
 
 def write_table(result: xr.Dataset, path: Path) -> None:
-    with atomic(path) as aside:
+    with writing():
         if path.suffix.lower() == ".csv":
-            _flat(result).to_dataframe().to_csv(aside, lineterminator="\n")
+            _flat(result).to_dataframe().to_csv(path, lineterminator="\n")
             return
         for name, variable in result.variables.items():
             variable.attrs, variable.encoding = mended_attributes(str(name), result.variables), {}
         result.to_netcdf(
-            aside,
+            path,
             encoding={name: {"_FillValue": None} for name in result.coords if "_FillValue" not in result[name].attrs},
         )
 

@@ -28,3 +28,6 @@ class UseConfig(Section):
     output_path: AbsolutePath | None = setting(
         None, "The file to write. ApplyModel and Predict also take a folder, for a file per input. Short: --output."
     )
+    overwrite: bool = setting(
+        False, "Replace an output that sim2obs did not write, or that was changed since. Never an input.", hashed=False
+    )

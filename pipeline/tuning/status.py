@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline.cluster.lock import holder
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, Sim2ObsError
+from pipeline.staleness import rewritten_inputs
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.plan import SweepFolder
@@ -67,7 +68,7 @@ def _run_row(path: Path) -> Row:
 
 def _state(lock: Path, otherwise: str) -> str:
     owner = holder(lock)
-    return f"running ({owner})" if owner else otherwise
+    return f"running ({owner})" if owner else "outdated" if rewritten_inputs(lock.parent) else otherwise
 
 
 def _table(heading: Row, rows: Iterable[Row]) -> str:

@@ -67,7 +67,8 @@ def _job(options: argparse.Namespace) -> int:
 def _node(options: argparse.Namespace) -> None:
     """Run a node of a Ray cluster, for sweeps to join with --ray-address."""
     in_slurm = os.environ.get("SLURMD_NODENAME")
-    serve_node(options.address or (slurm.node_address(in_slurm) if in_slurm else LOOPBACK), options.join)
+    address = options.address or (slurm.node_address(in_slurm) if in_slurm else LOOPBACK)
+    serve_node(address, options.join, options.until_eof)
 
 
 def _status(options: argparse.Namespace) -> None:
@@ -116,6 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     parsers["clean"].add_argument("--delete", action="store_true", help="Delete the files after listing them.")
     parsers["node"].add_argument("--address", help="This node's IP address. Default: SLURM's for it, else loopback.")
     parsers["node"].add_argument("--join", metavar="HOST:PORT", help="The head's address. Default: be the head.")
+    parsers["node"].add_argument("--until-eof", action="store_true", help="End with standard input, not on a signal.")
     return parser
 
 

@@ -139,6 +139,43 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     assert TrainCycleGAN(**settings).run_folder.state.exists()
 
 
+def start_slow_steps(slurm, folder, task, *job_flags):
+    """A job on two nodes that saves only when asked, and cannot do so at once. Returns once each run trains."""
+    large = {"df_gen": 32, "df_disc": 32, "patch_size": 16, "batch_size": 512}
+    settings = TINY | large | {"steps_per_epoch": 1_000_000, "checkpoint_every": "1h", "folder": folder}
+    job = Job(slurm, folder, task, "--nodes", "2", "--cpus", "1", *job_flags, **settings)
+    runs = 2 if task == "TuneSweep" else 1
+    wait_for(lambda: sum("from step 0" in log.read_text() for log in folder.glob("runs/*/log.txt")) == runs)
+    return job
+
+
+def all_have_saved(folder):
+    return all((run / "state.pt").exists() for run in folder.glob("runs/*"))
+
+
+@pytest.mark.parametrize(
+    ("task", "how"), [("TrainCycleGAN", []), ("TrainCycleGAN", ["--full", "--signal=TERM"]), ("TuneSweep", [])]
+)
+def test_a_cancelled_job_on_two_nodes_saves_and_does_not_come_back(slurm, tmp_path, task, how):
+    job = start_slow_steps(slurm, tmp_path, task)
+    job.slurm("scancel", *how)
+    assert job.finish()[2] == 0
+    assert all_have_saved(tmp_path), job.output()
+
+
+@pytest.mark.parametrize("partition", ["debug", "graceful"])
+def test_a_preempted_job_on_two_nodes_saves_and_waits_in_the_queue(slurm, tmp_path, partition):
+    job = start_slow_steps(slurm, tmp_path, "TrainCycleGAN", "--partition", partition)
+    urgent = ["sbatch", "--parsable", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=sleep 600"]
+    rival = subprocess.run(urgent, cwd=tmp_path, env=slurm, capture_output=True, text=True, check=True).stdout.strip()
+    try:
+        wait_for(lambda: time.sleep(1) or "JobState=PENDING" in job.slurm("scontrol", "show", "job"))
+    finally:
+        job.slurm("scancel", rival)
+    assert job.finish()[2] == 1
+    assert all_have_saved(tmp_path), job.output()
+
+
 def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, tmp_path):
     settings = TINY | {"epochs": 4, "steps_per_epoch": 25, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TrainCycleGAN", "--nodes", "2", "--cpus", "1", **settings)
@@ -149,7 +186,6 @@ def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, t
     assert logged_epochs(TrainCycleGAN(**settings).run_folder.path) == [1, 2, 3, 4]
 
 
-@pytest.mark.slow
 def test_a_job_brings_up_ray_on_its_nodes(slurm, tmp_path):
     settings = TINY | {"resamples": 20, "variables": "lwp", "num_samples": 2, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TuneSweep", "--nodes", "2", "--cpus", "1", **settings)

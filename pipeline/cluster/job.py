@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from pipeline.cluster import slurm
 from pipeline.cluster.stopping import EXIT_STOPPED, SIGNALS
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 NODE_IS_READY = "Ray is ready at "
 LUIGI = (sys.executable, "-m", "luigi", "--module", "pipeline")
-NODE = (sys.executable, "-m", "pipeline", "node")
+NODE = (sys.executable, "-m", "pipeline", "node", "--until-eof")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _command(work: Work, stack: ExitStack) -> list[str]:
 def _run(command: Sequence[str]) -> tuple[int, set[int]]:
     """Pass signals on to `command`. Return its exit code, and the signals."""
     received: set[int] = set()
-    process = subprocess.Popen(command)
+    process = _start(command)
 
     def forward(number: int, _: object) -> None:
         received.add(number)
@@ -87,15 +88,18 @@ def _ray_cluster(nodes: int) -> Iterator[str]:
 
 @contextmanager
 def _ray_nodes(command: Sequence[str], count: int) -> Iterator[str]:
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as process:
+    """They end when their input closes. SLURM signals them along with the sweep, whose trials still have to save."""
+    with _start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
-        try:
-            lines = [process.stdout.readline() for _ in range(count)]
-            if not all(line.startswith(NODE_IS_READY) for line in lines):
-                raise Sim2ObsError("Ray did not start on every node of the job. The cause is above.")
-            yield lines[0].removeprefix(NODE_IS_READY).strip()
-        finally:
-            process.send_signal(signal.SIGUSR2)
+        lines = [process.stdout.readline() for _ in range(count)]
+        if not all(line.startswith(NODE_IS_READY) for line in lines):
+            raise Sim2ObsError("Ray did not start on every node of the job. The cause is above.")
+        yield lines[0].removeprefix(NODE_IS_READY).strip()
+
+
+def _start(command: Sequence[str], **pipes: Any) -> subprocess.Popen[str]:
+    # `scancel --full` signals the script's process group, and srun would answer SIGTERM by killing its tasks.
+    return subprocess.Popen(command, text=True, start_new_session=command[0] == "srun", **pipes)
 
 
 def _srun() -> list[str]:

@@ -1,6 +1,7 @@
 """One node of a Ray cluster, under the same guard as the embedded Ray. `ray start` has no such guard."""
 
 import os
+import select
 import socket
 import tempfile
 import time
@@ -11,13 +12,14 @@ from pipeline.cluster.children import child
 from pipeline.cluster.job import NODE_IS_READY
 from pipeline.cluster.stopping import deferred, stop_reason, watch
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.tuning.guard import guard_ray, guarded_environment, make_temp_folder, node_limits
+from pipeline.tuning.guard import check_ray_version, guard_ray, guarded_environment, make_temp_folder, node_limits
 
 
-def serve_node(address: str, head: str | None) -> None:
-    """Run until a signal comes. Without a `head` to join, this node is the head."""
+def serve_node(address: str, head: str | None, until_eof: bool = False) -> None:
+    """Run until a signal comes, or else until standard input ends. Without a `head` to join, this node is the head."""
     if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
         raise ConfigError("Give every node the same secret first: export RAY_AUTH_TOKEN=$(openssl rand -hex 32)")
+    check_ray_version()
     if head:
         check_reachable(head)
     folder = make_temp_folder()
@@ -29,7 +31,7 @@ def serve_node(address: str, head: str | None) -> None:
         tempfile.TemporaryFile("w+", errors="replace") as log,
         child(partial(_run_node, address, head, ready), environment, log, folder) as process,
     ):
-        while not stop_reason():
+        while not (_input_has_ended() if until_eof else stop_reason()):
             if ready.exists():
                 print(NODE_IS_READY + ready.read_text(encoding="utf-8"), flush=True)
                 ready.unlink()
@@ -46,6 +48,10 @@ def check_reachable(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except (OSError, ValueError, OverflowError) as error:
         raise ConfigError(f"No Ray answers at {address}: {error}. Give the HOST:PORT that its head printed.") from None
+
+
+def _input_has_ended() -> bool:
+    return bool(select.select([0], [], [], 0)[0]) and not os.read(0, 4096)
 
 
 def _run_node(address: str, head: str | None, ready: Path) -> None:

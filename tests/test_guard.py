@@ -1,15 +1,20 @@
 """What the guard sets up, inspected without starting Ray."""
 
+import configparser
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 
 import pytest
+import torch
+from packaging.requirements import Requirement
 
+from pipeline import Sim2ObsError
 from pipeline.tuning import guard
-from tests.helpers import environment
+from tests.helpers import ROOT, environment
 
 INSPECTION = """
 import json
@@ -51,6 +56,48 @@ def test_ray_is_refused_without_the_guards_environment(monkeypatch):
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
     with pytest.raises(RuntimeError, match="Refusing"):
         guard.guard_ray()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("del ray._private.node.Node.start_api_server", "has no Node.start_api_server"),
+        ("ray._private.ray_constants.ENABLE_RAY_CLUSTER = True", "would probe for an outside address"),
+        ("del ray._private.ray_constants.ENABLE_RAY_CLUSTER", "is built otherwise"),
+    ],
+)
+def test_a_ray_that_the_guard_does_not_fit_is_refused_even_without_assertions(change, cause):
+    script = f"import ray._private.node; {change}; from pipeline.tuning.guard import guard_ray; guard_ray()"
+    guarded = environment(**guard.guarded_environment(joins_cluster=False))
+    done = subprocess.run([sys.executable, "-O", "-c", script], env=guarded, capture_output=True, text=True)
+    assert f"Sim2ObsError: This Ray {cause}" in done.stderr
+
+
+@pytest.mark.parametrize("version", ["2.9.0", "2.54.1", "2.55.0", "2.61.3", "2.62.0", "3.0.0"])
+def test_the_guard_takes_the_versions_that_setup_cfg_allows_and_no_others(version, monkeypatch):
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    (ray,) = (Requirement(line) for line in setup["options"]["install_requires"].split() if line.startswith("ray"))
+    monkeypatch.setattr(guard.metadata, "version", lambda _: version)
+    refused = pytest.raises(Sim2ObsError, match=f"Ray {version} has not been checked.*pip install")
+    with nullcontext() if version in ray.specifier else refused:
+        guard.check_ray_version()
+
+
+def test_a_node_offers_only_the_gpus_that_pytorch_can_use(monkeypatch):
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+    def offered(**limits):
+        spec = ResourceAndLabelSpec(num_cpus=1, object_store_memory=guard.OBJECT_STORE_BYTES, **limits)
+        return spec.resolve(is_head=True, node_ip_address=guard.LOOPBACK).num_gpus
+
+    # As Ray finds on Apple silicon.
+    monkeypatch.setattr(get_accelerator_manager_for_resource("GPU"), "get_current_node_num_accelerators", lambda: 1)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    limits = guard.node_limits()
+    assert offered(resources=limits["resources"]) == 1
+    assert offered(resources=limits["resources"], num_gpus=limits["num_gpus"]) == torch.cuda.device_count()
 
 
 def test_each_cluster_of_ours_has_its_own_token_and_a_joined_one_keeps_the_users():

@@ -155,6 +155,15 @@ def test_two_nodes_are_shared_out(sweep, runtime, node, concurrent, threads, pro
     assert share.runtime == {"threads": threads, "processes": processes, "device": device}
 
 
+@pytest.mark.parametrize(
+    ("kind", "device"),
+    [("M2", "cpu"), ("M4-Max", "cpu"), ("Intel-GPU-Max-1550", "cpu"), ("M60", "cuda"), ("A100", "cuda")],
+)
+def test_only_a_gpu_that_runs_cuda_is_dealt_out(kind, device):
+    share = trial_share(SweepConfig(), RuntimeConfig(), [{"CPU": 8, "GPU": 1, f"accelerator_type:{kind}": 1}])
+    assert (share.runtime["device"], share.gpus) == (device, device == "cuda")
+
+
 def test_a_trial_that_fits_no_node_is_refused_rather_than_awaited():
     with pytest.raises(ConfigError, match="no node has more than 2 and 0"):
         trial_share(SweepConfig(cpus_per_trial=3), RuntimeConfig(), [{"CPU": 2}, {"CPU": 2}])

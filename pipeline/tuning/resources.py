@@ -1,6 +1,7 @@
 """Share a cluster's CPUs and GPUs among trials."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.errors import ConfigError
+
+# How a node of `ray start` shows that its "GPU" is Apple's or Intel's. NVIDIA's M60 has two digits.
+_NOT_CUDA = re.compile(r"accelerator_type:(M\d(-\w+)?|Intel.*)")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Share:
 
 def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Mapping[str, float]]) -> Share:
     """`nodes` holds each node's resources, by Ray's names."""
+    nodes = [{**node, "GPU": 0} if any(map(_NOT_CUDA.fullmatch, node)) else node for node in nodes]
     gpus = config.gpus_per_trial
     if gpus is None:
         has_gpus = runtime.device == "cuda" or (runtime.device == "auto" and any(node.get("GPU") for node in nodes))
@@ -31,9 +36,10 @@ def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Map
     slots = sum(_slots(node, {"CPU": cpus, "GPU": gpus}) for node in nodes)
     if not slots:
         most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+        fix = "Use --device cpu or auto, and no" if gpus and not most_gpus else "Lower --cpus-per-trial or"
         raise ConfigError(
-            f"A trial needs {cpus:g} CPUs and {gpus:g} GPUs, and no node has more than {most_cpus:g} and "
-            f"{most_gpus:g}. Lower --cpus-per-trial or --gpus-per-trial."
+            f"A trial needs {cpus:g} CPUs and {gpus:g} CUDA GPUs, and no node has more than {most_cpus:g} and "
+            f"{most_gpus:g}. {fix} --gpus-per-trial."
         )
     threads = runtime.threads or max(1, int(cpus / processes))
     settings = {"threads": threads, "processes": processes, "device": "cuda" if gpus else "cpu"}

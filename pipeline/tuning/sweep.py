@@ -12,7 +12,7 @@ from pipeline.cluster.children import child
 from pipeline.cluster.stopping import deferred, raise_if_stopping, stop_reason
 from pipeline.config.section import absolute_path, seconds
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.tuning.guard import guarded_environment, make_temp_folder
+from pipeline.tuning.guard import check_ray_version, guarded_environment, make_temp_folder
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.node import check_reachable
 from pipeline.tuning.plan import Plan, Progress, SweepFolder
@@ -36,6 +36,7 @@ def search(plan: Plan, progress: Progress) -> Ledger:
     """Run the trials that are still wanted. At least one trial of the returned ledger has a result."""
     ledger = open_ledger(plan)
     if not ledger.is_done(plan.config):
+        check_ray_version()
         if plan.config.ray_address:
             check_reachable(plan.config.ray_address)
         ledger.write(plan.folder.ledger)

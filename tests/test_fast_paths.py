@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import plain
 from benchmarks.steps import REFERENCE, stepper
-from pipeline import EvaluateJSD, TrainCycleGAN
+from pipeline import EvaluateJSD, TrainCycleGAN, TrainFrameModel, TrainTGAN
 from pipeline.datasets import patches
 from pipeline.datasets.interpolation import Interpolation
 from pipeline.datasets.marginals import SCORES, Marginals
@@ -19,7 +19,8 @@ from pipeline.metrics.histograms import all_counts
 from pipeline.metrics.spectra import ring_power
 from pipeline.models.shared.dropout import Dropout
 from pipeline.training.patch_pool import PatchPool, Rotation
-from tests.helpers import TINY, TINY_DATA, build
+from pipeline.training.recipe import Setup
+from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -201,6 +202,40 @@ def test_compiled_generators_train_as_eager_ones_do(tmp_path):
         eager, compiled = (build(TrainCycleGAN(**TINY, folder=tmp_path / str(on), compile=on)) for on in (False, True))
     assert graphs
     torch.testing.assert_close(*(torch.load(task.model_path)["generators"] for task in (eager, compiled)))
+
+
+def test_a_gpu_is_not_asked_for_cuda_graphs(monkeypatch):
+    from torch._inductor import compile_fx, config
+
+    asked = []
+
+    def compile_graph(graph, _, config_patches, **others):
+        asked.append(config_patches.get("triton.cudagraphs", config.triton.cudagraphs))
+        return graph
+
+    monkeypatch.setattr(compile_fx, "compile_fx", compile_graph)
+    network = torch.nn.Linear(4, 4)
+    Setup(store=None, device=torch.device("cuda"), compile=True).speed_up(network)
+    network(torch.ones(4))
+    assert set(asked) == {False}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("task", "settings", "weights"),
+    [
+        (
+            TrainFrameModel,
+            TINY_FRAMES | {"blocks": 2, "micro_batch": 2, "teacher_forcing": 0, "dropout": 0},
+            "transformer",
+        ),
+        (TrainTGAN, TINY_TGAN | {"n_critic": 2}, "generator"),
+    ],
+)
+def test_compiled_blocks_that_are_chained_train_as_eager_ones_do(tmp_path, device, task, settings, weights):
+    with torch.compiler.set_stance(force_backend="eager" if device == "cpu" else None):
+        runs = [build(task(**settings, folder=tmp_path / str(on), compile=on, device=device)) for on in (False, True)]
+    torch.testing.assert_close(*(torch.load(run.model_path)[weights] for run in runs), atol=1e-3, rtol=1e-3)
 
 
 @needs_gpu

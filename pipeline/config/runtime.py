@@ -20,11 +20,7 @@ class RuntimeConfig(Section):
         None, "Processes that share each batch, one per GPU. Default: those of torchrun or srun, else 1.",
         hashed=False, ge=1,
     )  # fmt: skip
-    compile: bool = setting(
-        False,
-        "Compile the networks with torch.compile, and on a GPU use CUDA graphs. Never run on a GPU.",
-        hashed=False,
-    )
+    compile: bool = setting(False, "Compile the networks with torch.compile. Never run on a GPU.", hashed=False)
     timelimit: Duration | None = setting(
         None, "Save and stop within this time, as in 90s or 2:00:00. Default: a SLURM job's limit.", hashed=False
     )

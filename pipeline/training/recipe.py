@@ -30,7 +30,8 @@ class Setup:
     def speed_up(self, *networks: nn.Module) -> None:
         """Not for a network under a gradient penalty: compiled code has no second derivative."""
         for network in networks if self.compile else ():
-            network.compile(mode="reduce-overhead" if self.device.type == "cuda" else None)
+            # Without CUDA graphs: a replay overwrites earlier outputs, which chained blocks and micro-batches keep.
+            network.compile()
 
 
 @dataclass(frozen=True)

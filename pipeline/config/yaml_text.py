@@ -39,6 +39,8 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}. Check indents and quotes.") from None
     except yaml.YAMLError:
         raise ConfigError(f"{origin}: not a text file in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    except (OverflowError, ValueError):  # from an escape such as "\U99999999"
+        raise ConfigError(f"{origin}: not valid YAML: a backslash starts no character. Use single quotes.") from None
     return None if root is None else _Builder(origin).build(root, depth=0)
 
 
@@ -81,7 +83,8 @@ class _Builder:
             if key.value in mapping:
                 raise ConfigError(f"{where}: '{key.value}' is given twice. Keep one.")
             mapping[key.value] = self.build(value, depth + 1)
-        inherited = mapping.pop("<<", {})
+        merges = any(key.value == "<<" and key.style is None for key, _ in node.value)  # in quotes, it is a name
+        inherited = mapping.pop("<<") if merges else {}
         if not isinstance(inherited, dict):
             raise ConfigError(f"{self.origin}: '<<' takes one mapping.")
         return inherited | mapping

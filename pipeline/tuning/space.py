@@ -7,7 +7,7 @@ list values mean the same under each of them.
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, get_args
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import model_validator
 
@@ -48,7 +48,7 @@ class Range:
             value = self.low + self.step * min(max(round((value - self.low) / self.step), 0), last)
         # Short numbers read well in a table, and 0.1 + 0.2 is 0.3.
         value = float(f"{value:.{12 if self.step else 4}g}")
-        return round(value) if self.integer else min(max(value, self.low), self.high)
+        return min(max(round(value) if self.integer else value, self.low), self.high)
 
     def position(self, value: Any) -> float | None:
         if not isinstance(value, int | float) or not self.low <= value <= self.high:
@@ -86,6 +86,10 @@ class _RangeText(Section):
             raise ValueError("with log, low must be above zero")
         if self.step and self.step > self.high - self.low:
             raise ValueError("step must fit between low and high")
+        if not math.isfinite(2 * (self.high - self.low) / min(self.step or 1, 1)):
+            raise ValueError("the range holds too many values. Narrow it, or take a longer step")
+        if self.log and math.log(self.low) == math.log(self.high):
+            raise ValueError("with log, low must be further below high")
         return self
 
 
@@ -136,7 +140,7 @@ def _dimension(name: str, entry: Any, base: Section) -> Choice | Range:
         )
     annotation = type(base).model_fields[name].annotation
     types = {annotation, *get_args(annotation)}
-    if not types & {int, float}:
+    if not types & {int, float} or get_origin(annotation) is tuple:
         raise ConfigError("only numbers have ranges. Give a list of choices.")
     text, integer = _RangeText.parse(entry), float not in types
     if integer and (text.step or 1) % 1:

@@ -1,4 +1,5 @@
 import configparser
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,15 @@ def test_setup_cfg_lists_every_package():
         for path in (ROOT / top).rglob("*.py")
     }
     assert {name.removeprefix("pipeline.") for name in config["options"]["packages"].split()} == found
+
+
+def test_advice_to_install_names_what_setup_cfg_requires_and_never_this_unpublished_package():
+    sources = (path for top in ("pipeline", "datasets", "models", "tasks") for path in (ROOT / top).rglob("*.py"))
+    texts = "\n".join(path.read_text() for path in (*sources, *ROOT.glob("docs/*.md"), ROOT / "README.md"))
+    assert not re.findall(r"sim2obs\[.*|pip install '?sim2obs.*", texts)
+    advised = set(re.findall(r"pip install '(\w+>=[\d.]+)'", texts))
+    assert advised
+    assert advised <= set((ROOT / "setup.cfg").read_text().split())
 
 
 @pytest.mark.parametrize("name", ["datasets", "models", "tasks"])

@@ -4,12 +4,12 @@ import json
 import sys
 import urllib.parse
 import urllib.request
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import pipeline
 from pipeline import ConfigError, TrainCycleGAN
@@ -25,7 +25,7 @@ def test_a_run_records_its_seed_versions_and_jobs(tmp_path, monkeypatch):
     record = json.loads(build(task).run_folder.record.read_text())
     assert record["seed"] == 5
     assert [session["job_id"] for session in record["sessions"]][1:] == ["4711"]
-    expected = {"sim2obs": pipeline.__version__, "torch": torch.__version__, "numpy": np.__version__}
+    expected = {"sim2obs": pipeline.__version__, "torch": metadata.version("torch"), "numpy": np.__version__}
     assert expected.items() <= record["sessions"][0]["versions"].items()
 
 
@@ -55,7 +55,7 @@ def test_wandb_logs_offline(tmp_path):
 
 def test_a_missing_logger_is_named_before_training(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(ConfigError, match=r"sim2obs\[wandb\]"):
+    with pytest.raises(ConfigError, match=r"pip install 'wandb>="):
         TrainCycleGAN(loggers="wandb")
 
 

@@ -17,7 +17,7 @@ def read_zarr(path: Path, names: Sequence[str]) -> xr.Dataset:
     try:
         import zarr
     except ImportError:
-        raise DataError(f"{path}: reading Zarr needs an extra package: pip install 'sim2obs[zarr]'.") from None
+        raise DataError(f"{path}: reading Zarr needs an extra package. Run: pip install 'zarr>=3.0.8'") from None
     _refuse_pickle_codecs(path)
     root = zarr.open(path, mode="r")
     is_group = isinstance(root, zarr.Group)

@@ -46,7 +46,7 @@ def _versions() -> dict[str, str]:
 
 def check_loggers(names: tuple[str, ...]) -> None:
     if "wandb" in names and not util.find_spec("wandb"):
-        raise ConfigError("loggers: Weights & Biases is not installed. Run: pip install 'sim2obs[wandb]'")
+        raise ConfigError("loggers: Weights & Biases is not installed. Run: pip install 'wandb>=0.19'")
 
 
 def open_logger(name: str, run: RunFolder, settings: Mapping[str, Any]) -> AbstractContextManager[Listener]:
@@ -75,7 +75,7 @@ def _wandb(run: RunFolder, settings: Mapping[str, Any]) -> Iterator[Listener]:
         # One id for all of a run's sessions, so that they draw one curve.
         session = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "sim2obs"), id=run.path.name, name=run.path.name, resume="allow",
-            dir=run.path, config=dict(settings), settings=wandb.Settings(silent=True, console="off"),
+            dir=str(run.path), config=dict(settings), settings=wandb.Settings(silent=True, console="off"),
         )  # fmt: skip
     except wandb.Error as error:
         raise ConfigError(f"Weights & Biases: {error} Log in, or set WANDB_MODE=offline.") from None

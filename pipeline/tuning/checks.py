@@ -29,7 +29,7 @@ def check_metric(metric: str, example: Metrics) -> None:
 
 def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: TrainingConfig) -> None:
     if config.searcher == "optuna" and not find_spec("optuna"):
-        raise ConfigError("--searcher: Optuna is not installed. Run: pip install 'sim2obs[optuna]'")
+        raise ConfigError("--searcher: Optuna is not installed. Run: pip install 'optuna>=4'")
     if base.until_epoch:
         raise ConfigError("A sweep chooses where its trials pause. Give --epochs, not --until-epoch.")
     if base.extend:

@@ -1,19 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test lint bench
+.PHONY: install demo train submit test pytest test-lowest test-newest lint bench
 
 install: $(VENV)/installed
 
 # torch goes first and alone, so that a build which is already there or configured for pip is the one used.
-$(VENV)/installed: setup.cfg constraints.txt
+$(VENV)/installed: setup.cfg $(CONSTRAINTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt torch
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,optuna]'
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) torch
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e '.[dev,optuna]'
 	touch $@
 
 demo: install
@@ -26,12 +27,26 @@ submit: install
 	$(BIN)/python -m pipeline submit $(or $(ARGS),TuneSweep)
 
 bench: install
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e '.[bench]'
 	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
 
+test: lint pytest
+
 # Two workers fill a laptop, so threads must not spin while they wait.
-test: lint
+pytest: install
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# The two ends of what setup.cfg allows, each in an environment of its own.
+test-lowest: .venvs/lowest.txt
+	$(MAKE) pytest PYTHON=python3.12 VENV=.venvs/lowest CONSTRAINTS=$<
+
+test-newest:
+	rm -rf .venvs/newest
+	$(MAKE) pytest PYTHON=python3.13 VENV=.venvs/newest CONSTRAINTS=/dev/null
+
+.venvs/lowest.txt: setup.cfg
+	mkdir -p $(@D)
+	sed -En 's/^ +([A-Za-z0-9-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' $< >$@
 
 lint: install
 	$(BIN)/ruff check .

@@ -132,7 +132,6 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("family", MAKERS)
-@pytest.mark.slow
 def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_path, family):
     require_isolation()
     make = partial(MAKERS[family], processes=2)

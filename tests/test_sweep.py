@@ -185,7 +185,6 @@ def test_clean_lists_first_and_frees_only_stopped_trials(swept, tmp_path, capsys
     assert pipeline.TuneSweep(**swept.settings, folder=folder).complete()
 
 
-@pytest.mark.slow
 def test_a_killed_or_signalled_driver_loses_no_trial_and_leaves_no_process(tmp_path):
     require_isolation()
     settings = SWEEP | TWO_AT_ONCE | {"num_samples": 6, "searcher": "optuna", "folder": tmp_path}
@@ -229,7 +228,6 @@ def test_a_preempted_trial_of_two_processes_saves_and_is_not_blamed(tmp_path):
     assert log.with_name("state.pt").exists()
 
 
-@pytest.mark.slow
 def test_a_sweep_fails_if_all_its_trials_do(tmp_path):
     require_isolation()
     settings = SWEEP | {"lr": 1e30, "space": "{seed: [0, 1]}", "max_concurrent_trials": 1, "folder": tmp_path}
@@ -240,7 +238,6 @@ def test_a_sweep_fails_if_all_its_trials_do(tmp_path):
     assert not list(tmp_path.glob("sweeps/*/best.yaml"))
 
 
-@pytest.mark.slow
 def test_a_sweep_on_two_nodes_finishes_when_one_is_killed(tmp_path):
     require_isolation()
     env = environment(RAY_AUTH_TOKEN=os.urandom(32).hex(), SLURM_CPUS_PER_TASK="1")
@@ -283,7 +280,6 @@ def test_an_address_where_no_ray_runs_is_refused_at_once(tmp_path):
             build(pipeline.TuneSweep(**SWEEP, ray_address=f"127.0.0.1:{ours.getsockname()[1]}", folder=tmp_path))
 
 
-@pytest.mark.slow
 def test_a_supervised_sweep_ends_with_its_report(tmp_path):
     require_isolation()
     settings = TINY_SUPERVISED | {"family": "supervised", "folder": tmp_path, "resamples": 20, "num_samples": 3}
@@ -302,9 +298,9 @@ def test_a_supervised_sweep_ends_with_its_report(tmp_path):
     ("family", "settings", "metric", "shared_runs"),
     [
         ("consistency", TINY_CONSISTENCY | {"two_sample_steps": 0}, "jsd", "consistency-denoising-*"),
-        pytest.param("vqgan", TINY_VQGAN, "reconstruction_loss", None, marks=pytest.mark.slow),
+        ("vqgan", TINY_VQGAN, "reconstruction_loss", None),
         ("frames", TINY_FRAMES | {"draws": 2}, "middle_rmse", "vqgan-*"),
-        pytest.param("tgan", TINY_TGAN, "score", None, marks=pytest.mark.slow),
+        ("tgan", TINY_TGAN, "score", None),
     ],
 )
 def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, settings, metric, shared_runs):
@@ -327,7 +323,6 @@ def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, sett
         assert len(list(tmp_path.glob(f"runs/{shared_runs}"))) == 1
 
 
-@pytest.mark.slow
 def test_reference_trials_share_a_surrogate_and_end_when_they_stop_early(tmp_path):
     require_isolation()
     settings = TINY | {"config": "reference", "folder": tmp_path, "resamples": 20, "epochs": 9, "grace_period": 3}

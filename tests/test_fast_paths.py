@@ -214,9 +214,9 @@ def test_a_gpu_is_not_asked_for_cuda_graphs(monkeypatch):
         return graph
 
     monkeypatch.setattr(compile_fx, "compile_fx", compile_graph)
-    network = torch.nn.Linear(4, 4)
+    network = Dropout(0.5)
     Setup(store=None, device=torch.device("cuda"), compile=True).speed_up(network)
-    network(torch.ones(4))
+    network(torch.ones(1, 2, 4, 4))
     assert set(asked) == {False}
 
 

@@ -184,7 +184,8 @@ class Task(luigi.Task):
     @cached_property
     def data_files(self) -> list[Path]:
         """The user's files that this task's results come from."""
-        return list(dict.fromkeys(path for required in flatten(self.requires()) for path in required.data_files))
+        ours = (task for task in flatten(self.requires()) if isinstance(task, Task))  # a subclass may require others
+        return list(dict.fromkeys(path for task in ours for path in task.data_files))
 
     @property
     def result_folder(self) -> Path | None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import luigi
 import numpy as np
 import pytest
 
@@ -152,6 +153,20 @@ def test_a_run_of_0_1_0_has_no_record_and_is_watched_from_its_next_use(data, cap
     assert ("no record of its contents" in caplog.text) == is_touched
     warm(data["obs"])
     assert not task.complete()
+
+
+def test_a_users_subclass_may_require_any_luigi_task(data):
+    class Download(luigi.ExternalTask):
+        def output(self):
+            return luigi.LocalTarget(data["obs"])
+
+    class FitDownloaded(FitQuantileMapping):
+        _visible_in_registry = False
+
+        def requires(self):
+            return [Download(), *super().requires()]
+
+    assert build(FitDownloaded(**data)).data_files == [data["sim"], data["obs"]]
 
 
 def test_a_dry_run_shows_it_and_moves_nothing(data, capsys):

@@ -22,7 +22,17 @@ from pipeline.datasets.schema import Found, Resolution, Schema, Side, Variable
 from pipeline.datasets.source import Source
 from pipeline.errors import ConfigError, DataError, nearest_hint
 
-_FOR_SCENES = {"variables", "labels", "scene_steps", "scene_size", "validation_share", "test_share", "split_blocks"}
+_FOR_SCENES = {
+    "variables",
+    "labels",
+    "scene_steps",
+    "scene_size",
+    "validation_share",
+    "test_share",
+    "split_blocks",
+    "by_place",
+    "edition",
+}
 
 
 @dataclass(frozen=True)

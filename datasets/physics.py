@@ -1,4 +1,4 @@
-"""Impose bounds, sums and clear sky on fields. Arrays have the variables on axis 1."""
+"""Impose bounds, sums, orders and clear sky on fields. Arrays have the variables on axis 1."""
 
 import numpy as np
 
@@ -15,6 +15,8 @@ class Physics(Section):
     needs: dict[str, str]  # a variable: the one that must be above zero for it to have a value
     clear_values: dict[str, dict[str, float]]  # by domain, then by variable
     signals: dict[str, SignalKind]
+    orders: tuple[tuple[str, str], ...] = ()  # a variable and one that it never exceeds, from the highest pair down
+    dark_at_night: tuple[str, ...] = ()  # zero wherever the input is
 
     def at(self, name: str) -> int:
         return self.names.index(name)
@@ -60,6 +62,9 @@ class Physics(Section):
         lawful = self.clip(values)
         for total, parts in self.sums.items():
             self._close_sum(lawful, total, parts)
+        for lower, upper in self.orders:
+            low, high = lawful[:, self.at(lower)], lawful[:, self.at(upper)]
+            np.copyto(low, high, where=low > high)
         return self.with_clear(lawful, self.clear_cells(lawful, domain) & ~np.isnan(lawful), domain)
 
     def _close_sum(self, values: np.ndarray, total: str, parts: tuple[str, ...]) -> None:

@@ -1,6 +1,7 @@
 """Work out the physics of a store from the built-in rules, the user's, and what the data bear out."""
 
 from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from pipeline.config.physics import ClearSky, PhysicsConfig, SignalKind
 from pipeline.config.quantities import CLEAR_PTOP
+from pipeline.datasets import known_rules
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.schema import Schema
 from pipeline.errors import ConfigError, nearest_hint
@@ -25,7 +27,7 @@ CLEAR_SKY = {
 AGREEMENT = 0.9  # the share of clear cells that must hold one value, or none, for a built-in rule to apply
 
 
-def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray]) -> Physics:
+def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray], edition: int) -> Physics:
     """`samples` holds (cells, variables) of each domain's training split."""
     check_names(config, schema.names)
     columns = {domain: dict(zip(schema.names, sample.T, strict=True)) for domain, sample in samples.items()}
@@ -34,10 +36,14 @@ def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str,
     built_in_sums = {total: parts for total, parts in SUMS.items() if {total, *parts} <= reference.keys()}
     sums = _flatten(_overridden(built_in_sums, config.sums))
     built_in_bounds = {v.name: _usual_bounds(v.name, v.units, reference[v.name]) for v in schema.variables}
+    usual = known_rules.Usual() if edition == 1 else known_rules.usual_rules(schema, reference)
+    built_in_bounds |= usual.bounds
     bounds = {name: b for name, b in _overridden(built_in_bounds, config.bounds).items() if b != (None, None)}
     clear_sky = _overridden(_usual_clear_sky(reference), config.clear_sky)
     free = [name for name in schema.names if name not in sums and name not in clear_sky]
-    built_in_signals = {name: kind for name in free if (kind := _usual_signal(bounds.get(name)))}
+    built_in_signals = {name: kind for name in free if (kind := _usual_signal(bounds.get(name), edition))}
+    if edition == 1 and (config.orders or config.dark_at_night or "bounded" in config.signals.values()):
+        raise ConfigError("Edition 1 has no orders, dark_at_night or bounded signals. Give --edition 2.")
 
     physics = Physics(
         names=schema.names,
@@ -50,6 +56,17 @@ def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str,
         },
         signals=_overridden(built_in_signals, config.signals),
     )
+    orders = {
+        lower: tuple(upper for upper in uppers if _can_order(physics, lower, upper))
+        for lower, uppers in usual.orders.items()
+    }
+    dark = {name: True for name in usual.dark_at_night if _can_darken(physics, name)}
+    physics = physics.model_copy(
+        update={
+            "orders": _from_the_top(_overridden(orders, config.orders)),
+            "dark_at_night": tuple(name for name, is_dark in (dark | config.dark_at_night).items() if is_dark),
+        }
+    )
     _check_consistent(physics)
     return physics
 
@@ -60,6 +77,8 @@ def check_names(config: PhysicsConfig, names: tuple[str, ...]) -> None:
         "bounds": list(config.bounds),
         "clear_sky": [*config.clear_sky, *(rule.needs for rule in config.clear_sky.values() if rule)],
         "signals": list(config.signals),
+        "orders": [name for lower, uppers in config.orders.items() for name in (lower, *(uppers or ()))],
+        "dark_at_night": list(config.dark_at_night),
     }
     for key, used in mentioned.items():
         for name in used:
@@ -92,8 +111,31 @@ def _usual_bounds(name: str, units: str, column: np.ndarray) -> Bounds:
     return 0.0, full if full and 0.9 * full < top <= full else None
 
 
-def _usual_signal(bounds: Bounds | None) -> SignalKind | None:
-    """A fraction cannot follow a shift or a factor, and so keeps no signal of its own."""
+def _from_the_top(orders: Mapping[str, tuple[str, ...]]) -> tuple[tuple[str, str], ...]:
+    """Every pair that follows from `orders`, so that they hold where a variable between two others is missing."""
+    above: dict[str, dict[str, None]] = {}
+    try:
+        for name in TopologicalSorter(orders).static_order():
+            above[name] = {each: None for upper in orders.get(name, ()) for each in (upper, *above[upper])}
+    except CycleError as cycle:
+        raise ConfigError(f"orders: '{cycle.args[1][0]}' would have to lie below itself. Remove a rule.") from None
+    return tuple((lower, upper) for lower, uppers in above.items() for upper in uppers)
+
+
+def _can_order(physics: Physics, lower: str, upper: str) -> bool:
+    """Whether lowering `lower` to `upper` breaks no other rule."""
+    in_sums = any(lower in (total, *parts) for total, parts in physics.sums.items())
+    has_clear_sky = bool({lower, upper} & physics.needs.keys())
+    return not in_sums and not has_clear_sky and physics.limits(lower)[0] <= physics.limits(upper)[0]
+
+
+def _can_darken(physics: Physics, name: str) -> bool:
+    return physics.limits(name)[0] == 0 and name not in (*physics.sums, *physics.needs)
+
+
+def _usual_signal(bounds: Bounds | None, edition: int) -> SignalKind | None:
+    if edition > 1 and bounds and None not in bounds:
+        return "bounded"
     return "additive" if bounds is None else "relative" if bounds == (0, None) else None
 
 
@@ -145,6 +187,18 @@ def _check_consistent(physics: Physics) -> None:
         if name in in_sums or needed in physics.needs:
             raise ConfigError(
                 f"clear_sky: '{name}' cannot be in a sum, nor need a variable that has such a rule. Remove one rule."
+            )
+    for lower, upper in physics.orders:
+        if not _can_order(physics, lower, upper):
+            raise ConfigError(
+                f"orders: '{lower}' cannot be lowered to '{upper}' without breaking a sum, a rule on clear sky or its"
+                " lower bound. Remove one rule, or give both the same lower bound."
+            )
+    for name in physics.dark_at_night:
+        if not _can_darken(physics, name):
+            raise ConfigError(
+                f"dark_at_night: '{name}' needs a lower bound of 0, and can be neither a sum nor under a rule on clear"
+                f" sky. Give --bounds '{{{name}: [0, null]}}', or remove one rule."
             )
     for total in physics.signals.keys() & physics.sums.keys():
         raise ConfigError(f"signals: '{total}' is a sum and follows its parts. Give the signal to them.")

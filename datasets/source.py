@@ -20,6 +20,22 @@ class Timeline:
     def unknown(cls, steps: int) -> "Timeline":
         return cls(np.full(steps, np.nan), np.full(steps, np.nan))
 
+    @property
+    def is_dated(self) -> bool:
+        return bool(np.isfinite(self.days).all())
+
+    def take(self, steps: np.ndarray | slice) -> "Timeline":
+        return Timeline(self.days[steps], self.season[steps])
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a source's cells are, and which simulation it is, as far as its files say."""
+
+    is_fixed: bool = False  # whether a cell is the same place at every step
+    positions: np.ndarray | None = None  # (2, y, x): latitudes and longitudes in degrees
+    simulation: str = ""
+
 
 @dataclass(frozen=True)
 class Fields:
@@ -62,6 +78,7 @@ class ArraySource:
     timeline: Timeline
     latitude: np.ndarray | None = None  # broadcasts to (steps, y, x)
     periodic: bool = False
+    provenance: Provenance = Provenance()
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -73,6 +90,11 @@ class ArraySource:
             None if self.latitude is None else np.broadcast_to(self.latitude, self.values[:, 0].shape)[start:stop]
         )
         return Fields(self.values[start:stop].astype("f4"), latitude, self.timeline.season[start:stop], start)
+
+
+def provenance_of(source: Source) -> Provenance:
+    """Only what comes from files has one."""
+    return getattr(source, "provenance", Provenance())
 
 
 def batches(source: Source) -> Iterator[Fields]:

@@ -2,7 +2,12 @@
 
 import numpy as np
 
+from pipeline.datasets.source import Timeline
+from pipeline.datasets.succession import regular_step
+
 SPLITS = ("train", "validation", "test")
+FEWEST_YEARS = 5  # of a shorter record, two held-out years would leave too little to learn from
+SEASONAL_GAP = 0.12  # of a year; longer than a month, so that monthly data have none
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -18,6 +23,40 @@ def split_steps(steps: int, blocks: int, validation_share: float, test_share: fl
     split_of_block[order[blocks - test :]] = SPLITS.index("test")
     block = np.arange(steps) * blocks // steps
     return block, split_of_block[block]
+
+
+def year_numbers(timeline: Timeline) -> np.ndarray:
+    """Each step's year, counted from the first. In a record of winters, a year begins in summer."""
+    season = timeline.season
+    covered = np.unique(season)
+    gaps = np.diff(covered, append=covered[0] + 1)
+    new_year = (covered + gaps / 2)[gaps.argmax()] % 1 if gaps.max() > SEASONAL_GAP else 0
+    # Rounding from step to step serves every calendar.
+    years = np.r_[0, np.cumsum(np.round(np.diff(timeline.days) / 365.25 - np.diff(season)))]
+    numbers = np.floor(years + season - new_year).astype(int)
+    return numbers - numbers.min()
+
+
+def years_of_data(timeline: Timeline) -> float:
+    """The steps of a record, in units of those that one year of its seasons has. Gaps within a season count too."""
+    order = np.argsort(timeline.days, kind="stable")
+    days, season = timeline.days[order], np.unique(timeline.season)
+    if np.isnan(step := regular_step(days)):
+        return 0.0
+    longest = max(SEASONAL_GAP * 365.25, 2 * step)
+    gaps, in_year = np.diff(days), np.diff(season, append=season[0] + 1) * 365.25
+    spanned, covered = (np.where(each > longest, step, each).sum() for each in (gaps, in_year))
+    return float((spanned + step) / covered)
+
+
+def whole_years(timeline: Timeline) -> np.ndarray | None:
+    """For each step, the year that it is dealt out with. None if there are too few."""
+    if not timeline.is_dated:
+        return None
+    _, years, counts = np.unique(year_numbers(timeline), return_inverse=True, return_counts=True)
+    # A stub, such as a last December, is no split of its own. It goes with the year before it, or the first.
+    is_whole = counts >= np.median(counts) / 2
+    return (np.cumsum(is_whole) - 1).clip(min=0)[years] if is_whole.sum() >= FEWEST_YEARS else None
 
 
 def with_given(dealt: np.ndarray, given: np.ndarray) -> np.ndarray:

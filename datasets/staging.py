@@ -8,12 +8,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from pipeline.config.data import DataConfig
+from pipeline.config.data import EDITION, DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
-from pipeline.datasets.source import Source, batches
-from pipeline.datasets.splits import SPLITS, split_steps, with_given
+from pipeline.datasets.source import Source, batches, provenance_of
+from pipeline.datasets.splits import SPLITS, split_steps, whole_years, with_given
 from pipeline.datasets.store import FORMAT, StoredSplit
 from pipeline.datasets.succession import succession
 from pipeline.datasets.transforms import fit_transforms
@@ -37,9 +37,10 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
                 empty = _write_maps(group, source, inputs.fluxes.get(domain))
                 group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
             training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
-            transforms = fit_transforms(inputs.schema, physics, training, inputs.files)
+            transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION)
             _write_tree(file.create_group("transforms"), transforms.plain())
-            about = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
+            about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
+            about["by_place"] = "no" if config.edition == 1 else config.by_place
             file["about"] = json.dumps({"digests": dict(digests), **about})
             file.attrs["format"] = FORMAT
 
@@ -51,6 +52,11 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     units = series if series[-1] >= len(SPLITS) - 1 and (np.diff(series) >= 0).all() else np.arange(steps)
     dealt = split_steps(units[-1] + 1, config.split_blocks, config.validation_share, config.test_share)
     block, split = (each[units] for each in dealt)
+    provenance, may_have_places = provenance_of(source), config.edition != 1 and config.by_place != "no"
+    if provenance.is_fixed and may_have_places and (years := whole_years(source.timeline)) is not None:
+        split = split_steps(years.max() + 1, config.split_blocks, config.validation_share, config.test_share)[1][years]
+        # Intervals resample blocks, so these stay shorter than the year or two that are held out.
+        block = np.unique(years * config.split_blocks + block, return_inverse=True)[1]
     # A single map that is split by region has several steps for each label.
     if (given := inputs.given_splits.get(domain)) is not None:
         split = with_given(split, np.resize(given, steps))
@@ -61,6 +67,9 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     group["block"], group["split"] = block, split
     group["days"], group["season"] = source.timeline.days, source.timeline.season
     group.attrs["periodic"] = source.periodic
+    group.attrs["fixed"] = provenance.is_fixed
+    if provenance.positions is not None:
+        group["positions"] = provenance.positions
 
 
 def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.ndarray:

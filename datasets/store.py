@@ -9,13 +9,14 @@ import h5py
 import numpy as np
 
 from pipeline.datasets.schema import Schema
-from pipeline.datasets.source import Fields, Timeline
+from pipeline.datasets.source import Fields, Provenance, Timeline
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.transforms import Transforms
 from pipeline.errors import DataError
 from pipeline.files import check_format
 
-FORMAT = 1
+FORMAT = 2
+WHOLE = "all"  # in place of a split: every step
 
 
 class StoredSplit:
@@ -24,12 +25,15 @@ class StoredSplit:
     def __init__(self, group: h5py.Group, split: str, array: str = "fields", most_steps: int | None = None) -> None:
         self._values = group[array]
         self._latitude, self._next = group.get("latitude"), group["next"]
-        self.steps = np.flatnonzero(group["split"][:] == SPLITS.index(split))  # their indices in the whole domain
+        wanted = range(len(SPLITS)) if split == WHOLE else SPLITS.index(split)
+        self.steps = np.flatnonzero(np.isin(group["split"][:], wanted))  # their indices in the whole domain
         if most_steps and most_steps < len(self.steps):
             self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
         self.blocks: np.ndarray = group["block"][:][self.steps]
         self.timeline = Timeline(group["days"][:][self.steps], group["season"][:][self.steps])
         self.periodic = bool(group.attrs["periodic"])
+        positions = group["positions"][:] if "positions" in group else None
+        self.provenance = Provenance(bool(group.attrs.get("fixed")), positions)
         _, variables, height, width = self._values.shape
         self.shape: tuple[int, int, int, int] = (len(self.steps), variables, height, width)
 
@@ -67,6 +71,7 @@ class Store:
         self.files: dict[str, str] = about["files"]  # by domain, as messages name them
         self.notes: list[str] = about["notes"]
         self.synthetic: bool = about["synthetic"]
+        self.by_place: str = about.get("by_place", "no")  # as it was asked for
         self.domains = tuple(domain for domain in ("sim", "obs") if domain in self._file)
 
     def __enter__(self) -> Self:

@@ -31,3 +31,38 @@ def clip_steps(successors: np.ndarray, length: int) -> np.ndarray:
         following = successors[clips[:, -1]]
         clips = np.column_stack([clips, following])[following >= 0]
     return clips.reshape(-1, length)
+
+
+def regular_step(days: np.ndarray) -> float:
+    """The days between steps where none is missing, which may be the lesser part of a record. NaN for one date."""
+    gaps = np.diff(np.unique(days))
+    return float(np.quantile(gaps, 0.1, method="lower")) if len(gaps) else np.nan
+
+
+def are_alike(step: float, other: float) -> bool:
+    return abs(step - other) < SLACK * max(step, other)
+
+
+def step_text(days: float) -> str:
+    if 27 < days < 32:
+        return "1 month"
+    count, unit = (days, "day") if days >= 1 else (days * 24, "hour") if days * 24 > 0.99 else (days * 1440, "minute")
+    return f"{count:.3g} {unit}" + "s" * (f"{count:.3g}" != "1")
+
+
+def members(days: np.ndarray) -> np.ndarray:
+    """Each step's rank among those of its date. The members of an ensemble come in the same order on every date."""
+    order = np.argsort(days, kind="stable")
+    ranks = np.empty(len(days), dtype=int)
+    ranks[order] = np.arange(len(days)) - np.searchsorted(days[order], days[order])
+    return ranks
+
+
+def adjacent_steps(days: np.ndarray, time_step: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each step, the one a time step before it and the one after it, or itself where there is none."""
+    member = members(days)
+    order = np.lexsort((days, member))
+    follows = (np.diff(member[order]) == 0) & (np.abs(np.diff(days[order]) - time_step) < SLACK * time_step)
+    before, after = np.arange(len(days)), np.arange(len(days))
+    before[order[1:][follows]], after[order[:-1][follows]] = order[:-1][follows], order[1:][follows]
+    return before, after

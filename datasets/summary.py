@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from pipeline.datasets.physics import Physics
+from pipeline.datasets.places import NoPlaces, find_places
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
@@ -12,7 +13,7 @@ from pipeline.files import write_text
 
 def write_summary(store_path: Path, path: Path) -> None:
     with Store(store_path) as store:
-        lines = [*_domains(store), *_variables(store), *_rules(store.transforms.physics)]
+        lines = [*_domains(store), *_variables(store), *_rules(store.transforms.physics), _places(store)]
         lines += [f"Note: {note}" for note in store.notes if note.partition(": ")[0] not in store.domains]
     write_text(path, "\n".join(lines) + "\n")
 
@@ -28,6 +29,13 @@ def _domains(store: Store) -> list[str]:
         details += _labels(store, domain)
         lines += [f"{domain}: {store.files[domain]}", *(f"  {detail}" for detail in details)]
     return lines
+
+
+def _places(store: Store) -> str:
+    try:
+        return f"Distributions: {find_places(store)}, because both sides are dated records of one region"
+    except NoPlaces as reason:
+        return f"Distributions: not by place, because {reason}"
 
 
 def _labels(store: Store, domain: str) -> list[str]:
@@ -66,6 +74,8 @@ def _rules(physics: Physics) -> list[str]:
         "Sums": [f"{total} = {' + '.join(parts)}" for total, parts in physics.sums.items()],
         "Bounds": ["{} {:g} to {:g}".format(name, *physics.limits(name)) for name in physics.bounds],
         "Clear sky": [f"no {name} without {needed}" for name, needed in physics.needs.items()],
+        "Order": [f"{lower} <= {upper}" for lower, upper in physics.orders],
+        "Dark at night": list(physics.dark_at_night),
         "Climate signal": [f"{name} {kind}" for name, kind in physics.signals.items()],
     }
     return [f"{title}: {', '.join(items)}" for title, items in rules.items() if items]

@@ -1,12 +1,13 @@
 """Everything that is fitted to the training split. The store and every model file hold a copy."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
+from pipeline.config.data import EDITION
 from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.climatology import Climatology, ClimatologyFit
 from pipeline.datasets.marginals import Marginals
@@ -27,6 +28,7 @@ class Transforms:
     scaling: Scaling  # of the observations, and used for both domains
     marginals: dict[str, Marginals]  # by domain; clear cells are left out
     climatology: dict[str, Climatology]  # by domain
+    edition: int
 
     def plain(self) -> dict[str, Any]:
         """Nested dictionaries of text and arrays."""
@@ -36,6 +38,7 @@ class Transforms:
             "scaling": asdict(self.scaling),
             "marginals": {domain: fitted.quantiles for domain, fitted in self.marginals.items()},
             "climatology": {domain: asdict(fitted) for domain, fitted in self.climatology.items()},
+            "edition": self.edition,
         }
 
     @classmethod
@@ -49,6 +52,18 @@ class Transforms:
             Scaling.from_plain(plain["scaling"]),
             {domain: Marginals(quantiles) for domain, quantiles in arrays(plain["marginals"]).items()},
             {domain: Climatology(**arrays(stored)) for domain, stored in plain["climatology"].items()},
+            int(plain.get("edition", 1)),
+        )
+
+    def refitted(self, sources: Mapping[str, Source]) -> "Transforms":
+        """With the distributions of other steps, and the same rules and scaling."""
+        fitted = {
+            domain: _fit_domain(source, _sample(source), self.physics, domain) for domain, source in sources.items()
+        }
+        return replace(
+            self,
+            marginals={domain: marginals for domain, (marginals, _) in fitted.items()},
+            climatology={domain: climatology for domain, (_, climatology) in fitted.items()},
         )
 
     def to_scores(self, values: np.ndarray, domain: str, uniform: np.ndarray | None = None) -> np.ndarray:
@@ -71,14 +86,17 @@ class Transforms:
 
 
 def fit_transforms(
-    schema: Schema, config: PhysicsConfig, training: Mapping[str, Source], labels: Mapping[str, str]
+    schema: Schema,
+    config: PhysicsConfig,
+    training: Mapping[str, Source],
+    labels: Mapping[str, str],
+    edition: int = EDITION,
 ) -> Transforms:
     samples = {}
     for domain, source in training.items():
-        steps, _, height, width = source.shape
-        samples[domain] = sample_cells((fields.values for fields in batches(source)), steps * height * width)
+        samples[domain] = _sample(source)
         _check_variables(samples[domain], schema, labels[domain])
-    physics = resolve_physics(config, schema, samples)
+    physics = resolve_physics(config, schema, samples, edition)
     fitted = {domain: _fit_domain(source, samples[domain], physics, domain) for domain, source in training.items()}
     reference = "obs" if "obs" in samples else "sim"
     clear = physics.clear_cells(samples[reference], reference)
@@ -88,7 +106,13 @@ def fit_transforms(
         Scaling.fit(physics.with_clear(physics.clip(samples[reference]), clear, reference)),
         {domain: marginals for domain, (marginals, _) in fitted.items()},
         {domain: climatology for domain, (_, climatology) in fitted.items()},
+        edition,
     )
+
+
+def _sample(source: Source) -> np.ndarray:
+    steps, _, height, width = source.shape
+    return sample_cells((fields.values for fields in batches(source)), steps * height * width)
 
 
 def sample_cells(pieces: Iterable[np.ndarray], cells: int) -> np.ndarray:

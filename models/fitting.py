@@ -18,6 +18,7 @@ from pipeline.errors import ConfigError, DivergedError
 from pipeline.files import write_text
 from pipeline.models.family import Family
 from pipeline.models.model_file import read_contents, write_model
+from pipeline.models.quantile.mapping import fit_mapping
 from pipeline.training.logs import Listener, open_logger, record_session
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks, join_ranks
@@ -104,7 +105,7 @@ class Training:
 
 def fit_quantile_mapping(settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
     with Store(store_path) as store:
-        write_model(model_path, settings, 0, {"transforms": store.transforms.plain()})
+        write_model(model_path, settings, 0, fit_mapping(store))
 
 
 def calibrate_model(

@@ -16,7 +16,7 @@ from pipeline.models.protocols import Autoencoder, Filler, Model, Predictor, Sam
 from pipeline.training.tensor_file import load_tensors, save_tensors
 from pipeline.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,10 @@ def read_contents(path: Path) -> dict[str, Any]:
     return contents
 
 
-def read_model(path: Path, device: torch.device | str = "cpu") -> ModelFile:
+def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:
+    """For scoring, `held_out` gives the model as it was before it learned from the validation and test years."""
     contents = read_contents(path)
+    contents |= contents.get("held_out", {}) if held_out else {}
     with torch.random.fork_rng(devices=[]):  # building networks leaves the caller's random numbers alone
         model = FAMILIES[contents["family"]].restore(contents, torch.device(device))
     about = {key: contents[key] for key in ("family", "settings", "epoch", "stopped_early")}

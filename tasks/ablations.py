@@ -3,6 +3,7 @@ from pathlib import Path
 
 import luigi
 
+from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.layers import Merged
 from pipeline.config.runtime import RuntimeConfig
@@ -13,7 +14,8 @@ from pipeline.evaluation.records import read_record
 from pipeline.files import digest, write_text
 from pipeline.models.cyclegan import CYCLEGAN
 from pipeline.reporting.ablations import as_csv, as_markdown, comparison
-from pipeline.tasks.base import DATA_SECTIONS, Task
+from pipeline.tasks.base import DATA_SECTIONS
+from pipeline.tasks.editions import OfAnEdition, hashed_usage
 from pipeline.tasks.evaluate import Evaluate
 
 IDENTITY, CONSISTENCY, CYCLE = "identity_lambda", "segmentation_consistency_lambda", "cycled_lambda"
@@ -26,9 +28,10 @@ LEFT_OUT = {
 }
 
 
-class RunAblations(Task):
+class RunAblations(OfAnEdition):
     """Train the CycleGAN in full and with losses left out, and compare the five on the test split."""
 
+    _visible_in_registry = True
     sections = (*DATA_SECTIONS, CYCLEGAN.config, SurrogateConfig, TranslationConfig, EvaluationConfig)
 
     def _family_name(self, given: Merged) -> str:
@@ -44,13 +47,20 @@ class RunAblations(Task):
             "model": None,
             "radiation": self.settings(EvaluationConfig).radiation is not False,
         }
+        if self.settings(DataConfig).edition != 1 and self.settings(DataConfig).by_place == "auto":
+            shared["by_place"] = "no"  # or else only the runs without consistency would be by place
         return {name: self.dependency(Evaluate, **shared, **dict.fromkeys(off, 0)) for name, off in LEFT_OUT.items()}
 
     @cached_property
     def table_path(self) -> Path:
         scored = [(str(each.model_path.parent), each.scoring) for each in self.evaluations.values()]
-        name = digest(scored, self.settings(TranslationConfig).hashed(), self.settings(SurrogateConfig).plain())
+        usage = hashed_usage(self.settings(TranslationConfig), self.settings(DataConfig).edition)
+        name = digest(scored, usage, self.settings(SurrogateConfig).plain())
         return self.settings(RuntimeConfig).folder / "ablations" / name / "ablations.csv"
+
+    def begun_work(self) -> str | None:
+        runs = (each.trained.begun_work() for each in self.evaluations.values() if each.trained)
+        return next(filter(None, runs), None)
 
     def requires(self) -> list[Evaluate]:
         return list(self.evaluations.values())

@@ -18,6 +18,7 @@ from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES
 from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
+from pipeline.tasks.editions import hashed_usage
 from pipeline.tasks.prepare import PrepareData
 from pipeline.tasks.train import Train, model_task, prerequisite_task
 
@@ -48,9 +49,14 @@ class Validate(Task):
     def jsd_path(self) -> Path:
         return self.trained.model_path.with_name("jsd.npy")
 
+    @property
+    def scoring(self) -> list[dict[str, Any]]:
+        """What decides how a model is scored."""
+        usage = hashed_usage(self.settings(UsageConfig), self.trained.settings(DataConfig).edition)
+        return [usage, self.settings(ValidationConfig).hashed()]
+
     def fingerprint(self) -> str:
-        settings = [self.settings(section).hashed() for section in (UsageConfig, ValidationConfig)]
-        return digest(content_digest(self.trained.model_path), self.trained.data.digests, settings)
+        return digest(content_digest(self.trained.model_path), self.trained.data.digests, self.scoring)
 
     def requires(self) -> list[Task]:
         return [self.trained, self.trained.data]
@@ -129,6 +135,11 @@ class Evaluate(Task):
         config = self.settings(EvaluationConfig)
         return config.hashed() | {"extractor": config.extractor and extractor_hash(config.extractor)}
 
+    @property
+    def usage(self) -> dict[str, Any]:
+        """What decides how the model is used."""
+        return hashed_usage(self.settings(UsageConfig), self.data.settings(DataConfig).edition)
+
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
         self.fingerprint()  # a bad extractor shows before any training
@@ -148,7 +159,7 @@ class Evaluate(Task):
                 )
 
     def fingerprint(self) -> str:
-        settings = self.settings(UsageConfig).hashed(), self.scoring
+        settings = self.usage, self.scoring
         surrogate = self.surrogate_task.run_hash if self.surrogate_task else None
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
@@ -191,6 +202,7 @@ class Evaluate(Task):
             recorded = {**FAMILIES[model.family].data_defaults, "variables": model.variables_needed}
         else:
             recorded = {key: value for key, value in model.settings.items() if key in data}
+        recorded["edition"] = model.settings.get("edition", 1)
         return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}
 
 

@@ -15,6 +15,7 @@ from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest
 from pipeline.tasks.base import MODEL_SECTIONS, Task
+from pipeline.tasks.editions import OfAnEdition
 from pipeline.tasks.evaluate import Evaluate, Validate
 from pipeline.tasks.running import build
 from pipeline.tasks.train import Train, model_task, prerequisite_task
@@ -45,9 +46,10 @@ class LuigiRuns:
         return _metrics(task)
 
 
-class TuneSweep(Task):
+class TuneSweep(OfAnEdition):
     """Search a family's settings with Ray Tune, and score the winner on the test split."""
 
+    _visible_in_registry = True
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
     @cached_property
@@ -62,8 +64,7 @@ class TuneSweep(Task):
             raise ConfigError(f"The {family.name} family has nothing to tune. Score it with EvaluateJSD.")
         check_settings(config, runtime, base)
         space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
-        scoring = [self.settings(section).hashed() for section in (UsageConfig, ValidationConfig)]
-        trained = self.base_trial.trained
+        scoring, trained = self.base_trial.scoring, self.base_trial.trained
         earlier = [task.run_hash for task in self._prerequisites_in(space)]
         searching = config.hashed() | {"space": plain_space(space)}
         fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, earlier)
@@ -72,6 +73,11 @@ class TuneSweep(Task):
             fingerprint, better_end(config), base.epochs, base.seed, space,
             base={name: base.plain()[name] for name in space}, runs=LuigiRuns(self.base_trial.resolved()),
         )  # fmt: skip
+
+    def begun_work(self) -> str | None:
+        folder = self.plan.folder
+        is_ours = folder.ledger.exists() and Ledger.read(folder.ledger).fingerprint == self.plan.fingerprint
+        return str(folder.path) if is_ours else None
 
     def resolved(self) -> dict[str, Any]:
         # The space is the one in use. Dependencies ask for these settings while the plan is being made.

@@ -23,13 +23,14 @@ from pipeline.models.supervised import SUPERVISED
 from pipeline.models.tgan import TGAN
 from pipeline.models.vqgan import VQGAN
 from pipeline.tasks.base import DATA_SECTIONS, Task
+from pipeline.tasks.editions import OfAnEdition
 from pipeline.tasks.prepare import PrepareData
 from pipeline.training.logs import check_loggers
-from pipeline.training.origin import origin_identity
+from pipeline.training.origin import origin_identity, origin_settings
 from pipeline.training.run_folder import RunFolder
 
 
-class Train(Task):
+class Train(OfAnEdition):
     """Make the model file of one family."""
 
     _visible_in_registry = False
@@ -82,6 +83,13 @@ class Train(Task):
     @property
     def model_path(self) -> Path:
         return self.run_folder.model(self.planned_epoch)
+
+    def begun_work(self) -> str | None:
+        config = self.family_config
+        origin = (config.extend or config.init_from) if isinstance(config, TrainingConfig) else None
+        if origin and origin_settings(origin)["edition"] == 1:
+            return str(origin)
+        return str(self.run_folder.path) if self.run_folder.path.exists() else None
 
     def recorded_settings(self) -> dict[str, Any]:
         """The settings that define the run. As a --config, they name it again."""

@@ -8,7 +8,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema, Variable
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.transforms import fit_transforms
-from pipeline.models.translation.translator import ScoreTranslator
+from pipeline.models.quantile.mapping import pooled_mapping
 
 
 def source(fields, days=None, **more):
@@ -21,8 +21,8 @@ def source(fields, days=None, **more):
 def fit(sim, obs, units="", days=None, **physics):
     schema = Schema(variables=[Variable(name=name, units=units) for name in sim])
     training = {"sim": source(sim, days), "obs": source(obs, days)}
-    return ScoreTranslator(
-        fit_transforms(schema, PhysicsConfig.parse(physics), training, {"sim": "s.nc", "obs": "o.nc"})
+    return pooled_mapping(
+        fit_transforms(schema, PhysicsConfig.parse(physics), training, {"sim": "s.nc", "obs": "o.nc"}), {}
     )
 
 

@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 import luigi
-import numpy as np
 
 import pipeline
+from tests import release_of_files
 from tests.helpers import build
-from tests.test_families import CASES, applied, train
+from tests.test_families import CASES, train
 from tests.test_search import plan_for, sweep
 
 SMALL = {"variables": "cwp,lwp,iwp", "scene_size": 12, "scene_steps": 32, "labels": None, "until_epoch": 1}
@@ -51,11 +51,7 @@ def main(out):
             shutil.copy(task.model_path, out / f"{case}.pt")
         swept = sweep(plan_for(Path(folder) / "sweep", num_samples=3))
         swept.write(out / "ledger.json")
-    np.savez_compressed(out / "outputs.npz", **{case: stored_output(out, case) for case in runs})
-
-
-def stored_output(folder, case):
-    return applied(folder / f"{case}.pt", folder / "store.h5")[..., :4, :4]
+    release_of_files.main(out)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ from pipeline.datasets.store import Store
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import Batches
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.cyclegan.rendering import Renderer
 from pipeline.models.model_file import read_model
 from pipeline.models.shared import tiles
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.noise import StepNoise
+from pipeline.models.translation.rendering import Renderer
 from pipeline.training.recipe import Setup
 from tests.arrays import rain, translate, write_netcdf
 from tests.helpers import TINY, TINY_TRAINING, build

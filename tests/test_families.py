@@ -86,7 +86,7 @@ CASES = {
 # These have tests of their own, in test_trainer.py and in their families' files.
 TRIED_ELSEWHERE = {
     "patience", "problem", "class_edges", "valid_iters", "lr_scheduler_args", "plateau_metric", "noise_level",
-    "micro_batch", "perceptual_loss", "perceptual_lambda", "inception_samples",
+    "micro_batch", "perceptual_loss", "perceptual_lambda", "inception_samples", "dependence_lambda",
 }  # fmt: skip
 
 

@@ -11,7 +11,20 @@ from pipeline.datasets.reading.domain import Domain
 from pipeline.datasets.reading.grids import Grid
 from pipeline.datasets.reading.regrid import Remap
 from pipeline.datasets.reading.units import Conversion
-from pipeline.datasets.source import Fields, Timeline
+from pipeline.datasets.source import Fields, Provenance, Timeline
+
+# The global attributes by which CMIP and CORDEX files name their model and member. The experiment is left out, since
+# one series often runs from the historical one into a scenario.
+SIMULATION_ATTRIBUTES = (
+    "source_id",
+    "model_id",
+    "driving_source_id",
+    "driving_model_id",
+    "variant_label",
+    "realization",
+    "driving_variant_label",
+    "driving_model_ensemble_member",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,14 @@ class DomainSource:
     @property
     def periodic(self) -> bool:
         return self.grid.periodic
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        grid, attributes = self.grid, self.domain.catalogue.open(self.domain.first.pieces[0].file).attrs
+        is_fixed = self.domain.grid.kind != "moving"
+        positions = np.stack(np.broadcast_arrays(*grid.positions)) if is_fixed and grid.located else None
+        simulation = " ".join(str(attributes[key]) for key in SIMULATION_ATTRIBUTES if key in attributes)
+        return Provenance(is_fixed, positions, simulation)
 
     def read(self, start: int, stop: int) -> Fields:
         values = np.empty((stop - start, *self.shape[1:]), "f4")

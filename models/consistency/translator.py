@@ -20,8 +20,12 @@ from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.sampler import ConsistencySampler
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import Calibration, thinned
-from pipeline.models.translation.noise import StepNoise
-from pipeline.models.translation.translator import ScoreTranslator, calibrate_direction
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.delivery import delivered
+from pipeline.models.translation.noise import Noise
+from pipeline.models.translation.pooled import PooledScores
+from pipeline.models.translation.refining import Calibrating, Refining
+from pipeline.models.translation.rules import Rules
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ class Redrawing:
     sampler: ConsistencySampler
     level: float
 
-    def __call__(self, scores: Fields, noise: StepNoise, periodic: bool) -> np.ndarray:
+    def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
         drawn, classes = noise.draw(scores, scores.values.shape[1:]), np.zeros(len(scores.values), dtype=int)
         return self.sampler.redraw(fill_missing(scores.values), drawn, self.level, classes, periodic)
 
@@ -44,8 +48,9 @@ class ConsistencyTranslator(ConsistencySampler):
         super().__init__(contents, device)
         transforms, self.noise_level = self.coding.transforms, float(contents["noise_level"])
         calibration = Calibration.from_plain(contents["calibration"], transforms.marginals["obs"])
-        refiner = Redrawing(self, self.noise_level)
-        self._translator = ScoreTranslator(transforms, {"sim2obs": refiner}, {"sim2obs": calibration})
+        network = Refining({"sim2obs": Redrawing(self, self.noise_level)}), Calibrating({"sim2obs": calibration})
+        stages = Rules(transforms), PooledScores(transforms), *network
+        self._translator = Chain(transforms, stages, contents.get("noise_memory", {}))
 
     def translate(
         self, source: Source, config: TranslationConfig, member: int = 0
@@ -62,12 +67,12 @@ def restore_model(contents: Mapping[str, Any], device: torch.device) -> Consiste
 def calibrate(
     contents: Mapping[str, Any], config: ConsistencyConfig, store: Store, device: torch.device
 ) -> dict[str, Any]:
-    transforms = {"transforms": store.transforms.plain()}
+    pooled = delivered(store, {})  # not refitted, since the network also samples through these quantiles
     level = config.noise_level or _from_spectra(store)
     log.info("Translating at the noise level %.3g.", level)
-    refiner = Redrawing(ConsistencySampler({**contents, **transforms}, device), level)
-    calibration = calibrate_direction(refiner, store, "sim2obs", paused=config.last_epoch < config.epochs)
-    return transforms | {"noise_level": level, "calibration": calibration.plain()}
+    refiner = Redrawing(ConsistencySampler({**contents, **pooled}, device), level)
+    calibrating = Calibrating.fit(Refining({"sim2obs": refiner}), store, paused=config.last_epoch < config.epochs)
+    return pooled | {"noise_level": level, "calibration": calibrating.calibrations["sim2obs"].plain()}
 
 
 def choose_level(sim: np.ndarray, obs: np.ndarray, side: int) -> float:

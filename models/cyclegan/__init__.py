@@ -8,7 +8,7 @@ CYCLEGAN = Family(
     "translate",
     CycleGANConfig,
     restore=Later(f"{__name__}.saved", "restore_translator"),
-    recipe=Later(f"{__name__}.recipe", "CycleGANRecipe"),
+    recipe=Later(f"{__name__}.choice", "recipe_for"),
     pass_size=Later(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
 )

@@ -66,6 +66,12 @@ class CycleGANConfig(TrainingConfig):
     )
     sliced_lambda: float = setting(0.5, "Weight of the sliced Wasserstein loss on cells and their neighbours.", ge=0)
     spectrum_lambda: float = setting(1.0, "Weight of the loss on power spectra.", ge=0)
+    dependence_lambda: float = setting(
+        1.0,
+        "For data with places: weight of the loss on correlations in space, in time and between variables.",
+        hashed="if changed",
+        ge=0,
+    )
     water_path_lambda: float = setting(0.0, "Weight of the RMS of cwp - lwp - iwp, under minmax scaling.", ge=0)
     segmentation_consistency_lambda: float = setting(
         0.0, "Weight of radiative consistency. Above 0, a surrogate is trained first, from the fluxes.", ge=0
@@ -90,6 +96,20 @@ class CycleGANConfig(TrainingConfig):
             if getattr(self, width) % getattr(self, groups):
                 raise ValueError(f"{width} must be a multiple of {groups}")
         return self
+
+    @property
+    def needs_pooling(self) -> list[str]:
+        """The settings that ask for networks or losses which exist for pooled patches alone."""
+        return self._changed("scaling", "generator", "critic", "segmentation_consistency_lambda", "full", "dummy")
+
+    @property
+    def idle_by_place(self) -> list[str]:
+        return self._changed(
+            "patch_size", "augment", "cycled_lambda", "difference", "pretrain", "reg", "const", "gradient_penalty_mode"
+        )
+
+    def _changed(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
 
     @property
     def prerequisite(self) -> str | None:

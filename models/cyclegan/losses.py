@@ -64,6 +64,12 @@ def sliced_wasserstein(fake: Tensor, real: Tensor) -> Tensor:
     return (projected(fake) - projected(real)).square().mean()
 
 
+def sliced_distance(fake: Tensor, real: Tensor) -> Tensor:
+    """The same between two sets of (points, features)."""
+    directions = functional.normalize(torch.randn(SLICES, fake.shape[1], device=fake.device), dim=1)
+    return (_sorted((directions @ fake.T).float()) - _sorted((directions @ real.T).float())).square().mean()
+
+
 def _sorted(rows: Tensor) -> Tensor:
     if rows.is_cuda:
         return rows.sort(dim=1).values

@@ -24,7 +24,7 @@ from pipeline.models.model_file import read_model
 from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
-from pipeline.models.translation.translator import DIRECTIONS
+from pipeline.models.translation.stage import DIRECTIONS
 from pipeline.training.recipe import Phase, Setup, Statistics
 from pipeline.training.schedules import linear_decay, triangular
 

@@ -11,17 +11,23 @@ from torch import nn
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
+from pipeline.models.cyclegan.by_place.saved import restore_by_place
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.generators import Generator, make_generators
-from pipeline.models.cyclegan.minmax import MinMaxTranslator
+from pipeline.models.cyclegan.minmax import MinMax
 from pipeline.models.cyclegan.spaces import MinMaxSpace
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import condition_channels, fill_missing
 from pipeline.models.shared.tiles import by_tiles
 from pipeline.models.supervised.predictor import NetworkPredictor, restore_predictor
 from pipeline.models.translation.calibration import Calibration
-from pipeline.models.translation.noise import StepNoise
-from pipeline.models.translation.translator import DIRECTIONS, Refiner, ScoreTranslator, calibrate_direction
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.delivery import delivered
+from pipeline.models.translation.noise import Noise
+from pipeline.models.translation.pooled import PooledScores
+from pipeline.models.translation.refining import Calibrating, Refining
+from pipeline.models.translation.rules import Rules
+from pipeline.models.translation.stage import DIRECTIONS
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class GeneratorRefiner:
     config: CycleGANConfig
     device: torch.device
 
-    def __call__(self, scores: Fields, noise: StepNoise, periodic: bool) -> np.ndarray:
+    def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
         (height, width), halo = scores.values.shape[2:], self.generator.halo
         # Noise is drawn for the halo too: repeated edge values would be smoother than anything seen in training.
         drawn = noise.draw(scores, (self.config.noise_channels, height + 2 * halo, width + 2 * halo))
@@ -51,34 +57,37 @@ def _with_halo(values: np.ndarray, rows: int, columns: int, periodic: bool) -> n
 
 
 def export_translator(
-    generators: nn.ModuleDict, surrogate: NetworkPredictor | None, config: CycleGANConfig, store: Store,
+    generators: nn.ModuleDict,
+    surrogate: NetworkPredictor | None,
+    config: CycleGANConfig,
+    store: Store,
     device: torch.device,
-) -> dict[str, Any]:  # fmt: skip
-    contents = {"transforms": store.transforms.plain(), "generators": generators.state_dict()}
-    if config.scaling == "minmax":
-        return contents | {"surrogate": surrogate and surrogate.plain()}
-    calibration = {
-        direction: calibrate_direction(refiner, store, direction, paused=config.last_epoch < config.epochs).plain()
-        for direction, refiner in _refiners(generators, config, device).items()
-    }
-    return contents | {"calibration": calibration}
+) -> dict[str, Any]:
+    weights, paused = {"generators": generators.state_dict()}, config.last_epoch < config.epochs
+    if config.scaling == "minmax":  # the weights belong to the training split's range, so nothing is refitted
+        return delivered(store, weights | {"surrogate": surrogate and surrogate.plain()})
+    calibrations = Calibrating.fit(_refining(generators, config, device), store, paused).calibrations
+    calibration = {direction: each.plain() for direction, each in calibrations.items()}
+    return delivered(store, weights | {"calibration": calibration}, refitted=None if paused else {})
 
 
 def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Translator:
     config = CycleGANConfig.among(contents["settings"])
-    transforms = Transforms.from_plain(contents["transforms"])
+    if "local" in contents:
+        return restore_by_place(contents, config, device)
+    transforms, memory = Transforms.from_plain(contents["transforms"]), contents.get("noise_memory", {})
     generators = make_generators(config, len(transforms.schema.variables), device)
     generators.load_state_dict(contents["generators"])
-    refiners = _refiners(generators.eval(), config, device)
+    refining = _refining(generators.eval(), config, device)
     if config.scaling == "minmax":
         surrogate = restore_predictor(contents["surrogate"], device) if contents["surrogate"] else None
-        return MinMaxTranslator(MinMaxSpace(transforms), refiners, surrogate)
-    calibration = {
+        return Chain(transforms, [MinMax(MinMaxSpace(transforms), surrogate), refining], memory)
+    calibrations = {
         direction: Calibration.from_plain(contents["calibration"][direction], transforms.marginals[goal])
         for direction, (_, goal) in DIRECTIONS.items()
     }
-    return ScoreTranslator(transforms, refiners, calibration)
+    return Chain(transforms, [Rules(transforms), PooledScores(transforms), refining, Calibrating(calibrations)], memory)
 
 
-def _refiners(generators: nn.ModuleDict, config: CycleGANConfig, device: torch.device) -> dict[str, Refiner]:
-    return {way: GeneratorRefiner(cast(Generator, generator), config, device) for way, generator in generators.items()}
+def _refining(generators: nn.ModuleDict, config: CycleGANConfig, device: torch.device) -> Refining:
+    return Refining({way: GeneratorRefiner(cast(Generator, each), config, device) for way, each in generators.items()})

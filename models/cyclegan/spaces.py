@@ -8,7 +8,7 @@ from torch import nn
 from pipeline.datasets.scaling import Scaling
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.cyclegan.rendering import Renderer
+from pipeline.models.translation.rendering import Renderer
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,40 @@ from typing import Any
 
 import torch
 
-from pipeline.datasets.store import Store
+from pipeline.datasets.places import NoPlaces, find_places
+from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.translator import ScoreTranslator
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.delivery import delivered
+from pipeline.models.translation.local.translator import LocalTables, LocalTranslator, places_to_fit
+from pipeline.models.translation.pooled import PooledScores
+from pipeline.models.translation.rules import Rules
+
+
+def fit_mapping(store: Store) -> dict[str, Any]:
+    """The contents of a model file."""
+    if not (places := places_to_fit(store)):
+        return delivered(store, {}, refitted={})
+    tables = LocalTables.fit(store, places)
+    return delivered(store, {"local": tables.plain()}, {"local": tables.refitted(store, places, WHOLE).plain()})
+
+
+def restore_mapping(contents: Mapping[str, Any], device: torch.device | None = None) -> Translator:
+    transforms = Transforms.from_plain(contents["transforms"])
+    if "local" in contents:
+        return LocalTranslator(transforms, LocalTables.from_plain(contents["local"], transforms.physics))
+    return pooled_mapping(transforms, contents.get("noise_memory", {}))
+
+
+def pooled_mapping(transforms: Transforms, memory: Mapping[str, float]) -> Translator:
+    return Chain(transforms, [Rules(transforms), PooledScores(transforms, spreads_ties=True)], memory)
 
 
 def quantile_mapping(store: Store) -> Translator:
-    """The baseline for a store: its fitted transforms and physics, with no network."""
-    return ScoreTranslator(store.transforms)
-
-
-def restore_mapping(contents: Mapping[str, Any], device: torch.device) -> Translator:
-    return ScoreTranslator(Transforms.from_plain(contents["transforms"]))
+    """The baseline for a store, from its training split. Where a fit by place would be refused, it is pooled."""
+    try:
+        places = find_places(store)
+    except NoPlaces:
+        return restore_mapping(delivered(store, {}))
+    return LocalTranslator(store.transforms, LocalTables.fit(store, places))

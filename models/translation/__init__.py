@@ -1,1 +1,1 @@
-"""What translators share: normal scores, calibration, physics and the climate signal."""
+"""A translation as a chain of stages, and the stages that the families share."""

@@ -1,24 +1,97 @@
-"""Noise that follows from the seed, the member and the time step, however a source is cut into batches."""
+"""Noise that follows from the seed, the simulation, the member and the date, however a source is cut into batches."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
+from scipy.ndimage import correlate1d
 
 from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.schema import Schema, Side
 from pipeline.datasets.source import Fields, Timeline
+from pipeline.datasets.succession import adjacent_steps, members, regular_step
+from pipeline.files import digest
+
+FORGOTTEN = 1e-6  # what may be left of the noise at which a series was started
+LONGEST_START = 2000  # steps
+
+
+class Noise(Protocol):
+    def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
+        """(steps, *shape), standard normal."""
+
+
+@dataclass(frozen=True)
+class Noises:
+    """What the noise of one translation follows from, besides the dates."""
+
+    config: TranslationConfig
+    member: int
+    edition: int
+    observed_memory: float
+    schema: Schema
+    simulation: str
+
+    def of(self, timeline: Timeline, stream: int = 0, observed_memory: np.ndarray | None = None) -> Noise:
+        """Streams are independent. A memory for each variable goes with the first axis of what is drawn."""
+        if self.edition == 1:
+            return StepNoise(timeline, self.config, self.member)
+        memory = self.observed_memory if observed_memory is None else observed_memory
+        # A model file stands for the simulation that it was fitted to, whose typical values its schema holds.
+        fitted_to = [found.typical for found in self.schema.sides.get("sim", Side()).found.values()]
+        seed = self.config.noise_seed, self.member, stream, int(digest(fitted_to, self.simulation), 16)
+        return DatedNoise(timeline, seed, memory if self.config.noise_memory is None else self.config.noise_memory)
+
+
+class DatedNoise:
+    """A first-order autoregression on fields that belong to dates.
+
+    It is started well before the first step, so a date's noise does not depend on where an input begins.
+    """
+
+    def __init__(self, timeline: Timeline, seed: tuple[int, ...], memory: float | np.ndarray) -> None:
+        self._seed, self._memory = seed, np.asarray(memory, dtype="f4")
+        days = timeline.days if timeline.is_dated else np.arange(len(timeline.days), dtype="f8")
+        time_step = np.nan_to_num(regular_step(days), nan=1.0)
+        self._seconds, self._step_seconds = np.round(days * 86400).astype("i8"), round(time_step * 86400)
+        self._members, self._before = members(days), adjacent_steps(days, time_step)[0]
+        longest = max(float(self._memory.max()), FORGOTTEN)
+        self._start = min(math.ceil(math.log(FORGOTTEN) / math.log(longest)), LONGEST_START) - 1
+        self._latest: dict[int, tuple[int, np.ndarray]] = {}  # by member: a step, and its noise
+
+    def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
+        noise = np.empty((len(fields.values), *shape), dtype="f4")
+        memory = self._memory.reshape(-1, *[1] * (len(shape) - 1))
+        renewal = np.sqrt(1 - memory**2)
+        for i, step in enumerate(range(fields.start, fields.start + len(noise))):
+            member, second = int(self._members[step]), int(self._seconds[step])
+            latest, state = self._latest.get(member, (-1, noise[i]))
+            seconds = [second]
+            if latest == step or latest != self._before[step]:
+                first, *seconds = range(second - self._start * self._step_seconds, second + 1, self._step_seconds or 1)
+                state = self._white(member, first, shape)
+            for each in seconds:
+                state = memory * state + renewal * self._white(member, each, shape)
+            noise[i], self._latest[member] = state, (step, state)
+        return noise
+
+    def _white(self, member: int, second: int, shape: tuple[int, ...]) -> np.ndarray:
+        return np.random.default_rng([*self._seed, member, second % 2**64]).standard_normal(shape, dtype="f4")
 
 
 class StepNoise:
-    """Standard normal fields for the batches of one source, which must come in order."""
+    """The noise of edition 1, for batches that come in order."""
 
     def __init__(self, timeline: Timeline, config: TranslationConfig, member: int) -> None:
         self._seed = [config.noise_seed, member]
-        self._memory = np.float32(config.noise_memory)
+        self._memory = np.float32(config.noise_memory or 0)
         self._previous: np.ndarray | None = None
         # By date where there are dates, so that yearly files do not all get the same texture.
         seconds = np.nan_to_num(timeline.days * 86400).round().astype("i8").view("u8")
         self._keys = seconds if len(np.unique(seconds)) == len(seconds) else np.arange(len(seconds))
 
     def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
-        """(steps, *shape)."""
         noise = np.empty((len(fields.values), *shape), dtype="f4")
         for step, key in zip(noise, self._keys[fields.start :], strict=False):
             np.random.default_rng([*self._seed, int(key)]).standard_normal(dtype="f4", out=step)
@@ -26,3 +99,16 @@ class StepNoise:
                 step[...] = self._memory * self._previous + np.sqrt(1 - self._memory**2) * step
             self._previous = step
         return noise
+
+
+def blurred(white: np.ndarray, cells: float, periodic: bool = False) -> np.ndarray:
+    """Maps of white noise, smoothed over about so many cells and still standard normal, at the edges too."""
+    if not cells:
+        return white
+    for axis, mode in ((-2, "constant"), (-1, "wrap" if periodic else "constant")):
+        size = white.shape[axis]
+        reach = min(math.ceil(3 * cells), (size - 1) // 2 if mode == "wrap" else size)
+        kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / cells) ** 2)
+        spread = np.sqrt(correlate1d(np.ones(size, dtype="f4"), kernel**2, mode=mode))
+        white = correlate1d(white, kernel, axis, mode=mode) / (spread if axis == -1 else spread[:, None])
+    return white

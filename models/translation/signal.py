@@ -1,4 +1,4 @@
-"""Keep a climate signal: take the change in the mean out before translating, and put it back afterwards.
+"""The pooled climate signal: take the change in the mean out before translating, and put it back afterwards.
 
 A quantile map would stretch a warming by its slope, and a network would meet weather that it never saw.
 """
@@ -32,9 +32,10 @@ class Signal:
 def measure_signal(source: Source, transforms: Transforms, domain: str, years: float) -> Signal:
     physics, climatology = transforms.physics, transforms.climatology[domain]
     signal = Signal.none(source)
-    if not physics.signals:
+    # One shift or factor for all values would take a bounded variable out of its bounds.
+    if not (kinds := {name: kind for name, kind in physics.signals.items() if kind != "bounded"}):
         return signal
-    channels = [physics.at(name) for name in physics.signals]
+    channels = [physics.at(name) for name in kinds]
     by_step = [climatology.compare(f, physics.without_clear(f.values, domain), channels) for f in batches(source)]
     found, expected, cells = np.concatenate(by_step, axis=1)
     found, expected, cells, steps = (
@@ -42,7 +43,7 @@ def measure_signal(source: Source, transforms: Transforms, domain: str, years: f
     )
     change = (found - expected) / np.maximum(cells, 1)
     is_climate = (steps >= CLIMATE_STEPS) | (np.abs(change) * np.sqrt(steps) > LARGE * climatology.spread[channels])
-    for i, (c, kind) in enumerate(zip(channels, physics.signals.values(), strict=True)):
+    for i, (c, kind) in enumerate(zip(channels, kinds.values(), strict=True)):
         if kind == "additive":
             signal.shift[:, c] = np.where(is_climate[:, i], change[:, i], 0)
         else:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
@@ -12,6 +12,7 @@ from pipeline.config.quantities import CLOUD
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.section import AbsolutePath, AsText, CommaList, Paths, absolute_path, setting
 
+EDITION = 2  # of the method; 1 is that of sim2obs 0.1.0
 _DATE = r"(\d{4})(?:-(\d\d?)(?:-(\d\d?))?)?"
 
 
@@ -76,6 +77,11 @@ def _locate_labels(labels: Any) -> Any:
     return str(absolute_path(labels)) if is_file else labels
 
 
+def _yes_or_no(answer: Any) -> str:
+    word = str(answer).strip().lower()
+    return {"true": "yes", "false": "no"}.get(word, word)
+
+
 Variables = Annotated[tuple[str, ...], BeforeValidator(_name_cloud_variables), CommaList]
 Period = Annotated[str, AsText, AfterValidator(_check_period)]
 Region = Annotated[tuple[float, ...], CommaList, AfterValidator(_check_region)]
@@ -105,6 +111,28 @@ class DataConfig(ReadingConfig):
     validation_share: float = setting(0.125, "Share of the time steps that is held out for validation.", gt=0, lt=1)
     test_share: float = setting(0.125, "Share of the time steps that is held out for the final test.", gt=0, lt=1)
     split_blocks: int = setting(64, "Blocks of time that the period is cut into and dealt out to the splits.", ge=3)
+    by_place: Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)] = setting(
+        "auto",
+        "Fit distributions by cell, season and hour: yes, no to pool them, or auto to do so where the data allow it.",
+        hashed="if changed",
+    )
+    edition: int | None = setting(
+        None,
+        f"The method: {EDITION}, or 1 for that of sim2obs 0.1.0. Default: {EDITION}, unless the folder holds this"
+        " command's run of edition 1.",
+        hashed=False,
+        ge=1,
+        le=EDITION,
+    )
+
+    def hashed(self) -> dict[str, Any]:
+        return super().hashed() | ({} if self.edition == 1 else {"edition": EDITION})
+
+    @model_validator(mode="after")
+    def _pool_in_the_first_edition(self) -> Self:
+        if self.edition == 1:
+            self.refuse_changed(["by_place"], "under --edition 1, which always pools")
+        return self
 
     @model_validator(mode="after")
     def _leave_data_to_train_on(self) -> Self:

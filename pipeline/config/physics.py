@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pipeline.config.section import CommaList, Names, Section, YamlText, setting
 
 Bound = Annotated[tuple[float | None, float | None], CommaList]
-SignalKind = Literal["additive", "relative"]
+SignalKind = Literal["additive", "relative", "bounded"]
 
 
 class ClearSky(Section):
@@ -24,5 +24,11 @@ class PhysicsConfig(Section):
         {}, "Variables that exist only where another is above zero, as in {cerl: {needs: lwp, value: 0}}."
     )
     signals: Annotated[dict[str, SignalKind | None], YamlText] = setting(
-        {}, "How a change in a variable's mean is carried over, as in {tsurf: additive, pr: relative}."
+        {}, "How a change in a variable's mean is carried over, as in {tsurf: additive, pr: relative, hurs: bounded}."
+    )
+    orders: Annotated[dict[str, Names | None], YamlText] = setting(
+        {}, "Variables that never exceed others, as in {tasmin: [tas, tasmax], prsn: pr}.", hashed="if changed"
+    )
+    dark_at_night: Annotated[dict[str, bool | None], YamlText] = setting(
+        {}, "Variables that are zero wherever the input is zero, as in {rsds: true}.", hashed="if changed"
     )

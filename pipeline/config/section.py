@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
@@ -21,8 +21,11 @@ class UnsetVariableError(ConfigError, ValueError):
     """Also a ValueError, so that validation adds the setting and where it was given."""
 
 
-def setting(default: Any, help: str, *, hashed: bool = True, **bounds: Any) -> Any:
-    """Define a setting. Pass `hashed=False` for one that cannot change a result."""
+def setting(default: Any, help: str, *, hashed: bool | Literal["if changed"] = True, **bounds: Any) -> Any:
+    """Define a setting. Pass `hashed=False` for one that cannot change a result.
+
+    One that is newer than 0.1.0 is hashed "if changed", so that the runs of that release keep their names.
+    """
     return Field(default, description=help, json_schema_extra={"hashed": hashed}, **bounds)
 
 
@@ -54,8 +57,13 @@ class Section(BaseModel):
 
     def hashed(self) -> dict[str, Any]:
         """The settings that can change a result."""
-        fields = type(self).model_fields
-        return {key: value for key, value in self.plain().items() if fields[key].json_schema_extra != {"hashed": False}}
+        return {key: value for key, value in self.plain().items() if self._is_hashed(key)}
+
+    def _is_hashed(self, name: str) -> bool:
+        field = type(self).model_fields[name]
+        if field.json_schema_extra == {"hashed": "if changed"}:
+            return bool(getattr(self, name) != field.default)
+        return field.json_schema_extra != {"hashed": False}
 
 
 def redefault(section: type[Section], name: str, default: Any) -> Any:

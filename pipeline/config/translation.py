@@ -10,7 +10,9 @@ class TranslationConfig(Section):
     noise_seed: int = setting(
         0, "Seed of the added texture, or of the samples. The same seed gives the same output.", ge=0
     )
-    noise_memory: float = setting(0.0, "Correlation of the noise from one time step to the next.", ge=0, lt=1)
+    noise_memory: float | None = setting(
+        None, "Correlation of the noise from one time step to the next. Default: as observed.", ge=0, lt=1
+    )
     keep_signal: bool = setting(True, "Carry a change in the input's mean, against the training period, to the output.")
     signal_years: float = setting(30.0, "Length of the running mean that defines that change, in years.", gt=0)
     calibrate: bool = setting(True, "Map the network's output onto the observed distributions.")

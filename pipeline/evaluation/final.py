@@ -32,6 +32,7 @@ from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.model_file import ModelFile, read_model
 from pipeline.models.quantile.mapping import quantile_mapping
+from pipeline.models.translation.local.translator import LocalTranslator
 
 _ALSO_FLAT = ("frechet_distance", "kid", "precision", "recall", "inception_score", "radiative_error")
 
@@ -50,7 +51,7 @@ class Evaluation:
 
     def of(self, model_path: Path, store_path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The scores with what they were measured on, and the arrays that a report draws."""
-        started, model = time.monotonic(), read_model(model_path, self.device)
+        started, model = time.monotonic(), read_model(model_path, self.device, held_out=True)
         with Store(store_path) as store:
             if model.operation == "predict":
                 record, arrays = evaluate_predictor(model, store, self.config)
@@ -96,6 +97,7 @@ class Evaluation:
             "data": _describe_data(store, comparison, tallies),
             "estimates": table,
         }
+        record["data"]["by_place"] = isinstance(model.translator, LocalTranslator)
         record["scores"]["steps"] = len(raw.source.steps)
         if two_sample:
             record["two_sample"] = two_sample.accuracies(translators, translation)

@@ -32,7 +32,7 @@ def score_trial(
     model_path: Path, store_path: Path, config: UsageConfig, runtime: RuntimeConfig, steps: int | None
 ) -> tuple[dict[str, float], np.ndarray | None]:
     """The flat scores. For a translator also each variable's JSD improvement, then the error of cwp = lwp + iwp."""
-    started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime)), None
+    started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime), held_out=True), None
     with Store(store_path) as store:
         if model.operation == "predict":
             scores = validate_predictor(model, store, steps)

@@ -170,6 +170,11 @@ def _cautions(record: Record) -> Iterator[str]:
     data, scores, estimates = record["data"], record["scores"], record["estimates"]
     if data["synthetic"]:
         yield SYNTHETIC
+    if data.get("by_place"):
+        yield (
+            "The model is fitted by place, but these scores pool all cells and seasons. They do not show its errors in "
+            "single cells, nor in the dependence between distant ones."
+        )
     if not data["as_trained"]:
         yield f"{OTHER_DATA} Quantile mapping was fitted to the present data."
     if estimates["model - identity"]["score"][1] is None:

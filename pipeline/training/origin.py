@@ -14,9 +14,8 @@ def origin_settings(path: Path) -> dict[str, Any]:
     """The settings that an extension inherits from the run in `path`."""
     if not RunFolder(path).config.is_file():
         raise ConfigError(f"{path}: this is not the folder of a run. Name one under FOLDER/runs.")
-    return {
-        key: value for key, value in read_yaml(RunFolder(path).config).items() if key not in ("extend", "init_from")
-    }
+    recorded = {"edition": 1} | read_yaml(RunFolder(path).config)
+    return {key: value for key, value in recorded.items() if key not in ("extend", "init_from")}
 
 
 def origin_identity(family: str, config: TrainingConfig) -> list[str | None]:

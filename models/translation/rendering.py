@@ -1,4 +1,4 @@
-"""From a generator's normal scores to the scaled fields that the critic sees, with a gradient.
+"""The way back through `PooledScores` and `Rules` as training needs it: to scaled fields, with a gradient.
 
 The fields have exact zeros, sums and clear sky, as real ones do, so the critic cannot win on those and has to look
 at dependence and texture. Steps and flat stretches have no useful gradient, so a smoothed one is passed back.

@@ -1,0 +1,124 @@
+"""What users would run instead, cell by cell and season by season. Each takes sim and obs, and gives a function."""
+
+import numpy as np
+import xarray as xr
+import xsdba
+from scipy.stats import rankdata
+from xsdba.processing import jitter_under_thresh
+
+TRACE = 0.01  # mm/day
+
+
+def _on_days(data: xr.Dataset) -> xr.Dataset:
+    """xsdba wants the same time axis on both sides."""
+    return data.assign_coords(time=data["time"].dt.floor("D"))
+
+
+def qdm(sim: xr.Dataset, obs: xr.Dataset):
+    """xsdba's quantile delta mapping."""
+    sim, obs = xr.align(_on_days(sim), _on_days(obs))
+    group = xsdba.Grouper("time.month") if len(np.unique(obs["time"].dt.month)) == 12 else xsdba.Grouper("time")
+
+    def wetted(field):
+        return jitter_under_thresh(field, f"{TRACE} mm/d") if field.name == "pr" else field
+
+    fits = {
+        name: xsdba.QuantileDeltaMapping.train(
+            wetted(obs[name]), wetted(sim[name]), nquantiles=50, group=group, kind="*" if name == "pr" else "+"
+        )
+        for name in obs.data_vars
+    }
+
+    def adjust(data: xr.Dataset) -> xr.Dataset:
+        fields = {name: fit.adjust(wetted(data[name]), interp="nearest") for name, fit in fits.items()}
+        out = xr.Dataset({name: field.transpose(*data[name].dims) for name, field in fields.items()})
+        return out.assign(pr=out["pr"].where(~(out["pr"] < TRACE), 0)) if "pr" in out else out
+
+    return adjust
+
+
+def shuffled(sim: xr.Dataset, obs: xr.Dataset):
+    """QDM, reordered so that each day has the ranks of the observed day with the nearest area means."""
+    marginals = qdm(sim, obs)
+    names = list(obs.data_vars)
+    keep = obs.to_dataarray().notnull().all(["time", "variable"]).values
+
+    def area_ranks(data):
+        return np.stack([rankdata(data[name].values[:, keep].mean(axis=1)) / data.sizes["time"] for name in names], 1)
+
+    def adjust(data: xr.Dataset) -> xr.Dataset:
+        from scipy.optimize import linear_sum_assignment
+        from scipy.spatial.distance import cdist
+
+        out = marginals(data).copy(deep=True)
+        days = np.resize(np.arange(obs.sizes["time"]), out.sizes["time"])
+        analogue = days[linear_sum_assignment(cdist(area_ranks(out), area_ranks(obs)[days], "sqeuclidean"))[1]]
+        for name in names:
+            order = rankdata(obs[name].values[analogue][:, keep], axis=0, method="ordinal") - 1
+            out[name].values[:, keep] = np.take_along_axis(np.sort(out[name].values[:, keep], axis=0), order, 0)
+        return out
+
+    return adjust
+
+
+def mbcn(sim: xr.Dataset, obs: xr.Dataset):
+    """xsdba's MBCn in each cell. It returns zeros past the training length, so longer input goes in pieces."""
+    sim, obs = xr.align(_on_days(sim), _on_days(obs))
+    keep = obs.to_dataarray().notnull().all(["time", "variable"]).values
+    steps = obs.sizes["time"]
+
+    def cells(data):
+        return xsdba.stack_variables(
+            xr.Dataset(
+                {name: (("time", "cell"), data[name].values[:, keep], obs[name].attrs) for name in obs.data_vars},
+                coords={"time": obs["time"]},
+            )
+        )
+
+    reference, history = cells(obs), cells(sim)
+    fit = xsdba.MBCn.train(reference, history, base_kws={"nquantiles": 50, "group": "time"}, n_iter=20)
+    rain = {"pr": {"kind": "*", "jitter_under_thresh_value": f"{TRACE} mm/d"}} if "pr" in obs else {}
+
+    def adjust(data: xr.Dataset) -> xr.Dataset:
+        out = data.copy(deep=True)
+        for start in range(0, data.sizes["time"], steps):
+            piece = np.arange(start, start + steps) % data.sizes["time"]
+            done = fit.adjust(cells(data.isel(time=piece)), reference, history, base_kws_vars=dict(rain))
+            count = min(steps, data.sizes["time"] - start)
+            for name in obs.data_vars:
+                out[name].values[start : start + count, keep] = done.sel(multivar=name).transpose("time", ...)[:count]
+        return out
+
+    return adjust
+
+
+def isimip(sim: xr.Dataset, obs: xr.Dataset):
+    """ibicus's ISIMIP3BASD, month by month."""
+    from ibicus.debias import ISIMIP
+
+    keep = obs.to_dataarray().notnull().all(["time", "variable"]).values
+    whole_year = len(np.unique(obs["time"].dt.month)) == 12
+
+    def adjust(data: xr.Dataset) -> xr.Dataset:
+        out = data.copy(deep=True)
+        for name in obs.data_vars:
+            shift, scale = {"pr": (0, 86400), "tas": (273.15, 1)}.get(name, (0, 1))
+            arrays = [(d[name].values[:, keep][..., None].astype("f8") + shift) / scale for d in (obs, sim, data)]
+            dates = [d["time"].values.astype("M8[D]").astype(object) for d in (obs, sim, data)]
+            if not whole_year:  # it cannot skip a month, so deal the days out over all twelve
+                dates = [(np.datetime64("2001-01-01") + np.arange(len(d))).astype(object) for d in dates]
+            debiaser = ISIMIP.from_variable(name.lower(), running_window_mode=False)
+            if not whole_year:
+                debiaser = ISIMIP.from_variable(
+                    name.lower(), running_window_length=365, running_window_step_length=365, detrending=False
+                )
+            done = debiaser.apply(
+                *arrays, progressbar=False, time_obs=dates[0], time_cm_hist=dates[1], time_cm_future=dates[2]
+            )
+            out[name].values[:, keep] = done[..., 0] * scale - shift
+        return out
+
+    return adjust
+
+
+METHODS = {"qdm": qdm, "shuffled": shuffled, "mbcn": mbcn, "isimip": isimip}

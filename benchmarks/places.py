@@ -1,0 +1,82 @@
+"""Compare sim2obs with its peers on real daily data, place by place.
+
+    python -m benchmarks.places --cases racmo,ncep,germany --seeds 0,1,2 --peers qdm,isimip,mbcn,shuffled
+
+Prints a Markdown table of medians over the seeds. Finished runs, and the peers' outputs, are reused.
+"""
+
+import argparse
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import pipeline
+from benchmarks.local_cases import CASES, case_folder
+from benchmarks.local_referee import score, summarised
+from benchmarks.tasks import built, print_table
+
+SCORES = ("marginals", "dependence", "kept", "local", "signal_tas", "signal_pr")
+
+
+def by_sim2obs(case: Path, label: str, **settings: Any) -> Path:
+    for given in case.glob("sim_*.nc"):
+        files = {"input_path": given, "output_path": case / label / given.name}
+        built(pipeline.ApplyModel(sim=case / "sim.nc", obs=case / "obs.nc", **files, **settings))
+    return case / label
+
+
+def by_peer(case: Path, method: str) -> Path:
+    if missing := [given for given in case.glob("sim_*.nc") if not (case / method / given.name).exists()]:
+        from benchmarks.local_peers import METHODS
+
+        (case / method).mkdir(exist_ok=True)
+        with warnings.catch_warnings(action="ignore"):
+            adjust = METHODS[method](xr.load_dataset(case / "sim.nc"), xr.load_dataset(case / "obs.nc"))
+            for given in missing:
+                data = xr.load_dataset(given)
+                adjust(data).assign_coords(time=data["time"]).drop_attrs().to_netcdf(case / method / given.name)
+    return case / method
+
+
+def refereed(case: Path, folder: Path) -> dict[str, float]:
+    sim, obs, training = (xr.load_dataset(case / f"{name}.nc") for name in ("sim_test", "obs_test", "obs"))
+    future = [xr.load_dataset(path) for path in (case / "sim_future.nc", folder / "sim_future.nc") if path.exists()]
+    errors = score(sim, obs, xr.load_dataset(folder / "sim_test.nc"), future)
+    scores = summarised(errors, floor=score(training, obs, training))
+    print(case.name, folder.name, json.dumps(scores), file=sys.stderr)
+    return scores
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
+    parser.add_argument("--cases", default=",".join(CASES))
+    parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--peers", default="qdm,isimip,mbcn,shuffled")
+    parser.add_argument("--threads")
+    parser.add_argument("--set", help="Score these settings instead of the defaults, as in 'gan_lambda=0'.")
+    args = parser.parse_args()
+
+    shared, rows = {"folder": args.folder, "threads": args.threads}, []
+    for name in args.cases.split(","):
+        case, seeds = case_folder(args.folder, name), args.seeds.split(",")
+        methods = {"raw": [case]} | {peer: [by_peer(case, peer)] for peer in filter(None, args.peers.split(","))}
+        methods["quantile"] = [
+            by_sim2obs(case, f"quantile{s}", family="quantile", noise_seed=s, **shared) for s in seeds
+        ]
+        methods["default"] = [
+            by_sim2obs(case, f"default{s}", seed=s, noise_seed=s, set=args.set, **shared) for s in seeds
+        ]
+        for method, folders in methods.items():
+            runs = [refereed(case, folder) for folder in folders]
+            rows.append([name, method, *(np.median([run[k] for run in runs]) if k in runs[0] else "" for k in SCORES)])
+    print_table(["Case", "Method", *SCORES], rows)
+
+
+if __name__ == "__main__":
+    main()

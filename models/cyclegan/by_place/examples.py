@@ -1,0 +1,194 @@
+"""Both domains' training scores, and the clips of one season and one group of cells that a step is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import prod
+
+import numpy as np
+import torch
+from scipy.signal import lfilter
+from scipy.special import ndtri
+from torch import Tensor
+
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.source import ArraySource, Source, Timeline, batches, provenance_of
+from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.views import Selection, joined
+from pipeline.models.cyclegan.by_place.dependence import Means, Rendered, products, statistics
+from pipeline.models.cyclegan.by_place.inputs import Area, Inputs, Surroundings, steps_around, steps_last
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.local.distribution import KNOTS, RAREST, Distribution
+from pipeline.models.translation.local.seasons import DAYS, read_table, rows_of
+from pipeline.models.translation.local.translator import LocalTables
+
+CLIP = 8  # steps
+SEASONS = 4
+MOST_VALUES, MOST_STEPS = 2**26, 2**14  # of each domain; a larger split is thinned to stretches that are spread over it
+STRETCH = 32  # steps
+MOST_CELLS, TILE = 400, 10  # in a group; on a larger map, a group is some tiles
+PAIRS = [(0, 1), (1, 0), (0, 2), (2, 0), (0, 4), (4, 0)]
+NOISE_STEPS, NOISE_VALUES = 4096, 2**24
+FEWEST_PAIRS = 30  # of values, for a statistic to count
+MOST_MEASURED = 2**22  # values from which a season's statistics are taken
+
+
+@dataclass(frozen=True)
+class Examples:
+    scores: ArraySource  # as a network is given them
+    values: np.ndarray  # of the same steps
+
+
+def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> Examples:
+    config = TranslationConfig(direction="sim2obs" if domain == "sim" else "obs2sim")
+    job, ranged = Chain(transforms, ()).job(source, config, member=1), tables.ranges.forward(source)
+    scores, steps = tables.scores.planned(ranged, job).forward(ranged, job), source.shape[0]
+    stretches = -(-steps // STRETCH)
+    fitting = max(4 * SEASONS, min(MOST_VALUES // prod(scores.shape[1:]), MOST_STEPS) // STRETCH)
+    chosen = np.random.default_rng(0).permutation(stretches)[:fitting]
+    kept = np.flatnonzero(np.isin(np.arange(steps) // STRETCH, chosen))
+    of_scores, values = (joined(list(batches(Selection(each, kept)))).values for each in (scores, ranged))
+    timeline = source.timeline.take(kept)
+    return Examples(ArraySource(of_scores, timeline, None, source.periodic, provenance_of(source)), values)
+
+
+@dataclass(frozen=True)
+class Group:
+    cells: np.ndarray
+    pairs: Tensor  # (PAIRS, cells): places within the group
+
+
+class Record:
+    """One domain's scores, its tables as training needs them, and noise that persists as its fine structure does."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        distributions: Sequence[Distribution],
+        area: Area,
+        time_step: float,
+        noise: np.ndarray,
+        device: torch.device,
+    ) -> None:
+        scores = examples.scores
+        self.device, self.timeline, self.area, self._distributions = device, scores.timeline, area, distributions
+        layers, districts = zip(*(area.layers(fields.values) for fields in batches(scores)), strict=True)
+        self.layers, self.districts = (
+            self.upload(np.concatenate(layers, dtype="f2")),
+            self.upload(np.concatenate(districts)),
+        )
+        self.is_known, self.noise = self.upload(area.listed(np.isfinite(scores.values))), self.upload(noise)
+        means = np.stack([read_table(each.mean, self.timeline) for each in distributions], axis=1)
+        self.anomalies = self.upload(area.listed(np.nan_to_num(examples.values - means)))
+        self.around = steps_around(self.timeline.days, time_step)
+        self.clips, self.has_runs = self._clips_by_season()
+        self.hours = distributions[0].mean.shape[1]
+        dry = [np.zeros_like(each.mean) if each.share_low is None else each.share_low for each in distributions]
+        self.onsets = self.upload(ndtri(area.listed(np.stack(dry, axis=2)).clip(RAREST, 1 - RAREST))).flatten(0, 1)
+        self.tables = cache(self._tables)
+
+    @property
+    def static_maps(self) -> Tensor:
+        """(cells, 2 × variables), standardised."""
+        maps = np.stack([table.mean(axis=(0, 1)) for d in self._distributions for table in (d.mean, d.deviation)])
+        listed = self.area.listed(maps).T
+        return torch.from_numpy((listed - listed.mean(axis=0)) / (listed.std(axis=0) + 1e-20))
+
+    def draw(self, season: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(CLIP, clips): steps."""
+        return self.clips[season][rng.integers(len(self.clips[season]), size=count)].T
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+    def _tables(self, season: int) -> Tensor:
+        """(variables, cells, knots): the season's mean quantiles, less the median."""
+        times = self.timeline.take(self.draw(season, 3, np.random.default_rng(0)).ravel())
+        scores = np.zeros((len(times.days), *self.area.known.shape), dtype="f4")
+        quantiles = [each.at(times) for each in self._distributions]
+        tables = np.array([[own.values(scores + knot).mean(axis=0) for knot in KNOTS] for own in quantiles], dtype="f4")
+        return self.upload(self.area.listed(tables - tables[:, [len(KNOTS) // 2]]).swapaxes(1, 2))
+
+    def _clips_by_season(self) -> tuple[dict[int, np.ndarray], bool]:
+        """Every run of CLIP steps. In a record that has none, a clip repeats its last step."""
+        clips = np.arange(len(self.around))[:, None]
+        while clips.shape[1] < CLIP:
+            clips = np.column_stack([clips, self.around[clips[:, -1], 2]])
+        is_whole = clips[:, -1] != clips[:, -2]
+        has_runs = bool(is_whole.mean() > 0.05)
+        clips = clips[is_whole] if has_runs else clips
+        seasons = ((self.timeline.season[clips[:, CLIP // 2]] + 1 / 12) % 1 * SEASONS).astype(int)  # December first
+        counts = np.bincount(seasons)
+        return {int(s): clips[seasons == s] for s in np.flatnonzero(counts >= counts.max() / 5)}, has_runs
+
+
+class Part:
+    """A record in the cells of one group. Tensors of clips are (variables, cells, CLIP, clips)."""
+
+    def __init__(self, record: Record, group: Group) -> None:
+        self.record, self.group, self._cells = record, group, record.upload(group.cells)
+        self._surroundings = Surroundings(record.area, record.layers, record.districts, record.around, group.cells)
+        self._scores, self._is_known, self._onsets, self._noise = (
+            each.index_select(-1, self._cells)
+            for each in (record.layers[:, :, 0], record.is_known, record.onsets, record.noise)
+        )
+        self.statistics = cache(self._statistics)
+
+    def inputs(self, clips: np.ndarray, noise: Tensor) -> Inputs:
+        season = self.record.upload(self.record.timeline.season[clips.ravel()].astype("f4"))
+        return self._surroundings.inputs(self.record.upload(clips.ravel()), season, noise)
+
+    def noise(self, count: int, rng: np.random.Generator) -> Tensor:
+        steps = np.arange(CLIP)[:, None] + rng.integers(len(self._noise) - CLIP, size=count)
+        return steps_last(self._noise, self.record.upload(steps.ravel()))
+
+    def scores(self, clips: np.ndarray) -> tuple[Tensor, Tensor]:
+        """With gaps filled, and where there were none."""
+        return self._at(self._scores, clips), self._at(self._is_known, clips)
+
+    def onsets(self, clips: np.ndarray, timeline: Timeline) -> Tensor:
+        """The scores at which this domain's variables leave their lower bound, at the steps of any timeline."""
+        return self._at(self._onsets, rows_of(timeline.take(clips), DAYS, self.record.hours))
+
+    def render(self, scores: Tensor, onsets: Tensor, season: int) -> Rendered:
+        return Rendered.of(scores, onsets, self.record.tables(season)[:, self._cells])
+
+    def _at(self, values: Tensor, clips: np.ndarray) -> Tensor:
+        return steps_last(values, self.record.upload(clips.ravel())).unflatten(-1, clips.shape)
+
+    def _statistics(self, season: int) -> Means:
+        """Each mean is taken over the values that are there."""
+        clips, pairs = self.record.clips[season], self.group.pairs
+        clips = clips[:: max(CLIP // 2, -(-clips.size * len(self._cells) // MOST_MEASURED))].T
+        scores, is_known = self.scores(clips)
+        rendered = self.render(scores, self.onsets(clips, self.record.timeline), season)
+        # The tables borrow from neighbours, so they would make the real fields look smoother than they are.
+        amounts = self._at(self.record.anomalies[..., self._cells], clips)
+        sums = products(replace(rendered, amounts=amounts).masked(is_known), pairs)
+        shares = products(Rendered(is_known, is_known, is_known), pairs)
+        enough = min(FEWEST_PAIRS / len(np.unique(clips)), 0.5)
+        return statistics({k: (sums[k] / shares[k]).where(shares[k] >= enough, torch.nan) for k in sums}, pairs)
+
+
+def group_of(area: Area, rng: np.random.Generator, device: torch.device) -> Group:
+    """All cells if they are few. Otherwise some tiles, which hold both close pairs and distant ones."""
+    is_in = np.full(area.size, area.size <= MOST_CELLS)
+    for centre in rng.permutation(area.size)[: 4 * MOST_CELLS // TILE**2] if not is_in.all() else ():
+        offsets = area.cells - area.cells[:, [centre]] + TILE // 2
+        wider = is_in | ((offsets >= 0) & (offsets < TILE)).all(axis=0)
+        is_in = wider if wider.sum() <= MOST_CELLS else is_in
+    cells, places = np.flatnonzero(is_in), np.cumsum(is_in) - 1
+    others = np.stack([area.shifted(*offset)[cells] for offset in PAIRS])
+    pairs = places[np.where(is_in[others], others, cells)]
+    return Group(cells, torch.from_numpy(pairs).to(device))
+
+
+def noise_bank(area: Area, memory: np.ndarray, channels: int, rng: np.random.Generator) -> np.ndarray:
+    """(steps, variables, channels, cells), from which clips of noise are cut."""
+    shape = len(memory), channels, *area.known.shape
+    steps = int(np.clip(NOISE_VALUES // max(np.prod(shape), 1), 8 * CLIP, NOISE_STEPS))
+    white = rng.standard_normal((steps, *shape), dtype="f4")
+    for c, each in enumerate(memory if channels else ()):
+        white[0, c] /= np.sqrt(1 - each**2)
+        white[:, c] = lfilter([np.sqrt(1 - each**2)], [1, -each], white[:, c], axis=0)
+    return area.noise(white).astype("f2")

@@ -1,0 +1,124 @@
+"""The trained generators as a stage, and as the contents of a model file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.source import Fields, Source
+from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.views import View, pick_cells, times_of
+from pipeline.models.cyclegan.by_place.generator import Generator
+from pipeline.models.cyclegan.by_place.inputs import Area, Surroundings, steps_around, steps_last
+from pipeline.models.cyclegan.config import CycleGANConfig
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.local.borrowing import Borrowing
+from pipeline.models.translation.local.distribution import Distribution
+from pipeline.models.translation.local.moments import collect_sums
+from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.seasons import Reach
+from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
+from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
+from pipeline.models.translation.stage import DIRECTIONS, Job, Stage
+
+AT_ONCE = 2**16  # cells × steps
+CALIBRATION = Borrowing(cycle=Reach(70), shape=Reach(70))
+
+
+@dataclass(frozen=True)
+class Network(Stage):
+    """It works on the model's own cells. On another grid, what it changes is interpolated."""
+
+    generators: nn.ModuleDict  # by direction
+    area: Area
+    tables: LocalTables
+    memory: Mapping[str, np.ndarray]  # of the noise, by the domain that is imitated and by variable
+    config: CycleGANConfig
+    device: torch.device
+    outputs: Mapping[str, Sequence[Distribution]] = field(default_factory=dict)  # by direction, for calibration
+
+    def fit(self, scores: Mapping[str, Source], transforms: Transforms) -> "Network":
+        """Measure what the generators make of each domain's training scores."""
+        quantities, outputs = [Quantity(name=each.name) for each in self.tables.ranges.quantities], {}
+        for direction, (origin, _) in DIRECTIONS.items():
+            config = TranslationConfig.parse({"direction": direction, "calibrate": False})
+            made = View(self.forward(scores[origin], Chain(transforms, ()).job(scores[origin], config))).hold()
+            sums = collect_sums(made, quantities, hours=self.tables.scores.hours)
+            samples = second_pass(made, sums, quantities, [CALIBRATION] * len(quantities), shape_nodes=4)
+            outputs[direction] = [sample.distribution(CALIBRATION.shape) for sample in samples]
+        return replace(self, outputs=outputs)
+
+    def plain(self) -> dict[str, Any]:
+        return {
+            "generators": self.generators.state_dict(),
+            "area": {"known": self.area.known, "periodic": self.area.periodic},
+            "memory_by_variable": dict(self.memory),
+            "outputs": {way: {str(c): d.plain() for c, d in enumerate(own)} for way, own in self.outputs.items()},
+        }
+
+    def forward(self, given: Source, job: Job) -> Source:
+        known = self.area.known
+        grids = grids_of(self.tables.scores.positions, known.shape, given)
+        assert grids
+        ours, theirs = grids
+        inward = Interpolation.between(theirs, np.ones(theirs.shape[:2], dtype=bool), ours)
+        cells, outward = (
+            np.where(inward.is_reached, inward.cells[..., 0], -1),
+            Interpolation.between(ours, known, theirs),
+        )
+        around = steps_around(given.timeline.days, self.tables.scores.time_step)
+        noise = job.noises.of(given.timeline, stream=2, observed_memory=self.memory[job.goal])
+        given = View(given)
+        given.kept_steps = int((around[:, 0] - around.min(axis=1)).max())
+        shape = given.shape[1], self.config.noise_channels, *known.shape
+
+        def changed(fields: Fields) -> np.ndarray:
+            steps = around[fields.start : fields.start + len(fields.values)]
+            scores = pick_cells(given.read(steps.min(), steps.max() + 1).values, cells)
+            change = self._change(scores, steps - steps.min(), noise.draw(fields, shape), fields, given, job)
+            return fields.values + outward(change) * outward.is_reached
+
+        return View(given, changed)
+
+    @torch.no_grad()
+    def _change(
+        self, scores: np.ndarray, around: np.ndarray, white: np.ndarray, fields: Fields, given: Source, job: Job
+    ) -> np.ndarray:
+        area, direction, times = self.area, job.config.direction, times_of(fields, given)
+        layers, districts, season, noise, rows = (
+            torch.from_numpy(each).to(self.device)
+            for each in (*area.layers(scores), times.season.astype("f4"), area.noise(white), np.arange(len(around)))
+        )
+        before, after = np.zeros((2, len(around), scores.shape[1], *area.known.shape), dtype="f4")
+        for cells in np.array_split(np.arange(area.size), min(area.size, 1 + area.size * len(around) // AT_ONCE)):
+            own_noise = steps_last(noise[..., cells[0] : cells[-1] + 1], rows)
+            inputs = Surroundings(area, layers, districts, around, cells).inputs(rows, season, own_noise)
+            for maps, listed in ((before, inputs.scores), (after, self.generators[direction](inputs))):
+                maps[..., *area.cells[:, cells]] = require_finite(listed.permute(2, 0, 1).cpu().numpy())
+        for c, found in enumerate(self.outputs[direction] if job.config.calibrate else ()):
+            after[:, c] = found.at(times).scores(after[:, c])
+        return after - before
+
+
+def area_of(tables: LocalTables, periodic: bool) -> Area:
+    return Area(np.asarray(tables.scores.known.any(axis=0)), periodic)
+
+
+def make_generators(area: Area, variables: int, config: CycleGANConfig, device: torch.device) -> nn.ModuleDict:
+    return nn.ModuleDict({direction: Generator(area, variables, config) for direction in DIRECTIONS}).to(device)
+
+
+def restore_by_place(contents: Mapping[str, Any], config: CycleGANConfig, device: torch.device) -> LocalTranslator:
+    transforms = Transforms.from_plain(contents["transforms"])
+    tables = LocalTables.from_plain(contents["local"], transforms.physics)
+    area = Area(np.asarray(contents["area"]["known"]), contents["area"]["periodic"])
+    generators = make_generators(area, len(tables.ranges.quantities), config, device)
+    generators.load_state_dict(contents["generators"])
+    memory = {domain: np.asarray(each) for domain, each in contents["memory_by_variable"].items()}
+    outputs = {way: [Distribution.from_plain(d) for d in own.values()] for way, own in contents["outputs"].items()}
+    return LocalTranslator(transforms, tables, [Network(generators, area, tables, memory, config, device, outputs)])

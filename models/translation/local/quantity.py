@@ -1,0 +1,49 @@
+"""What the local tables know of a variable: its bounds, and how a change in it is carried over."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pipeline.config.physics import SignalKind
+from pipeline.config.section import Section
+from pipeline.datasets.physics import Physics
+
+MARGIN = 1e-3  # of a bounded range; it keeps the log odds finite
+
+
+class Quantity(Section):
+    name: str
+    bounds: tuple[float | None, float | None] = (None, None)
+    signal: SignalKind | None = None
+    is_sunlight: bool = False
+
+    @classmethod
+    def of(cls, physics: Physics, name: str) -> "Quantity":
+        bounds, is_sunlight = physics.bounds.get(name, (None, None)), name in physics.dark_at_night
+        return cls(name=name, bounds=bounds, signal=physics.signals.get(name), is_sunlight=is_sunlight)
+
+    @property
+    def low(self) -> float:
+        return -np.inf if self.bounds[0] is None else self.bounds[0]
+
+    @property
+    def high(self) -> float:
+        return np.inf if self.bounds[1] is None else self.bounds[1]
+
+    @property
+    def kind(self) -> Literal["free", "amount", "fraction"]:
+        """An amount has a share of zeros and a scale. A fraction has a share at each bound, and log odds between."""
+        return "fraction" if None not in self.bounds else "amount" if self.bounds == (0, None) else "free"
+
+    def is_inside(self, values: np.ndarray) -> np.ndarray:
+        return np.isfinite(values) if self.kind == "free" else (values > self.low) & (values < self.high)
+
+    def linked(self, values: np.ndarray) -> np.ndarray:
+        """On the scale on which a place's distribution is a shifted and stretched copy of its neighbour's."""
+        if self.kind != "fraction":
+            return values
+        return logit(((values - self.low) / (self.high - self.low)).clip(MARGIN, 1 - MARGIN))
+
+    def unlinked(self, linked: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) * expit(linked) if self.kind == "fraction" else linked

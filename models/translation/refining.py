@@ -1,0 +1,65 @@
+"""The stages in the middle of a pooled translation: a network, and its calibration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.source import Fields, Source
+from pipeline.datasets.store import Store
+from pipeline.datasets.views import View
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
+from pipeline.models.translation.noise import Noise, StepNoise
+from pipeline.models.translation.stage import DIRECTIONS, Job, Stage
+
+PAUSED_CELLS = 400_000
+
+
+class Refiner(Protocol):
+    def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
+        """Give normal scores the other domain's dependence and texture. Missing cells may come back as anything."""
+
+
+@dataclass(frozen=True)
+class Refining(Stage):
+    refiners: Mapping[str, Refiner]  # by direction
+
+    def forward(self, given: Source, job: Job) -> Source:
+        refiner, noise = self.refiners[job.config.direction], job.noises.of(given.timeline)
+        return View(given, lambda scores: _refined(refiner, scores, noise, given.periodic))
+
+
+@dataclass(frozen=True)
+class Calibrating(Stage):
+    calibrations: Mapping[str, Calibration]  # by direction
+
+    @classmethod
+    def fit(cls, refining: Refining, store: Store, paused: bool) -> "Calibrating":
+        """On the training splits. A run that is `paused` is only compared with others, and gets a smaller sample."""
+        cells = PAUSED_CELLS if paused else MAX_CELLS
+        return cls({way: _calibration(refiner, store, way, cells) for way, refiner in refining.refiners.items()})
+
+    def forward(self, given: Source, job: Job) -> Source:
+        calibration = self.calibrations[job.config.direction]
+        return View(given, lambda fields: calibration(fields.values, given.periodic)) if job.config.calibrate else given
+
+
+def _refined(refiner: Refiner, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
+    refined = require_finite(refiner(scores, noise, periodic))
+    refined[np.isnan(scores.values)] = np.nan
+    return refined
+
+
+def _calibration(refiner: Refiner, store: Store, direction: str, most_cells: int) -> Calibration:
+    origin, goal = DIRECTIONS[direction]
+    given, wanted = store.source(origin, "train"), store.source(goal, "train")
+    noise = StepNoise(given.timeline, TranslationConfig(), member=0)  # how it persists does not matter to single maps
+
+    def refine(fields: Fields) -> np.ndarray:
+        scores = replace(fields, values=store.transforms.to_scores(fields.values, origin))
+        return _refined(refiner, scores, noise, given.periodic)
+
+    return fit_calibration(refine, given, wanted, store.transforms, goal, most_cells)

@@ -1,0 +1,252 @@
+"""Distributions by cell, season and hour, and when they are pooled instead."""
+
+import logging
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import pipeline
+from pipeline.datasets.source import ArraySource, Timeline
+from pipeline.datasets.splits import SPLITS, whole_years
+from pipeline.datasets.store import Store
+from pipeline.models.model_file import read_model
+from pipeline.models.translation.local.borrowing import Borrowing
+from pipeline.models.translation.local.moments import collect_sums
+from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.seasons import Reach
+from pipeline.models.translation.local.tables import second_pass
+from tests.helpers import build, run_cli
+from tests.regions import Region, fitted, rms, train
+
+BOTH = pytest.mark.parametrize("family", ["quantile", "cyclegan"])
+
+
+def seasonal_pair(**sim_region):
+    a, b = Region(0, **sim_region), Region(1)
+    sim = a.fields(tas=283 - 7 * a.winter + 2 * a.east + 3 * a.weather())
+    return sim, b.fields(tas=283 - 10 * b.winter + (1 + b.east) * b.weather())
+
+
+def by_month(field, statistic="mean"):
+    return getattr(field.groupby("time.month"), statistic)().values
+
+
+@pytest.fixture(scope="module")
+def seasonal(tmp_path_factory):
+    sim, obs = seasonal_pair()
+    return sim, obs, train(tmp_path_factory.mktemp("seasonal"), sim, obs)
+
+
+@BOTH
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_every_cell_gets_its_observed_mean_and_spread_in_every_month(tmp_path, family, calendar):
+    sim, obs = seasonal_pair(calendar=calendar)
+    adapted = fitted(tmp_path, sim, obs, family).adjust(sim).tas
+    assert rms(by_month(adapted) - by_month(obs.tas)) < 0.3 < 2 < rms(by_month(sim.tas) - by_month(obs.tas))
+    assert rms(by_month(adapted, "std") / by_month(obs.tas, "std") - 1) < 0.1
+    assert rms(adapted.values.mean(axis=0, dtype="f8") - obs.tas.values.mean(axis=0, dtype="f8")) < 0.01
+
+
+def test_pooling_leaves_the_seasonal_bias(tmp_path):
+    sim, obs = seasonal_pair()
+    assert rms(by_month(fitted(tmp_path, sim, obs, by_place="no").adjust(sim).tas) - by_month(obs.tas)) > 0.8
+
+
+def test_the_correction_has_no_jump_at_the_end_of_a_month(seasonal):
+    sim, _, task = seasonal
+    steady = Region(2, years=1)
+    adapted = pipeline.load(task.model_path).adjust(
+        steady.fields(tas=283 - 7 * steady.winter + 2 * steady.east + np.zeros((5, 1))), keep_signal=False
+    )
+    # The observed cycle itself moves by up to 0.17 K a day.
+    assert np.abs(np.diff(adapted.tas.values, axis=0)).max() < 0.25
+
+
+def test_the_way_back_gives_the_simulated_climate(seasonal):
+    sim, obs, task = seasonal
+    back = pipeline.load(task.model_path).adjust(obs, direction="obs2sim").tas
+    assert rms(by_month(back) - by_month(sim.tas)) < 0.4
+
+
+def test_each_hour_has_its_own_distribution(tmp_path):
+    a, b = (Region(seed, years=2, shape=(3, 3), freq="3h") for seed in (0, 1))
+    sim = a.fields(tas=285 + 2 * np.cos(2 * np.pi * (a.hour - 12) / 24) + a.weather())
+    obs = b.fields(tas=283 + 5 * np.cos(2 * np.pi * (b.hour - 15) / 24) + b.weather())
+    adapted = fitted(tmp_path, sim, obs).adjust(sim)
+    assert rms((adapted - obs).tas.groupby("time.hour").mean().values) < 0.1
+
+
+def test_monthly_means_are_fitted_by_place_too(tmp_path):
+    a, b = (Region(seed, years=30, freq="MS") for seed in (0, 1))
+    sim, obs = a.fields(tas=285 + 3 * a.east + a.weather(0)), b.fields(tas=283 - 8 * b.winter + b.weather(0))
+    assert rms(by_month(fitted(tmp_path, sim, obs, "cyclegan").adjust(sim).tas) - by_month(obs.tas)) < 0.35
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_scores_and_values_are_inverse_and_rise_together(seed):
+    rng, days = np.random.default_rng(seed), np.arange(1100.0)
+    quantity, values = [
+        (Quantity(name="free"), rng.normal(5, 3, (1100, 1, 2, 3))),
+        (Quantity(name="amount", bounds=(0, None)), np.maximum(rng.gamma(0.8, 4, (1100, 1, 2, 3)) - 1, 0)),
+        (Quantity(name="fraction", bounds=(0, 1)), rng.normal(0.6, 0.3, (1100, 1, 2, 3)).clip(0, 1)),
+    ][seed % 3]
+    source, reach = ArraySource(values, times := Timeline(days, days % 365 / 365)), Reach(40, seed % 2)
+    (sample,) = second_pass(source, collect_sums(source, [quantity], 1), [quantity], [Borrowing(reach, reach)])
+    quantiles, given = sample.distribution(reach).at(times), values[:, 0].astype("f4")
+    scores = quantiles.scores(given, rng.random(given.shape))
+    assert stats.kstest(scores.ravel(), "norm").statistic < 0.02
+    assert np.quantile(np.abs(quantiles.values(scores) - given), 0.995) < 2e-3
+    assert (quantiles.values(scores + rng.random(given.shape).astype("f4")) >= quantiles.values(scores)).all()
+
+
+@pytest.mark.parametrize("index", [0.0, 0.2])
+def test_rain_has_the_return_levels_of_its_true_tail(tmp_path, index):
+    a, b = (Region(seed, shape=(8, 8)) for seed in (0, 1))
+    truth = stats.genpareto(index, scale=5)
+    observed = truth.rvs((len(b.time), 8, 8), random_state=1) * (b.rng.random((len(b.time), 8, 8)) < 0.3)
+    task = train(tmp_path, a.fields(pr=a.rain(0.8, 2)), b.fields(pr=observed))
+    (table,) = read_model(task.model_path).translator.tables.scores.distributions["obs"]
+    times = Timeline(np.arange(12) * 30.0, np.arange(12) / 12)
+    for years in (1, 10, 100):  # the last is ten times as long as the record
+        chance = 1 / (365 * years)
+        levels = table.at(times).values(np.full((12, 8, 8), stats.norm.isf(chance), dtype="f4")).mean(axis=0)
+        assert rms(levels / truth.isf(chance / 0.3) - 1) < 0.12
+
+
+def test_borrowing_goes_as_far_as_the_data_are_alike(tmp_path):
+    a, b = Region(0, shape=(8, 8)), Region(1, shape=(8, 8))
+    checkered = np.indices((8, 8)).sum(axis=0) % 2 * 2 - 1
+    sim, obs = (
+        r.fields(tas=r.weather(0, 0), tasmax=300 + r.weather(0, 0) + checkered * np.sign(r.winter)) for r in (a, b)
+    )
+    alike, unlike = read_model(train(tmp_path, sim, obs).model_path).translator.tables.scores.borrowing
+    assert (alike.cycle, unlike.cycle) == (Reach(70, 3), Reach(15, 0))
+
+
+@BOTH
+def test_a_missing_observation_removes_only_itself(tmp_path, family):
+    sim, obs = seasonal_pair()
+    gappy = obs.where(np.random.default_rng(0).random(obs.tas.shape) > 0.4)
+    holed = sim.where(np.random.default_rng(1).random(sim.tas.shape) > 0.01)
+    adapted = fitted(tmp_path, sim, gappy, family).adjust(holed).tas
+    np.testing.assert_array_equal(np.isnan(adapted), np.isnan(holed.tas))
+    assert rms(by_month(adapted) - by_month(obs.tas)) < 0.35
+
+
+def test_whole_years_are_held_out_and_the_delivered_model_has_learned_from_them(tmp_path):
+    sim, obs = seasonal_pair()
+    with Store(train(tmp_path / "plain", sim, obs).data.store_path) as store:
+        years = {split: set(obs.time.dt.year.values[store.source("obs", split).steps]) for split in SPLITS}
+    assert [len(each) for each in years.values()] == [8, 1, 1]
+    warmer = obs + 10.0 * obs.time.dt.year.isin(list(years["test"]))
+    path = train(tmp_path / "warmer", sim, warmer.assign(tas=warmer.tas.assign_attrs(units="K"))).model_path
+    scored, delivered = (read_model(path, held_out=held).translator.tables.scores for held in (True, False))
+    assert scored.distributions["obs"][0].mean.mean() == pytest.approx(283, abs=0.1)
+    assert delivered.distributions["obs"][0].mean.mean() == pytest.approx(284, abs=0.1)
+
+
+def test_a_winter_is_one_year():
+    time = xr.date_range("1990-12-01", "2000-12-05", freq="D")
+    time = time[time.month.isin([12, 1, 2])]
+    days = np.asarray((time - time[0]).days, dtype="f8")
+    years = whole_years(Timeline(days, np.asarray((time.day_of_year - 1) / (365 + time.is_leap_year))))
+    np.testing.assert_array_equal(years, np.minimum(time.year + (time.month == 12) - 1991, 9))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda d: d.isel(time=slice(400)), "obs has under 2 years"),
+        (lambda d: d.drop_vars("time"), "obs has no dates"),
+        (lambda d: d.assign_coords(lon=d.lon.copy(data=d.lon.values + 90)), "cover different areas"),
+    ],
+)
+def test_the_log_says_why_distributions_are_pooled_and_yes_is_refused(tmp_path, caplog, change, reason):
+    sim, obs = seasonal_pair(years=3)
+    with caplog.at_level(logging.INFO, "pipeline"):
+        task = train(tmp_path, sim, change(obs))
+    assert reason in caplog.text
+    assert reason in task.data.summary()
+    if "years" in reason:
+        assert "by cell and season" in train(tmp_path, sim, obs, by_place="yes").data.summary()
+    else:
+        with pytest.raises(pipeline.DataError, match=f"obs.nc: they cannot be fitted by place.*{reason}"):
+            train(tmp_path, sim, obs, by_place="yes")
+
+
+def test_a_grid_past_the_limit_is_pooled(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.datasets.places.MOST_TABLES", 29)
+    assert "come to 30, and the limit is 29" in train(tmp_path, *seasonal_pair(years=2)).data.summary()
+
+
+def test_different_time_steps_are_refused_with_both_named(tmp_path, seasonal):
+    hourly = Region(0, years=2, freq="3h")
+    hourly.fields(tas=285 + hourly.weather()).to_netcdf(tmp_path / "sim.nc")
+    seasonal[1].to_netcdf(tmp_path / "obs.nc")
+    result = run_cli("FitQuantileMapping", cwd=tmp_path, sim="sim.nc", obs="obs.nc", folder="runs")
+    assert result.returncode
+    assert "sim has steps of 3 hours and obs has steps of 1 day" in result.stderr
+    assert "Traceback" not in result.stderr
+    model = pipeline.load(seasonal[2].model_path)
+    with pytest.raises(pipeline.DataError, match=r"steps of 3 hours.*steps of 1 day"):
+        model.adjust(xr.load_dataset(tmp_path / "sim.nc"))
+    with pytest.raises(pipeline.DataError, match=r"steps of 1 month.*steps of 1 day"):
+        model.adjust(seasonal[0].resample(time="MS").mean(keep_attrs=True))
+
+
+def test_observations_on_a_shifted_smaller_grid_meet_their_cells(tmp_path, caplog):
+    a, b = Region(0, shape=(8, 8)), Region(1, shape=(4, 4), south=42.1)
+    terrain = np.random.default_rng(0).normal(0, 5, (4, 4))
+    sim, obs = a.fields(tas=285 + a.weather()), b.fields(tas=280 + terrain + b.weather())
+    adapted = fitted(tmp_path, sim, obs, "cyclegan").adjust(sim).tas.mean("time").values
+    np.testing.assert_allclose(adapted[2:6, :4], 280 + terrain, atol=0.15)
+    assert adapted[:, 6:] == pytest.approx(280 + terrain.mean(), abs=0.2)
+    assert "have no observed cell nearby" in caplog.text
+
+
+@BOTH
+def test_tables_are_interpolated_to_a_finer_grid(tmp_path, family):
+    a, b = Region(0), Region(1)
+    sim, obs = a.fields(tas=285 + a.weather()), b.fields(tas=280 + 5 * b.east + b.weather())
+    finer = sim.interp(lon=np.arange(0, 5.1, 0.5))
+    adapted = fitted(tmp_path, sim, obs, family).adjust(finer).tas
+    assert rms(adapted.mean(["time", "lat"]).values - 280 - finer.lon.values) < 0.1
+
+
+def test_a_part_of_the_grid_gets_what_it_gets_in_the_whole(seasonal):
+    model, sim = pipeline.load(seasonal[2].model_path), seasonal[0]
+    part = {"lat": slice(1, 4), "lon": slice(2, 5)}
+    whole, alone = model.adjust(sim, keep_signal=False).isel(part), model.adjust(sim.isel(part), keep_signal=False)
+    np.testing.assert_allclose(alone.tas, whole.tas, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda d: d.drop_vars("time"), "has no dates"),
+        (lambda d: d.assign_coords(lat=d.lat.copy(data=-d.lat.values)), "lies outside"),
+    ],
+)
+def test_an_input_without_our_places_is_pooled_with_a_warning(seasonal, caplog, change, reason):
+    sim, obs, task = seasonal
+    adapted = pipeline.load(task.model_path).adjust(change(sim))
+    assert float(adapted.tas.std()) == pytest.approx(float(obs.tas.std()), rel=0.02)
+    assert reason in caplog.text
+
+
+def test_a_season_that_was_never_seen_is_warned_of(tmp_path, caplog):
+    sim, obs = seasonal_pair()
+    winters = [each.sel(time=each.time.dt.season == "DJF") for each in (sim, obs)]
+    model = fitted(tmp_path, *winters)
+    model.adjust(winters[0])
+    assert "not trained on" not in caplog.text
+    assert np.isfinite(model.adjust(sim).tas).all()
+    assert "seasons that the model was not trained on" in caplog.text
+
+
+def test_a_report_says_that_its_scores_are_pooled(tmp_path, seasonal):
+    task = train(tmp_path, *seasonal[:2], "cyclegan")
+    report = build(pipeline.Report(set=task.given.values, two_sample_steps=5, resamples=20))
+    assert "The model is fitted by place" in report.report_path.read_text()

@@ -79,12 +79,14 @@ def main() -> None:
     today, obs = series(2, simulated=True), series(3, simulated=False)
     future = today.copy(data={"tsurf": today["tsurf"].values + 6, "pr": today["pr"].values * 1.2})
     short = {"epochs": 3, "threads": args.threads}
-    conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **short)
+    pooled = short | {"by_place": "no"}
+    conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **pooled)
     methods: list[tuple[str, pipeline.Model, dict[str, Any]]] = [
         ("quantile mapping", trained(pipeline.FitQuantileMapping, args.folder), {}),
         ("CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **short), {}),
+        ("pooled CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **pooled), {}),
         ("with `--conditions latitude,season`", conditioned, {}),
-        ("and `--noise-memory 0.9`", conditioned, {"noise_memory": 0.9}),
+        ("and `--noise-memory 0`", conditioned, {"noise_memory": 0}),
         ("and `--keep-signal false` instead", conditioned, {"keep_signal": False}),
     ]
     lines = [

@@ -1,9 +1,11 @@
 """The CycleGAN's settings and its default search space."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
+from pipeline.config.quantities import CLOUD
 from pipeline.config.section import YamlText, setting
 from pipeline.config.training import (
     Conditions,
@@ -14,6 +16,7 @@ from pipeline.config.training import (
     flips_setting,
     penalty_name,
 )
+from pipeline.errors import ConfigError, nearest_hint
 
 Penalty = Annotated[Literal["zero_centred", "gulrajani", "meschederreal", "none"], BeforeValidator(penalty_name)]
 
@@ -107,6 +110,11 @@ class CycleGANConfig(TrainingConfig):
         return self._changed(
             "patch_size", "augment", "cycled_lambda", "difference", "pretrain", "reg", "const", "gradient_penalty_mode"
         )
+
+    def identity_weights_of(self, names: Sequence[str]) -> list[float]:
+        for name in self.identity_weights.keys() - {*names, *CLOUD}:
+            raise ConfigError(f"identity_weights: there is no variable '{name}'. {nearest_hint(name, names)}")
+        return [self.identity_weights.get(name, 1.0) for name in names]
 
     def _changed(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.config.quantities import CLOUD, WATER_PATHS
-from pipeline.errors import ConfigError, nearest_hint
+from pipeline.config.quantities import WATER_PATHS
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, Batch
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -46,9 +45,7 @@ class Objective:
         self.config, self.generators, self.critics, self.spectra = config, generators, critics, spectra
         self.radiation, self.halo, names = radiation, GENERATORS[config.generator].halo, space.transforms.schema.names
         self.renderers = {domain: space.renderer(domain).to(device) for domain in DOMAINS}
-        for name in config.identity_weights.keys() - {*names, *CLOUD}:
-            raise ConfigError(f"identity_weights: there is no variable '{name}'. {nearest_hint(name, names)}")
-        self.identity_weights = torch.tensor([config.identity_weights.get(name, 1.0) for name in names], device=device)
+        self.identity_weights = torch.tensor(config.identity_weights_of(names), device=device)
         self.water_paths = [names.index(name) for name in WATER_PATHS] if set(WATER_PATHS) <= set(names) else []
         self.of_water_paths = Scaler(space.scaling.of(self.water_paths)).to(device)
         if config.water_path_lambda and not self.water_paths:

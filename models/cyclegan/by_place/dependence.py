@@ -16,10 +16,9 @@ Means = dict[str, Tensor]
 LAGS = 1, 2
 SOFTNESS = 0.15  # in normal scores, of the step from dry to wet as the gradient sees it
 CLOSEST = 0.998  # Fisher's transform makes errors between close cells count, and this keeps it finite
-import os
 
-MEMORY = float(os.environ.get("MEM", 0.8))
-TOLERANCE = float(os.environ.get("TOL", 0.02))  # errors below it count squared, and larger ones as they are
+MEMORY = 0.8  # of the running means, from batch to batch
+TOLERANCE = 0.02  # errors below it count squared, and larger ones as they are
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Rendered:
 
     @classmethod
     def of(cls, scores: Tensor, onsets: Tensor, tables: Tensor) -> "Rendered":
-        """`onsets` are the scores above which a variable leaves its lower bound. `tables`: (variables, cells, knots)."""
+        """A variable leaves its lower bound at the scores `onsets`. `tables` is (variables, cells, knots)."""
         soft = torch.sigmoid((scores - onsets) / SOFTNESS)
         is_wet = (scores > onsets) + (soft - soft.detach())
         tied = torch.special.ndtr(onsets) / 2

@@ -30,6 +30,7 @@ MOST_CELLS, TILE = 400, 10  # in a group; on a larger map, a group is some tiles
 PAIRS = [(0, 1), (1, 0), (0, 2), (2, 0), (0, 4), (4, 0)]
 NOISE_STEPS, NOISE_VALUES = 4096, 2**24
 FEWEST_PAIRS = 30  # of values, for a statistic to count
+TABLE_STEPS = 48  # over which the quantiles of a season are averaged
 MOST_MEASURED = 2**22  # values from which a season's statistics are taken
 
 
@@ -103,7 +104,7 @@ class Record:
 
     def _tables(self, season: int) -> Tensor:
         """(variables, cells, knots): the season's mean quantiles, less the median."""
-        times = self.timeline.take(self.draw(season, 3, np.random.default_rng(0)).ravel())
+        times = self.timeline.take(self.draw(season, TABLE_STEPS, np.random.default_rng(0))[CLIP // 2])
         scores = np.zeros((len(times.days), *self.area.known.shape), dtype="f4")
         quantiles = [each.at(times) for each in self._distributions]
         tables = np.array([[own.values(scores + knot).mean(axis=0) for knot in KNOTS] for own in quantiles], dtype="f4")

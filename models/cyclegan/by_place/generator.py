@@ -13,11 +13,8 @@ from pipeline.models.cyclegan.config import CycleGANConfig
 MOST_NODES = 1024  # with weights of their own; on a larger map, cells interpolate between them
 FIRST_NOISE = 0.05  # at zero, noise would have no gradient
 STATIC_MAPS = 2  # for each variable
-import os
-
-OWN_GAIN = float(os.environ.get("OWN", 1))
-FAR_GAIN = float(os.environ.get("FAR", 1))
-MLP_GAIN = float(os.environ.get("MLP", 1))
+OWN_GAIN = 0.3  # a cell's own weights learn more slowly than the shared ones, or they would fit its sampling noise
+FAR_GAIN = 3.0  # for all districts together
 
 
 class Generator(nn.Module):
@@ -51,12 +48,12 @@ class Generator(nn.Module):
         linear = (inputs.neighbours * of_neighbours[..., None]).sum(dim=1)
         linear += (inputs.summaries * of_summaries[..., None]).sum(dim=1)
         linear += (inputs.scores * of_variables[..., None]).sum(dim=1)
-        linear += of_districts.mT @ inputs.districts * (FAR_GAIN * 3 / self.sizes[3])
+        linear += of_districts.mT @ inputs.districts * (FAR_GAIN / self.sizes[3])
         summaries, shape = inputs.summaries.flatten(0, 1).flatten(1), inputs.scores.shape
         seasonal = ((self.seasonal.flatten(0, 1) @ summaries).view(2, *shape) * inputs.season[:, None, None]).sum(dim=0)
         context = (self.of_place(self.static[inputs.cells]) + self.hidden.bias).T[..., None]
         hidden = functional.silu((self.hidden.weight @ summaries).view(-1, *shape[1:]) + context)
-        return (inputs.scores + linear + seasonal + MLP_GAIN * (self.change @ hidden.flatten(1)).view(shape)).float()
+        return (inputs.scores + linear + seasonal + (self.change @ hidden.flatten(1)).view(shape)).float()
 
 
 def _lattice(area: Area) -> tuple[np.ndarray, np.ndarray]:

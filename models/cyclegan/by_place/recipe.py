@@ -1,6 +1,5 @@
 """One training step by place: one direction, one season and one group of cells."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -41,29 +40,26 @@ from pipeline.training.recipe import Phase, Setup, Statistics
 from pipeline.training.schedules import linear_decay, triangular
 from pipeline.training.stepper import Stepper
 
-E = lambda k, d: float(os.environ.get(k, d))
 TURNS = ("sim2obs", "sim2obs", "obs2sim")  # the way back is seldom used, and gets less of the time
 GROUP_STEPS = 48
-LAST_SHARE = E("LAST", 0.15)  # of a run's steps, which follow it on all years
+LAST_SHARE = 0.15  # of a run's steps, which follow it on all years
 VALIDATION_CLIPS = 128
 # Each is multiplied by its setting. They make the defaults of the pooled recipe suit this one too.
 DEPENDENCE = {
-    "space": E("SPACE", 1.0),
-    "near": E("NEAR", 0.3),
-    "across": E("ACROSS", 1.0),
-    "lags": E("LAGS", 1.0),
-    "spell": E("SPELL", 0.5),
+    "space": 1.0,
+    "near": 0.3,
+    "across": 1.0,
+    "lags": 1.0,
+    "spell": 0.5,
 }
-GRAIN, IDENTITY, ADVERSARIAL, SLICED = E("GRAIN", 0.3), E("ID", 2.0), E("ADV", 0.05), E("SL", 0.1)
-NORMALITY = E('NORM', 0.3)
-WEATHER = E("WEATHER", 2.0)  # of a change in the mean over the cells, beside that in each cell
+GRAIN, IDENTITY, ADVERSARIAL, SLICED, PENALTY = 0.3, 1.3, 0.05, 0.1, 10.0
+WEATHER = 2.0  # of a change in the mean over the cells, beside that in each cell
 
 
 @dataclass(frozen=True)
 class Translation:
     given: Tensor  # (variables, cells, steps)
     output: Tensor
-    scores: Tensor  # the output with the input's mean and spread
     rendered: Rendered
     clipped: Tensor  # scores in which dry steps are tied
 
@@ -87,9 +83,8 @@ class RecipeByPlace:
         for direction, (_, goal) in DIRECTIONS.items():
             cast(Generator, self.generators[direction]).static.copy_(self.records[goal].static_maps)
         self.critics = nn.ModuleDict({d: make_critic(variables, config.df_disc) for d in self.records}).to(self.device)
-        self.identity_weights = torch.tensor(
-            [config.identity_weights.get(each.name, 1.0) for each in self.tables.ranges.quantities], device=self.device
-        )
+        names = [each.name for each in tables.ranges.quantities]
+        self.identity_weights = torch.tensor(config.identity_weights_of(names), device=self.device)
         ours, theirs = (partial(self._rate, full) for full in (config.lr, config.disc_lr or config.lr))
         betas = config.beta1, config.beta2
         self.groups = {
@@ -196,7 +191,6 @@ class RecipeByPlace:
             "grain": (GRAIN * config.spectrum_lambda, errors.pop("grain")),
             "dependence": (config.dependence_lambda, sum(DEPENDENCE[name] * each for name, each in errors.items())),
             "identity": (IDENTITY * config.identity_lambda, (moved * self.identity_weights).mean()),
-            "normality": (NORMALITY, _shape_error(made.scores, made.given)),
         }
         if config.gan_lambda:
             terms["adversarial"] = ADVERSARIAL * config.gan_lambda, adversarial_loss(critic(fake), config.gan_loss)
@@ -211,7 +205,9 @@ class RecipeByPlace:
         statistics = {"wasserstein": -loss} if config.gan_loss == "wasserstein" else {}
         if round_ % config.gradient_penalty_every == 0:
             statistics["penalty"] = slope_penalty(slopes(critic, blend(real, fake))[1], toward_one=False)
-            loss = loss + 10 * config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
+            loss = (
+                loss + PENALTY * config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
+            )
         return loss, statistics
 
     def _rate(self, full: float, step: int) -> float:
@@ -225,16 +221,13 @@ def _translate(
     clips = origin.record.draw(season, count, rng)
     inputs = origin.inputs(clips, goal.noise(count, rng))
     given, output = inputs.scores, generator(inputs)
-    # Calibration will give each cell the mean and spread of its input, so the losses must not see them.
+    scores = _calibrated(output, given).unflatten(2, clips.shape)
+    onsets = goal.onsets(clips, origin.record.timeline)
+    return Translation(given, output, goal.render(scores, onsets, season), scores.maximum(onsets))
+
+
+def _calibrated(output: Tensor, given: Tensor) -> Tensor:
+    """With each cell's mean and spread of the input. Calibration will see to those, so the losses must not."""
     anomalies = [each - each.mean(dim=2, keepdim=True) for each in (given, output)]
     wanted, found = (each.square().mean(dim=2, keepdim=True) + 1e-3 for each in anomalies)
-    scores = (given - anomalies[0] + anomalies[1] * (wanted / found).sqrt()).unflatten(2, clips.shape)
-    onsets = goal.onsets(clips, origin.record.timeline)
-    return Translation(given, output, scores.flatten(2), goal.render(scores, onsets, season), scores.maximum(onsets))
-
-
-def _shape_error(scores: Tensor, given: Tensor) -> Tensor:
-    """Calibration undoes a change in skewness or kurtosis, so the losses must not gain from one."""
-    cubes = [each * each * each for each in (scores, given)]
-    skew, kurtosis = (cubes[0] - cubes[1]).mean(dim=(1, 2)), (cubes[0] * scores - cubes[1] * given).mean(dim=(1, 2))
-    return (skew.square() + kurtosis.square() / 4).mean()
+    return given - anomalies[0] + anomalies[1] * (wanted / found).sqrt()

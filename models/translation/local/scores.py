@@ -180,7 +180,9 @@ class _Planned(Stage):
             total = np.zeros_like(scores.values)
             for period, steps, times, weights in self._parts(scores):
                 for c, change in enumerate(self._changes(period)):
-                    part = _below_clear_sky(change, change.values(scores.values[steps, c], usual[steps, c], times), times)
+                    part = _below_clear_sky(
+                        change, change.values(scores.values[steps, c], usual[steps, c], times), times
+                    )
                     if (period, c) in corrections:
                         part = corrected(part, change.quantity, corrections[period, c], times)
                     part += np.nan_to_num(seen[steps, c] - _within_table(change, usual[steps, c], times))
@@ -233,7 +235,9 @@ class _Planned(Stage):
                 times = self._timeline.take(scores.start + steps)
                 for c, change in enumerate(self._changes(i)):
                     if change.quantity.signal:
-                        translated = _below_clear_sky(change, change.values(scores.values[steps, c], usual[steps, c], times), times)
+                        translated = _below_clear_sky(
+                            change, change.values(scores.values[steps, c], usual[steps, c], times), times
+                        )
                         closing = closings.setdefault((i, c), Closing(change))
                         closing.add(_within_table(change, usual[steps, c], times), translated, times)
                         if not period.steps[stop:].any():

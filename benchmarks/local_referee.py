@@ -105,7 +105,7 @@ def score(sim: xr.Dataset, obs: xr.Dataset, adapted: xr.Dataset, future: list[xr
         if future:
             before = [x.values.mean(axis=0) for x in (s, a)]
             after = [data[name].values[:, keep].mean(axis=0, dtype="f8") for data in future]
-            raw, kept = (100 * y / x if name == "pr" else y - x for x, y in zip(before, after))
+            raw, kept = (100 * y / x if name == "pr" else y - x for x, y in zip(before, after, strict=True))
             result[f"signal_{name}"] = rms(kept - raw)
     if len(names) > 1:
         result["cross"] = np.mean([

@@ -16,7 +16,7 @@ NOT_NEGATIVE = re.compile(
     r"|.*(precipitation|rainfall|snowfall)_(flux|amount|rate)"
 )
 FRACTIONS = re.compile(r"hurs(min|max)?|hur|rh(2m|um)?|hu|siconc|snc|relative_humidity|.*_area_fraction")
-SUNLIGHT = re.compile(r"rs[du][st](cs|diff)?|ssrd|swdown|qq|sund|.*(welling|incoming|outgoing)_shortwave_flux.*")
+SUNLIGHT = re.compile(r"rs[du][st](cs|diff)?|ssrd|swdown|qq|.*(welling|incoming|outgoing)_shortwave_flux.*")
 # From the lowest to the highest.
 CHAINS = (
     ("tasmin|tmin|tn|mn2t", "tas|tmean|tg|t2m", "tasmax|tmax|tx|mx2t"),

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import pipeline
+from pipeline.config.quantities import CLOUD
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.splits import SPLITS, whole_years
 from pipeline.datasets.store import Store
@@ -55,7 +56,7 @@ def test_pooling_leaves_the_seasonal_bias(tmp_path):
 
 
 def test_the_correction_has_no_jump_at_the_end_of_a_month(seasonal):
-    sim, _, task = seasonal
+    task = seasonal[2]
     steady = Region(2, years=1)
     adapted = pipeline.load(task.model_path).adjust(
         steady.fields(tas=283 - 7 * steady.winter + 2 * steady.east + np.zeros((5, 1))), keep_signal=False
@@ -113,6 +114,22 @@ def test_rain_has_the_return_levels_of_its_true_tail(tmp_path, index):
         chance = 1 / (365 * years)
         levels = table.at(times).values(np.full((12, 8, 8), stats.norm.isf(chance), dtype="f4")).mean(axis=0)
         assert rms(levels / truth.isf(chance / 0.3) - 1) < 0.12
+
+
+def test_a_desert_keeps_its_little_rain(tmp_path):
+    a, b = Region(0), Region(1)
+    sim, obs = a.fields(pr=a.rain(0.3, 1)), b.fields(pr=b.rain(0.005, 5, b.weather(0)))
+    adapted = fitted(tmp_path, sim, obs).adjust(sim)
+    assert float(adapted.pr.mean()) == pytest.approx(float(obs.pr.mean()), rel=0.03)
+
+
+def test_tiles_whose_latitude_moves_are_pooled_however_long_the_record(tmp_path):
+    def tiles(region):
+        fields = region.fields(tas=285 + region.weather()).rename(lat="y", lon="x").drop_vars(["y", "x"])
+        latitude = region.rng.uniform(-30, 30, (len(region.time), 1, 1)) + np.indices(region.shape)[0]
+        return fields.assign_coords(lat=(fields.tas.dims, latitude, {"units": "degrees_north"}))
+
+    assert "not a record of a fixed region" in train(tmp_path, tiles(Region(0)), tiles(Region(1))).data.summary()
 
 
 def test_borrowing_goes_as_far_as_the_data_are_alike(tmp_path):
@@ -244,6 +261,28 @@ def test_a_season_that_was_never_seen_is_warned_of(tmp_path, caplog):
     assert "not trained on" not in caplog.text
     assert np.isfinite(model.adjust(sim).tas).all()
     assert "seasons that the model was not trained on" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4)])
+def test_a_single_cell_or_row_and_a_single_step_will_do(tmp_path, shape):
+    a, b = Region(0, 3, shape), Region(1, 3, shape)
+    sim, obs = a.fields(tas=285 + a.weather()), b.fields(tas=280 - 5 * b.winter + b.weather())
+    model = fitted(tmp_path, sim, obs, "cyclegan")
+    assert rms(by_month(model.adjust(sim).tas) - by_month(obs.tas)) < 0.4
+    assert np.abs(model.adjust(sim.isel(time=[0])).tas - 275).max() < 3
+
+
+def test_cloud_rules_hold_by_place(tmp_path):
+    def clouds(region, wet):
+        lwp, iwp = region.rain(wet, 80), region.rain(0.5, 30)
+        fields = region.fields(cwp=lwp + iwp, lwp=lwp, iwp=iwp, cerl=(lwp > 0) * (10 + region.weather() - wet))
+        return fields.assign({name: fields[name].assign_attrs(units=CLOUD[name]) for name in fields})
+
+    sim, obs = clouds(Region(0, 3), 0.4), clouds(Region(1, 3), 0.7)
+    out = fitted(tmp_path, sim, obs, "cyclegan").adjust(sim)
+    np.testing.assert_allclose(out.cwp, out.lwp + out.iwp, rtol=1e-5)
+    np.testing.assert_array_equal(out.cerl > 0, out.lwp > 0)
+    assert float(out.cerl.mean()) == pytest.approx(float(obs.cerl.mean()), rel=0.03)
 
 
 def test_a_report_says_that_its_scores_are_pooled(tmp_path, seasonal):

@@ -10,7 +10,7 @@ from scipy import stats
 
 import pipeline
 from pipeline.datasets.source import ArraySource, Fields, Timeline
-from pipeline.models.cyclegan.by_place import examples, generator, recipe
+from pipeline.models.cyclegan.by_place import generator, groups, recipe
 from pipeline.models.cyclegan.by_place.dependence import CLOSEST, Rendered, products, statistics
 from pipeline.models.translation.noise import DatedNoise, blurred
 from pipeline.models.translation.persistence import residual_memory
@@ -95,9 +95,9 @@ def test_calibration_has_an_effect(trained):
 
 
 def test_a_large_map_is_trained_by_tiles_with_interpolated_weights_and_resumes_exactly(tmp_path, monkeypatch):
-    for module in (examples, recipe):
+    for module in (groups, recipe):
         monkeypatch.setattr(module, "MOST_CELLS", 32)
-    monkeypatch.setattr(examples, "TILE", 4)
+    monkeypatch.setattr(groups, "TILE", 4)
     monkeypatch.setattr(generator, "MOST_NODES", 20)
     sim, obs = pair(years=2)
     length = {"family": "cyclegan", "epochs": 2, "steps_per_epoch": 110, "lr": 1e-2}

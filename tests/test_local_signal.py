@@ -29,7 +29,7 @@ def by_season(field, statistic=np.mean):
 
 
 def test_the_change_of_the_mean_is_kept_in_every_cell_and_season(case):
-    a, sim, model, past = case
+    _, sim, model, past = case
     new = Region(5)
     future = new.fields(
         tas=288 - 3 * new.winter + 6 * new.east + 4 * new.weather(), pr=new.rain(0.7, 4 + new.winter + new.east)

@@ -16,16 +16,9 @@ from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.by_place import dependence
 from pipeline.models.cyclegan.by_place.critic import at_points, choose_points, make_critic
 from pipeline.models.cyclegan.by_place.dependence import Rendered, RunningMeans
-from pipeline.models.cyclegan.by_place.examples import (
-    MOST_CELLS,
-    Examples,
-    Part,
-    Record,
-    examples_of,
-    group_of,
-    noise_bank,
-)
 from pipeline.models.cyclegan.by_place.generator import Generator
+from pipeline.models.cyclegan.by_place.groups import MOST_CELLS, Part, group_of
+from pipeline.models.cyclegan.by_place.records import Examples, Record, examples_of, noise_bank
 from pipeline.models.cyclegan.by_place.saved import Network, area_of, make_generators
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.shared.adam import adam_group

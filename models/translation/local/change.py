@@ -42,6 +42,20 @@ class Change:
 
     def values(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
         """The observed quantiles at `scores`, changed as the simulated ones have. `given` are the input's values."""
+        return self.below_clear_sky(self._changed(scores, given, times), times)
+
+    def below_clear_sky(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+        """No climate brings more sunlight than a cloudless sky lets through."""
+        return np.minimum(values, self.goal.at(times).top) if self.quantity.is_sunlight else values
+
+    def within_table(self, given: np.ndarray, times: Timeline) -> np.ndarray:
+        """What lies beyond the input's table is added to the translation as it is."""
+        if self.quantity.kind == "fraction":
+            return given
+        quantiles = self.ranking.at(times)
+        return given.clip(quantiles.bottom, quantiles.top)
+
+    def _changed(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
         observed = self.goal.at(times)
         goal = observed.values(scores)
         if self.now is self.past:

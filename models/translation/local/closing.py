@@ -49,9 +49,12 @@ class Closing:
         yearly = {name: table.sum(axis=(0, 1)) for name, table in sums.items()}
         by_season = self._limited(by_season)
         yearly["found"] += (by_season * sums["lever"]).sum(axis=(0, 1))
-        rest = _lacking(quantity, yearly, "goal", "past") / (yearly["lever"] + TINY)
+        rest, of_seasons = (
+            _lacking(quantity, yearly, *means) / (yearly["lever"] + TINY)
+            for means in (("goal", "past"), ("carried", "now"))
+        )
         if quantity.signal == "relative":
-            rest = rest.clip(-MOST_COMPROMISE, MOST_COMPROMISE)
+            rest = rest.clip(of_seasons - MOST_COMPROMISE, of_seasons + MOST_COMPROMISE)
         return self._limited(by_season + rest).astype("f4")
 
     def _limited(self, correction: np.ndarray) -> np.ndarray:

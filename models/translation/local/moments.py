@@ -13,7 +13,7 @@ from pipeline.models.translation.local.seasons import DAYS, TINY, Reach, add_row
 
 Sums = dict[str, np.ndarray]  # each is (DAYS, hours, y, x)
 DRY_NODES = 1  # on either side, so about a month in all
-DRY_STEPS = 50  # without rain in which a season is a dry one, and no accident
+MISSED_STEPS = 8  # that would be wet at the year's rate; if none of them is, that is no accident
 
 
 def collect_sums(source: Source, quantities: Sequence[Quantity], hours: int) -> list[Sums]:
@@ -43,8 +43,8 @@ def without_shape(sums: Sums, quantity: Quantity, reach: Reach, spread_reach: Re
     tables = {"mean": mean, "deviation": _deviation(sums["total"], sums["squares"], count, mean, spread_reach)}
     if quantity.kind == "amount":
         is_wet = ~_is_dry_season(sums)
-        tables["mean"] = mean * is_wet
-        tables["share_low"] = 1 - _share(sums["inside"], count, reach) * is_wet
+        tables["mean"] = annual_cycle(sums["total"], count * is_wet, reach, is_positive=True) * is_wet
+        tables["share_low"] = 1 - _share(sums["inside"], count * is_wet, reach) * is_wet
         tables["spread"] = annual_cycle(sums["total"], sums["inside"], reach, is_positive=True)
         if quantity.is_sunlight:  # its distribution ends at a clear sky, whose cycle is not that of the mean
             tables["spread"] += 2 * _deviation(sums["total"], sums["squares"], sums["inside"], tables["spread"], reach)
@@ -69,4 +69,5 @@ def _is_dry_season(sums: Sums) -> np.ndarray:
     """Smoothing would spill the rains, or the sun, into a season that has none."""
     shifts = range(-DRY_NODES, DRY_NODES + 1)
     wet, count = (sum(np.roll(sums[name], shift, axis=0) for shift in shifts) for name in ("inside", "count"))
-    return np.asarray((wet == 0) & (count >= DRY_STEPS))
+    rate = sums["inside"].sum(axis=0) / (sums["count"].sum(axis=0) + TINY)
+    return np.asarray((wet == 0) & (count * rate >= MISSED_STEPS))

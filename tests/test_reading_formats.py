@@ -4,6 +4,8 @@ import json
 import os
 import pickle
 import zipfile
+from contextlib import ExitStack
+from itertools import product
 
 import h5py
 import netCDF4
@@ -15,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pipeline import ConfigError, DataError
 from pipeline.config.data import DataConfig
 from pipeline.datasets.identity import domain_digests
+from pipeline.datasets.reading.arrays import npz_arrays
 from tests.fields import maps, read, read_sides, refusal, save
 
 CLASSIC = "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"
@@ -227,3 +230,12 @@ def test_a_rewritten_zarr_chunk_changes_the_digest(tmp_path):
 def test_settings_that_cannot_apply(settings):
     with pytest.raises(ConfigError):
         read_sides(**settings)
+
+
+def test_the_arrays_of_an_uncompressed_archive_can_be_read_in_turns_and_with_gaps(tmp_path):
+    stored = dict(zip("abc", np.arange(3 * 9 * 40 * 40.0).reshape(3, 9, 40, 40), strict=True))
+    np.savez(tmp_path / "a.npz", **stored)
+    with ExitStack() as handles:
+        arrays = npz_arrays(tmp_path / "a.npz", handles)
+        for step, name in product([1, 4, 2, 8], stored):
+            np.testing.assert_array_equal(arrays[name].read((step,)), stored[name][step])

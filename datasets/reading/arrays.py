@@ -17,6 +17,8 @@ from numpy.lib import format as npy
 from pipeline.datasets.reading.lazy import Key, check_declared_size, lazy_variable
 from pipeline.errors import DataError
 
+SKIPPED_BYTES = 2**24  # at a time
+
 
 @dataclass(frozen=True)
 class Array:
@@ -131,5 +133,9 @@ class _Stream:
         return self.block[(0 if isinstance(wanted, int) else slice(None, None, wanted.step), *key[1:])]
 
     def _values(self, first: int, count: int) -> np.ndarray:
-        self.stream.seek(self.start + first * self.dtype.itemsize)
+        # Forwards by reading: early releases of Python 3.12 and 3.13 seek from wherever another member was last read.
+        position = self.start + first * self.dtype.itemsize
+        self.stream.seek(min(position, self.stream.tell()))
+        while self.stream.read(min(position - self.stream.tell(), SKIPPED_BYTES)):
+            pass
         return np.frombuffer(self.stream.read(count * self.dtype.itemsize), self.dtype, count)

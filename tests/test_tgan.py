@@ -149,3 +149,12 @@ def test_a_dumped_config_names_the_same_run(tmp_path):
     assert TrainTGAN(config=task.run_folder.config, folder=tmp_path, snapshot_every=1).run_folder == task.run_folder
     with pytest.raises(ConfigError, match="Did you mean 'lstm_layers'"):
         TrainTGAN(set="lstm_layer=2")
+
+
+def test_the_critics_convolutions_avoid_bf16_on_a_cpu():
+    critic, dtypes = Critic(TGANConfig(df_disc=2, disc_layers=1), channels=1, classes=0), set()
+    for layer in (layer for layer in critic.modules() if isinstance(layer, torch.nn.Conv3d)):
+        layer.register_forward_hook(lambda _layer, _inputs, output: dtypes.add(output.dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        critic(torch.ones(2, 2, 1, 4, 4, dtype=torch.bfloat16), torch.zeros(2, dtype=torch.long))
+    assert dtypes == {torch.float32}

@@ -39,7 +39,9 @@ class Critic(nn.Module):
     def forward(self, clips: Tensor, classes: Tensor) -> Tensor:
         """A logit for each of (clips, frames, channels, y, x)."""
         x = clips.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
-        features = functional.relu(self.blocks(x)).sum(dim=(2, 3, 4))
+        # On a CPU, the gradient of a 3-D convolution in bf16 reads unset memory when there are few frames.
+        with torch.autocast("cpu", enabled=False):
+            features = functional.relu(self.blocks(x.float())).sum(dim=(2, 3, 4))
         verdicts = self.verdict(features)[:, 0].float()
         return (
             verdicts

@@ -8,12 +8,14 @@ from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import domain_digests, files_read
 from pipeline.files import digest, remove_partials
-from pipeline.tasks.base import DATA_SECTIONS, Task
+from pipeline.tasks.base import DATA_SECTIONS
+from pipeline.tasks.editions import OfAnEdition
 
 
-class PrepareData(Task):
+class PrepareData(OfAnEdition):
     """Stream both domains into one store, split them and fit the transforms."""
 
+    _visible_in_registry = True
     sections = DATA_SECTIONS
 
     @cached_property
@@ -32,6 +34,9 @@ class PrepareData(Task):
     @property
     def summary_path(self) -> Path:
         return self.store_path.with_name("summary.txt")
+
+    def begun_work(self) -> str | None:
+        return str(self.store_path.parent) if self.store_path.parent.exists() else None
 
     def output(self) -> list[luigi.LocalTarget]:
         return [luigi.LocalTarget(path) for path in (self.store_path, self.summary_path)]

@@ -8,7 +8,7 @@ from pipeline import DataError, TrainCycleGAN, load
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
-from pipeline.datasets.store import Store
+from pipeline.datasets.store import WHOLE, Store
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import Batches
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -108,15 +108,17 @@ def test_translations_obey_the_cloud_physics(translator, scenes):
 
 
 @pytest.mark.parametrize(("direction", "origin", "goal"), [("sim2obs", "sim", "obs"), ("obs2sim", "obs", "sim")])
-def test_calibration_restores_the_distributions(translator, store, direction, origin, goal):
-    wanted = store.source(goal, "train").read(0, 24).values
+@pytest.mark.parametrize(("split", "error"), [("train", 0.01), (WHOLE, 0.02)])
+def test_calibration_restores_the_distributions(trained, store, direction, origin, goal, split, error):
+    translator = read_model(trained.model_path, held_out=split == "train").translator
+    wanted = store.source(goal, split).read(0, 32).values
 
     def worst(**settings):
-        adapted = translate(translator, store.source(origin, "train"), direction=direction, **settings)
+        adapted = translate(translator, store.source(origin, split), direction=direction, **settings)
         pairs = ((adapted[name], wanted[:, store.schema.names.index(name)]) for name in ("lwp", "cerl", "tsurf"))
         return max(stats.ks_2samp(found.ravel(), real.ravel()).statistic for found, real in pairs)
 
-    assert worst() < 0.01
+    assert worst() < error
     assert worst(calibrate=False) > 0.03
 
 
@@ -212,7 +214,7 @@ def test_a_condition_removes_a_bias_that_depends_on_it(tmp_path, condition):
         for domain, values in (("sim", sim), ("obs", obs + pattern[condition]))
     }
     short = TINY_TRAINING | {"steps_per_epoch": 50, "df_gen": 8, "df_disc": 8, "lr": 5e-3, "ema_decay": 0.9}
-    task = build(TrainCycleGAN(folder=tmp_path, conditions=condition, threads=1, **files, **short))
+    task = build(TrainCycleGAN(folder=tmp_path, conditions=condition, by_place="no", threads=1, **files, **short))
     model, given = load(task.model_path), xr.load_dataset(files["sim"])
     adapted, wanted = model.adjust(given)["h"].values, np.broadcast_to(pattern[condition], sim.shape)
     assert np.polyfit(wanted.ravel(), adapted.ravel(), 1)[0] == pytest.approx(1, abs=0.3)

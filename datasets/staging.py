@@ -31,7 +31,7 @@ def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str]
                 raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
         if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
             raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
-        with atomic(path) as aside, h5py.File(aside, "w", locking=False) as file:
+        with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0) as file:
             for domain, source in inputs.sources.items():
                 _write_steps(group := file.create_group(domain), domain, inputs, config)
                 empty = _write_maps(group, source, inputs.fluxes.get(domain))

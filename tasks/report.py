@@ -13,6 +13,7 @@ from pipeline.errors import ConfigError, nearest_hint
 from pipeline.evaluation.records import read_record
 from pipeline.files import content_digest
 from pipeline.reporting.page import is_current_report, write_report
+from pipeline.staleness import rewritten_inputs
 from pipeline.tasks.base import FamilyChoice, Task
 from pipeline.tasks.evaluate import Evaluate, refuse_flags
 from pipeline.tuning.plan import SweepFolder
@@ -34,6 +35,8 @@ class Report(Task):
             raise ConfigError(f"There is no sweep '{name}' in {sweeps}. {hint}")
         if not all(path.exists() for path in (folder.summary, folder.best, folder.model)):
             raise ConfigError(f"{folder.path}: this is not a finished sweep. Run TuneSweep again to finish it.")
+        for path in rewritten_inputs(folder.path):
+            raise ConfigError(f"{folder.path} is outdated, because {path} was rewritten. Run TuneSweep again.")
         return folder
 
     @cached_property

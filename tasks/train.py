@@ -151,7 +151,7 @@ class TrainNetwork(Train):
                 twin = self.dependency(type(self), **changes, epochs=epochs, resume=False, until_epoch=None)
                 if twin.run_folder.path == path and epochs == self.training.epochs:
                     return changes
-                if twin.run_folder.path == path and epochs < self.training.epochs and twin.model_path.exists():
+                if twin.run_folder.path == path and epochs < self.training.epochs and twin.is_current():
                     alike[epochs] = changes | {"extend": str(path)}
         return alike[max(alike)] if alike else {}
 

@@ -268,7 +268,6 @@ def test_a_full_disk_gives_an_error_and_keeps_the_earlier_output(writers, small_
     assert earlier.complete()
 
 
-@pytest.mark.xfail(strict=True, reason="h5py crashes on a full disk unless staging opens the store with rdcc_nbytes=0")
 def test_a_disk_that_fills_while_data_are_prepared(small_disk, tmp_path):
     files = dict.fromkeys(["sim", "obs"], save(maps(steps=40, shape=(90, 90)), tmp_path / "large.nc"))
     done = run_cli("PrepareData", cwd=tmp_path, **files, folder=small_disk)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline import ApplyModel, ConfigError, DataError, PrepareData
+from pipeline import ApplyModel, ConfigError, DataError, FitQuantileMapping
 from pipeline.config.data import DataConfig
 from pipeline.datasets.identity import find_files, stamps
 from pipeline.files import atomic, digest, remove_partials
@@ -50,12 +50,12 @@ def test_a_relative_pattern_finds_the_current_folders_files_whatever_its_name(si
         assert find_files(config.sim, "--sim") == find_files(recorded.sim, "--sim") == [root / siblings[0] / "x.nc"]
 
 
-@pytest.mark.parametrize("name", ["run[1]", "run?", "run*"])
+@pytest.mark.parametrize("name", ["run[1]", "run?", "run*", "run$HOME", "run$UNSET"])
 def test_a_task_in_a_folder_whose_name_looks_like_a_pattern(tmp_path, monkeypatch, name):
     for folder in (name, "run1"):
         save(maps(), tmp_path / folder / "a.nc")
     monkeypatch.chdir(tmp_path / name)
-    assert build(PrepareData(sim="*.nc", obs="*.nc", folder="work")).data_files == [tmp_path / name / "a.nc"]
+    assert build(FitQuantileMapping(sim="*.nc", obs="*.nc", folder="work")).data_files == [tmp_path / name / "a.nc"]
 
 
 @given(trees, st.lists(st.sampled_from(["*", "**", "a", "?", "[ab]", ".*", "*.nc", "x.nc"]), min_size=1, max_size=3))

@@ -62,11 +62,22 @@ def test_a_paused_run_does_not_go_on_with_other_data_even_if_its_store_is_gone(d
     assert list(data["folder"].glob("outdated/runs/*/state.pt"))
 
 
+def test_resume_does_not_extend_an_outdated_run(data):
+    settings = data | TINY_TRAINING | {"patch_size": 4}
+    build(TrainCycleGAN(**settings))
+    longer = settings | {"epochs": 3, "resume": True}
+    assert TrainCycleGAN(**longer).training.extend
+    warm(data["obs"])
+    assert not TrainCycleGAN(**longer).training.extend
+
+
 def test_a_named_sweep_starts_afresh(data):
     require_isolation()
     settings = data | TINY_TRAINING | {"patch_size": 4, "epochs": 1, "num_samples": 1, "resamples": 20, "name": "mine"}
     before = build(pipeline.TuneSweep(**settings)).plan.folder.model.read_bytes()
     warm(data["obs"])
+    with pytest.raises(pipeline.ConfigError, match=r"outdated.*Run TuneSweep again"):
+        pipeline.Report(sweep="mine", folder=data["folder"])
     assert build(pipeline.TuneSweep(**settings)).plan.folder.model.read_bytes() != before
     assert (data["folder"] / "outdated" / "sweeps" / "mine" / "model.pt").read_bytes() == before
 

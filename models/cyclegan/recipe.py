@@ -63,8 +63,6 @@ class CycleGANRecipe:
         generators_learn = step % self.config.n_critic == 0
         pretrains = step < self.config.pretrain * self.config.steps_per_epoch
         self.generators.train()
-        if self.setup.compile:
-            torch.compiler.cudagraph_mark_step_begin()  # a generator runs twice before its backward pass
         with torch.set_grad_enabled(generators_learn):  # both phases use these translations
             translations = self.objective.translate(batch, self.generators, pretrains)
         yield Phase("critic", partial(self._critic_loss, batch, {d: t.fields for d, t in translations.items()}, step))

@@ -134,6 +134,8 @@ def _parse_mapping(value: Any) -> Any:
 
 def absolute_path(path: str | os.PathLike[str]) -> Path:
     """Expand `~` and `$VAR`, and anchor the path, because trials run in another directory."""
+    if (literal := re.match(r"/.*\$[^/]*", os.fspath(path))) and os.path.exists(literal[0]):
+        return Path(os.path.abspath(path))  # a folder with a dollar in its name, such as the current one
     expanded = os.path.expanduser(os.path.expandvars(path))
     unset = re.search(r"\$\{?([A-Za-z_]\w*)", expanded)
     if unset and not os.path.exists(expanded):

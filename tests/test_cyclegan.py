@@ -108,8 +108,8 @@ def test_translations_obey_the_cloud_physics(translator, scenes):
 
 
 @pytest.mark.parametrize(("direction", "origin", "goal"), [("sim2obs", "sim", "obs"), ("obs2sim", "obs", "sim")])
-@pytest.mark.parametrize(("split", "error"), [("train", 0.01), (WHOLE, 0.02)])
-def test_calibration_restores_the_distributions(trained, store, direction, origin, goal, split, error):
+@pytest.mark.parametrize("split", ["train", WHOLE])
+def test_calibration_restores_the_distributions(trained, store, direction, origin, goal, split):
     translator = read_model(trained.model_path, held_out=split == "train").translator
     wanted = store.source(goal, split).read(0, 32).values
 
@@ -118,7 +118,7 @@ def test_calibration_restores_the_distributions(trained, store, direction, origi
         pairs = ((adapted[name], wanted[:, store.schema.names.index(name)]) for name in ("lwp", "cerl", "tsurf"))
         return max(stats.ks_2samp(found.ravel(), real.ravel()).statistic for found, real in pairs)
 
-    assert worst() < error
+    assert worst() < 0.01
     assert worst(calibrate=False) > 0.03
 
 

@@ -49,7 +49,8 @@ def refereed(task, split, **translation):
     """The referee's scores of the task's model, on the same fields."""
     with Store(task.trained.data.store_path) as store:
         sim, obs = (store.source(domain, split) for domain in ("sim", "obs"))
-        batches = read_model(task.trained.model_path).translator.translate(sim, TranslationConfig(**translation))
+        scored = read_model(task.trained.model_path, held_out=True)
+        batches = scored.translator.translate(sim, TranslationConfig(**translation))
         fields = [side.read(0, side.shape[0]).values for side in (sim, obs)] + [np.concatenate([b for _, b in batches])]
     return referee.score(*(dict(zip(WATER, values.swapaxes(0, 1), strict=True)) for values in fields))
 

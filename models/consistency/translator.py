@@ -71,7 +71,8 @@ def calibrate(
     level = config.noise_level or _from_spectra(store)
     log.info("Translating at the noise level %.3g.", level)
     refiner = Redrawing(ConsistencySampler({**contents, **pooled}, device), level)
-    calibrating = Calibrating.fit(Refining({"sim2obs": refiner}), store, paused=config.last_epoch < config.epochs)
+    paused = config.last_epoch < config.epochs
+    calibrating = Calibrating.fit(Refining({"sim2obs": refiner}), store, "train", store.transforms, paused)
     return pooled | {"noise_level": level, "calibration": calibrating.calibrations["sim2obs"].plain()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from pipeline.datasets.source import Fields
-from pipeline.datasets.store import Store
+from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.cyclegan.by_place.saved import restore_by_place
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -66,9 +67,13 @@ def export_translator(
     weights, paused = {"generators": generators.state_dict()}, config.last_epoch < config.epochs
     if config.scaling == "minmax":  # the weights belong to the training split's range, so nothing is refitted
         return delivered(store, weights | {"surrogate": surrogate and surrogate.plain()})
-    calibrations = Calibrating.fit(_refining(generators, config, device), store, paused).calibrations
-    calibration = {direction: each.plain() for direction, each in calibrations.items()}
-    return delivered(store, weights | {"calibration": calibration}, refitted=None if paused else {})
+
+    def calibrated(split: str, transforms: Transforms) -> dict[str, Any]:
+        stage = Calibrating.fit(_refining(generators, config, device), store, split, transforms, paused)
+        return {"calibration": {direction: each.plain() for direction, each in stage.calibrations.items()}}
+
+    trained = weights | calibrated("train", store.transforms)
+    return delivered(store, trained, None if paused else partial(calibrated, WHOLE))
 
 
 def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Translator:

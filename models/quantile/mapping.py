@@ -17,9 +17,11 @@ from pipeline.models.translation.rules import Rules
 def fit_mapping(store: Store) -> dict[str, Any]:
     """The contents of a model file."""
     if not (places := places_to_fit(store)):
-        return delivered(store, {}, refitted={})
+        return delivered(store, {}, lambda _: {})
     tables = LocalTables.fit(store, places)
-    return delivered(store, {"local": tables.plain()}, {"local": tables.refitted(store, places, WHOLE).plain()})
+    return delivered(
+        store, {"local": tables.plain()}, lambda _: {"local": tables.refitted(store, places, WHOLE).plain()}
+    )
 
 
 def restore_mapping(contents: Mapping[str, Any], device: torch.device | None = None) -> Translator:

@@ -4,17 +4,19 @@ The model that is applied has learned its distributions from every year. Under `
 before that, from the training split alone: scores are those of that model.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.transforms import Transforms
 from pipeline.models.translation.persistence import residual_memory
 
 Contents = dict[str, Any]
 
 
-def delivered(store: Store, trained: Contents, refitted: Contents | None = None) -> Contents:
-    """`refitted` has the entries of `trained` that have learned from all years. Without it, none is refitted."""
+def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Contents] | None = None) -> Contents:
+    """`refit` gives entries of `trained` anew, given the transforms of all years. Without it, nothing is refitted."""
     transforms = store.transforms
     contents = {"transforms": transforms.plain(), **trained}
     if transforms.edition == 1:
@@ -23,8 +25,8 @@ def delivered(store: Store, trained: Contents, refitted: Contents | None = None)
         domain: float(residual_memory(store.source(domain, "train"), partial(transforms.scaled, domain=domain)).mean())
         for domain in store.domains
     }
-    if refitted is None:
+    if refit is None:
         return contents
-    whole = {domain: store.source(domain, WHOLE) for domain in store.domains}
-    refitted = {"transforms": transforms.refitted(whole).plain(), **refitted}
+    of_all = transforms.refitted({domain: store.source(domain, WHOLE) for domain in store.domains})
+    refitted = {"transforms": of_all.plain(), **refit(of_all)}
     return contents | refitted | {"held_out": {key: contents[key] for key in refitted}}

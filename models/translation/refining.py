@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.store import Store
+from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
@@ -37,10 +38,11 @@ class Calibrating(Stage):
     calibrations: Mapping[str, Calibration]  # by direction
 
     @classmethod
-    def fit(cls, refining: Refining, store: Store, paused: bool) -> "Calibrating":
-        """On the training splits. A run that is `paused` is only compared with others, and gets a smaller sample."""
-        cells = PAUSED_CELLS if paused else MAX_CELLS
-        return cls({way: _calibration(refiner, store, way, cells) for way, refiner in refining.refiners.items()})
+    def fit(cls, refining: Refining, store: Store, split: str, transforms: Transforms, paused: bool) -> "Calibrating":
+        """A run that is `paused` is only compared with others, and gets a smaller sample."""
+        sources = {domain: store.source(domain, split) for domain in store.domains}
+        cells, refiners = PAUSED_CELLS if paused else MAX_CELLS, refining.refiners.items()
+        return cls({way: _calibration(refiner, sources, transforms, way, cells) for way, refiner in refiners})
 
     def forward(self, given: Source, job: Job) -> Source:
         calibration = self.calibrations[job.config.direction]
@@ -53,13 +55,15 @@ def _refined(refiner: Refiner, scores: Fields, noise: Noise, periodic: bool) -> 
     return refined
 
 
-def _calibration(refiner: Refiner, store: Store, direction: str, most_cells: int) -> Calibration:
+def _calibration(
+    refiner: Refiner, sources: Mapping[str, Source], transforms: Transforms, direction: str, most_cells: int
+) -> Calibration:
     origin, goal = DIRECTIONS[direction]
-    given, wanted = store.source(origin, "train"), store.source(goal, "train")
+    given, wanted = sources[origin], sources[goal]
     noise = StepNoise(given.timeline, TranslationConfig(), member=0)  # how it persists does not matter to single maps
 
     def refine(fields: Fields) -> np.ndarray:
-        scores = replace(fields, values=store.transforms.to_scores(fields.values, origin))
+        scores = replace(fields, values=transforms.to_scores(fields.values, origin))
         return _refined(refiner, scores, noise, given.periodic)
 
-    return fit_calibration(refine, given, wanted, store.transforms, goal, most_cells)
+    return fit_calibration(refine, given, wanted, transforms, goal, most_cells)

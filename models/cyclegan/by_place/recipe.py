@@ -125,7 +125,9 @@ class RecipeByPlace:
 
     def export(self) -> dict[str, Any]:
         is_paused = self.config.last_epoch < self.config.epochs
-        return delivered(self.store, self._contents(), None if is_paused else self._on_all_years()._contents())
+        return delivered(
+            self.store, self._contents(), None if is_paused else lambda _: self._on_all_years()._contents()
+        )
 
     def _contents(self) -> dict[str, Any]:
         network = Network(self._saved_generators(), self.area, self.tables, self.memory, self.config, self.device)

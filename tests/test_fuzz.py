@@ -132,7 +132,9 @@ rules = {
     "sums": st.lists(variables, max_size=3),
     "bounds": st.lists(st.none() | numbers, min_size=2, max_size=2),
     "clear_sky": st.fixed_dictionaries({"needs": variables}, optional={"value": numbers}),
-    "signals": st.sampled_from(["additive", "relative"]),
+    "signals": st.sampled_from(["additive", "relative", "bounded"]),
+    "orders": st.lists(variables, max_size=2),
+    "dark_at_night": st.booleans(),
 }
 rulebooks = st.fixed_dictionaries(
     {}, optional={key: st.dictionaries(variables, st.none() | rule, max_size=2) for key, rule in rules.items()}
@@ -143,13 +145,15 @@ rulebooks = st.fixed_dictionaries(
 def test_any_rules_are_refused_or_can_all_hold(schema, rulebook):
     sample = np.random.default_rng(0).normal(size=(99, 4)).clip(0).astype("f4")
     try:
-        physics = resolve_physics(PhysicsConfig.parse(rulebook), schema, {"sim": sample, "obs": sample})
+        physics = resolve_physics(PhysicsConfig.parse(rulebook), schema, {"sim": sample, "obs": sample}, edition=2)
     except ConfigError:
         return
     parts = {part for parts in physics.sums.values() for part in parts}
     assert not parts & physics.sums.keys()
     assert not physics.needs.keys() & {*parts, *physics.sums, *physics.needs.values()}
     assert all(np.less(*physics.limits(name)) for name in schema.names)
+    imposed = dict(zip(schema.names, physics.impose(sample, "obs").T, strict=True))
+    assert all((imposed[lower] <= imposed[upper]).all() for lower, upper in physics.orders)
 
 
 days = st.dates(date(1000, 1, 1))

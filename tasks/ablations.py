@@ -47,7 +47,8 @@ class RunAblations(OfAnEdition):
             "model": None,
             "radiation": self.settings(EvaluationConfig).radiation is not False,
         }
-        if self.settings(DataConfig).edition != 1 and self.settings(DataConfig).by_place == "auto":
+        data, pooled_by = self.settings(DataConfig), self.settings(CYCLEGAN.config).needs_pooling
+        if data.sim and data.edition != 1 and data.by_place == "auto" and pooled_by == [CONSISTENCY]:
             shared["by_place"] = "no"  # or else only the runs without consistency would be by place
         return {name: self.dependency(Evaluate, **shared, **dict.fromkeys(off, 0)) for name, off in LEFT_OUT.items()}
 

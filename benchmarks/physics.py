@@ -1,6 +1,8 @@
 """Regional and seasonal biases, the climate signal and step-to-step correlation, on a synthetic two-year series.
 
 python -m benchmarks.physics
+
+It shows what the pooled networks gain from --conditions and --noise-memory, and so uses edition 1.
 """
 
 import argparse
@@ -61,7 +63,7 @@ def row(method: str, today: xr.Dataset, future: xr.Dataset, obs: xr.Dataset) -> 
 
 
 def trained(task: Any, folder: Path, **settings: Any) -> pipeline.Model:
-    task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, **settings)
+    task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, edition=1, **settings)
     built(task)
     return pipeline.load(task.model_path)
 
@@ -79,14 +81,12 @@ def main() -> None:
     today, obs = series(2, simulated=True), series(3, simulated=False)
     future = today.copy(data={"tsurf": today["tsurf"].values + 6, "pr": today["pr"].values * 1.2})
     short = {"epochs": 3, "threads": args.threads}
-    pooled = short | {"by_place": "no"}
-    conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **pooled)
+    conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **short)
     methods: list[tuple[str, pipeline.Model, dict[str, Any]]] = [
         ("quantile mapping", trained(pipeline.FitQuantileMapping, args.folder), {}),
         ("CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **short), {}),
-        ("pooled CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **pooled), {}),
         ("with `--conditions latitude,season`", conditioned, {}),
-        ("and `--noise-memory 0`", conditioned, {"noise_memory": 0}),
+        ("and `--noise-memory 0.9`", conditioned, {"noise_memory": 0.9}),
         ("and `--keep-signal false` instead", conditioned, {"keep_signal": False}),
     ]
     lines = [

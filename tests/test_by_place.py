@@ -165,6 +165,14 @@ def test_whole_years_are_held_out_and_the_delivered_model_has_learned_from_them(
     assert delivered.distributions["obs"][0].mean.mean() == pytest.approx(284, abs=0.1)
 
 
+@pytest.mark.parametrize("is_dated", [True, False])
+def test_a_pooled_model_is_refitted_if_its_data_have_dates(tmp_path, is_dated):
+    sim, obs = (each if is_dated else each.drop_vars("time") for each in seasonal_pair())
+    path = train(tmp_path, sim, obs, by_place="no").model_path
+    scored, delivered = (read_model(path, held_out=held).translator.transforms.marginals for held in (True, False))
+    assert np.array_equal(scored["obs"].quantiles, delivered["obs"].quantiles) != is_dated
+
+
 def test_a_winter_is_one_year():
     time = xr.date_range("1990-12-01", "2000-12-05", freq="D")
     time = time[time.month.isin([12, 1, 2])]

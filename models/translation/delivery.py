@@ -16,7 +16,7 @@ Contents = dict[str, Any]
 
 
 def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Contents] | None = None) -> Contents:
-    """`refit` gives entries of `trained` anew, given the transforms of all years. Without it, nothing is refitted."""
+    """`refit` gives entries of `trained` anew, given the transforms of all years. Data without dates are not refitted."""
     transforms = store.transforms
     contents = {"transforms": transforms.plain(), **trained}
     if transforms.edition == 1:
@@ -25,8 +25,9 @@ def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Con
         domain: float(residual_memory(store.source(domain, "train"), partial(transforms.scaled, domain=domain)).mean())
         for domain in store.domains
     }
-    if refit is None:
+    whole = {domain: store.source(domain, WHOLE) for domain in store.domains}
+    if refit is None or not all(source.timeline.is_dated for source in whole.values()):
         return contents
-    of_all = transforms.refitted({domain: store.source(domain, WHOLE) for domain in store.domains})
+    of_all = transforms.refitted(whole)
     refitted = {"transforms": of_all.plain(), **refit(of_all)}
     return contents | refitted | {"held_out": {key: contents[key] for key in refitted}}

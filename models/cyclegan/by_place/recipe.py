@@ -166,7 +166,8 @@ class RecipeByPlace:
 
     def _parts_of(self, records: dict[str, Record], number: int) -> dict[str, Part]:
         group = group_of(self.area, np.random.default_rng([self.config.seed, number]), self.device)
-        return {domain: Part(record, group) for domain, record in records.items()}
+        with torch.autocast(self.device.type, enabled=False):  # records are in fp16, whatever the precision
+            return {domain: Part(record, group) for domain, record in records.items()}
 
     def _saved_generators(self) -> nn.ModuleDict:
         return cast(nn.ModuleDict, self.groups["generator"].saved)

@@ -16,7 +16,7 @@ Contents = dict[str, Any]
 
 
 def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Contents] | None = None) -> Contents:
-    """`refit` gives entries of `trained` anew, given the transforms of all years. Data without dates are not refitted."""
+    """`refit` gives entries of `trained` anew, from the transforms of all years. Undated data are not refitted."""
     transforms = store.transforms
     contents = {"transforms": transforms.plain(), **trained}
     if transforms.edition == 1:

@@ -13,6 +13,7 @@ from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest, write_text
 from pipeline.models.cyclegan import CYCLEGAN
+from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.reporting.ablations import as_csv, as_markdown, comparison
 from pipeline.tasks.base import DATA_SECTIONS
 from pipeline.tasks.editions import OfAnEdition, hashed_usage
@@ -47,7 +48,7 @@ class RunAblations(OfAnEdition):
             "model": None,
             "radiation": self.settings(EvaluationConfig).radiation is not False,
         }
-        data, pooled_by = self.settings(DataConfig), self.settings(CYCLEGAN.config).needs_pooling
+        data, pooled_by = self.settings(DataConfig), self.settings(CycleGANConfig).needs_pooling
         if data.sim and data.edition != 1 and data.by_place == "auto" and pooled_by == [CONSISTENCY]:
             shared["by_place"] = "no"  # or else only the runs without consistency would be by place
         return {name: self.dependency(Evaluate, **shared, **dict.fromkeys(off, 0)) for name, off in LEFT_OUT.items()}

@@ -27,7 +27,7 @@ CHAINS = (
     ("prc", "pr"),
     ("rsus", "rsds", "rsdt"),
 )
-FULL = {"1": 1.0, "%": 100.0, "percent": 100.0}  # by units
+FULL_COVER = {"1": 1.0, "%": 100.0, "percent": 100.0}  # by units
 AGREEMENT = 0.8  # the share of observed values that must obey a rule; analyses have small negative amounts, for example
 
 
@@ -51,7 +51,7 @@ def usual_rules(schema: Schema, columns: Mapping[str, np.ndarray]) -> Usual:
             continue
         if FRACTIONS not in kinds:
             bounds[name] = 0.0, None
-        elif _mostly_below(column, np.array(full := FULL.get(variable.units) or _full_scale(column))):
+        elif _mostly_below(column, np.array(full := FULL_COVER.get(variable.units) or _full_scale(column))):
             bounds[name] = 0.0, full
         sunlit += [name] * (SUNLIGHT in kinds)
     return Usual(bounds, _orders(schema, columns), tuple(sunlit))

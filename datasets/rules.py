@@ -20,7 +20,6 @@ Columns = Mapping[str, np.ndarray]  # a sample of one domain's training cells, b
 
 SUMS = {"cwp": ("lwp", "iwp")}
 NON_NEGATIVE = {"cwp", "lwp", "iwp", "cerl", "ceri", "cod", "ptop", "clt", "pr"}
-FULL_COVER = {"1": 1.0, "%": 100.0, "percent": 100.0}  # by units
 CLEAR_SKY = {
     "cerl": ("lwp", 0.0), "ceri": ("iwp", 0.0), "ptop": ("cwp", CLEAR_PTOP), "cod": ("cwp", 0.0), "clt": ("cwp", 0.0),
 }  # fmt: skip
@@ -105,7 +104,7 @@ def _usual_bounds(name: str, units: str, column: np.ndarray) -> Bounds:
     reaches_zero = 0 <= np.nanmin(column) <= 0.01 * np.nanstd(column, dtype="f8")
     if name not in NON_NEGATIVE and not reaches_zero:
         return None, None
-    full, top = FULL_COVER.get(units), float(np.nanmax(column))
+    full, top = known_rules.FULL_COVER.get(units), float(np.nanmax(column))
     if name == "clt":
         return 0.0, full or (1.0 if top <= 1.01 else 100.0)
     return 0.0, full if full and 0.9 * full < top <= full else None

@@ -1,6 +1,7 @@
 """A command that finds what it began under sim2obs 0.1.0 goes on with that release's method."""
 
 import logging
+from abc import abstractmethod
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
@@ -25,9 +26,9 @@ class OfAnEdition(Task):
             given.values["edition"] = 1 if self._was_begun_in_the_first_edition(given) else EDITION
         return given
 
+    @abstractmethod
     def begun_work(self) -> str | None:
         """Where this task's work lies, if there is any."""
-        raise NotImplementedError
 
     def _was_begun_in_the_first_edition(self, given: Merged) -> bool:
         with suppress(Sim2ObsError):  # settings that the first edition lacks, or a fault that shows again at once

@@ -12,7 +12,7 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
 from pipeline.models.shared.checks import warn_beyond_training
 from pipeline.models.translation.noise import Noises
-from pipeline.models.translation.stage import Job, Stage, run_stages
+from pipeline.models.translation.stage import DIRECTIONS, Job, Stage, run_stages
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Chain:
         return self.transforms.schema
 
     def job(self, source: Source, config: TranslationConfig, member: int = 0) -> Job:
-        memory = self.memory.get(config.direction.split("2")[1], 0.0)
+        memory = self.memory.get(DIRECTIONS[config.direction][1], 0.0)
         noises = Noises(config, member, self.transforms.edition, memory, self.schema, provenance_of(source).simulation)
         return Job(config, noises, warns=member == 0)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import TaskClassException
 
+from pipeline.cluster.stopping import handlers_kept
 from pipeline.errors import ConfigError
 from pipeline.tasks.base import Task
 from pipeline.tasks.command_line import check_command_line
@@ -16,7 +17,7 @@ def parse_task(arguments: Sequence[str]) -> Task:
     argv = ["luigi", "--module", "pipeline", *arguments]
     check_command_line(argv)
     try:
-        with CmdlineParser.global_instance(argv[1:]) as parser:
+        with handlers_kept(), CmdlineParser.global_instance(argv[1:]) as parser:
             return parser.get_task_obj()
     except TaskClassException as error:
         raise ConfigError(str(error)) from None

@@ -77,7 +77,7 @@ def watch(deadline: float | None) -> Iterator[None]:
             stack.enter_context(stop_when(lambda: TIME_LIMIT if time.monotonic() >= deadline else None))
         raise_if_stopping()
         if threading.current_thread() is threading.main_thread():
-            stack.callback(_restore, {number: signal.getsignal(number) for number in SIGNALS})
+            stack.enter_context(handlers_kept())
             handle_signals()
             if deadline is not None:
                 alarm = threading.Timer(deadline - time.monotonic(), _interrupt_main_thread)
@@ -93,11 +93,17 @@ def handle_signals() -> None:
         signal.signal(number, _on_signal)
 
 
-def _restore(handlers: dict[signal.Signals, Callable[..., object] | int | None]) -> None:
-    for number, handler in handlers.items():
-        signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    if handlers[signal.SIGTERM] is not _on_signal:
-        _received.clear()  # a notebook goes on after Ctrl-C
+@contextmanager
+def handlers_kept() -> Iterator[None]:
+    """After the block, signals mean what they meant before it."""
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if handlers[signal.SIGTERM] is not _on_signal:
+            _received.clear()  # a notebook goes on after Ctrl-C
 
 
 def _interrupt_main_thread() -> None:

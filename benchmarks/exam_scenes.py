@@ -26,9 +26,16 @@ View = Callable[[Fields, np.random.Generator], Fields]
 
 SIZE = 64
 CLOUD = {
-    "cwp": "g m-2", "lwp": "g m-2", "iwp": "g m-2", "cerl": "um", "ceri": "um",
-    "cod": "1", "ptop": "hPa", "tsurf": "K", "clt": "1",
-}  # fmt: skip
+    "cwp": "g m-2",
+    "lwp": "g m-2",
+    "iwp": "g m-2",
+    "cerl": "um",
+    "ceri": "um",
+    "cod": "1",
+    "ptop": "hPa",
+    "tsurf": "K",
+    "clt": "1",
+}
 FLUXES = ("rlut", "rsut", "rsdt", "rsutcs", "rlutcs")
 CLEAR_PTOP = 1100.0
 
@@ -76,12 +83,16 @@ def model_view(state: Fields, rng: np.random.Generator) -> Fields:
     ptop = ice_top * (300 - 45 * high) + (1 - ice_top) * (900 - 45 * low)
     cloudy = lwp + iwp > 0
     return {
-        "cwp": lwp + iwp, "lwp": lwp, "iwp": iwp, "cerl": cerl, "ceri": ceri,
+        "cwp": lwp + iwp,
+        "lwp": lwp,
+        "iwp": iwp,
+        "cerl": cerl,
+        "ceri": ceri,
         "cod": np.minimum(optical_depth(lwp, iwp, cerl, ceri), 200),
         "ptop": np.where(cloudy, np.round(ptop / 25) * 25, CLEAR_PTOP),
         "tsurf": smooth(state["tsurf"], 1) + 1.5,
         "clt": 1 - np.exp(-(lwp + 2 * iwp) / 12),
-    }  # fmt: skip
+    }
 
 
 def satellite_view(state: Fields, rng: np.random.Generator) -> Fields:
@@ -99,12 +110,16 @@ def satellite_view(state: Fields, rng: np.random.Generator) -> Fields:
     ptop = ice_top * (290 - 30 * high) + (1 - ice_top) * (830 - 55 * low)
     cloudy = lwp + iwp > 0
     return {
-        "cwp": lwp + iwp, "lwp": lwp, "iwp": iwp, "cerl": cerl, "ceri": ceri,
+        "cwp": lwp + iwp,
+        "lwp": lwp,
+        "iwp": iwp,
+        "cerl": cerl,
+        "ceri": ceri,
         "cod": np.minimum(optical_depth(lwp, iwp, cerl, ceri), 100),
         "ptop": np.where(cloudy, ptop, CLEAR_PTOP),
         "tsurf": state["tsurf"] - 2.5 * (1 - np.exp(-(lwp + iwp) / 50)) + 0.3 * texture(rng, tiles, 1),
         "clt": 1 - np.exp(-np.sqrt((lwp + iwp) / 14)),
-    }  # fmt: skip
+    }
 
 
 def with_fluxes(cloud: Fields, lat: np.ndarray) -> Fields:
@@ -113,9 +128,12 @@ def with_fluxes(cloud: Fields, lat: np.ndarray) -> Fields:
     albedo = cloud["clt"] * cloud["cod"] / (cloud["cod"] + 7.7)
     greenhouse = cloud["clt"] * -np.expm1(-cloud["cod"] / 2) * np.maximum(1 - cloud["ptop"] / 1000, 0)
     return cloud | {
-        "rlut": rlutcs * (1 - 0.6 * greenhouse), "rsut": rsdt * (0.1 + 0.7 * albedo),
-        "rsdt": rsdt, "rsutcs": 0.1 * rsdt, "rlutcs": rlutcs,
-    }  # fmt: skip
+        "rlut": rlutcs * (1 - 0.6 * greenhouse),
+        "rsut": rsdt * (0.1 + 0.7 * albedo),
+        "rsdt": rsdt,
+        "rsutcs": 0.1 * rsdt,
+        "rlutcs": rlutcs,
+    }
 
 
 def scenes(view: View, tiles: int, rng: np.random.Generator, start: str) -> xr.Dataset:

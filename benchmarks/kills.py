@@ -21,9 +21,19 @@ from pipeline import TrainCycleGAN
 from pipeline.tasks.running import build
 
 SETTINGS = {
-    "scene_steps": 32, "scene_size": 16, "epochs": 6, "steps_per_epoch": 5, "batch_size": 4, "patch_size": 8,
-    "df_gen": 4, "df_disc": 4, "n_critic": 2, "threads": 1, "device": "cpu", "checkpoint_every": "0.02s",
-}  # fmt: skip
+    "scene_steps": 32,
+    "scene_size": 16,
+    "epochs": 6,
+    "steps_per_epoch": 5,
+    "batch_size": 4,
+    "patch_size": 8,
+    "df_gen": 4,
+    "df_disc": 4,
+    "n_critic": 2,
+    "threads": 1,
+    "device": "cpu",
+    "checkpoint_every": "0.02s",
+}
 
 
 def start(task: TrainCycleGAN) -> multiprocessing.process.BaseProcess:

@@ -108,10 +108,12 @@ def score(sim: xr.Dataset, obs: xr.Dataset, adapted: xr.Dataset, future: list[xr
             raw, kept = (100 * y / x if name == "pr" else y - x for x, y in zip(before, after, strict=True))
             result[f"signal_{name}"] = rms(kept - raw)
     if len(names) > 1:
-        result["cross"] = np.mean([
-            np.abs(correlation(x[2].ranks, y[2].ranks) - correlation(x[1].ranks, y[1].ranks)).mean()
-            for x, y in combinations(series.values(), 2)
-        ])  # fmt: skip
+        result["cross"] = np.mean(
+            [
+                np.abs(correlation(x[2].ranks, y[2].ranks) - correlation(x[1].ranks, y[1].ranks)).mean()
+                for x, y in combinations(series.values(), 2)
+            ]
+        )
     return {key: round(float(value), 4) for key, value in result.items()}
 
 

@@ -31,10 +31,15 @@ class Generator(nn.Module):
 
 def critic(width: int = 8, size: int = 32) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(9, width, 4, 2, 1), nn.LeakyReLU(0.2),
-        nn.Conv2d(width, 2 * width, 4, 2, 1, bias=False), nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2),
-        nn.Conv2d(2 * width, 1, 1), nn.Flatten(), nn.Linear((size // 4) ** 2, 1),
-    )  # fmt: skip
+        nn.Conv2d(9, width, 4, 2, 1),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(width, 2 * width, 4, 2, 1, bias=False),
+        nn.BatchNorm2d(2 * width),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(2 * width, 1, 1),
+        nn.Flatten(),
+        nn.Linear((size // 4) ** 2, 1),
+    )
 
 
 class Training:

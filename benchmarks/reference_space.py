@@ -24,10 +24,15 @@ def main() -> None:
     if not (args.folder / "legacy.hdf5").exists():
         exam_scenes.write(args.folder, tiles=32, seed=0, test_tiles=2)
     sweep = pipeline.TuneSweep(
-        config="reference", set=FEW_STEPS, dataset_folder=args.folder / "legacy.hdf5", folder=args.folder,
-        searcher="random", trial_scheduler="fifo", num_samples=args.points + 1,  # trial 0 is not random
+        config="reference",
+        set=FEW_STEPS,
+        dataset_folder=args.folder / "legacy.hdf5",
+        folder=args.folder,
+        searcher="random",
+        trial_scheduler="fifo",
+        num_samples=args.points + 1,  # trial 0 is not random
         max_concurrent_trials=args.max_concurrent_trials,
-    )  # fmt: skip
+    )
     trials = pd.read_csv(built(sweep).plan.folder.trials).iloc[1:]
     scored, diverged = trials["mean_JSD_impr"].notna(), trials["cause"].astype(str).str.contains("diverged|not finite")
     print(f"Of {len(trials)} points, {scored.sum()} scored and {diverged.sum()} diverged.")

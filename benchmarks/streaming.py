@@ -61,8 +61,12 @@ def run(task: str, folder: Path) -> Cost:
     # A process inherits the peak memory of the one that forks it, so a small go-between forks the task.
     go_between = subprocess.run(
         [sys.executable, "-c", _GO_BETWEEN, sys.executable, "-m", "luigi", *flags.split()],
-        cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.PIPE, text=True, check=True,
-    )  # fmt: skip
+        cwd=folder,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
     kilobytes, cpu_seconds = map(float, go_between.stdout.split())
     return Cost(kilobytes * 1024 / 1e9, cpu_seconds, time.perf_counter() - start)
 

@@ -28,9 +28,12 @@ def clip_shape(store: Store, length: int, side: int, conditional: bool = False) 
             f" {len(classes):,}. Give --labels, or images in a folder per class."
         )
     return ClipShape(
-        domain=domain, length=length, size=(min(side, height), min(side, width)),
-        time_step=None if np.isnan(time_step) else time_step, classes=tuple(classes),
-    )  # fmt: skip
+        domain=domain,
+        length=length,
+        size=(min(side, height), min(side, width)),
+        time_step=None if np.isnan(time_step) else time_step,
+        classes=tuple(classes),
+    )
 
 
 def find_clips(store: Store, split: str, shape: ClipShape) -> tuple[np.ndarray, np.ndarray]:

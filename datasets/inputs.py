@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import xarray as xr
 
 from pipeline.config.data import DataConfig, grid_degrees
 from pipeline.config.quantities import CLOUD, FLUXES, KNOWN_UNITS
@@ -49,12 +50,16 @@ class Inputs:
 
 
 @contextmanager
-def open_inputs(config: DataConfig) -> Iterator[Inputs]:
+def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Iterator[Inputs]:
+    """`datasets`, by domain, take the place of files."""
     with ExitStack() as stack:
         catalogues = {
             key: stack.enter_context(Catalogue.of_paths(paths, key, config.reading(key), config.variables))
             for key, paths in domain_files(config).items()
         }
+        for key, dataset in (datasets or {}).items():
+            catalogues[key] = stack.enter_context(Catalogue.of_dataset(dataset, key, config.reading(key)))
+        catalogues = {key: catalogues[key] for key in DOMAINS if key in catalogues}
         yield _from_files(config, catalogues) if catalogues else _built_in(config)
 
 
@@ -107,11 +112,15 @@ def _from_files(config: DataConfig, catalogues: Mapping[str, Catalogue]) -> Inpu
         resolution=resolution,
     )
     return Inputs(
-        schema, sources, {key: domain.label for key, domain in domains.items()},
-        {key: series_numbers(domain, sources[key].shape[0]) for key, domain in domains.items()}, fluxes, tuple(notes),
+        schema,
+        sources,
+        {key: domain.label for key, domain in domains.items()},
+        {key: series_numbers(domain, sources[key].shape[0]) for key, domain in domains.items()},
+        fluxes,
+        tuple(notes),
         step_labels={key: step_labels(config, key, domain.times.timeline(), domain) for key, domain in domains.items()},
         given_splits={key: along_steps(domain, "split") for key, domain in domains.items()},
-    )  # fmt: skip
+    )
 
 
 def _selected(config: DataConfig, catalogue: Catalogue, names: Sequence[str]) -> Domain:

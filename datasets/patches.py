@@ -20,9 +20,13 @@ class Patches:
     """
 
     def __init__(
-        self, split: Windowed, size: tuple[int, int], halo: int, prepare: Callable[[Fields], np.ndarray],
+        self,
+        split: Windowed,
+        size: tuple[int, int],
+        halo: int,
+        prepare: Callable[[Fields], np.ndarray],
         resident: bool | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._split, self._halo, self._prepare = split, halo, prepare
         (steps, _, height, width), (rows, columns) = split.shape, size
         self._shape = rows + 2 * halo, columns + 2 * halo

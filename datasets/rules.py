@@ -21,8 +21,12 @@ Columns = Mapping[str, np.ndarray]  # a sample of one domain's training cells, b
 SUMS = {"cwp": ("lwp", "iwp")}
 NON_NEGATIVE = {"cwp", "lwp", "iwp", "cerl", "ceri", "cod", "ptop", "clt", "pr"}
 CLEAR_SKY = {
-    "cerl": ("lwp", 0.0), "ceri": ("iwp", 0.0), "ptop": ("cwp", CLEAR_PTOP), "cod": ("cwp", 0.0), "clt": ("cwp", 0.0),
-}  # fmt: skip
+    "cerl": ("lwp", 0.0),
+    "ceri": ("iwp", 0.0),
+    "ptop": ("cwp", CLEAR_PTOP),
+    "cod": ("cwp", 0.0),
+    "clt": ("cwp", 0.0),
+}
 AGREEMENT = 0.9  # the share of clear cells that must hold one value, or none, for a built-in rule to apply
 
 

@@ -92,9 +92,14 @@ def _cloud(
 ) -> State:
     cod = 1.5 * lwp / np.maximum(cerl, 1) + 1.6 * iwp / np.maximum(ceri, 1)
     return {
-        "cwp": lwp + iwp, "lwp": lwp, "iwp": iwp, "cerl": cerl, "ceri": ceri,
-        "cod": np.minimum(cod, max_cod), "ptop": np.where(lwp + iwp > 0, ptop, CLEAR_PTOP),
-    }  # fmt: skip
+        "cwp": lwp + iwp,
+        "lwp": lwp,
+        "iwp": iwp,
+        "cerl": cerl,
+        "ceri": ceri,
+        "cod": np.minimum(cod, max_cod),
+        "ptop": np.where(lwp + iwp > 0, ptop, CLEAR_PTOP),
+    }
 
 
 def fluxes_of(cloud: State, latitude: np.ndarray) -> State:
@@ -103,9 +108,12 @@ def fluxes_of(cloud: State, latitude: np.ndarray) -> State:
     albedo = cloud["clt"] * cloud["cod"] / (cloud["cod"] + 7.7)
     greenhouse = cloud["clt"] * -np.expm1(-cloud["cod"] / 2) * np.maximum(1 - cloud["ptop"] / 1000, 0)
     return {
-        "rlut": rlutcs * (1 - 0.6 * greenhouse), "rsut": rsdt * (0.1 + 0.7 * albedo),
-        "rsdt": rsdt, "rsutcs": 0.1 * rsdt, "rlutcs": rlutcs,
-    }  # fmt: skip
+        "rlut": rlutcs * (1 - 0.6 * greenhouse),
+        "rsut": rsdt * (0.1 + 0.7 * albedo),
+        "rsdt": rsdt,
+        "rsutcs": 0.1 * rsdt,
+        "rlutcs": rlutcs,
+    }
 
 
 def _smooth(field: np.ndarray, sigma: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import xarray as xr
 
 from pipeline.config.data import EDITION, DataConfig
 from pipeline.config.physics import PhysicsConfig
@@ -23,8 +24,14 @@ from pipeline.files import atomic
 CHUNK_SIDE = 64  # training reads patches, so a chunk is a small piece of one step
 
 
-def stage(config: DataConfig, physics: PhysicsConfig, digests: Mapping[str, str], path: Path) -> None:
-    with open_inputs(config) as inputs:
+def stage(
+    config: DataConfig,
+    physics: PhysicsConfig,
+    digests: Mapping[str, str],
+    path: Path,
+    datasets: Mapping[str, xr.Dataset] | None = None,
+) -> None:
+    with open_inputs(config, datasets) as inputs:
         check_names(physics, inputs.schema.names)
         for domain, source in inputs.sources.items():
             if source.shape[0] < len(SPLITS):

@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 
 Operation = Literal["translate", "sample", "fill", "predict", "reconstruct"]
 TASK_FOR: dict[Operation, str] = {
-    "translate": "ApplyModel", "sample": "Sample", "fill": "FillGaps", "predict": "Predict", "reconstruct": "Evaluate",
-}  # fmt: skip
+    "translate": "ApplyModel",
+    "sample": "Sample",
+    "fill": "FillGaps",
+    "predict": "Predict",
+    "reconstruct": "Evaluate",
+}
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,12 @@ class Validate(Task):
         from pipeline.evaluation.trial import score_trial, training_scores, write_vector
 
         scores, vector = score_trial(
-            self.trained.model_path, self.trained.data.store_path, self.settings(UsageConfig),
-            self.settings(RuntimeConfig), self.settings(ValidationConfig).validation_steps,
-        )  # fmt: skip
+            self.trained.model_path,
+            self.trained.data.store_path,
+            self.settings(UsageConfig),
+            self.settings(RuntimeConfig),
+            self.settings(ValidationConfig).validation_steps,
+        )
         trained = training_scores(self.trained.run_folder.history, self.trained.planned_epoch)
         scores["duration"] += trained.pop("seconds")
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last

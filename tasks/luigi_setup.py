@@ -12,13 +12,17 @@ from pipeline.tasks.command_line import check_command_line
 DEFAULTS = {
     # Luigi exits with 0 in all these cases.
     "retcode": {
-        "task_failed": "1", "missing_data": "1", "scheduling_error": "1", "not_run": "1", "already_running": "3",
+        "task_failed": "1",
+        "missing_data": "1",
+        "scheduling_error": "1",
+        "not_run": "1",
+        "already_running": "3",
         "unhandled_exception": "2",
     },
     # Luigi would take SIGUSR1 to mean "finish this task", and would refuse to run beside the same command.
     "worker": {"check_complete_on_run": "true", "no_install_shutdown_handler": "true"},
     "core": {"log_level": "WARNING", "no_lock": "true"},
-}  # fmt: skip
+}
 
 
 def configure() -> None:

@@ -69,10 +69,17 @@ class TuneSweep(OfAnEdition):
         searching = config.hashed() | {"space": plain_space(space)}
         fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, earlier)
         return Plan(
-            config, runtime, SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
-            fingerprint, better_end(config), base.epochs, base.seed, space,
-            base={name: base.plain()[name] for name in space}, runs=LuigiRuns(self.base_trial.resolved()),
-        )  # fmt: skip
+            config,
+            runtime,
+            SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
+            fingerprint,
+            better_end(config),
+            base.epochs,
+            base.seed,
+            space,
+            base={name: base.plain()[name] for name in space},
+            runs=LuigiRuns(self.base_trial.resolved()),
+        )
 
     def begun_work(self) -> str | None:
         folder = self.plan.folder

@@ -134,10 +134,15 @@ class TrainNetwork(Train):
         from pipeline.reporting.samples import write_preview
 
         Training(
-            self.trains, self.recorded_settings(), self.training, self.settings(RuntimeConfig), self.data.store_path,
-            self.run_folder, self.prerequisite.model_path if self.prerequisite else None,
+            self.trains,
+            self.recorded_settings(),
+            self.training,
+            self.settings(RuntimeConfig),
+            self.data.store_path,
+            self.run_folder,
+            self.prerequisite.model_path if self.prerequisite else None,
             write_preview if self.operation == "sample" else None,
-        ).carry_out(listeners=[self._show_epoch])  # fmt: skip
+        ).carry_out(listeners=[self._show_epoch])
 
     def _as_resumed(self) -> dict[str, Any]:
         """The changes that make this run go on with its like: one as long, or else the longest finished one."""
@@ -217,9 +222,13 @@ class CalibrateConsistency(Train):
         from pipeline.training.device import select_device
 
         calibrate_model(
-            self.trains, self.recorded_settings(), self.prerequisite.model_path, self.data.store_path, self.model_path,
+            self.trains,
+            self.recorded_settings(),
+            self.prerequisite.model_path,
+            self.data.store_path,
+            self.model_path,
             select_device(self.settings(RuntimeConfig)),
-        )  # fmt: skip
+        )
 
 
 class TrainVQGAN(TrainNetwork):

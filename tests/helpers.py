@@ -24,13 +24,22 @@ TINY_VQGAN = TINY_CLIPS | {
     "warmup_steps": 0,
 }
 TINY_FRAMES = TINY_CLIPS | {
-    "width": 8, "heads": 2, "blocks": 1, "clip_length": 5,
+    "width": 8,
+    "heads": 2,
+    "blocks": 1,
+    "clip_length": 5,
     "vqgan": {"width": 4, "codes": 16, "z_channels": 4, "patch_size": 8, "revive_after": 1, "steps_per_epoch": 10},
-}  # fmt: skip
+}
 TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} | {
-    "clip_length": 4, "lstm_width": 4, "latent_size": 4, "df_gen": 2, "df_disc": 2, "multipliers": "2,1",
-    "frame_thinning": "2", "disc_layers": 1,
-}  # fmt: skip
+    "clip_length": 4,
+    "lstm_width": 4,
+    "latent_size": 4,
+    "df_gen": 2,
+    "df_disc": 2,
+    "multipliers": "2,1",
+    "frame_thinning": "2",
+    "disc_layers": 1,
+}
 
 
 def build(task):
@@ -59,6 +68,11 @@ def environment(**extra):
 def run_cli(task, *flags, cwd, env=None, **settings):
     """Run `task` from the command line in the folder `cwd`."""
     return subprocess.run(
-        command(task, *flags, **settings), cwd=cwd, env=environment(**env or {}),
-        capture_output=True, text=True, timeout=600, check=False,
-    )  # fmt: skip
+        command(task, *flags, **settings),
+        cwd=cwd,
+        env=environment(**env or {}),
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )

@@ -150,9 +150,11 @@ def test_the_power_average_of_a_ramp_is_analytic():
     network, gamma, steps = nn.Linear(1, 1, bias=False).double(), 6.94, 10_000
     network.weight.data.zero_()
     group = Group(
-        network, torch.optim.SGD(network.parameters(), 1), average=deepcopy(network),
+        network,
+        torch.optim.SGD(network.parameters(), 1),
+        average=deepcopy(network),
         average_decay=lambda step: power_decay(step + 1, gamma),
-    )  # fmt: skip
+    )
     climbing = SimpleNamespace(
         groups={"all": group}, phases=lambda *_: iter([Phase("all", lambda: (-network.weight.sum(), {}))])
     )
@@ -271,9 +273,10 @@ def write_rain(path, degrees, seed, longitudes=(0, 16)):
     latitude, longitude = (np.arange(low + degrees / 2, high, degrees) for low, high in ((0, 12), longitudes))
     rain = np.random.default_rng(seed).gamma(2, 0.2, (24, len(latitude), len(longitude))) + latitude[:, None]
     coords = {
-        "time": xr.date_range("2001-01-01", periods=24), "lat": ("lat", latitude, {"units": "degrees_north"}),
+        "time": xr.date_range("2001-01-01", periods=24),
+        "lat": ("lat", latitude, {"units": "degrees_north"}),
         "lon": ("lon", longitude, {"units": "degrees_east"}),
-    }  # fmt: skip
+    }
     xr.Dataset({"pr": (("time", "lat", "lon"), rain, {"units": "mm day-1"})}, coords).to_netcdf(path)
     return path
 
@@ -290,10 +293,15 @@ def test_one_network_downscales_any_simulation_to_the_observed_grid(tmp_path):
         sim, out = write_rain(tmp_path / f"sim{degrees}.nc", degrees, degrees), tmp_path / f"out{degrees}.nc"
         task = build(
             ApplyModel(
-                config=alone.run_folder.config, folder=tmp_path, sim=sim, input_path=sim, output_path=out, members=2,
+                config=alone.run_folder.config,
+                folder=tmp_path,
+                sim=sim,
+                input_path=sim,
+                output_path=out,
+                members=2,
                 noise_level=0.05,
             )
-        )  # fmt: skip
+        )
         assert task.training.run_folder == alone.run_folder
         adapted, obs = xr.load_dataset(out), xr.load_dataset(settings["obs"])
         xr.testing.assert_equal(adapted["lat"], obs["lat"])

@@ -151,9 +151,10 @@ def series(steps, calendar="standard", dtype="f4"):
     lwp[:, 0, 0] = np.nan
     time = xr.date_range("2001-02-28", periods=16, freq="3h", calendar=calendar, use_cftime=calendar != "standard")
     coords = {
-        "time": time, "lat": ("lat", np.arange(10.0)[::-1], {"units": "degrees_north"}),
+        "time": time,
+        "lat": ("lat", np.arange(10.0)[::-1], {"units": "degrees_north"}),
         "lon": ("lon", np.arange(13.0), {"units": "degrees_east"}),
-    }  # fmt: skip
+    }
     fields = {"cwp": lwp + iwp, "lwp": lwp, "iwp": iwp}
     return xr.Dataset({n: (("time", "lat", "lon"), v, {"units": "kg m-2"}) for n, v in fields.items()}, coords).isel(
         time=steps

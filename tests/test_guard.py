@@ -46,9 +46,14 @@ def test_the_guard_holds_against_the_users_environment_and_leaves_their_home_alo
     guarded = plain | users | guard.guarded_environment(joins_cluster=False, inherited=users)
     done = subprocess.run([sys.executable, "-c", INSPECTION], env=guarded, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout) == {
-        "probes_for_an_address": False, "reports_usage": False, "report_url": "http://127.0.0.1:9/",
-        "needs_token": True, "has_token": True, "api_server": "_start_nothing", "is_started": False,
-    }  # fmt: skip
+        "probes_for_an_address": False,
+        "reports_usage": False,
+        "report_url": "http://127.0.0.1:9/",
+        "needs_token": True,
+        "has_token": True,
+        "api_server": "_start_nothing",
+        "is_started": False,
+    }
     assert not list(tmp_path.iterdir())
 
 

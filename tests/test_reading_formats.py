@@ -223,10 +223,20 @@ def test_a_rewritten_zarr_chunk_changes_the_digest(tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"period": "June"}, {"period": "2010/2001"}, {"period": "2001-13"}, {"region": "50,40,0,10"}, {"region": "1,2"},
-     {"grid": "fine"}, {"grid": "0"}, {"level": "top"}, {"missing_values": "none"}, {"period": "2001"},
-     {"sim": "a.nc", "dataset_folder": "b"}],
-)  # fmt: skip
+    [
+        {"period": "June"},
+        {"period": "2010/2001"},
+        {"period": "2001-13"},
+        {"region": "50,40,0,10"},
+        {"region": "1,2"},
+        {"grid": "fine"},
+        {"grid": "0"},
+        {"level": "top"},
+        {"missing_values": "none"},
+        {"period": "2001"},
+        {"sim": "a.nc", "dataset_folder": "b"},
+    ],
+)
 def test_settings_that_cannot_apply(settings):
     with pytest.raises(ConfigError):
         read_sides(**settings)

@@ -13,22 +13,47 @@ FLUX = "W m-2"
 EXPECTED = {"cwp": 130, "lwp": 100, "iwp": 30, "cerl": 12, "ceri": 40, "cod": 9, "ptop": 700, "tsurf": 290, "clt": 0.6}
 PRESETS = {
     "cmip": {
-        "clwvi": (0.13, "kg m-2"), "clivi": (0.03, "kg m-2"), "reffclwtop": (12e-6, "m"), "cod": (9, "1"),
-        "pctisccp": (7e4, "Pa"), "ts": (290, "K"), "clt": (60, "%"),
-        "rlut": (1, FLUX), "rsut": (2, FLUX), "rsdt": (3, FLUX), "rsutcs": (4, FLUX), "rlutcs": (5, FLUX),
+        "clwvi": (0.13, "kg m-2"),
+        "clivi": (0.03, "kg m-2"),
+        "reffclwtop": (12e-6, "m"),
+        "cod": (9, "1"),
+        "pctisccp": (7e4, "Pa"),
+        "ts": (290, "K"),
+        "clt": (60, "%"),
+        "rlut": (1, FLUX),
+        "rsut": (2, FLUX),
+        "rsdt": (3, FLUX),
+        "rsutcs": (4, FLUX),
+        "rlutcs": (5, FLUX),
     },
     "icon": {
-        "tqc_dia": (0.1, "kg m**-2"), "tqi_dia": (0.03, "kg m**-2"), "t_s": (290, "K"), "clct": (60, "%"),
-        "thb_t": (-1, FLUX), "sou_t": (2, FLUX), "sod_t": (3, FLUX), "swflx_up_clr": (4, FLUX),
+        "tqc_dia": (0.1, "kg m**-2"),
+        "tqi_dia": (0.03, "kg m**-2"),
+        "t_s": (290, "K"),
+        "clct": (60, "%"),
+        "thb_t": (-1, FLUX),
+        "sou_t": (2, FLUX),
+        "sod_t": (3, FLUX),
+        "swflx_up_clr": (4, FLUX),
         "lwflx_up_clr": (5, FLUX),
     },
     "cloud_cci": {
-        "lwp": (999, "g/m2"), "lwp_allsky": (100, "g/m2"), "iwp_allsky": (30, "g/m2"), "cer_liq": (12, "um"),
-        "cer_ice": (40, "um"), "cot": (9, "1"), "ctp": (700, "hPa"), "stemp_asc": (290, "K"), "cfc": (0.6, "1"),
-        "toa_lwup": (1, FLUX), "toa_swup": (2, FLUX), "toa_swdn": (3, FLUX), "toa_swup_clr": (4, FLUX),
+        "lwp": (999, "g/m2"),
+        "lwp_allsky": (100, "g/m2"),
+        "iwp_allsky": (30, "g/m2"),
+        "cer_liq": (12, "um"),
+        "cer_ice": (40, "um"),
+        "cot": (9, "1"),
+        "ctp": (700, "hPa"),
+        "stemp_asc": (290, "K"),
+        "cfc": (0.6, "1"),
+        "toa_lwup": (1, FLUX),
+        "toa_swup": (2, FLUX),
+        "toa_swdn": (3, FLUX),
+        "toa_swup_clr": (4, FLUX),
         "toa_lwup_clr": (5, FLUX),
     },
-}  # fmt: skip
+}
 
 
 def pair(tmp_path, sim, obs):
@@ -38,13 +63,24 @@ def pair(tmp_path, sim, obs):
 @pytest.mark.parametrize(
     ("given", "wanted", "value", "expected"),
     [
-        ("kg m-2 s-1", "mm day-1", 1e-5, 0.864), ("mm s-1", "kg/m2/s", 2, 2), ("m", "mm", 1, 1000),
-        ("kg m-2", "mm", 3, 3), ("mm/3h", "mm day-1", 1, 8), ("deg_C", "K", 0, 273.15),
-        ("Degrees C", "K", 0, 273.15), ("C", "K", 0, 273.15),
-        ("°F", "degC", 212, 100), ("deg K", "K", 5, 5), ("mb", "Pa", 1, 100), ("%", "fraction", 50, 0.5),
-        ("(0 - 1)", "%", 1, 100), ("m s**-1", "km/h", 1, 3.6), ("W m⁻²", "W/m^2", 1, 1), ("µm", "m", 1, 1e-6),
+        ("kg m-2 s-1", "mm day-1", 1e-5, 0.864),
+        ("mm s-1", "kg/m2/s", 2, 2),
+        ("m", "mm", 1, 1000),
+        ("kg m-2", "mm", 3, 3),
+        ("mm/3h", "mm day-1", 1, 8),
+        ("deg_C", "K", 0, 273.15),
+        ("Degrees C", "K", 0, 273.15),
+        ("C", "K", 0, 273.15),
+        ("°F", "degC", 212, 100),
+        ("deg K", "K", 5, 5),
+        ("mb", "Pa", 1, 100),
+        ("%", "fraction", 50, 0.5),
+        ("(0 - 1)", "%", 1, 100),
+        ("m s**-1", "km/h", 1, 3.6),
+        ("W m⁻²", "W/m^2", 1, 1),
+        ("µm", "m", 1, 1e-6),
     ],
-)  # fmt: skip
+)
 def test_conversions(given, wanted, value, expected):
     assert_allclose(conversion(spelled(given), spelled(wanted))(np.array(value)), expected, rtol=1e-9)
 

@@ -31,11 +31,24 @@ from tests.helpers import TINY, TINY_TRAINING, build
 
 REFERENCE = TINY_TRAINING | {"config": "reference", "threads": 1, "surrogate": {"width": 4}}
 SEARCHED = {
-    "gradient_penalty_mode": "gulrajani", "gradient_penalty_weight": 0.3, "df_gen": np.int64(4), "df_disc": 4.0,
-    "identity_lambda": 2.5, "cycled_lambda": 3, "gan_lambda": np.float64(7), "segmentation_consistency_lambda": 0.4,
-    "n_critic": 1, "normtype": "no", "pretrain": 1, "activation": "softplus", "reg": 1, "clr": True, "const": 0.05,
-    "lr": 1e-4, "water_path_lambda": 0.02,
-}  # fmt: skip
+    "gradient_penalty_mode": "gulrajani",
+    "gradient_penalty_weight": 0.3,
+    "df_gen": np.int64(4),
+    "df_disc": 4.0,
+    "identity_lambda": 2.5,
+    "cycled_lambda": 3,
+    "gan_lambda": np.float64(7),
+    "segmentation_consistency_lambda": 0.4,
+    "n_critic": 1,
+    "normtype": "no",
+    "pretrain": 1,
+    "activation": "softplus",
+    "reg": 1,
+    "clr": True,
+    "const": 0.05,
+    "lr": 1e-4,
+    "water_path_lambda": 0.02,
+}
 
 
 @pytest.fixture(scope="module")
@@ -212,11 +225,28 @@ def test_applying_clips_diagnoses_clt_and_leaves_no_seam(settings, monkeypatch):
 
 
 def test_a_script_of_the_study_runs_with_all_its_keys(settings, caplog):
-    config = settings | SEARCHED | {
-        "seed": 123, "suffix": 7, "explog": "first try", "variables": [0, 1, 2, 8], "gen_groups": 2, "disc_groups": 2,
-        "patch_size": 32, "drop": 0.2, "resume": False, "timelimit": "02:00:00", "wstein": True, "full": False,
-        "dummy": False, "appl": False, "tune": True, "tune_name": "old",
-    }  # fmt: skip
+    config = (
+        settings
+        | SEARCHED
+        | {
+            "seed": 123,
+            "suffix": 7,
+            "explog": "first try",
+            "variables": [0, 1, 2, 8],
+            "gen_groups": 2,
+            "disc_groups": 2,
+            "patch_size": 32,
+            "drop": 0.2,
+            "resume": False,
+            "timelimit": "02:00:00",
+            "wstein": True,
+            "full": False,
+            "dummy": False,
+            "appl": False,
+            "tune": True,
+            "tune_name": "old",
+        }
+    )
     base._notice.cache_clear()
     with caplog.at_level(logging.WARNING, "pipeline"):
         logging.getLogger("pipeline").addHandler(caplog.handler)

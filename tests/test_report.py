@@ -63,12 +63,16 @@ def write_sweep(folder, trained, trials=12):
     rng = np.random.default_rng(1)
     table = pd.DataFrame(
         {
-            "trial": range(trials), "status": "stopped", "epochs": 1, "cause": "",
+            "trial": range(trials),
+            "status": "stopped",
+            "epochs": 1,
+            "cause": "",
             "score": np.linspace(0.1, 0.8, trials),
-            "config/lr": np.geomspace(1e-4, 1e-2, trials), "config/df_gen": rng.choice([4, 8, 16], trials),
+            "config/lr": np.geomspace(1e-4, 1e-2, trials),
+            "config/df_gen": rng.choice([4, 8, 16], trials),
             "config/normtype": rng.choice(["None", MARKUP], trials),
         }
-    )  # fmt: skip
+    )
     table.loc[0, ["status", "epochs", "cause", "score"]] = "failed", 0, MARKUP, np.nan
     rungs = table.loc[1:, ["trial", "score"]].assign(epoch=1)
     table.loc[trials - 1, ["status", "epochs"]] = "finished", 2

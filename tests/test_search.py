@@ -141,9 +141,12 @@ def test_failures_keep_their_cause_and_no_score_and_a_small_space_ends(tmp_path)
     ledger = sweep(plan_for(tmp_path, kinds=("diverges", "bug", "nan", "invalid", "fine")))
     table = pd.read_csv(tmp_path / "trials.csv", keep_default_na=False).set_index("config/kind")
     assert table["cause"].to_dict() == {
-        "diverges": "the loss is nan", "bug": "KeyError: 'oops'", "invalid": "these do not go together",
-        "nan": "score is not a finite number after epoch 1.", "fine": "",
-    }  # fmt: skip
+        "diverges": "the loss is nan",
+        "bug": "KeyError: 'oops'",
+        "invalid": "these do not go together",
+        "nan": "score is not a finite number after epoch 1.",
+        "fine": "",
+    }
     assert set(table.drop("fine")["status"]) == {"failed"}
     assert set(table.drop("fine")["score"]) == {""}
     assert ledger.exhausted

@@ -72,10 +72,21 @@ def test_the_resolved_settings_name_the_same_sweep():
 
 def test_a_sweeps_name_follows_what_changes_its_result():
     changes = [
-        {}, {"seed": 1}, {"scene_steps": 40}, {"metric": "jsd"}, {"mode": "min"}, {"searcher": "random"},
-        {"random_trials": 9}, {"trial_scheduler": "fifo"}, {"grace_period": 2}, {"reduction_factor": 2},
-        {"space": {"lr": [1]}}, {"noise_seed": 1}, {"validation_steps": 3}, {"start_from": "other"},
-    ]  # fmt: skip
+        {},
+        {"seed": 1},
+        {"scene_steps": 40},
+        {"metric": "jsd"},
+        {"mode": "min"},
+        {"searcher": "random"},
+        {"random_trials": 9},
+        {"trial_scheduler": "fifo"},
+        {"grace_period": 2},
+        {"reduction_factor": 2},
+        {"space": {"lr": [1]}},
+        {"noise_seed": 1},
+        {"validation_steps": 3},
+        {"start_from": "other"},
+    ]
     assert len({TuneSweep(**change).plan.folder for change in changes}) == len(changes)
     passing = {"num_samples": 3, "time_budget": "1h", "cpus_per_trial": 2, "timelimit": "5", "device": "cpu"}
     assert TuneSweep(**passing).plan.folder == TuneSweep().plan.folder

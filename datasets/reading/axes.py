@@ -27,9 +27,14 @@ _ROLE_NAMES = {
     "cell": r"(n|.*_)?(cells?|faces?)(_\d+)?|ncol|n?nod(es?|2)|values|n?points?|stations?",
 }
 _ROLE_STANDARD_NAMES = {
-    "time": "T", "realization": "member", "forecast_period": "member",
-    "grid_latitude": "Y", "projection_y_coordinate": "Y", "grid_longitude": "X", "projection_x_coordinate": "X",
-}  # fmt: skip
+    "time": "T",
+    "realization": "member",
+    "forecast_period": "member",
+    "grid_latitude": "Y",
+    "projection_y_coordinate": "Y",
+    "grid_longitude": "X",
+    "projection_x_coordinate": "X",
+}
 _REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures")
 
 
@@ -63,10 +68,13 @@ def field_names(dataset: xr.Dataset) -> list[str]:
     return [
         str(name)
         for name, variable in dataset.data_vars.variables.items()
-        if variable.dtype.kind in "fiu" and name not in describing and not position_kind(str(name), variable)
-        and "cf_role" not in variable.attrs and not re.search(r"(^|_)(bnds|bounds|vertices)($|_)", str(name))
+        if variable.dtype.kind in "fiu"
+        and name not in describing
+        and not position_kind(str(name), variable)
+        and "cf_role" not in variable.attrs
+        and not re.search(r"(^|_)(bnds|bounds|vertices)($|_)", str(name))
         and (variable.ndim > 1 or (variable.ndim == 1 and _holds_cells(dataset, str(variable.dims[0]))))
-    ]  # fmt: skip
+    ]
 
 
 def referenced(variable: xr.Variable) -> list[str]:

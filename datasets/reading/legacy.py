@@ -14,8 +14,20 @@ from pipeline.datasets.reading.lazy import lazy_variable
 from pipeline.errors import DataError
 
 SATELLITE_CHANNELS = (
-    "cwp", "lwp", "iwp", "cerl", "ceri", "cod", "ptop", "htop", "ttop", "cee", "tsurf", *FLUXES, "clt",
-)  # fmt: skip
+    "cwp",
+    "lwp",
+    "iwp",
+    "cerl",
+    "ceri",
+    "cod",
+    "ptop",
+    "htop",
+    "ttop",
+    "cee",
+    "tsurf",
+    *FLUXES,
+    "clt",
+)
 ICON_CHANNELS = ("lwp", "iwp", "cerl", "ceri", "ptop", "tsurf", "cod", "unused", *FLUXES, "clt")
 ICON_UNITS = KNOWN_UNITS | {"cwp": "kg m-2", "lwp": "kg m-2", "iwp": "kg m-2", "ptop": "Pa"}
 COARSENING = 20  # from 0.05 degrees to 1

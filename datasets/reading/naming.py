@@ -11,25 +11,44 @@ Recipe = tuple[tuple[int, str], ...]  # signs and names in the file
 # For each of our names, the expressions to try in order.
 PRESETS: dict[str, dict[str, tuple[str, ...]]] = {
     "cmip": {
-        "cwp": ("cwp", "clwvi", "lwp + clivi"), "lwp": ("lwp", "clwvi - clivi"), "iwp": ("iwp", "clivi"),
-        "cerl": ("cerl", "reffclwtop"), "ptop": ("ptop", "pctisccp"), "tsurf": ("tsurf", "ts"),
+        "cwp": ("cwp", "clwvi", "lwp + clivi"),
+        "lwp": ("lwp", "clwvi - clivi"),
+        "iwp": ("iwp", "clivi"),
+        "cerl": ("cerl", "reffclwtop"),
+        "ptop": ("ptop", "pctisccp"),
+        "tsurf": ("tsurf", "ts"),
     },
     "icon": {
-        "cwp": ("cwp", "cllvi + clivi", "tqc_dia + tqi_dia"), "lwp": ("lwp", "cllvi", "tqc_dia"),
-        "iwp": ("iwp", "clivi", "tqi_dia"), "tsurf": ("tsurf", "ts", "t_s"), "clt": ("clt", "clct"),
-        "rlut": ("rlut", "-thb_t"), "rsut": ("rsut", "sou_t"), "rsdt": ("rsdt", "sod_t"),
-        "rsutcs": ("rsutcs", "swflx_up_clr"), "rlutcs": ("rlutcs", "lwflx_up_clr"),
+        "cwp": ("cwp", "cllvi + clivi", "tqc_dia + tqi_dia"),
+        "lwp": ("lwp", "cllvi", "tqc_dia"),
+        "iwp": ("iwp", "clivi", "tqi_dia"),
+        "tsurf": ("tsurf", "ts", "t_s"),
+        "clt": ("clt", "clct"),
+        "rlut": ("rlut", "-thb_t"),
+        "rsut": ("rsut", "sou_t"),
+        "rsdt": ("rsdt", "sod_t"),
+        "rsutcs": ("rsutcs", "swflx_up_clr"),
+        "rlutcs": ("rlutcs", "lwflx_up_clr"),
     },
     # Its own lwp and iwp are means over the cloudy pixels, not over the grid box, and must never stand in.
     "cloud_cci": {
-        "cwp": ("lwp_allsky + iwp_allsky",), "lwp": ("lwp_allsky",), "iwp": ("iwp_allsky",),
-        "cerl": ("cer_liq", "cerl"), "ceri": ("cer_ice", "ceri"), "cod": ("cot", "cod"), "ptop": ("ctp", "ptop"),
-        "tsurf": ("stemp_asc", "stemp_desc", "stemp", "tsurf"), "clt": ("cfc", "clt"),
-        "rlut": ("toa_lwup", "rlut"), "rsut": ("toa_swup", "rsut"), "rsdt": ("toa_swdn", "rsdt"),
-        "rsutcs": ("toa_swup_clr", "rsutcs"), "rlutcs": ("toa_lwup_clr", "rlutcs"),
+        "cwp": ("lwp_allsky + iwp_allsky",),
+        "lwp": ("lwp_allsky",),
+        "iwp": ("iwp_allsky",),
+        "cerl": ("cer_liq", "cerl"),
+        "ceri": ("cer_ice", "ceri"),
+        "cod": ("cot", "cod"),
+        "ptop": ("ctp", "ptop"),
+        "tsurf": ("stemp_asc", "stemp_desc", "stemp", "tsurf"),
+        "clt": ("cfc", "clt"),
+        "rlut": ("toa_lwup", "rlut"),
+        "rsut": ("toa_swup", "rsut"),
+        "rsdt": ("toa_swdn", "rsdt"),
+        "rsutcs": ("toa_swup_clr", "rsutcs"),
+        "rlutcs": ("toa_lwup_clr", "rlutcs"),
     },
     "none": {},
-}  # fmt: skip
+}
 
 
 def choose_preset(reading: Reading, available: Collection[str]) -> str:

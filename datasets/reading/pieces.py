@@ -68,12 +68,16 @@ def _piece(file: str, dataset: xr.Dataset, name: str, layout: Layout, order: Ord
     attrs = dataset.variables[name].attrs
     stored = dataset[layout.time].values if layout.time else np.array([None])
     return Piece(
-        file, name, layout, order, read_times(dataset, name, layout),
+        file,
+        name,
+        layout,
+        order,
+        read_times(dataset, name, layout),
         stamps=(float(stored.min()), float(stored.max())) if stored.dtype.kind in "fiu" else None,
         members=_members(file, dataset, layout),
         units=spelled(next((attrs[key] for key in ("units", "Units", "unit", "UNITS") if key in attrs), "")),
         standard_name=str(attrs.get("standard_name", "")),
-    )  # fmt: skip
+    )
 
 
 def _members(file: str, dataset: xr.Dataset, layout: Layout) -> tuple[str, ...]:

@@ -21,16 +21,40 @@ from pipeline.models.prerequisite import Prerequisite
 Backbone = Literal["small", "ddpmpp", "adm", "edm2-s", "edm2-m", "edm2-l", "edm2-xl"]
 
 NETWORK = (
-    "network", "width", "multipliers", "blocks", "attention_resolutions", "patch_size", "conditional", "warp",
-)  # fmt: skip
+    "network",
+    "width",
+    "multipliers",
+    "blocks",
+    "attention_resolutions",
+    "patch_size",
+    "conditional",
+    "warp",
+)
 _TUNING = ("ratio_q", "ratio_k", "ratio_b", "ratio_limit", "ratio_levels", "distill", "huber", "squared")
 _ONLY_OF_TUNING = ("first_level", "t_mean", "t_std", "t_df")
 _TRUNCATED = ("transition", "truncated_mean", "truncated_std", "truncated_df", "boundary_share", "boundary_lambda")
 _OPTIMISING = (
-    "seed", "epochs", "steps_per_epoch", "batch_size", "micro_batch", "precision", "clip_norm", "augment", "dropout",
-    "dropout_resolutions", "optimizer", "beta1", "beta2", "eps", "lr", "warmup_steps", "sqrt_decay_steps",
-    "decay_start", "ema_decay", "ema_gamma",
-)  # fmt: skip
+    "seed",
+    "epochs",
+    "steps_per_epoch",
+    "batch_size",
+    "micro_batch",
+    "precision",
+    "clip_norm",
+    "augment",
+    "dropout",
+    "dropout_resolutions",
+    "optimizer",
+    "beta1",
+    "beta2",
+    "eps",
+    "lr",
+    "warmup_steps",
+    "sqrt_decay_steps",
+    "decay_start",
+    "ema_decay",
+    "ema_gamma",
+)
 _STAGE_DEFAULTS: dict[str, dict[str, Any]] = {
     "denoising": {"t_mean": -0.8, "t_std": 1.4, "weighting": "cout_sq", "epochs": 3, "lr": 3e-3},
     "truncated": {"epochs": 2, "lr": 3e-4, "ratio_levels": 1},
@@ -150,13 +174,22 @@ class ConsistencyConfig(OneDomainConfig):
 
 
 _WARM_UP = Prerequisite(
-    "denoising", "consistency", ConsistencyConfig, {"stage": "denoising", "suffix": "denoising"},
-    inherited=_OPTIMISING, shared=NETWORK, follows_presets=True,
-)  # fmt: skip
+    "denoising",
+    "consistency",
+    ConsistencyConfig,
+    {"stage": "denoising", "suffix": "denoising"},
+    inherited=_OPTIMISING,
+    shared=NETWORK,
+    follows_presets=True,
+)
 _FIRST_STAGE = Prerequisite(
-    "tuning", "consistency", ConsistencyConfig, inherited=(*_OPTIMISING, *_TUNING, "weighting"),
-    shared=(*NETWORK, *_ONLY_OF_TUNING, "t_lower", "t_upper", "denoising"), follows_presets=True,
-)  # fmt: skip
+    "tuning",
+    "consistency",
+    ConsistencyConfig,
+    inherited=(*_OPTIMISING, *_TUNING, "weighting"),
+    shared=(*NETWORK, *_ONLY_OF_TUNING, "t_lower", "t_upper", "denoising"),
+    follows_presets=True,
+)
 
 
 def earlier_stages(given: Mapping[str, Any]) -> tuple[Prerequisite, ...]:

@@ -53,10 +53,15 @@ class Consistency(nn.Module):
 def make_network(config: ConsistencyConfig, channels: int, classes: int, side: int) -> Consistency:
     usual, warps = _BLUEPRINTS[config.network], WARP_LABELS if config.warp else 0
     blueprint = replace(
-        usual, width=config.width or usual.width, multipliers=config.multipliers or usual.multipliers,
-        blocks=config.blocks or usual.blocks, side=side, dropout=config.dropout, dropped=config.dropout_resolutions,
+        usual,
+        width=config.width or usual.width,
+        multipliers=config.multipliers or usual.multipliers,
+        blocks=config.blocks or usual.blocks,
+        side=side,
+        dropout=config.dropout,
+        dropped=config.dropout_resolutions,
         attended=usual.attended if config.attention_resolutions is None else config.attention_resolutions,
-    )  # fmt: skip
+    )
     if config.network == "small":
         return channels_last(Consistency(SmallUNet(blueprint, channels, classes, warps), classes, warps))
     parts = {"ddpmpp": DDPMParts, "adm": ADMParts}.get(config.network, EDM2Parts)()

@@ -52,12 +52,14 @@ class ConsistencyRecipe:
         optimizer = kind(self.network.parameters(), config.lr, (config.beta1, config.beta2), config.eps, foreach=True)
         self.groups = {
             "training": Group(
-                self.network, optimizer, Curve(optimizer, self._rate),
+                self.network,
+                optimizer,
+                Curve(optimizer, self._rate),
                 deepcopy(self.network) if config.ema_decay else None,
                 partial(renormalise, self.network) if config.network.startswith("edm2") else None,
                 self._power_decay if config.ema_gamma else None,
             )
-        }  # fmt: skip
+        }
         self.extras: dict[str, nn.Module] = {}
         if config.stage == "denoising" or not config.dropout:  # compiled passes need not drop the same features
             setup.speed_up(self.network)

@@ -29,8 +29,15 @@ def warped(maps: Tensor, chance: float, rng: np.random.Generator) -> tuple[Tenso
     linear = _scaling(zoom * (1 - 2 * flip_x), zoom * (1 - 2 * flip_y)) @ _turning(angle) @ stretching
     affine = np.concatenate([linear, 2 * SHIFT_SPREAD * shift.T[:, :, None]], axis=2)
     labels = [
-        flip_x, flip_y, scale, np.cos(angle) - 1, np.sin(angle), stretch * np.cos(axis), stretch * np.sin(axis), *shift,
-    ]  # fmt: skip
+        flip_x,
+        flip_y,
+        scale,
+        np.cos(angle) - 1,
+        np.sin(angle),
+        stretch * np.cos(axis),
+        stretch * np.sin(axis),
+        *shift,
+    ]
     with torch.autocast(maps.device.type, enabled=False):
         grid = functional.affine_grid(upload(affine.astype("f4"), maps.device), list(maps.shape), align_corners=False)
         moved = functional.grid_sample(maps, grid, "bicubic", "reflection", align_corners=False)

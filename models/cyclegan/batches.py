@@ -95,9 +95,12 @@ class Batches:
         sim, obs = (crop(each, self._halo).contiguous() for each in fields)
         mask = (sim + obs).isfinite().float()
         return Batch(
-            _by_domain(inputs), _by_domain(conditions), _by_domain(each.nan_to_num() * mask for each in (sim, obs)),
-            _by_domain(crop(each, self._halo) for each in radiation), mask,
-        )  # fmt: skip
+            _by_domain(inputs),
+            _by_domain(conditions),
+            _by_domain(each.nan_to_num() * mask for each in (sim, obs)),
+            _by_domain(crop(each, self._halo) for each in radiation),
+            mask,
+        )
 
     def _prepare(self, domain: str, fields: Fields) -> np.ndarray:
         values, others = np.split(fields.values, [self._variables], axis=1)

@@ -7,9 +7,14 @@ from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION
 
 ACTIVATIONS = {
-    "linear": nn.Identity, "relu": nn.ReLU, "softplus": nn.Softplus, "elu": nn.ELU, "sigmoid": nn.Sigmoid,
-    "swish": nn.SiLU, "tanh": nn.Tanh,
-}  # fmt: skip
+    "linear": nn.Identity,
+    "relu": nn.ReLU,
+    "softplus": nn.Softplus,
+    "elu": nn.ELU,
+    "sigmoid": nn.Sigmoid,
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+}
 
 
 def _joined(fields: Tensor, conditions: Tensor) -> Tensor:
@@ -52,11 +57,14 @@ class StridedCritic(nn.Module):
         super().__init__()
         width, leak = config.df_disc, nn.LeakyReLU(0.2)
         self.convolutions = nn.Sequential(
-            nn.Conv2d(inputs, width, 4, 2, 1), leak,
+            nn.Conv2d(inputs, width, 4, 2, 1),
+            leak,
             nn.Conv2d(width, 2 * width, 4, 2, 1, groups=config.disc_groups, bias=False),
-            nn.BatchNorm2d(2 * width), leak,
-            nn.Conv2d(2 * width, 1, 1), ACTIVATIONS[config.activation](),
-        )  # fmt: skip
+            nn.BatchNorm2d(2 * width),
+            leak,
+            nn.Conv2d(2 * width, 1, 1),
+            ACTIVATIONS[config.activation](),
+        )
         self.verdict = nn.Linear((size // 4) ** 2, 1)
 
     def forward(self, fields: Tensor, conditions: Tensor) -> Tensor:

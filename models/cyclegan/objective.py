@@ -39,9 +39,15 @@ class Translation:
 
 class Objective:
     def __init__(
-        self, config: CycleGANConfig, space: Space, generators: nn.ModuleDict, critics: Mapping[str, Critic],
-        spectra: nn.ModuleDict, radiation: Radiation | None, device: torch.device,
-    ) -> None:  # fmt: skip
+        self,
+        config: CycleGANConfig,
+        space: Space,
+        generators: nn.ModuleDict,
+        critics: Mapping[str, Critic],
+        spectra: nn.ModuleDict,
+        radiation: Radiation | None,
+        device: torch.device,
+    ) -> None:
         self.config, self.generators, self.critics, self.spectra = config, generators, critics, spectra
         self.radiation, self.halo, names = radiation, GENERATORS[config.generator].halo, space.transforms.schema.names
         self.renderers = {domain: space.renderer(domain).to(device) for domain in DOMAINS}
@@ -83,12 +89,16 @@ class Objective:
         if config.reg:
             statistics["l2"] = losses.squared_kernels(self.generators)
         weights = {
-            "adversarial": config.gan_lambda, "identity": config.identity_lambda * easing,
+            "adversarial": config.gan_lambda,
+            "identity": config.identity_lambda * easing,
             "cycled": config.cycled_lambda * easing * every,
-            "sliced": config.sliced_lambda, "spectrum": config.spectrum_lambda,
-            "water_path": config.water_path_lambda, "consistency": config.segmentation_consistency_lambda,
-            "straying": 1.0, "l2": L2_WEIGHT,
-        }  # fmt: skip
+            "sliced": config.sliced_lambda,
+            "spectrum": config.spectrum_lambda,
+            "water_path": config.water_path_lambda,
+            "consistency": config.segmentation_consistency_lambda,
+            "straying": 1.0,
+            "l2": L2_WEIGHT,
+        }
         return torch.stack([weights[name] * value for name, value in statistics.items()]).sum(), statistics
 
     def _terms(self, batch: Batch, translation: Translation, origin: str, goal: str) -> Iterator[tuple[str, Tensor]]:

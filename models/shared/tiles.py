@@ -14,9 +14,13 @@ TILE_SIDE = 128  # the network sees about this many cells squared at once
 
 @torch.no_grad()
 def by_tiles(
-    network: Callable[[Tensor], Tensor], inputs: np.ndarray, device: torch.device, periodic: bool,
-    halo: int = 0, reach: int | None = 0,
-) -> np.ndarray:  # fmt: skip
+    network: Callable[[Tensor], Tensor],
+    inputs: np.ndarray,
+    device: torch.device,
+    periodic: bool,
+    halo: int = 0,
+    reach: int | None = 0,
+) -> np.ndarray:
     """`inputs` come with the `halo` that the network uses up on each side.
 
     A network that pads instead feels the padding for `reach` cells, so tiles overlap by that. If it feels it
@@ -40,9 +44,12 @@ def by_tiles(
 
 @torch.no_grad()
 def by_windows(
-    network: Callable[[Tensor, Tensor], Tensor], inputs: Tensor, size: tuple[int, int], periodic: bool = False,
+    network: Callable[[Tensor, Tensor], Tensor],
+    inputs: Tensor,
+    size: tuple[int, int],
+    periodic: bool = False,
     overlap: float = 0.25,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """For a network that knows only windows of `size`. They overlap, and their outputs fade into each other.
 
     The network is given windows of (samples, channels, y, x), and for each the index of its sample.

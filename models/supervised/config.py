@@ -17,9 +17,10 @@ _OF_MILESTONES = ("milestones", "target_lrs", "final_lr", "exp_factor")
 
 class SupervisedConfig(TrainingConfig):
     targets: Names = setting(
-        (), "What to predict: variables, fluxes, lwcre, swcre or radiation (those two and clt); or label, or domain. "
+        (),
+        "What to predict: variables, fluxes, lwcre, swcre or radiation (those two and clt); or label, or domain. "
         "Default: the labels if there are any, else radiation.",
-    )  # fmt: skip
+    )
     predictors: Names = setting((), "What to predict from. Default: all other variables, and rsdt for swcre.")
     conditions: Conditions = conditions_setting()
     domains: Annotated[tuple[Literal["sim", "obs"], ...], CommaList] = setting(

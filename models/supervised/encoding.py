@@ -63,11 +63,15 @@ class Encoding:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Encoding":
         return cls(
-            Schema.model_validate_json(plain["schema"]), Physics.model_validate_json(plain["physics"]),
-            tuple(plain["conditions"]), tuple(plain["domains"]), Targets.model_validate_json(plain["targets"]),
-            Scaling.from_plain(plain["input_scaling"]), Scaling.from_plain(plain["target_scaling"]),
+            Schema.model_validate_json(plain["schema"]),
+            Physics.model_validate_json(plain["physics"]),
+            tuple(plain["conditions"]),
+            tuple(plain["domains"]),
+            Targets.model_validate_json(plain["targets"]),
+            Scaling.from_plain(plain["input_scaling"]),
+            Scaling.from_plain(plain["target_scaling"]),
             np.asarray(plain["limits"]),
-        )  # fmt: skip
+        )
 
 
 def fit_encoding(problem: Problem, conditions: tuple[str, ...], store: Store) -> Encoding:
@@ -75,9 +79,15 @@ def fit_encoding(problem: Problem, conditions: tuple[str, ...], store: Store) ->
     variables = tuple(Variable(name=name, units=units) for name, units in problem.inputs.items())
     unscaled = Scaling(*np.array([[0.0], [0.0], [1.0]]).repeat(len(problem.targets.names), axis=1))
     encoding = Encoding(
-        store.schema.model_copy(update={"variables": variables}), store.transforms.physics.of_clear_sky(names),
-        conditions, problem.domains, problem.targets, unscaled, unscaled, np.empty(0),
-    )  # fmt: skip
+        store.schema.model_copy(update={"variables": variables}),
+        store.transforms.physics.of_clear_sky(names),
+        conditions,
+        problem.domains,
+        problem.targets,
+        unscaled,
+        unscaled,
+        np.empty(0),
+    )
     samples, extremes, moments = [], [], np.zeros((3, len(problem.targets.names)))
     for domain in problem.domains:
         source = Labelled(store, domain, "train", names, problem.targets)
@@ -98,7 +108,8 @@ def fit_encoding(problem: Problem, conditions: tuple[str, ...], store: Store) ->
     spread = np.sqrt((square - mean**2).clip(min=0))
     standardised = Scaling(np.zeros_like(mean), mean, np.where(spread > 0, spread, 1))
     return replace(
-        encoding, input_scaling=Scaling.fit(sample),
+        encoding,
+        input_scaling=Scaling.fit(sample),
         target_scaling=unscaled if problem.targets.classes else standardised,
         limits=np.array([np.fmin.reduce(extremes), np.fmax.reduce(extremes)]),
-    )  # fmt: skip
+    )

@@ -14,9 +14,14 @@ class Block(nn.Module):
     def __init__(self, config: VQGANConfig, inputs: int, outputs: int, attends: bool = False) -> None:
         super().__init__()
         self.path = nn.Sequential(
-            normalisation(config.normtype, inputs), nn.SiLU(), conv(inputs, outputs),
-            normalisation(config.normtype, outputs), nn.SiLU(), Dropout(config.dropout), zeroed(conv(outputs, outputs)),
-        )  # fmt: skip
+            normalisation(config.normtype, inputs),
+            nn.SiLU(),
+            conv(inputs, outputs),
+            normalisation(config.normtype, outputs),
+            nn.SiLU(),
+            Dropout(config.dropout),
+            zeroed(conv(outputs, outputs)),
+        )
         self.shortcut = conv(inputs, outputs, 1) if inputs != outputs else nn.Identity()
         self.attention = SelfAttention(outputs, normalisation(config.normtype, outputs)) if attends else None
 

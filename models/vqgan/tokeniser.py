@@ -31,8 +31,10 @@ class Tokeniser(OneDomainModel):
         network, side = self.network, self.network.token_side
         latents = by_windows(
             lambda windows, _: network.encode(functional.pixel_shuffle(windows, side)),
-            functional.pixel_unshuffle(padded_to(scaled, side), side), self.in_tokens(self.clips.size), periodic,
-        )  # fmt: skip
+            functional.pixel_unshuffle(padded_to(scaled, side), side),
+            self.in_tokens(self.clips.size),
+            periodic,
+        )
         return network.quantiser.tokens(latents)
 
     def fields(self, codes: Tensor, size: tuple[int, ...], periodic: bool = False) -> Tensor:
@@ -40,8 +42,10 @@ class Tokeniser(OneDomainModel):
         network, side = self.network, self.network.token_side
         folded = by_windows(
             lambda windows, _: functional.pixel_unshuffle(network.decode(windows), side),
-            codes, self.in_tokens(self.clips.size), periodic,
-        )  # fmt: skip
+            codes,
+            self.in_tokens(self.clips.size),
+            periodic,
+        )
         return functional.pixel_shuffle(folded, side)[:, :, : size[0], : size[1]]
 
     def scaled(self, values: np.ndarray) -> Tensor:

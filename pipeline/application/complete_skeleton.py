@@ -45,9 +45,13 @@ def complete_skeleton(filling: GapFilling) -> Skeleton:
         kept = " ".join(other for other in slot.attrs.get("coordinates", "").split() if other in variables)
         attrs = {key: value for key, value in (slot.attrs | {"coordinates": kept}).items() if len(value)}
         slots[name] = replace(
-            slot, sizes=slot.sizes | {dim: len(steps)}, steps=steps, places=steps,
-            attrs=attrs | {"ancillary_variables": FLAG}, dtype=domain.read(name, steps[:1]).dtype.str[1:],
-        )  # fmt: skip
+            slot,
+            sizes=slot.sizes | {dim: len(steps)},
+            steps=steps,
+            places=steps,
+            attrs=attrs | {"ancillary_variables": FLAG},
+            dtype=domain.read(name, steps[:1]).dtype.str[1:],
+        )
     return Skeleton(xr.Dataset(variables, attrs=skeleton.coordinates.attrs), slots, replace(skeleton.rows, times=times))
 
 

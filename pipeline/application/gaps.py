@@ -89,7 +89,9 @@ class GapFilling(Intake):
         if left:
             log.warning(
                 "%d steps stay missing: at an end, or in gaps of over %d steps. For longer ones, train with a larger"
-                " --clip-length, or raise --longest-gap.", left, longest,
-            )  # fmt: skip
+                " --clip-length, or raise --longest-gap.",
+                left,
+                longest,
+            )
         if any(self._missing(*gap) > self.filler.clips.length - 2 for gap in self.gaps):
             log.warning("Some gaps are longer than the %d steps that the model learned.", self.filler.clips.length - 2)

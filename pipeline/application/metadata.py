@@ -31,9 +31,10 @@ def variable_attributes(
         standard_name = STANDARD_NAMES.get(name, "") if in_kind else ""
     mappings = [key for key, variable in coordinates.items() if "grid_mapping_name" in variable.attrs]
     auxiliary = [
-        key for key, variable in coordinates.items()
+        key
+        for key, variable in coordinates.items()
         if key not in (*dims, *mappings, *_bounds(coordinates)) and set(variable.dims) <= set(dims)
-    ]  # fmt: skip
+    ]
     attrs = {
         "long_name": given.get("long_name") or LONG_NAMES.get(name, name),
         "standard_name": standard_name,

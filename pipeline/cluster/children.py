@@ -34,9 +34,12 @@ def child(
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as child; child.main()"],
             env={**os.environ, "PYTHONPATH": search_path, **(environment or {})},
-            stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            bufsize=0,
             start_new_session=True,  # a group of its own, which one call ends
-        )  # fmt: skip
+        )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     assert process.stdin

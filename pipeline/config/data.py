@@ -99,9 +99,10 @@ class DataConfig(ReadingConfig):
     obs_period: Period | None = setting(None, "Takes the place of --period for the observations.")
     region: Region | None = setting(None, "The area to learn from, as south,north,west,east in degrees. Default: all.")
     grid: Annotated[str, AsText, AfterValidator(_check_grid)] = setting(
-        "auto", "auto coarsens the finer side; native leaves both; obs maps sim to the observed grid; 1 or 2x2.5 maps "
+        "auto",
+        "auto coarsens the finer side; native leaves both; obs maps sim to the observed grid; 1 or 2x2.5 maps "
         "both to that spacing in degrees.",
-    )  # fmt: skip
+    )
     daylight: bool = setting(False, "Keep only tiles whose fluxes are all positive in over 80% of the cells.")
     labels: Annotated[str, BeforeValidator(_locate_labels)] | None = setting(
         None, "A label for each time step: a CSV file, a variable of the files, season or month. Images bring theirs."

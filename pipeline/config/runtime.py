@@ -12,14 +12,18 @@ from pipeline.config.section import AbsolutePath, CommaList, Duration, Section, 
 class RuntimeConfig(Section):
     folder: AbsolutePath = setting(None, "The work folder. Default: $SCR, else $SCRATCH, else ./runs.", hashed=False)
     device: str = setting(
-        "auto", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.",
-        hashed=False, pattern=r"^(auto|cpu|cuda(:\d+)?)$",
-    )  # fmt: skip
+        "auto",
+        "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.",
+        hashed=False,
+        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+    )
     threads: int | None = setting(None, "CPU threads. Default: the CPUs allotted, up to 8.", hashed=False, ge=1)
     processes: int | None = setting(
-        None, "Processes that share each batch, one per GPU. Default: those of torchrun or srun, else 1.",
-        hashed=False, ge=1,
-    )  # fmt: skip
+        None,
+        "Processes that share each batch, one per GPU. Default: those of torchrun or srun, else 1.",
+        hashed=False,
+        ge=1,
+    )
     compile: bool = setting(False, "Compile the networks with torch.compile. Never run on a GPU.", hashed=False)
     timelimit: Duration | None = setting(
         None, "Save and stop within this time, as in 90s or 2:00:00. Default: a SLURM job's limit.", hashed=False

@@ -9,9 +9,11 @@ DEFAULT_TRIALS = 12
 
 class SweepConfig(Section):
     name: str | None = setting(
-        None, "The sweep's folder under FOLDER/sweeps. Default: the family and a hash of data, settings and space.",
-        hashed=False, pattern=r"^\w[\w.+-]{0,79}$",
-    )  # fmt: skip
+        None,
+        "The sweep's folder under FOLDER/sweeps. Default: the family and a hash of data, settings and space.",
+        hashed=False,
+        pattern=r"^\w[\w.+-]{0,79}$",
+    )
     space: Annotated[dict[str, Any] | None, YamlText] = setting(
         None, "What to search, as in {df_gen: [16, 32], lr: {low: 1e-4, high: 1e-2, log: true}}. Default: the family's."
     )
@@ -41,9 +43,11 @@ class SweepConfig(Section):
         None, "GPUs for a trial: 0.25 shares one, 4 trains on four. Default: one, or an even share.", hashed=False, ge=0
     )
     ray_address: str | None = setting(
-        None, "HOST:PORT of a Ray cluster to join. Default: start Ray here, on loopback.",
-        hashed=False, pattern=r"^[\w.:\[\]-]+:\d{4,5}$",
-    )  # fmt: skip
+        None,
+        "HOST:PORT of a Ray cluster to join. Default: start Ray here, on loopback.",
+        hashed=False,
+        pattern=r"^[\w.:\[\]-]+:\d{4,5}$",
+    )
 
     @property
     def trial_limit(self) -> int | None:

@@ -107,9 +107,11 @@ class ClipSets:
         for name in self.sets:
             self.add(name, found["series"][name])
         self.about["features"] = {
-            "extractor": extractor, "hash": extractor and extractor_hash(extractor),
-            "patch": patches["reference"].shape[3:], "dimensions": found["dimensions"],
-        }  # fmt: skip
+            "extractor": extractor,
+            "hash": extractor and extractor_hash(extractor),
+            "patch": patches["reference"].shape[3:],
+            "dimensions": found["dimensions"],
+        }
         return {name: found["series"][name] for name in more}
 
     def add_nearest_training_clip(self, frames: slice = slice(None)) -> None:
@@ -134,9 +136,11 @@ class ClipSets:
             estimates.setdefault(name, {}).update(own)
         data = {
             "variables": {variable.name: variable.units for variable in store.schema.variables},
-            "synthetic": bool(store.synthetic), "notes": list(store.notes), "files": store.files[self.shape.domain],
+            "synthetic": bool(store.synthetic),
+            "notes": list(store.notes),
+            "files": store.files[self.shape.domain],
             "clips": self.shape.plain() | {"count": len(self.sets["reference"])},
-        }  # fmt: skip
+        }
         shown = {
             f"{name}.clips": clips[:: max(1, len(clips) // SHOWN_CLIPS)][:SHOWN_CLIPS]
             for name, clips in self.sets.items()

@@ -59,9 +59,11 @@ class FeatureScores:
         return [
             self._extract(
                 replace(
-                    whole, values=whole.values[part], season=whole.season[part],
+                    whole,
+                    values=whole.values[part],
+                    season=whole.season[part],
                     latitude=None if whole.latitude is None else whole.latitude[part],
                 )
             )
             for part in parts
-        ]  # fmt: skip
+        ]

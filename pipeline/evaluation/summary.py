@@ -6,9 +6,16 @@ from typing import Any
 HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
 _OF_PREDICTIONS = ("accuracy", "balanced_accuracy", "cross_entropy", "r2", "rmse", "mae", "bias")
 _OF_CLIPS = (
-    "score", "explained_variance", "code_usage", "relative_rmse", "middle_rmse", "jsd_distance", "spectrum_distance",
-    "lag_correlation", "frechet_distance",
-)  # fmt: skip
+    "score",
+    "explained_variance",
+    "code_usage",
+    "relative_rmse",
+    "middle_rmse",
+    "jsd_distance",
+    "spectrum_distance",
+    "lag_correlation",
+    "frechet_distance",
+)
 _RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "fingerprint")
 
 

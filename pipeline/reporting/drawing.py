@@ -18,11 +18,17 @@ from pipeline.reporting.wording import Record, series_names, variable_labels
 
 WIDTH = 10  # inches, which the page shows at 100 pixels each
 STYLE: dict[Any, Any] = {
-    "font.size": 9, "axes.titlesize": 10, "figure.labelsize": 9, "legend.frameon": False, "lines.linewidth": 1.4,
-    "axes.spines.top": False, "axes.spines.right": False, "axes.formatter.useoffset": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "figure.labelsize": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
     "svg.hashsalt": "sim2obs",
     "text.parse_math": False,  # a user's name may hold a dollar sign
-}  # fmt: skip
+}
 # Okabe and Ito's colours, which colour-blind readers tell apart; the dashes do the same in print.
 ORANGE, GREEN, BLUE, VERMILION, GREY = "#E69F00", "#009E73", "#0072B2", "#D55E00", "#8A8A8A"
 VALUES = colormaps["viridis"].with_extremes(bad="0.75")

@@ -101,9 +101,13 @@ def _draw_map(
 ) -> AxesImage:
     (top, left), (height, width) = corner, np.multiply(field.shape, stride)
     image = ax.imshow(
-        field, origin="lower", extent=(left, left + width, top, top + height), interpolation="nearest",
-        aspect="equal" if 0.25 <= height / width <= 1.4 else "auto", **colours,
-    )  # fmt: skip
+        field,
+        origin="lower",
+        extent=(left, left + width, top, top + height),
+        interpolation="nearest",
+        aspect="equal" if 0.25 <= height / width <= 1.4 else "auto",
+        **colours,
+    )
     if latitude is not None and latitude[0, 0] > latitude[-1, 0]:
         ax.invert_yaxis()  # north is up
     ax.spines[:].set_visible(False)

@@ -43,22 +43,33 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
             for name, figure in page["figures"].items()
         }
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.PackageLoader("pipeline.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters |= {"number": wording.number, "counted": wording.counted, "listing": wording.listing}
     return environment.get_template(page["template"]).render(
-        record | page, stamp=stamp, version=VERSION, verdict=judge(record), sweep=sweep,
+        record | page,
+        stamp=stamp,
+        version=VERSION,
+        verdict=judge(record),
+        sweep=sweep,
         settings_text=dump_yaml(record["model"]["settings"] | record["settings"]),
-    )  # fmt: skip
+    )
 
 
 def _of_translation(record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     evidence = Evidence(record, arrays)
     drawings = {
-        "examples": maps.examples, "joint": maps.joint_plots, "bias": maps.bias_maps,
-        "histograms": curves.histograms, "spectra": curves.spectra, "zonal": curves.zonal_bias,
-    }  # fmt: skip
+        "examples": maps.examples,
+        "joint": maps.joint_plots,
+        "bias": maps.bias_maps,
+        "histograms": curves.histograms,
+        "spectra": curves.spectra,
+        "zonal": curves.zonal_bias,
+    }
     return {
         "template": "translation.html",
         "tables": score_tables(record)

@@ -65,10 +65,13 @@ def _two_sample(record: Record) -> Table:
 
 def _features(record: Record) -> Table:
     columns = {
-        "frechet_distance": ("Fréchet distance", "#.3g"), "kid": ("KID", "#.3g"),
-        "precision": ("precision", ".2f"), "recall": ("recall", ".2f"),
-        "inception_score": ("Inception Score", ".2f"), "samples": ("samples", "d"),
-    }  # fmt: skip
+        "frechet_distance": ("Fréchet distance", "#.3g"),
+        "kid": ("KID", "#.3g"),
+        "precision": ("precision", ".2f"),
+        "recall": ("recall", ".2f"),
+        "inception_score": ("Inception Score", ".2f"),
+        "samples": ("samples", "d"),
+    }
     return _plain(record["features"]["series"], series_names(record), columns)
 
 

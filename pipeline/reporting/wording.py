@@ -32,9 +32,12 @@ def clip_series(record: Record, operation: str) -> dict[str, str]:
     domain = record["data"]["clips"]["domain"]
     names = {
         "model": {"sample": "generated", "fill": "filled", "reconstruct": "round trip"}[operation],
-        "blend": "linear blend", "persistence": "persistence", "round_trip": "round trip",
-        "floor": f"training {domain}", "reference": f"held-out {domain}",
-    }  # fmt: skip
+        "blend": "linear blend",
+        "persistence": "persistence",
+        "round_trip": "round trip",
+        "floor": f"training {domain}",
+        "reference": f"held-out {domain}",
+    }
     return {series: name for series, name in names.items() if series in record["estimates"]}
 
 

@@ -29,13 +29,15 @@ def record_session(run: RunFolder, seed: int, hardware: Mapping[str, Any]) -> No
         sessions = json.loads(run.record.read_bytes())["sessions"]
     except (OSError, ValueError, KeyError):
         sessions = []
-    sessions.append({
-        "started": datetime.now().astimezone().isoformat(timespec="seconds"),
-        "host": socket.gethostname(),
-        "job_id": job_id(),
-        **hardware,
-        "versions": {"sim2obs": VERSION, "python": platform.python_version(), **_versions()},
-    })  # fmt: skip
+    sessions.append(
+        {
+            "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "host": socket.gethostname(),
+            "job_id": job_id(),
+            **hardware,
+            "versions": {"sim2obs": VERSION, "python": platform.python_version(), **_versions()},
+        }
+    )
     write_text(run.record, json.dumps({"format": RECORD_FORMAT, "seed": seed, "sessions": sessions}, indent=1))
 
 
@@ -74,9 +76,14 @@ def _wandb(run: RunFolder, settings: Mapping[str, Any]) -> Iterator[Listener]:
     try:
         # One id for all of a run's sessions, so that they draw one curve.
         session = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "sim2obs"), id=run.path.name, name=run.path.name, resume="allow",
-            dir=str(run.path), config=dict(settings), settings=wandb.Settings(silent=True, console="off"),
-        )  # fmt: skip
+            project=os.environ.get("WANDB_PROJECT", "sim2obs"),
+            id=run.path.name,
+            name=run.path.name,
+            resume="allow",
+            dir=str(run.path),
+            config=dict(settings),
+            settings=wandb.Settings(silent=True, console="off"),
+        )
     except wandb.Error as error:
         raise ConfigError(f"Weights & Biases: {error} Log in, or set WANDB_MODE=offline.") from None
     try:

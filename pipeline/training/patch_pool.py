@@ -43,9 +43,16 @@ class PatchPool:
     """`prepare` is that of `Patches`. Cells count as valid by the first `variables` channels."""
 
     def __init__(
-        self, split: Windowed, size: int, halo: int, prepare: Callable[[Fields], np.ndarray], variables: int,
-        device: torch.device, rotation: Rotation | None, stream: int,
-    ) -> None:  # fmt: skip
+        self,
+        split: Windowed,
+        size: int,
+        halo: int,
+        prepare: Callable[[Fields], np.ndarray],
+        variables: int,
+        device: torch.device,
+        rotation: Rotation | None,
+        stream: int,
+    ) -> None:
         self._size, self._halo, self._variables, self._device = size, halo, variables, device
         self._rotation, self._stream = rotation, stream
         tile = [max(size, min(n, max(TILE, 2 * size)) if rotation else n) for n in split.shape[2:]]

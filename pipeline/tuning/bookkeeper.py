@@ -26,9 +26,13 @@ class Bookkeeper:
         self._crashes: Counter[int] = Counter()
         self._saved_at = time.monotonic()
         self._asha = ASHAScheduler(
-            time_attr="epoch", metric="objective", mode=plan.mode, max_t=plan.epochs,
-            grace_period=self.rungs[0], reduction_factor=plan.config.reduction_factor,
-        )  # fmt: skip
+            time_attr="epoch",
+            metric="objective",
+            mode=plan.mode,
+            max_t=plan.epochs,
+            grace_period=self.rungs[0],
+            reduction_factor=plan.config.reduction_factor,
+        )
         for trial in self.ledger.trials:
             self._asha.on_trial_add(None, _for_asha(trial))  # type: ignore[arg-type]
             for epoch in sorted(trial.rungs):

@@ -54,14 +54,19 @@ def _fit(books: Bookkeeper, share: Share) -> None:
     tune.Tuner(
         tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(books, share), scheduler=_Scheduler(books), num_samples=-1, reuse_actors=True,
+            search_alg=_Searcher(books, share),
+            scheduler=_Scheduler(books),
+            num_samples=-1,
+            reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name="tune", storage_path=str(storage), verbose=0,
+            name="tune",
+            storage_path=str(storage),
+            verbose=0,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
-    ).fit()  # fmt: skip
+    ).fit()
 
 
 def _our_error(error: BaseException | None) -> Sim2ObsError | None:

@@ -64,7 +64,7 @@ def write_results(
         "space_exhausted": ledger.exhausted,
         "testing": testing,
         "test": json.loads(evaluation.read_bytes())["scores"],
-    }  # fmt: skip
+    }
     write_text(folder.summary, json.dumps(summary, indent=1))
 
 

@@ -10,7 +10,7 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import SurrogateConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
-from pipeline.evaluation.records import read_record
+from pipeline.evaluation.results import read_result
 from pipeline.files import digest, write_text
 from pipeline.models.cyclegan import CYCLEGAN
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -71,7 +71,7 @@ class RunAblations(OfAnEdition):
         return [luigi.LocalTarget(path) for path in (self.table_path, self.table_path.with_suffix(".md"))]
 
     def run(self) -> None:
-        rows = comparison({name: read_record(each.evaluation_path) for name, each in self.evaluations.items()})
+        rows = comparison({name: read_result(each.evaluation_path) for name, each in self.evaluations.items()})
         for row, each in zip(rows, self.evaluations.values(), strict=False):
             row["run"] = each.model_path.parent.parent.name
         write_text(self.table_path, as_csv(rows))

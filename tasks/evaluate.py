@@ -14,6 +14,7 @@ from pipeline.config.section import Section
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
 from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record, write_record
+from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES
@@ -192,7 +193,7 @@ class Evaluate(Task):
     def summary(self) -> str:
         from pipeline.reporting.verdict import terminal_summary
 
-        return terminal_summary(read_record(self.evaluation_path))
+        return terminal_summary(read_result(self.evaluation_path))
 
     def _inherited(self) -> dict[str, Any]:
         """What a model file says about the data, where the user did not: all of it, unless the files are others."""

@@ -10,7 +10,7 @@ from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import absolute_path
 from pipeline.errors import ConfigError, nearest_hint
-from pipeline.evaluation.records import read_record
+from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest
 from pipeline.reporting.page import is_current_report, write_report
 from pipeline.staleness import rewritten_inputs
@@ -67,7 +67,7 @@ class Report(Task):
     def summary(self) -> str:
         from pipeline.reporting.verdict import judge
 
-        return judge(read_record(self.evaluation.evaluation_path)).headline
+        return judge(read_result(self.evaluation.evaluation_path)).headline
 
     def _sources(self) -> tuple[Path, Path | None, Path | None]:
         trained, sweep = self.evaluation.trained, self.sweep_folder

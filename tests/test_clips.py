@@ -11,10 +11,14 @@ from pipeline.datasets.reading.grids import Grid
 from pipeline.datasets.reading.regrid import interpolation, resizing
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
-from pipeline.evaluation.random_features import random_features
+from pipeline.evaluation.features import random_features
 from pipeline.metrics.features import precision_and_recall
-from pipeline.metrics.nearest import nearest_distances
-from pipeline.metrics.reconstruction import codebook_scores, peak_signal_to_noise, structural_similarity
+from pipeline.metrics.reconstruction import (
+    codebook_scores,
+    nearest_distances,
+    peak_signal_to_noise,
+    structural_similarity,
+)
 from tests.helpers import build
 from tests.images import write_image
 

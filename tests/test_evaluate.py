@@ -15,8 +15,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as source_module
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import compare_on
-from pipeline.evaluation.excerpt import excerpt
+from pipeline.evaluation.comparison import compare_on, excerpt
 from pipeline.evaluation.pictures import Pictures
 from pipeline.evaluation.summary import flat_scores
 from pipeline.models.model_file import read_model
@@ -199,7 +198,7 @@ def test_memory_does_not_grow_with_the_split(settings, monkeypatch):
         )
         stretched = replace(side, source=excerpt(long, np.arange(steps) // 100), follows=np.ones(steps, bool))
         tracemalloc.start()
-        stretched.tally(Pictures(side.ruler.cells).watch(stretched.unchanged()))
+        stretched.tally(Pictures(side.basis.cells).watch(stretched.unchanged()))
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used

@@ -9,12 +9,12 @@ from scipy.stats import wasserstein_distance_nd
 from benchmarks import exam_scenes, referee
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.succession import succession
-from pipeline.evaluation.intervals import estimates
+from pipeline.evaluation.final import estimates
 from pipeline.metrics.bootstrap import merged_blocks
 from pipeline.metrics.distances import earth_movers, jensen_shannon
 from pipeline.metrics.scale import survey
 from pipeline.metrics.scores import Names, score_series, weather_penalty
-from pipeline.metrics.tally import Ruler, Tally
+from pipeline.metrics.tally import CommonBasis, Tally
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -25,9 +25,9 @@ def tally(sim, obs, others, *, batch=1000, block=1000, sums=(), latitude=None):
     tallies = {}
     for name, values in {"identity": sim, "reference": obs, **others}.items():
         observed = name in ("reference", "floor")
-        ruler = Ruler.between(second, first, sums) if observed else Ruler.between(first, second, sums)
+        basis = CommonBasis.between(second, first, sums) if observed else CommonBasis.between(first, second, sums)
         steps = np.arange(len(values))
-        tallies[name] = Tally(ruler, steps // block, steps > 0)
+        tallies[name] = Tally(basis, steps // block, steps > 0)
         for start in steps[::batch]:
             part = slice(start, start + batch)
             tallies[name].add(

@@ -14,6 +14,7 @@ from scipy.stats import spearmanr
 from pipeline import ConfigError, Evaluate, Report, TrainCycleGAN
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.evaluation.records import arrays_path, read_record
+from pipeline.evaluation.results import as_result
 from pipeline.reporting import curves, maps
 from pipeline.reporting.drawing import Evidence
 from pipeline.reporting.sweep import Sweep
@@ -105,7 +106,7 @@ def inspect(tab, path, width=1100):
 def test_the_page_opens_offline_and_shows_the_evidence(tab, report, record, width):
     text, figures = inspect(tab, report.report_path, width)
     assert len(figures) == 7
-    assert judge(record).headline in text
+    assert judge(as_result(record)).headline in text
     assert "The data are synthetic" in text
     value, low, high = record["estimates"]["quantile"]["spectrum"]
     assert f"{number(value)}\n{number(low)} to {number(high)}" in text
@@ -206,7 +207,7 @@ def test_odd_data_still_get_a_report(tmp_path, sim_shape, obs_shape, change):
 
 
 def test_every_axis_names_its_units(report, record):
-    evidence = Evidence(record, dict(np.load(arrays_path(report.evaluation.evaluation_path))))
+    evidence = Evidence(as_result(record), dict(np.load(arrays_path(report.evaluation.evaluation_path))))
     for draw in (curves.histograms, curves.spectra, curves.zonal_bias):
         assert all(ax.get_xlabel().endswith(")") and ax.get_ylabel().endswith(")") for ax in draw(evidence).axes)
     for draw in (maps.examples, maps.bias_maps):
@@ -228,7 +229,7 @@ def test_every_axis_names_its_units(report, record):
 def test_the_verdict_claims_only_what_the_interval_shows(record, difference, gain, outcome, headline):
     record["estimates"]["model - quantile"]["score"] = difference
     record["estimates"]["model - identity"]["score"] = gain
-    verdict = judge(record)
+    verdict = judge(as_result(record))
     assert verdict.outcome == outcome
     assert verdict.headline.endswith(headline)
 
@@ -257,7 +258,7 @@ def test_the_verdict_warns(record, section, key, fine, poor, words):
         place = place[name]
     for value, warned in ((fine, False), (poor, True)):
         place[key] = value
-        assert (words in " ".join(judge(record).cautions)) == warned
+        assert (words in " ".join(judge(as_result(record)).cautions)) == warned
 
 
 def test_numbers_and_units_read_as_in_print():

@@ -13,14 +13,13 @@ from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
 from pipeline.errors import DataError
 from pipeline.evaluation.extractors import extractor_hash, open_extractor
-from pipeline.evaluation.features import BATCH, feature_scores
-from pipeline.evaluation.random_features import random_features
+from pipeline.evaluation.features import BATCH, feature_scores, random_features
 from pipeline.metrics.histograms import MARGINAL_BINS
-from pipeline.metrics.nearest import nearest_distances
+from pipeline.metrics.reconstruction import nearest_distances
 from pipeline.metrics.scale import Scale, survey
 from pipeline.metrics.scores import Names, describe, measure, named, spectrum
 from pipeline.metrics.spectra import wavenumbers
-from pipeline.metrics.tally import Ruler, Sums, Tally
+from pipeline.metrics.tally import CommonBasis, Sums, Tally
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import Features
 
@@ -73,12 +72,12 @@ class ClipSets:
         real = [self.sets[name].reshape(-1, *self.sets[name].shape[2:]) for name in ("reference", "floor")]
         scale = Scale.covering(*(survey([maps], maps.shape) for maps in real))
         everywhere, names = np.ones(real[0].shape[1:], bool), Names(self.testbed.store.schema.names)
-        ruler = Ruler(scale, min(everywhere.shape[1:]), ~everywhere[None], everywhere, ())
-        sums = {name: _sums(clips, ruler) for name, clips in self.sets.items()}
+        basis = CommonBasis(scale, min(everywhere.shape[1:]), ~everywhere[None], everywhere, ())
+        sums = {name: _sums(clips, basis) for name, clips in self.sets.items()}
         self.arrays |= {
             "edges": scale.edges(MARGINAL_BINS),
             "logarithmic": scale.logarithmic,
-            "wavenumbers": wavenumbers(ruler.side),
+            "wavenumbers": wavenumbers(basis.side),
         }
         for name, own in sums.items():
             scores = named(describe(own) if name == "reference" else measure(own, sums["reference"]), names)
@@ -149,9 +148,9 @@ class ClipSets:
         return record, shown | self.arrays
 
 
-def _sums(clips: np.ndarray, ruler: Ruler) -> Sums:
+def _sums(clips: np.ndarray, basis: CommonBasis) -> Sums:
     count, length = clips.shape[:2]
-    tally = Tally(ruler, np.zeros(count * length, dtype=int), np.tile(np.arange(length) > 0, count))
+    tally = Tally(basis, np.zeros(count * length, dtype=int), np.tile(np.arange(length) > 0, count))
     for first in range(0, count, BATCH):
         tally.add(clips[first : first + BATCH].reshape(-1, *clips.shape[2:]))
     return tally.total()

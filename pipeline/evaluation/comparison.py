@@ -11,33 +11,56 @@ import torch
 from pipeline.config.quantities import WATER_PATHS
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
-from pipeline.datasets.source import Fields, batches
+from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.store import Store
+from pipeline.datasets.views import Selection
 from pipeline.errors import DataError, DivergedError
-from pipeline.evaluation.excerpt import Excerpt, excerpt
 from pipeline.metrics.bootstrap import merged_blocks
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.metrics.scale import survey
 from pipeline.metrics.scores import Names
-from pipeline.metrics.tally import Ruler, Sums, Tally
+from pipeline.metrics.tally import CommonBasis, Sums, Tally
 from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
 
-Batches = Iterable[tuple[Fields, np.ndarray]]  # each batch of a source, with the values that stand for it
+FieldStream = Iterable[tuple[Fields, np.ndarray]]  # each batch of a source, with the values that stand for it
 
 
 @dataclass(frozen=True)
-class Side:
+class Excerpt(Selection):
+    """A part of a split that still covers its whole period."""
+
+    blocks: np.ndarray  # each step's block of time
+
+
+def excerpt(source: Source, blocks: np.ndarray, steps: int | None = None, runs: int | None = None) -> Excerpt:
+    """No more than `steps` steps, from the start of evenly spread blocks: of `runs` blocks if those hold enough."""
+    every = np.arange(len(blocks))
+    if steps is None or steps >= len(blocks):
+        return Excerpt(source, every, blocks)
+    _, starts, lengths = np.unique(blocks, return_index=True, return_counts=True)
+    for count in range(min(runs or len(starts), len(starts), steps), len(starts) + 1):
+        chosen = ((np.arange(count) + 0.5) * len(starts) / count).astype(int)
+        if lengths[chosen].sum() >= steps:
+            break
+    depth = np.concatenate([np.arange(length) for length in lengths[chosen]])
+    candidates = np.repeat(starts[chosen], lengths[chosen]) + depth
+    taken = np.sort(candidates[np.argsort(depth, kind="stable")[:steps]])
+    return Excerpt(source, taken, blocks[taken])
+
+
+@dataclass(frozen=True)
+class ScoredFields:
     domain: str
     source: Excerpt
     follows: np.ndarray  # whether each step comes one time step after the one before it
-    ruler: Ruler
+    basis: CommonBasis
     most_blocks: int
 
-    def tally(self, series: Batches | None = None) -> Tally:
-        """The tally of `series`, or else of this side as it is."""
-        tally = Tally(self.ruler, merged_blocks(self.source.blocks, self.most_blocks), self.follows)
+    def tally(self, series: FieldStream | None = None) -> Tally:
+        """The tally of `series`, or else of these fields as they are."""
+        tally = Tally(self.basis, merged_blocks(self.source.blocks, self.most_blocks), self.follows)
         for fields, values in self.unchanged() if series is None else series:
             tally.add(values, fields.latitude, fields.values)
         return tally
@@ -58,7 +81,7 @@ class Side:
     def uncalibrated_jsd(self, translator: Translator, config: TranslationConfig, sums: Mapping[str, Sums]) -> float:
         """The mean JSD improvement of the network alone. Calibration makes nearly any network's perfect."""
         series = self.translated(translator, config.model_copy(update={"calibrate": False}))
-        scale = self.ruler.scale
+        scale = self.basis.scale
         counts = reduce(np.add, (marginal_counts(scale.position(values).clip(0, 1)) for _, values in quietly(series)))
         after, before = (
             jensen_shannon(c, sums["reference"]["marginal"]) for c in (counts, sums["identity"]["marginal"])
@@ -69,12 +92,12 @@ class Side:
 @dataclass(frozen=True)
 class Comparison:
     names: Names
-    raw: Side  # what is translated
-    reference: Side  # what it should look like
-    floor: Side  # other fields of the reference's domain, as many as `raw`: what a perfect translation would be
+    raw: ScoredFields  # what is translated
+    reference: ScoredFields  # what it should look like
+    floor: ScoredFields  # other fields of the reference's domain, as many as `raw`: what a perfect translation would be
 
     @property
-    def sides(self) -> dict[str, Side]:
+    def series(self) -> dict[str, ScoredFields]:
         return {"identity": self.raw, "reference": self.reference, "floor": self.floor}
 
     @property
@@ -82,7 +105,7 @@ class Comparison:
         return self.raw.domain, self.reference.domain
 
 
-def quietly(series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
+def quietly(series: FieldStream) -> Iterator[tuple[Fields, np.ndarray]]:
     """A further translation of the same input, whose warnings the user has already seen."""
     log = logging.getLogger("pipeline.models")
     level = log.level
@@ -109,19 +132,23 @@ def compare_on(
         sums.setdefault(WATER_PATHS[0], WATER_PATHS[1:])
     channels = tuple((variables.index(total), tuple(map(variables.index, parts))) for total, parts in sums.items())
     gpu = None if device.type == "cpu" else device
-    ours, theirs = (Ruler.between(first, second, channels, gpu) for first, second in (surveys, surveys[::-1]))
+    ours, theirs = (CommonBasis.between(first, second, channels, gpu) for first, second in (surveys, surveys[::-1]))
 
-    def side(domain: str, split: str, source: Excerpt, ruler: Ruler) -> Side:
+    def scored(domain: str, split: str, source: Excerpt, basis: CommonBasis) -> ScoredFields:
         follows = np.r_[False, store.source(domain, split).successors[source.steps[:-1]] == source.steps[1:]]
-        return Side(domain, source, follows, ruler, most_blocks)
+        return ScoredFields(domain, source, follows, basis, most_blocks)
 
-    sides = side(own, split, raw, ours), side(other, split, reference, theirs), side(other, "train", floor, theirs)
-    return Comparison(Names(variables, tuple(sums)), *sides)
+    parts = (
+        scored(own, split, raw, ours),
+        scored(other, split, reference, theirs),
+        scored(other, "train", floor, theirs),
+    )
+    return Comparison(Names(variables, tuple(sums)), *parts)
 
 
 def check_variables(model: ModelFile, data: Schema) -> None:
     schema = model.model.schema
-    held, wanted = ([f"{v.name} ({v.units or 'no units'})" for v in side.variables] for side in (data, schema))
+    held, wanted = ([f"{v.name} ({v.units or 'no units'})" for v in each.variables] for each in (data, schema))
     if held != wanted:
         raise DataError(
             f"{model.path}: the model takes {', '.join(wanted)}, but the data hold {', '.join(held)}. "

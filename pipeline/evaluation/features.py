@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.evaluation.comparison import Batches, Comparison
+from pipeline.evaluation.comparison import Comparison, FieldStream
 from pipeline.evaluation.extractors import extractor_hash, open_extractor
 from pipeline.evaluation.patch_sample import PatchSample, common_size
 from pipeline.metrics.features import Moments, frechet_distance, inception_score, kernel_distance, precision_and_recall
@@ -18,6 +19,7 @@ from pipeline.models.shared.features import Features
 
 BATCH = 64
 SPLITS = 4  # of the Inception Score
+RANDOM_WIDTH = 24
 
 
 def feature_scores(found: Mapping[str, Sequence[Features]]) -> dict[str, Any]:
@@ -41,10 +43,10 @@ class FeatureScores:
         self._name = extractor
         self._extract = open_extractor(extractor, comparison.names.variables, comparison.reference.domain, device)
         self._size = common_size(config.extractor_patch, comparison.raw.source, comparison.reference.source)
-        sides = comparison.sides | dict.fromkeys(("quantile", "model"), comparison.raw)
-        self._samples = {name: PatchSample(side.source, self._size) for name, side in sides.items()}
+        scored = comparison.series | dict.fromkeys(("quantile", "model"), comparison.raw)
+        self._samples = {name: PatchSample(held.source, self._size) for name, held in scored.items()}
 
-    def watch(self, name: str, series: Batches) -> Batches:
+    def watch(self, name: str, series: FieldStream) -> FieldStream:
         return self._samples[name].watch(series)
 
     def result(self) -> dict[str, Any]:
@@ -67,3 +69,21 @@ class FeatureScores:
             )
             for part in parts
         ]
+
+
+def random_features(scaled: np.ndarray) -> Features:
+    """The extractor for those who have none: two convolutions in space and time, with fixed random weights.
+
+    Of (clips, frames, variables, y, x) it gives the mean of each channel of each layer. A missing cell counts as 0.
+    """
+    rng, x, means = np.random.default_rng(0), torch.from_numpy(np.nan_to_num(scaled)).transpose(1, 2), []
+    for _ in range(2):
+        weight = rng.standard_normal(
+            (RANDOM_WIDTH, x.shape[1], *(min(most, n) for most, n in zip((2, 3, 3), x.shape[2:], strict=True)))
+        )
+        # Half of the filters have no mean, and so see only texture and change.
+        weight[::2] -= weight[::2].mean(axis=(2, 3, 4), keepdims=True)
+        x = functional.conv3d(x, torch.from_numpy(weight * np.sqrt(2 / weight[0].size)).float()).relu()
+        means.append(x.mean(dim=(2, 3, 4)))
+        x = functional.avg_pool3d(x, [1, *(min(2, n) for n in x.shape[3:])])
+    return torch.cat(means, dim=1).double().numpy(), None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -13,21 +13,21 @@ import torch
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.datasets.store import Store
+from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
-from pipeline.evaluation.comparison import Batches, Comparison, Side, check_variables, compare_on, quietly
+from pipeline.evaluation.comparison import Comparison, FieldStream, ScoredFields, check_variables, compare_on, quietly
 from pipeline.evaluation.features import FeatureScores
-from pipeline.evaluation.generative import score_clips
-from pipeline.evaluation.intervals import estimates
 from pipeline.evaluation.pictures import LATITUDE_EDGES, Pictures
 from pipeline.evaluation.prediction import evaluate_predictor
 from pipeline.evaluation.radiation import RadiationScores
 from pipeline.evaluation.records import FORMAT_VERSION
+from pipeline.evaluation.results import Estimate, Estimates
 from pipeline.evaluation.summary import flat_scores
 from pipeline.evaluation.two_sample import TwoSampleTest
 from pipeline.files import atomic
-from pipeline.metrics.bootstrap import MOST_BLOCKS
+from pipeline.metrics.bootstrap import FEWEST_BLOCKS, MOST_BLOCKS, half_width, resamples
 from pipeline.metrics.histograms import MARGINAL_BINS
-from pipeline.metrics.scores import spectrum
+from pipeline.metrics.scores import DISTANCES, Names, Scores, score_series, spectrum
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.model_file import ModelFile, read_model
@@ -35,10 +35,19 @@ from pipeline.models.quantile.mapping import quantile_mapping
 from pipeline.models.translation.local.translator import LocalTranslator
 
 _ALSO_FLAT = ("frechet_distance", "kid", "precision", "recall", "inception_score", "radiative_error")
+# Differences are resampled as such: both methods see the same blocks, so much of their noise cancels.
+DIFFERENCES = {"model - quantile": "quantile", "model - identity": "identity", "model - floor": "floor"}
+_COMPARED = ("score", *DISTANCES)
+_LIMITS = {
+    **dict.fromkeys(_COMPARED, (-np.inf, 1)),
+    **dict.fromkeys(("tail", "closure", *(f"{key}_distance" for key in DISTANCES)), (0, np.inf)),
+    **dict.fromkeys(("kept", "lag_correlation"), (-1, 1)),
+    "zeros": (0, 1),
+}
 
 
 class Watcher(Protocol):
-    def watch(self, name: str, series: Batches) -> Batches:
+    def watch(self, name: str, series: FieldStream) -> FieldStream:
         """Pass a series on, and take what is needed from it."""
 
 
@@ -74,23 +83,25 @@ class Evaluation:
         config, translation = self.config, self.usage
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
         raw, translators = comparison.raw, {"model": model.translator, "quantile": quantile_mapping(store)}
-        series: dict[str, tuple[Side, Batches]] = {
-            name: (side, side.unchanged()) for name, side in comparison.sides.items()
+        series: dict[str, tuple[ScoredFields, FieldStream]] = {
+            name: (held, held.unchanged()) for name, held in comparison.series.items()
         }
         series["model"] = raw, raw.translated(model.translator, translation)
         series["quantile"] = raw, quietly(raw.translated(translators["quantile"], translation))
         two_sample = TwoSampleTest(store, comparison, config, self.device) if config.two_sample_steps else None
         further = self._further_scores(store, comparison)
         watchers: list[Watcher] = [*further.values(), *filter(None, [two_sample])]
-        pictures, tallies = {name: Pictures(side.ruler.cells) for name, (side, _) in series.items()}, {}
-        for name, (side, batches) in series.items():
+        pictures, tallies = {name: Pictures(held.basis.cells) for name, (held, _) in series.items()}, {}
+        for name, (held, batches) in series.items():
             for watcher in watchers:
                 batches = watcher.watch(name, batches)
-            tallies[name] = side.tally(pictures[name].watch(batches))
+            tallies[name] = held.tally(pictures[name].watch(batches))
         sums = {name: tally.total() for name, tally in tallies.items()}
 
         table = estimates(tallies, comparison.names, config)
-        values = {name: {key: estimate[0] for key, estimate in row.items()} for name, row in table.items()}
+        values = {
+            name: {key: cast(float, estimate.value) for key, estimate in row.items()} for name, row in table.items()
+        }
         uncalibrated = raw.uncalibrated_jsd(model.translator, translation, sums)
         record: dict[str, Any] = {
             "scores": flat_scores(values, comparison.names.variables, uncalibrated, comparison.domains),
@@ -118,6 +129,32 @@ class Evaluation:
         return further
 
 
+def estimates(tallies: Mapping[str, Tally], names: Names, config: EvaluationConfig) -> Estimates:
+    """By series or difference, then by score. With too few blocks of time, the ends are NaN."""
+    values = _scores({key: tally.total() for key, tally in tallies.items()}, names)
+    blocks = min(tallies[key].block_count for key in ("identity", "reference"))
+    widths = np.full(len(values), np.nan)
+    if blocks >= FEWEST_BLOCKS:
+        replicates = [
+            list(_scores({key: t.total(repeats[t.block_count]) for key, t in tallies.items()}, names).values())
+            for repeats in resamples([tally.block_count for tally in tallies.values()], config.resamples)
+        ]
+        widths = half_width(np.array(replicates), blocks, config.confidence)
+    result: Estimates = {}
+    for ((series, key), value), width in zip(values.items(), widths, strict=True):
+        limits = (-np.inf, np.inf) if series in DIFFERENCES else _LIMITS.get(key.split("/")[0], (-np.inf, np.inf))
+        low, high = np.clip([value - width, value + width], *limits)
+        result.setdefault(series, {})[key] = Estimate(value, float(low), float(high))
+    return result
+
+
+def _scores(sums: Mapping[str, Sums], names: Names) -> dict[tuple[str, str], float]:
+    scores: dict[str, Scores] = score_series(sums, names)
+    for label, other in DIFFERENCES.items():
+        scores[label] = {key: scores["model"][key] - scores[other][key] for key in _COMPARED}
+    return {(series, key): value for series, named in scores.items() for key, value in named.items()}
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with atomic(path) as aside:
         np.savez_compressed(aside, format_version=FORMAT_VERSION, **arrays)
@@ -131,23 +168,23 @@ def _describe_data(store: Store, comparison: Comparison, tallies: Mapping[str, T
         "notes": list(store.notes),
         "series": {
             name: {
-                "domain": side.domain,
-                "files": store.files[side.domain],
-                "steps": len(side.source.steps),
+                "domain": held.domain,
+                "files": store.files[held.domain],
+                "steps": len(held.source.steps),
                 "blocks": tallies[name].block_count,
-                "missing": 1 - float(tallies[name].total()["marginal"].sum()) / math.prod(side.source.shape),
-                "grid": [int(size) for size in side.source.shape[2:]],
+                "missing": 1 - float(tallies[name].total()["marginal"].sum()) / math.prod(held.source.shape),
+                "grid": [int(size) for size in held.source.shape[2:]],
             }
-            for name, side in comparison.sides.items()
+            for name, held in comparison.series.items()
         },
     }
 
 
-def _arrays(raw: Side, sums: Mapping[str, Sums], pictures: Mapping[str, Pictures]) -> dict[str, np.ndarray]:
+def _arrays(raw: ScoredFields, sums: Mapping[str, Sums], pictures: Mapping[str, Pictures]) -> dict[str, np.ndarray]:
     arrays = {
-        "edges": raw.ruler.scale.edges(MARGINAL_BINS),
-        "logarithmic": raw.ruler.scale.logarithmic,
-        "wavenumbers": wavenumbers(raw.ruler.side),
+        "edges": raw.basis.scale.edges(MARGINAL_BINS),
+        "logarithmic": raw.basis.scale.logarithmic,
+        "wavenumbers": wavenumbers(raw.basis.side),
         "latitude_edges": LATITUDE_EDGES,
     }
     for name, total in sums.items():

@@ -7,8 +7,7 @@ import numpy as np
 
 from pipeline.datasets.patches import ENOUGH_VALID
 from pipeline.datasets.source import Fields
-from pipeline.evaluation.comparison import Batches
-from pipeline.evaluation.excerpt import Excerpt
+from pipeline.evaluation.comparison import Excerpt, FieldStream
 
 MOST_CELLS = 2**19
 FEWEST_PATCHES = 64  # even if they are large
@@ -27,7 +26,7 @@ class PatchSample:
         self._latitude = np.full((count, *size), np.nan, dtype="f4")
         self._season = source.timeline.season[self._places[:, 0]]
 
-    def watch(self, series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
+    def watch(self, series: FieldStream) -> Iterator[tuple[Fields, np.ndarray]]:
         for fields, values in series:
             for i in range(*np.searchsorted(self._places[:, 0], [fields.start, fields.start + len(values)])):
                 step, y, x = self._places[i]

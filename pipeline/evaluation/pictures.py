@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.datasets.source import Fields
-from pipeline.evaluation.comparison import Batches
+from pipeline.evaluation.comparison import FieldStream
 from pipeline.metrics.distances import ratio
 
 LATITUDE_EDGES = np.linspace(-90, 90, 91)
@@ -27,7 +27,7 @@ class Pictures:
         self._most_present = -1
         self._arrays = {"stride": np.array(stride), "corner": np.array([top, left]), "moves": np.array(False)}
 
-    def watch(self, series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
+    def watch(self, series: FieldStream) -> Iterator[tuple[Fields, np.ndarray]]:
         for fields, values in series:
             self._choose_example(fields, values)
             self._add_to_means(values[self._thin], None if fields.latitude is None else fields.latitude[self._thin])

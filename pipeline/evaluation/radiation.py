@@ -11,7 +11,7 @@ from pipeline.config.quantities import RADIATIVE_EFFECTS
 from pipeline.datasets.channels import Channels
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import Batches, Comparison
+from pipeline.evaluation.comparison import Comparison, FieldStream
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.metrics.prediction import regression_scores, regression_sums
 from pipeline.models.protocols import Predictor
@@ -25,7 +25,7 @@ class RadiationScores:
         self._sums: dict[str, Any] = defaultdict(int)
         self._beyond, self._cells = Counter[str](), Counter[str]()
 
-    def watch(self, name: str, series: Batches) -> Batches:
+    def watch(self, name: str, series: FieldStream) -> FieldStream:
         return self._watch(name, series) if name in ("identity", "quantile", "model") else series
 
     def result(self) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class RadiationScores:
             }
         return {"targets": dict(zip(targets.names, targets.units, strict=True)), "series": series}
 
-    def _watch(self, name: str, series: Batches) -> Iterator[tuple[Fields, np.ndarray]]:
+    def _watch(self, name: str, series: FieldStream) -> Iterator[tuple[Fields, np.ndarray]]:
         names = self._surrogate.schema.names
         for fields, values in series:
             original = self._original.read(fields.start, fields.start + len(values))

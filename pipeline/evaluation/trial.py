@@ -12,9 +12,9 @@ from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.store import Store
+from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import check_variables, compare_on
-from pipeline.evaluation.generative import score_clips
 from pipeline.evaluation.prediction import validate_predictor
 from pipeline.evaluation.summary import flat_scores
 from pipeline.files import atomic
@@ -56,7 +56,7 @@ def _validate_translator(
     key = store.path, store.path.stat().st_mtime_ns, config.direction, steps
     if key not in _remembered:
         _remembered.clear()
-        _remembered[key] = {name: side.tally().total() for name, side in comparison.sides.items()}
+        _remembered[key] = {name: held.tally().total() for name, held in comparison.series.items()}
     sums = _remembered[key] | {"model": raw.tally(raw.translated(model.translator, config)).total()}
     uncalibrated = raw.uncalibrated_jsd(model.translator, config, sums)
     methods, variables = score_series(sums, comparison.names), comparison.names.variables

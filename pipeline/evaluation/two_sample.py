@@ -10,8 +10,7 @@ from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import batches
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import Batches, Comparison, quietly
-from pipeline.evaluation.excerpt import Excerpt, excerpt
+from pipeline.evaluation.comparison import Comparison, Excerpt, FieldStream, excerpt, quietly
 from pipeline.evaluation.patch_sample import MOST_CELLS, PatchSample, common_size
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
 from pipeline.metrics.distances import ratio
@@ -28,17 +27,17 @@ class TwoSampleTest:
     def __init__(self, store: Store, comparison: Comparison, config: EvaluationConfig, device: torch.device) -> None:
         self._store, self._domains, self._config, self._device = store, comparison.domains, config, device
         self._size = common_size(SIDE, comparison.raw.source, comparison.reference.source)
-        sides = dict.fromkeys(("identity", "quantile", "model"), comparison.raw) | {"reference": comparison.reference}
-        self._tested = {name: PatchSample(side.source, self._size) for name, side in sides.items()}
+        scored = dict.fromkeys(("identity", "quantile", "model"), comparison.raw) | {"reference": comparison.reference}
+        self._tested = {name: PatchSample(held.source, self._size) for name, held in scored.items()}
 
-    def watch(self, name: str, series: Batches) -> Batches:
+    def watch(self, name: str, series: FieldStream) -> FieldStream:
         return self._tested[name].watch(series) if name in self._tested else series
 
     def accuracies(self, translators: Mapping[str, Translator], config: TranslationConfig) -> dict[str, list[float]]:
         """For each series, the accuracy and the ends of its interval."""
         own, other = (self._training(domain) for domain in self._domains)
         real = self._sampled(other, ((fields, fields.values) for fields in batches(other)))
-        series: dict[str, Batches] = {"identity": ((fields, fields.values) for fields in batches(own))}
+        series: dict[str, FieldStream] = {"identity": ((fields, fields.values) for fields in batches(own))}
         series |= {name: quietly(translator.translate(own, config)) for name, translator in translators.items()}
         accuracies = {}
         for name, each in series.items():
@@ -53,7 +52,7 @@ class TwoSampleTest:
         source = self._store.source(domain, "train")
         return excerpt(source, source.blocks, max(FEWEST_STEPS, MOST_CELLS // (source.shape[2] * source.shape[3])))
 
-    def _sampled(self, source: Excerpt, series: Batches) -> PatchSample:
+    def _sampled(self, source: Excerpt, series: FieldStream) -> PatchSample:
         sample = PatchSample(source, self._size)
         deque(sample.watch(series), maxlen=0)
         return sample

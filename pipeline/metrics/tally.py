@@ -1,32 +1,34 @@
 """Reduce a series of any length to sums of fixed size, kept by block of time so that blocks can be resampled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from pipeline.metrics import histograms, means
+from pipeline.metrics import histograms
 from pipeline.metrics.correlation import lag_moments, thinned, weather_moments
 from pipeline.metrics.scale import Scale, Survey
 from pipeline.metrics.spectra import ring_power, with_gaps
 
 Sums = dict[str, np.ndarray]
+Sum = tuple[int, tuple[int, ...]]  # the channel of a total, and those of its parts
 
 
 @dataclass(frozen=True)
-class Ruler:
-    """How one side is measured, so that it compares with the other."""
+class CommonBasis:
+    """The scale, the spectral rings and the cells on which the fields of one side compare with those of the other."""
 
     scale: Scale
     side: int  # the shortest side of either grid, which sets the rings of the spectra
     gaps: np.ndarray  # masks of the other side
     cells: np.ndarray  # (variables, y, x): where means are taken
-    sums: tuple[means.Sum, ...]
+    sums: tuple[Sum, ...]
     device: Any = None  # a GPU to count pairs and take spectra on
 
     @classmethod
-    def between(cls, own: Survey, other: Survey, sums: tuple[means.Sum, ...] = (), device: Any = None) -> "Ruler":
+    def between(cls, own: Survey, other: Survey, sums: tuple[Sum, ...] = (), device: Any = None) -> "CommonBasis":
         cells = own.seen & other.seen if own.seen.shape == other.seen.shape else own.seen
         return cls(
             Scale.covering(own, other), min(*own.seen.shape[1:], *other.seen.shape[1:]), other.gaps, cells, sums, device
@@ -36,9 +38,9 @@ class Ruler:
 class Tally:
     """Takes the batches of one series in order."""
 
-    def __init__(self, ruler: Ruler, blocks: np.ndarray, follows: np.ndarray) -> None:
+    def __init__(self, basis: CommonBasis, blocks: np.ndarray, follows: np.ndarray) -> None:
         """For each step: its block, counted from zero, and whether it directly follows the step before."""
-        self.ruler = ruler
+        self.basis = basis
         self.block_count = int(blocks[-1]) + 1
         self._blocks, self._follows = blocks, follows
         self._by_block: Sums = {}
@@ -63,19 +65,19 @@ class Tally:
         return {key: np.tensordot(weights, sums, axes=1) for key, sums in self._by_block.items()}
 
     def _sums(self, values: np.ndarray, latitude: np.ndarray | None, original: np.ndarray | None) -> Sums:
-        ruler = self.ruler
-        position = ruler.scale.position(values)
+        basis = self.basis
+        position = basis.scale.position(values)
         unit = position.clip(0, 1)
-        sums = histograms.all_counts(unit, ruler.device) | {
+        sums = histograms.all_counts(unit, basis.device) | {
             "fine": histograms.fine_histogram(position, values),
-            "zeros": means.zero_counts(values),
-            "area": means.area_sums(values, latitude, ruler.cells),
-            "residuals": means.residual_sums(values, ruler.sums),
+            "zeros": (values == 0).sum(axis=(0, 2, 3)),
+            "area": area_sums(values, latitude, basis.cells),
+            "residuals": residual_sums(values, basis.sums),
         }
-        sums["power"], sums["maps"] = ring_power(with_gaps(unit, ruler.gaps, self._start), ruler.side, ruler.device)
+        sums["power"], sums["maps"] = ring_power(with_gaps(unit, basis.gaps, self._start), basis.side, basis.device)
         sums["lag_places"], sums["lag_products"] = lag_moments(*self._consecutive(thinned(unit)))
         if original is not None:
-            before = ruler.scale.position(original).clip(0, 1)
+            before = basis.scale.position(original).clip(0, 1)
             sums["kept_places"], sums["kept_products"] = weather_moments(before, unit, len(self._blocks) == 1)
         return sums
 
@@ -84,3 +86,23 @@ class Tally:
         self._last = maps[-1:].copy()
         follows = self._follows[self._start : self._start + len(maps)]
         return earlier[follows], maps[follows]
+
+
+def area_weights(latitude: np.ndarray | None) -> np.ndarray:
+    """Weights that broadcast to fields: cos(latitude) if rows are parallels. Other grids count as equal-area."""
+    if latitude is None or not np.allclose(latitude, latitude[..., :1], atol=1e-3):
+        return np.ones((1, 1, 1, 1))
+    return np.cos(np.radians(latitude[:, None, :, :1], dtype="f8"))
+
+
+def area_sums(values: np.ndarray, latitude: np.ndarray | None, cells: np.ndarray) -> np.ndarray:
+    """(2, variables): the weighted sum over `cells`, and its weight."""
+    counted = cells & ~np.isnan(values)
+    by_row = [part.sum(axis=3, keepdims=True, dtype="f8") for part in (np.where(counted, values, 0), counted)]
+    return (np.stack(by_row) * area_weights(latitude)).sum(axis=(1, 3, 4))
+
+
+def residual_sums(values: np.ndarray, sums: Sequence[Sum]) -> np.ndarray:
+    """(2, sums): the squared differences between each total and its parts, and how many there are."""
+    residuals = [values[:, total] - values[:, list(parts)].sum(axis=1, dtype="f8") for total, parts in sums]
+    return np.array([[np.nansum(r**2) for r in residuals], [np.isfinite(r).sum() for r in residuals]])

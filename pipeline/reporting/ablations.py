@@ -5,17 +5,20 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.reporting.wording import Record, number
+from pipeline.evaluation.results import (
+    AnyResult,
+)
+from pipeline.reporting.wording import number
 
 COLUMNS = ("score", "jsd", "emd", "joint", "spectrum", "kept", "closure", "radiative_error", "two_sample_accuracy")
 BASELINES = {"quantile": "quantile mapping", "identity": "untranslated"}
 Row = dict[str, Any]
 
 
-def comparison(records: Mapping[str, Record]) -> list[Row]:
+def comparison(results: Mapping[str, AnyResult]) -> list[Row]:
     """A row for each model, and then for the baselines."""
-    first = next(iter(records.values()))
-    rows = [_row(name, record, "model") for name, record in records.items()]
+    first = next(iter(results.values()))
+    rows = [_row(name, result, "model") for name, result in results.items()]
     return rows + [_row(name, first, series) for series, name in BASELINES.items()]
 
 
@@ -36,11 +39,12 @@ def as_markdown(rows: Sequence[Row]) -> str:
     return "".join(f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |\n" for name, *cells in lines)
 
 
-def _row(name: str, record: Record, series: str) -> Row:
-    found = {key: estimate[0] for key, estimate in record["estimates"][series].items()}
-    if "radiation" in record:
-        found |= record["radiation"]["series"][series]
-    if "two_sample" in record:
-        found["two_sample_accuracy"] = record["two_sample"][series][0]
-    _, low, high = record["estimates"][series]["score"]
+def _row(name: str, result: AnyResult, series: str) -> Row:
+    assert result.operation == "translate"
+    found = {key: estimate.value for key, estimate in result.estimates[series].items()}
+    if result.radiation:
+        found |= result.radiation.series[series]
+    if result.two_sample:
+        found["two_sample_accuracy"] = result.two_sample[series].value
+    _, low, high = result.estimates[series]["score"]
     return {"name": name} | {key: found.get(key) for key in COLUMNS} | {"score_low": low, "score_high": high}

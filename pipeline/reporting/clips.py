@@ -6,10 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pipeline.evaluation.results import (
+    ClipScores,
+)
 from pipeline.reporting.drawing import LINES, Evidence, embedded, image_attributes, legend_above, panels
 from pipeline.reporting.samples import Mosaic
 from pipeline.reporting.tables import Cell, Table
-from pipeline.reporting.wording import Record, clip_series, number, variable_labels
+from pipeline.reporting.wording import clip_series, number, variable_labels
 
 _ROWS = {
     "explained_variance": ("explained variance", ".1%"),
@@ -34,23 +37,23 @@ _ROWS = {
 _BY_VARIABLE = {"rmse": "#.3g", "jsd_distance": ".4f", "lag_correlation": ".3f", "p99.9": "#.4g"}
 
 
-def clip_tables(record: Record, operation: str) -> dict[str, Table | None]:
-    video = "video " if record["data"]["clips"]["length"] > 1 else ""
+def clip_tables(result: ClipScores, operation: str) -> dict[str, Table | None]:
+    video = "video " if result.data.clips.length > 1 else ""
     rows = {key: (label.format(video=video), form) for key, (label, form) in _ROWS.items()}
-    for key in (key for key in record["scores"] if key.startswith("denoising_frechet_distance/")):
+    for key in (key for key in result.scores if key.startswith("denoising_frechet_distance/")):
         rows[key] = f"Fréchet distance after denoising from t = {key.partition('/')[2]}", "#.3g"
-    labels = variable_labels(record)
+    labels = variable_labels(result)
     by_variable = {
-        key: _table(record, operation, {f"{key}/{name}": (label, form) for name, label in labels.items()})
+        key: _table(result, operation, {f"{key}/{name}": (label, form) for name, label in labels.items()})
         for key, form in _BY_VARIABLE.items()
     }
-    return {"clips": _table(record, operation, rows), **by_variable}
+    return {"clips": _table(result, operation, rows), **by_variable}
 
 
-def _table(record: Record, operation: str, rows: dict[str, tuple[str, str]]) -> Table | None:
+def _table(result: ClipScores, operation: str, rows: dict[str, tuple[str, str]]) -> Table | None:
     """Without the rows and columns that would be empty."""
-    names = clip_series(record, operation)
-    values = {series: {key: record["estimates"][series].get(key, [None])[0] for key in rows} for series in names}
+    names = clip_series(result, operation)
+    values = {series: {key: result.value(series, key) for key in rows} for series in names}
     shown = [series for series in names if any(value is not None for value in values[series].values())]
     cells = [
         [Cell(label), *(Cell(number(values[series][key], form)) for series in shown)]
@@ -68,7 +71,7 @@ def examples(evidence: Evidence) -> dict[str, Any]:
         first, last = ends.repeat(len(shown), axis=0).swapaxes(0, 1)
         shown = np.concatenate([first[:, None], shown, last[:, None]], axis=1)
     titles = [evidence.names[name] for name, series in clips.items() for _ in series[:each]]
-    mosaic = Mosaic(shown, evidence.record["data"]["variables"], titles)
+    mosaic = Mosaic(shown, evidence.result.data.variables, titles)
     return (
         embedded(mosaic.figure, "png") if shown.shape[1] == 1 else image_attributes(mosaic.figure, mosaic.gif(), "gif")
     )

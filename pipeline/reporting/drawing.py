@@ -14,7 +14,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from pipeline.reporting.wording import Record, series_names, variable_labels
+from pipeline.evaluation.results import (
+    ClipResult,
+    TranslationResult,
+)
+from pipeline.reporting.wording import series_names, variable_labels
 
 WIDTH = 10  # inches, which the page shows at 100 pixels each
 STYLE: dict[Any, Any] = {
@@ -74,17 +78,17 @@ class Quantity:
 class Evidence:
     """An evaluation with its arrays."""
 
-    record: Record
+    result: TranslationResult | ClipResult
     arrays: Mapping[str, np.ndarray]
 
     @property
     def names(self) -> dict[str, str]:
-        return series_names(self.record)
+        return series_names(self.result)
 
     @property
     def quantities(self) -> list[Quantity]:
         scales = zip(
-            variable_labels(self.record).items(), self.arrays["edges"], self.arrays["logarithmic"], strict=True
+            variable_labels(self.result).items(), self.arrays["edges"], self.arrays["logarithmic"], strict=True
         )
         return [Quantity(name, label, edges, bool(logarithmic)) for (name, label), edges, logarithmic in scales]
 

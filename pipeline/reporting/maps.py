@@ -34,8 +34,9 @@ def examples(evidence: Evidence) -> Figure:
 
 def bias_maps(evidence: Evidence) -> Figure | None:
     """None if the two sides have different grids."""
-    about = evidence.record["data"]["series"]
-    if about["identity"]["grid"] != about["reference"]["grid"]:
+    assert evidence.result.operation == "translate"
+    about = evidence.result.data.series
+    if about["identity"].grid != about["reference"].grid:
         return None
     means, latitudes = evidence.of("mean"), evidence.of("mean_latitude")
     reference, stride = means.pop("reference"), int(evidence.arrays["reference.stride"])
@@ -53,10 +54,10 @@ def bias_maps(evidence: Evidence) -> Figure | None:
 
 def joint_plots(evidence: Evidence) -> Figure | None:
     """The pairs that were furthest from the reference before translation. None for one variable."""
-    pairs, raw = list(combinations(evidence.quantities, 2)), evidence.record["estimates"]["identity"]
+    pairs, raw = list(combinations(evidence.quantities, 2)), evidence.result.estimates["identity"]
     if not pairs:
         return None
-    distances = [raw[f"joint_distance/{first.name},{second.name}"][0] or 0 for first, second in pairs]
+    distances = [raw[f"joint_distance/{first.name},{second.name}"].value or 0 for first, second in pairs]
     shown, counts = np.argsort(distances)[::-1][:SHOWN_PAIRS], evidence.of("joint", "floor")
     figure = Figure(figsize=(WIDTH, 2.4 * len(shown)), layout="constrained")
     rows = figure.subplots(len(shown), len(counts), squeeze=False, sharey="row")

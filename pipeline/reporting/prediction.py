@@ -6,42 +6,45 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from pipeline.evaluation.results import (
+    PredictionResult,
+)
 from pipeline.metrics.distances import ratio
 from pipeline.reporting.drawing import VERMILION, panels
 from pipeline.reporting.tables import Cell, Table, estimate_cell
-from pipeline.reporting.wording import Record, series_names, units_text
+from pipeline.reporting.wording import series_names, units_text
 
 MOST_NAMED_CLASSES = 20
 
 
-def scores_table(record: Record) -> Table:
-    targets, series = record["targets"], series_names(record)
+def scores_table(result: PredictionResult) -> Table:
+    targets, series = result.targets, series_names(result)
     rows = {
         "accuracy": ("accuracy", ".1%"),
         "balanced_accuracy": ("balanced accuracy", ".1%"),
         "cross_entropy": ("cross-entropy (nats)", ".3f"),
     }
-    if not targets["classes"]:
+    if not targets.classes:
         rows = {}
-        for name, units in zip(targets["names"], map(units_text, targets["units"]), strict=True):
+        for name, units in zip(targets.names, map(units_text, targets.units), strict=True):
             rows[f"r2/{name}"] = f"R² of {name}", ".3f"
             rows |= {
                 f"{key}/{name}": (f"{words} of {name} ({units})", "#.3g")
                 for key, words in (("rmse", "RMSE"), ("bias", "bias"))
             }
     cells = [
-        [Cell(label), *(estimate_cell(record["estimates"][s][key], form) for s in series)]
+        [Cell(label), *(estimate_cell(result.estimates[s][key], form) for s in series)]
         for key, (label, form) in rows.items()
     ]
     return Table(["", *series.values()], cells)
 
 
-def predictions_figure(record: Record, arrays: Mapping[str, np.ndarray]) -> Figure:
-    targets = record["targets"]
-    if targets["classes"]:
-        return _confusion(arrays["confusion"], targets["classes"])
-    figure, axes = panels(len(targets["names"]), height=2.8)
-    for c, (ax, name, units) in enumerate(zip(axes, targets["names"], map(units_text, targets["units"]), strict=True)):
+def predictions_figure(result: PredictionResult, arrays: Mapping[str, np.ndarray]) -> Figure:
+    targets = result.targets
+    if targets.classes:
+        return _confusion(arrays["confusion"], targets.classes)
+    figure, axes = panels(len(targets.names), height=2.8)
+    for c, (ax, name, units) in enumerate(zip(axes, targets.names, map(units_text, targets.units), strict=True)):
         truth, predicted = arrays["truth"][:, c], arrays["predicted"][:, c]
         ends = min(truth.min(), predicted.min()), max(truth.max(), predicted.max())
         density = ax.hist2d(truth, predicted, bins=60, range=[ends, ends], norm=LogNorm(1), cmap="cividis_r")[3]
@@ -51,7 +54,7 @@ def predictions_figure(record: Record, arrays: Mapping[str, np.ndarray]) -> Figu
     return figure
 
 
-def _confusion(counts: np.ndarray, classes: list[str]) -> Figure:
+def _confusion(counts: np.ndarray, classes: tuple[str, ...]) -> Figure:
     figure = Figure(figsize=(6.5, 5.2), layout="constrained")
     ax, shares = figure.add_subplot(), 100 * ratio(counts, counts.sum(axis=1, keepdims=True))
     figure.colorbar(ax.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="share of the true class (%)")

@@ -1,35 +1,62 @@
-"""How series, scores, units and numbers are written."""
+"""How verdicts, series, scores, units and numbers are written."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-Record = Mapping[str, Any]  # the contents of evaluation.json
-Estimate = Sequence[float | None]  # a value and the ends of its interval
+from pipeline.evaluation.results import (
+    AnyResult,
+    ClipScores,
+    Estimate,
+)
 
+Outcome = Literal["better", "worse", "unclear"]
+VERBS: dict[Outcome, str] = {"better": "beats", "worse": "is worse than", "unclear": "does not clearly beat"}
+OTHER_DATA = (
+    "The model was trained with other data settings. If its training data overlap this test split, "
+    "the scores flatter it."
+)
+SYNTHETIC = "The data are synthetic. They show that the method works as built, not how it does on real fields."
 ASPECTS = {"jsd": "distributions", "spectrum": "texture", "joint": "dependence between variables"}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def series_names(record: Record) -> dict[str, str]:
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    headline: str
+    findings: list[str]
+    cautions: list[str]
+
+
+def outcome_of(difference: Estimate, lower_is_better: bool = False) -> Outcome:
+    """A difference counts only if its interval leaves out zero."""
+    _, low, high = difference
+    if low is None or high is None or low <= 0 <= high:
+        return "unclear"
+    return "better" if (low > 0) != lower_is_better else "worse"
+
+
+def series_names(result: AnyResult) -> dict[str, str]:
     """The series that a report shows, in order. A model that is itself the baseline is shown once."""
-    if record["operation"] == "predict":
+    if result.operation == "predict":
         return {
             "model": "the network",
-            "baseline": "the commonest class" if record["targets"]["classes"] else "linear regression",
+            "baseline": "the commonest class" if result.targets.classes else "linear regression",
         }
-    if record["operation"] != "translate":
-        return clip_series(record, record["operation"])
-    own, other = (record["data"]["series"][key]["domain"] for key in ("identity", "reference"))
+    if result.operation != "translate":
+        return clip_series(result, result.operation)
+    own, other = (result.data.series[key].domain for key in ("identity", "reference"))
     names = {"identity": own, "quantile": "quantile mapping", "model": "adapted", "reference": other}
-    if record["model"]["family"] == "quantile":
+    if result.is_baseline:
         del names["quantile"]
     return names | {"floor": f"other {other}"}
 
 
-def clip_series(record: Record, operation: str) -> dict[str, str]:
-    domain = record["data"]["clips"]["domain"]
+def clip_series(result: ClipScores, operation: str) -> dict[str, str]:
+    domain = result.data.clips.domain
     names = {
         "model": {"sample": "generated", "fill": "filled", "reconstruct": "round trip"}[operation],
         "blend": "linear blend",
@@ -38,7 +65,7 @@ def clip_series(record: Record, operation: str) -> dict[str, str]:
         "floor": f"training {domain}",
         "reference": f"held-out {domain}",
     }
-    return {series: name for series, name in names.items() if series in record["estimates"]}
+    return {series: name for series, name in names.items() if series in result.estimates}
 
 
 def units_text(units: str) -> str:
@@ -48,8 +75,8 @@ def units_text(units: str) -> str:
     return re.sub(r"\bum\b", "µm", raised).replace(" ", "\N{NO-BREAK SPACE}")
 
 
-def variable_labels(record: Record) -> dict[str, str]:
-    return {name: f"{name} ({units_text(units)})" for name, units in record["data"]["variables"].items()}
+def variable_labels(result: AnyResult | ClipScores) -> dict[str, str]:
+    return {name: f"{name} ({units_text(units)})" for name, units in result.data.variables.items()}
 
 
 def number(value: float | None, form: str = ".3f") -> str:

@@ -1,11 +1,13 @@
-"""Score the models whose output has a true value: an autoencoder, and a filler beside persistence and a blend."""
+"""Score a model of one domain by what it does: it draws samples, fills gaps, or encodes fields."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.config.generation import FillingConfig
+from pipeline.config.generation import FillingConfig, SamplingConfig, UsageConfig
 from pipeline.evaluation.clip_sets import ClipSets, Testbed
+from pipeline.evaluation.comparison import check_variables
+from pipeline.evaluation.features import BATCH
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
 from pipeline.metrics.distances import improvement, mean_of_defined, ratio
 from pipeline.metrics.reconstruction import (
@@ -14,10 +16,47 @@ from pipeline.metrics.reconstruction import (
     squared_errors,
     structural_similarity,
 )
-from pipeline.models.protocols import Autoencoder, Filler
+from pipeline.models.model_file import ModelFile
+from pipeline.models.protocols import Autoencoder, Denoiser, Filler, Sampler
 
 AT_ONCE = 8  # clips
 SSIM_CLIPS = 64
+
+
+def score_clips(model: ModelFile, operation: str, testbed: Testbed, usage: UsageConfig) -> ClipSets:
+    check_variables(model, testbed.store.schema)
+    if operation == "sample":
+        return score_sampler(model.sampler, testbed, usage)
+    if operation == "fill":
+        return score_filler(model.filler, testbed, usage)
+    return score_autoencoder(model.autoencoder, testbed)
+
+
+def score_sampler(sampler: Sampler, testbed: Testbed, config: SamplingConfig) -> ClipSets:
+    shape = sampler.clips
+    real = testbed.clips(shape)
+    batches = range(0, len(real.values), BATCH)
+    made = np.concatenate([sampler.sample(config, shape, real.classes[i : i + BATCH], i) for i in batches])
+    made[np.isnan(real.values)] = np.nan  # the edge of a gap looks like texture, so both sets get the same
+    sets = ClipSets(
+        testbed,
+        shape,
+        {"model": made, "floor": testbed.clips(shape, "train", len(made)).values, "reference": real.values},
+    )
+    sets.add_field_scores()
+    denoised = {}
+    if isinstance(sampler, Denoiser) and testbed.split == "test":
+        for level in testbed.config.denoising_levels:
+            fields = sampler.denoise(real.values[:, 0], real.classes, level, np.random.default_rng(config.noise_seed))
+            denoised[f"denoising_frechet_distance/{level:g}"] = fields[:, None]
+    sets.add("model", {key: found["frechet_distance"] for key, found in sets.add_feature_scores(denoised).items()})
+    if testbed.split == "test":
+        sets.add_nearest_training_clip()
+    for name in ("model", "floor"):
+        own = sets.scores[name]
+        own["lag_distance"] = abs(own["lag_correlation"] - sets.scores["reference"]["lag_correlation"])
+        own["score"] = -float(np.nansum([np.sqrt(own["jsd_distance"]), own["spectrum_distance"], own["lag_distance"]]))
+    return sets
 
 
 def score_autoencoder(autoencoder: Autoencoder, testbed: Testbed) -> ClipSets:

@@ -1,0 +1,161 @@
+"""What an evaluation found, as evaluation.json holds it. Tasks import this, so it is light."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+
+from pipeline.datasets.schema import ClipShape
+from pipeline.datasets.targets import Targets
+from pipeline.errors import DataError
+from pipeline.evaluation.records import read_record
+from pipeline.models.families import FAMILIES
+
+
+def _defined(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+Number = Annotated[int | float | None, BeforeValidator(_defined)]  # None where it is not defined
+
+
+class Estimate(NamedTuple):
+    """A value, and the ends of its interval."""
+
+    value: Annotated[float | None, BeforeValidator(_defined)] = None
+    low: Annotated[float | None, BeforeValidator(_defined)] = None
+    high: Annotated[float | None, BeforeValidator(_defined)] = None
+
+
+Estimates = dict[str, dict[str, Estimate]]  # by series, then by score
+
+
+class Stored(BaseModel):
+    def plain(self) -> dict[str, Any]:
+        """As JSON holds it, without the parts that were never given."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class ScoredModel(Stored):
+    family: str
+    epoch: int
+    settings: dict[str, Any]
+
+
+class ScoredData(Stored):
+    variables: dict[str, str]  # with their units
+    synthetic: bool
+    notes: list[str]
+    as_trained: bool = True  # whether the model was trained with these data settings
+
+
+class Scored(Stored):
+    scores: dict[str, Number]  # the model's
+    estimates: Estimates
+
+    def value(self, series: str, key: str) -> float | None:
+        return self.estimates[series].get(key, Estimate()).value
+
+
+class Result(Scored):
+    """Of a model of any kind, on the test split."""
+
+    model: ScoredModel
+    settings: dict[str, Any]  # of using and scoring it
+
+
+class FeatureSpace(Stored):
+    extractor: str | None  # None for a random network
+    hash: str | None
+    patch: tuple[int, ...]
+    dimensions: int
+
+
+class FeatureDistances(FeatureSpace):
+    series: dict[str, dict[str, Number]]
+
+
+class RadiativeErrors(Stored):
+    targets: dict[str, str]  # with their units
+    series: dict[str, dict[str, Number]]
+
+
+class ScoredClips(ClipShape):
+    count: int
+
+
+class ClipData(ScoredData):
+    files: str
+    clips: ScoredClips
+
+
+class ClipScores(Scored):
+    data: ClipData
+    features: FeatureSpace
+    ranges: dict[str, tuple[Number, Number]] | None = None  # behind PSNR and SSIM
+    training_clips_searched: int | None = None
+
+
+class ClipResult(Result, ClipScores):
+    operation: Literal["sample", "fill", "reconstruct"]
+
+
+class ScoredSteps(Stored):
+    files: str
+    steps: int
+
+
+class PredictionData(ScoredData):
+    series: dict[str, ScoredSteps]  # by domain
+    beyond_training: float  # share of the input values
+
+
+class PredictionResult(Result):
+    operation: Literal["predict"]
+    data: PredictionData
+    targets: Targets
+
+
+class ScoredSeries(ScoredSteps):
+    domain: str
+    blocks: int
+    missing: float  # share of the values
+    grid: tuple[int, int]
+
+
+class TranslationData(ScoredData):
+    totals: list[str]
+    series: dict[str, ScoredSeries]
+    by_place: bool = False  # whether the model was fitted so
+
+
+class TranslationResult(Result):
+    operation: Literal["translate"]
+    data: TranslationData
+    two_sample: dict[str, Estimate] | None = None
+    features: FeatureDistances | None = None
+    radiation: RadiativeErrors | None = None
+    sampling: ClipScores | None = None
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether the model is itself the method that networks have to beat, which trains nothing."""
+        return FAMILIES[self.model.family].recipe is None
+
+
+AnyResult = TranslationResult | PredictionResult | ClipResult
+
+
+def as_result(contents: dict[str, Any]) -> AnyResult:
+    return TypeAdapter(Annotated[AnyResult, Field(discriminator="operation")]).validate_python(contents)
+
+
+def read_result(path: Path) -> AnyResult:
+    try:
+        return as_result(read_record(path))
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"][1:]))
+        raise DataError(
+            f"{path}: its entry '{where}' is damaged. Delete it, and the model is evaluated again."
+        ) from None

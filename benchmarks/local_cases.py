@@ -69,6 +69,7 @@ def _data() -> Path:
 CASES = {
     "racmo": lambda: (iberia("eobs"), iberia("racmo_historical"), iberia("racmo_rcp85")),
     "ncep": lambda: (iberia("eobs"), iberia("ncep")),
+    "stations": lambda: (iberia("stations"), iberia("racmo_historical"), iberia("racmo_rcp85")),
     "germany": lambda: (in_common_units(germany("obs")), germany("sim_historical"), germany("sim_future")),
 }
 

@@ -15,6 +15,8 @@ from pipeline.folders import Trail, entries, files_of, matches
 DOMAINS = ("sim", "obs")
 DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".npy", ".npz")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 TILE_FILES = ("ESAvsICON.hdf5", "ESAvsICON_middle.hdf5", "ESAvsICON_small.hdf5")
 LISTING = "sim2obs-outputs.json"  # marks a folder of outputs
 
@@ -93,7 +95,8 @@ def _expand(pattern: Path, flag: str, ignored: Filter) -> list[Path]:
             raise DataError(f"{flag}: {path} does not exist. {_why_absent(path)}")
     if not (files := [file for path in found for file in _contents(path, ignored)]):
         raise DataError(
-            f"{flag}: {pattern} holds no NetCDF, HDF5, Zarr or NumPy file, and no image. Name the files, or use a glob."
+            f"{flag}: {pattern} holds no NetCDF, HDF5, GRIB, Zarr or NumPy file, and no image."
+            " Name the files, or use a glob."
         )
     return files
 
@@ -103,7 +106,8 @@ def _contents(path: Path, ignored: Filter) -> list[Path]:
     if not _is_folder(path):
         return [] if ignored(path) else [path]
     names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
-    return _inside(path, ignored) or ([path] if any(map(is_image, names)) else [])
+    found = _inside(path, ignored) or ([path] if any(map(is_image, names)) else [])
+    return found or _inside(path, ignored, suffixes=GRIB_SUFFIXES)  # GRIB often lies beside its conversion
 
 
 def _why_absent(path: Path) -> str:
@@ -117,15 +121,15 @@ def _is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not is_zarr(path)
 
 
-def _inside(folder: Path, ignored: Filter, trail: Trail = ()) -> list[Path]:
+def _inside(folder: Path, ignored: Filter, trail: Trail = (), suffixes: tuple[str, ...] = DATA_SUFFIXES) -> list[Path]:
     """The data files in `folder`. Only if it has none are its subfolders searched, as in a CMIP tree."""
     found, trail = entries(folder, trail)
-    data = (path for path in found if is_zarr(path) or (path.suffix.lower() in DATA_SUFFIXES and not _is_folder(path)))
+    data = (path for path in found if is_zarr(path) or (path.suffix.lower() in suffixes and not _is_folder(path)))
     if files := [path for path in data if not ignored(path)]:
         for path in (path for path in files if not os.path.exists(path)):
             raise DataError(f"{path} does not exist. {_why_absent(path)}")
         return files
-    files = [file for path in found if _is_folder(path) for file in _inside(path, ignored, trail)]
+    files = [file for path in found if _is_folder(path) for file in _inside(path, ignored, trail, suffixes)]
     # Adapted fields that lie beside raw ones are not more of the same.
     adapted = {parent for parent in {file.parent for file in files} if os.path.exists(parent / LISTING)}
     return [file for file in files if file.parent not in adapted] or files

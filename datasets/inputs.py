@@ -1,26 +1,30 @@
 """Open the two domains that the data settings describe."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pipeline.config.data import DataConfig, grid_degrees
 from pipeline.config.quantities import CLOUD, FLUXES, KNOWN_UNITS
+from pipeline.datasets import selection
 from pipeline.datasets.identity import DOMAINS, domain_files
-from pipeline.datasets.reading import agreement, selection
-from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.domain import Domain
-from pipeline.datasets.reading.domain_source import DomainSource
-from pipeline.datasets.reading.labels import along_steps, series_numbers, step_labels
-from pipeline.datasets.reading.naming import same_name
-from pipeline.datasets.reading.resolution import common_resolution, extent, remap_to
-from pipeline.datasets.reading.units import Conversion, conversion, working_units
+from pipeline.datasets.io import agreement, observed
+from pipeline.datasets.io.files import FileSet
+from pipeline.datasets.io.grids import Grid
+from pipeline.datasets.io.naming import same_name
+from pipeline.datasets.io.record import files_of, grid_of, open_record, origins, take, times_of, within
+from pipeline.datasets.io.resolution import common_resolution, extent, remap_to
+from pipeline.datasets.io.source import RecordSource, converted, described, regridded
+from pipeline.datasets.io.units import Conversion, conversion, working_units
+from pipeline.datasets.labels import along_steps, series_numbers, step_labels
+from pipeline.datasets.places import is_a_climate
 from pipeline.datasets.scenes import Scenes
-from pipeline.datasets.schema import Found, Resolution, Schema, Side, Variable
-from pipeline.datasets.source import Source
+from pipeline.datasets.schema import FileVariable, Resolution, Schema, Side, Variable
+from pipeline.datasets.source import Source, batches
 from pipeline.errors import ConfigError, DataError, nearest_hint
 
 _FOR_SCENES = {
@@ -47,20 +51,23 @@ class Inputs:
     synthetic: bool = False
     step_labels: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain
     given_splits: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain: a name for each step
+    held_out: Mapping[str, np.ndarray] = field(default_factory=dict)  # by domain: the steps in --holdout-period
 
 
-@contextmanager
-def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Iterator[Inputs]:
+def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Inputs:
     """`datasets`, by domain, take the place of files."""
-    with ExitStack() as stack:
-        catalogues = {
-            key: stack.enter_context(Catalogue.of_paths(paths, key, config.reading(key), config.variables))
-            for key, paths in domain_files(config).items()
-        }
-        for key, dataset in (datasets or {}).items():
-            catalogues[key] = stack.enter_context(Catalogue.of_dataset(dataset, key, config.reading(key)))
-        catalogues = {key: catalogues[key] for key in DOMAINS if key in catalogues}
-        yield _from_files(config, catalogues) if catalogues else _built_in(config)
+    sides = open_sides(config, datasets or {})
+    return _from_files(config, sides) if sides else _built_in(config)
+
+
+def open_sides(config: DataConfig, datasets: Mapping[str, xr.Dataset]) -> dict[str, FileSet]:
+    paths, sides = domain_files(config), {}
+    for key in DOMAINS:
+        if key in datasets:
+            sides[key] = FileSet.of_dataset(datasets[key], key, config.reading(key))
+        elif key in paths:
+            sides[key] = FileSet.of_paths(paths[key], key, config.reading(key), config.variables)
+    return sides
 
 
 def _built_in(config: DataConfig) -> Inputs:
@@ -84,138 +91,177 @@ def _built_in(config: DataConfig) -> Inputs:
     )
 
 
-def _from_files(config: DataConfig, catalogues: Mapping[str, Catalogue]) -> Inputs:
+def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
     notes: list[str] = []
     # Under --grid obs nothing about the observations depends on the simulation, so one model serves many.
-    deciding = ["obs"] if config.grid == "obs" and "obs" in catalogues else list(catalogues)
-    names = agreement.choose_variables(config.variables, [catalogues[key] for key in deciding], notes)
-    domains = {key: _selected(config, catalogue, names) for key, catalogue in catalogues.items()}
-    found = _found(domains, names)
-    reference = found.get("obs") or found["sim"]
-    working = {name: working_units(name, one.units, one.standard_name) for name, one in reference.items()}
-    resolution = common_resolution([domains[key].grid for key in deciding], config.grid)
-    notes += _area_notes(list(domains.values()))
-    sources, fluxes = {}, {}
-    for key, domain in domains.items():
-        where = domain.label, key
-        conversions = {name: agreement.to_working(name, found[key][name], working[name], where) for name in names}
-        views = [DomainSource(domain, conversions), *_flux_view(config, domain)]
-        sources[key], *with_fluxes = _shaped(config, resolution, views)
-        if with_fluxes and with_fluxes[0].shape[1] == len(FLUXES):
-            fluxes[key] = with_fluxes[0]
+    deciding = ["obs"] if config.grid == "obs" and "obs" in sides else list(sides)
+    names = agreement.choose_variables(config.variables, [sides[key] for key in deciding], notes)
+    records = {key: selected(config, files, names) for key, files in sides.items()}
+    found, working, records = in_working_units(records)
+    if "obs" in records and _goes_to_observed_cells(config, grid_of(records["obs"])):
+        resolution: Resolution | None = observed_cells(records["obs"])
+    else:
+        resolution = common_resolution([grid_of(records[key]) for key in deciding], config.grid)
+        notes += _area_notes([grid_of(record) for record in records.values()])
+    sources, fluxes, about = {}, {}, {}
+    for key, files in sides.items():
+        reading, summary = files.reading, description(records[key])
+        records[key], (sources[key], *more) = _shaped(
+            config, resolution, [records[key], *_fluxes(config, records[key])]
+        )
+        if more and more[0].shape[1] == len(FLUXES):
+            fluxes[key] = more[0]
         notes += [
-            f"{key}: {note}" for note in (_description(domain), *domain.notes, *agreement.doubts(found[key], key))
+            f"{key}: {note}" for note in (summary, *dict.fromkeys(files.notes), *agreement.doubts(found[key], key))
         ]
-    schema = Schema(
-        variables=tuple(Variable(name=name, units=units) for name, units in working.items()),
-        sides={key: Side(reading=domain.reading, found=found[key]) for key, domain in domains.items()},
-        resolution=resolution,
-    )
+        about[key] = Side(reading=reading, found=found[key], **_credits(records[key]))
+    variables = tuple(Variable(name=name, units=units) for name, units in working.items())
     return Inputs(
-        schema,
+        Schema(variables=variables, sides=about, resolution=resolution),
         sources,
-        {key: domain.label for key, domain in domains.items()},
-        {key: series_numbers(domain, sources[key].shape[0]) for key, domain in domains.items()},
+        {key: files.label for key, files in sides.items()},
+        {key: series_numbers(record, sources[key].shape[0]) for key, record in records.items()},
         fluxes,
         tuple(notes),
-        step_labels={key: step_labels(config, key, domain.times.timeline(), domain) for key, domain in domains.items()},
-        given_splits={key: along_steps(domain, "split") for key, domain in domains.items()},
+        step_labels={key: step_labels(config, key, times_of(each).timeline(), each) for key, each in records.items()},
+        given_splits={key: along_steps(record, "split") for key, record in records.items()},
+        held_out={key: within(each, config.holdout_period) for key, each in records.items() if config.holdout_period},
     )
 
 
-def _selected(config: DataConfig, catalogue: Catalogue, names: Sequence[str]) -> Domain:
-    domain = Domain(catalogue, names)
-    if period := config.period_of(catalogue.domain):
-        domain.select_period(period)
-    if config.region:
-        domain.select_region(config.region)
-    return domain
+def selected(config: DataConfig, files: FileSet, names: Sequence[str]) -> xr.Dataset:
+    record = open_record(files, names, config.region)
+    if not (period := config.period_of(files.domain)):
+        return record
+    periods = list(filter(None, [period, config.holdout_period]))
+    chosen = np.any([within(record, each) for each in periods], axis=0)
+    files.notes.append(f"kept the {chosen.sum():,} of {len(chosen):,} steps that are in {' or '.join(periods)}")
+    return take(record, np.flatnonzero(chosen))
 
 
-def _found(domains: Mapping[str, Domain], names: Sequence[str]) -> dict[str, dict[str, Found]]:
-    declared = {key: domain.found() for key, domain in domains.items()}
-    found: dict[str, dict[str, Found]] = {}
-    for key, domain in domains.items():
-        known = {*names, *domain.catalogue.holders, *FLUXES}
-        for name in domain.catalogue.reading.units:
-            if not same_name(name, known):
-                raise ConfigError(
-                    f"--{key}-units: {domain.label} has no variable '{name}'. {nearest_hint(name, known)}"
-                )
-        other = next((declared[side] for side in domains if side != key), {})
+def in_working_units(
+    records: Mapping[str, xr.Dataset],
+) -> tuple[dict[str, dict[str, FileVariable]], dict[str, str], dict[str, xr.Dataset]]:
+    """Each record's variables as its files have them, their working units, and the records in those."""
+    declared, found, results = {key: described(record) for key, record in records.items()}, {}, {}
+    for key, record in records.items():
+        files = files_of(record)
+        known = {*declared[key], *files.holders, *FLUXES}
+        for name in (name for name in files.reading.units if not same_name(name, known)):
+            raise ConfigError(
+                f"--{files.domain}-units: {files.label} has no variable '{name}'. {nearest_hint(name, known)}"
+            )
+        other = next((declared[side] for side in ("obs", *records) if side != key and side in declared), {})
         found[key] = {
-            name: agreement.complete_units(name, one, other.get(name), (domain.label, key), domain.notes)
+            name: agreement.complete_units(name, one, other.get(name), (files.label, files.domain), files.notes)
             for name, one in declared[key].items()
         }
-    return found
+    reference = found.get("obs") or found["sim"]
+    working = {name: working_units(name, one.units, one.standard_name) for name, one in reference.items()}
+    for key, record in records.items():
+        where = files_of(record).label, files_of(record).domain
+        results[key] = converted(
+            record, {n: agreement.to_working(n, found[key][n], working[n], where) for n in found[key]}
+        )
+    return found, working, results
 
 
-def _flux_view(config: DataConfig, domain: Domain) -> list[DomainSource]:
+def _goes_to_observed_cells(config: DataConfig, grid: Grid) -> bool:
+    if config.edition == 1 or config.grid not in ("auto", "obs"):
+        return False
+    return bool(grid.stations) or (config.grid == "obs" and grid.located and grid.kind != "moving")
+
+
+def observed_cells(record: xr.Dataset) -> Resolution:
+    grid, cells = grid_of(record), {"cells": observed.cells_as_text(record), "downscales": True}
+    resolution = (common_resolution([grid], "obs") or Resolution(km=(0, 0))).model_copy(update=cells)
+    source = RecordSource(regridded(record, observed.to_observed(resolution, grid, files_of(record).label)))
+    is_observed = np.zeros(source.shape[2:], bool)
+    for fields in batches(source):
+        if (is_observed := is_observed | np.isfinite(fields.values).any(axis=(0, 1))).all():
+            break
+    # Maps of a short record are examples of a texture rather than of a place, so they serve for any area.
+    continues = grid.kind == "regular" and not (source.timeline.is_dated and is_a_climate(source.timeline))
+    bits = np.packbits(is_observed).tobytes().hex() if is_observed.any() else ""  # staging has the message for none
+    return resolution.model_copy(update={"observed": bits, "continues": continues})
+
+
+def _fluxes(config: DataConfig, record: xr.Dataset) -> list[xr.Dataset]:
     """The fluxes are an extra, so a fault in them stops only the daylight filter, which needs them."""
-    names = [name for name in FLUXES if domain.catalogue.recipe(name)]
+    files = files_of(record)
+    names = [name for name in FLUXES if files.recipe(name)]
     if config.daylight and not any(name.startswith("rs") for name in names):
-        raise DataError(f"{domain.label}: --daylight needs a shortwave flux (rsdt, rsut or rsutcs), and there is none.")
+        raise DataError(f"{files.label}: --daylight needs a shortwave flux (rsdt, rsut or rsutcs), and there is none.")
     if not config.daylight and len(names) < len(FLUXES):
         return []
     try:
-        fluxes = _selected(config, domain.catalogue, names)
-        conversions = {name: conversion(fluxes.leading(name).units or FLUXES[name], FLUXES[name]) for name in names}
-        same_steps = np.array_equal(fluxes.times.days, domain.times.days, equal_nan=True)
-        if not (same_steps and fluxes.grid.matches(domain.grid) and all(conversions.values())):
-            raise DataError(f"{domain.label}: the fluxes are not in W m-2 on the steps and grid of the variables.")
+        fluxes = selected(config, files, names)
+        conversions = {name: conversion(fluxes[name].attrs["units"] or FLUXES[name], FLUXES[name]) for name in names}
+        same_steps = np.array_equal(fluxes["time"], record["time"], equal_nan=True)
+        if not (same_steps and grid_of(fluxes).matches(grid_of(record)) and all(conversions.values())):
+            raise DataError(f"{files.label}: the fluxes are not in W m-2 on the steps and grid of the variables.")
     except DataError as error:
         if config.daylight:
             raise
-        domain.notes.append(f"left out the fluxes: {error}")
+        files.notes.append(f"left out the fluxes: {error}")
         return []
-    return [DomainSource(fluxes, {name: convert or Conversion() for name, convert in conversions.items()})]
+    return [converted(fluxes, {name: convert or Conversion() for name, convert in conversions.items()})]
 
 
-def _shaped(config: DataConfig, resolution: Resolution | None, views: Sequence[DomainSource]) -> list[Source]:
-    """Regrid, filter and cut the variables of a side, and its fluxes in the same way."""
-    domain = views[0].domain
-    remap = None
-    if config.grid != "native" or domain.grid.kind == "cells":
-        remap = remap_to(resolution, domain.grid, domain.label, exactly=bool(grid_degrees(config.grid)))
+def _shaped(
+    config: DataConfig, resolution: Resolution | None, records: Sequence[xr.Dataset]
+) -> tuple[xr.Dataset, list[Source]]:
+    """Regrid, filter and cut the variables of a side, and its fluxes in the same way. Also the steps that are left."""
+    files, grid, remap = files_of(records[0]), grid_of(records[0]), None
+    if resolution and observed.has_observed_cells(resolution, grid):
+        remap = observed.to_observed(
+            resolution.model_copy(update={"observed": ""}) if files.domain == "obs" else resolution, grid, files.label
+        )
+    elif config.grid != "native" or grid.kind == "cells":
+        remap = remap_to(resolution, grid, files.label, exactly=bool(grid_degrees(config.grid)))
     if remap:
-        method = "linear interpolation" if remap.interpolates else "area-weighted means"
-        domain.notes.append(f"regridded to {remap.grid}, by {method} of the cells that have values")
-
-    sources: list[Source] = [replace(view, remap=remap) for view in views]
+        files.notes += [f"regridded to {remap.grid}, by {remap.method}", *observed.unreached(remap, grid)]
+    sources: list[Source] = [RecordSource(regridded(record, remap)) for record in records]
     if config.daylight:
         lit = selection.daylit_tiles(sources[1])
         if not (steps := np.flatnonzero(lit.any(axis=(1, 2)))).size:
-            raise DataError(f"{domain.label}: no tile is daylit. Leave out --daylight, or check the fluxes' signs.")
-        domain.notes.append(f"kept the {lit.sum():,} of {lit.size:,} tiles that are daylit")
-        for view in views:
-            view.domain.keep(steps)
-        sources = [selection.Daylit(replace(view, remap=remap), lit[steps]) for view in views]
+            raise DataError(f"{files.label}: no tile is daylit. Leave out --daylight, or check the fluxes' signs.")
+        files.notes.append(f"kept the {lit.sum():,} of {lit.size:,} tiles that are daylit")
+        records = [take(record, steps) for record in records]
+        sources = [selection.without_dark_tiles(RecordSource(regridded(each, remap)), lit[steps]) for each in records]
     if sources[0].shape[0] < selection.MIN_STEPS:
-        parts = selection.strips(sources[0], domain.label)
-        domain.notes.append(
+        parts = selection.strips(sources[0], files.label)
+        files.notes.append(
             f"too few steps to split by time, so split by region, in {len(parts)} strips padded as missing"
         )
         sources = [selection.as_regions(source, parts) for source in sources]
-    return sources
+    return records[0], sources
 
 
-def _description(domain: Domain) -> str:
-    times, members = domain.times, {member for piece in domain.first.pieces for member in piece.members}
-    parts = [
-        str(domain.grid),
-        f"{times.span()} ({times.calendar})" if times.known and not times.yearless else "no dates",
-    ]
-    if len(members) > 1 and domain.grid.kind != "moving":
-        parts.append(f"{len(members)} members")
-    if domain.catalogue.preset != "none":
-        parts.append(f"{domain.catalogue.preset} names")
-    if domain.unused:
-        parts.append(f"and none of the variables in {len(domain.unused)} of the files, such as {domain.unused[0]}")
+def description(record: xr.Dataset) -> str:
+    files, grid, times = files_of(record), grid_of(record), times_of(record)
+    members, used = len(np.unique(record["member label"])), record.encoding["used"]
+    parts = [str(grid), f"{times.span()} ({times.calendar})" if times.known and not times.yearless else "no dates"]
+    parts += [f"{members} members"] * (members > 1 and grid.kind != "moving")
+    parts += [f"{files.preset} names"] * (files.preset != "none")
+    if unused := [file for file in files.datasets if file not in used]:
+        parts.append(f"and none of the variables in {len(unused)} of the files, such as {unused[0]}")
     return f"found {', '.join(parts)}"
 
 
-def _area_notes(domains: Sequence[Domain]) -> list[str]:
-    grids = [domain.grid for domain in domains]
+def _credits(record: xr.Dataset) -> dict[str, Any]:
+    """What an output says of the data that its model learned from."""
+    times, attrs = times_of(record), origins(record)[0][0].dataset.attrs
+    years = (
+        [date.year for date in times.take(np.array([times.days.argmin(), times.days.argmax()])).dates()]
+        if times.known
+        else []
+    )
+    source = next((str(attrs[key]) for key in ("source_id", "source", "title") if attrs.get(key)), "")
+    return {"files": Path(files_of(record).label).name, "source": source[:200], "period": "-".join(map(str, years))}
+
+
+def _area_notes(grids: Sequence[Grid]) -> list[str]:
     if len(grids) < 2 or any(grid.kind == "moving" for grid in grids):
         return []
     if not all(grid.located for grid in grids):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipeline.datasets.reading.grids import unit_vectors
+from pipeline.datasets.io.grids import unit_vectors
 from pipeline.datasets.source import Provenance, Source, Timeline
 from pipeline.datasets.splits import years_of_data
 from pipeline.datasets.store import WHOLE, Store
@@ -106,7 +106,7 @@ def _partners(
     sim: np.ndarray | None, obs: np.ndarray | None, sim_shape: tuple[int, ...], obs_shape: tuple[int, ...]
 ) -> np.ndarray:
     """For each simulated cell, the observed one that it lies in. Interpolating would narrow the distributions."""
-    if sim is None or obs is None:
+    if sim is None or obs is None or np.array_equal(sim, obs, equal_nan=True):
         if sim_shape != obs_shape:
             raise NoPlaces("the two grids differ, and one has no latitudes and longitudes")
         return np.arange(np.prod(sim_shape)).reshape(sim_shape)

@@ -9,7 +9,7 @@ class Variable(Section):
     units: str  # working units, in which fields are stored, learned and scored; empty if unknown
 
 
-class Found(Section):
+class FileVariable(Section):
     """A variable as the files of one side hold it."""
 
     origin: str  # such as "clwvi - clivi"
@@ -19,8 +19,13 @@ class Found(Section):
 
 
 class Side(Section):
+    """What was read of the simulation or of the observations."""
+
     reading: Reading = Reading()
-    found: dict[str, Found] = {}  # noqa: RUF012
+    found: dict[str, FileVariable] = {}  # noqa: RUF012
+    files: str = ""  # the name of the first, without its folder, and how many more
+    source: str = ""  # what they call themselves
+    period: str = ""  # the first and last year that were read, as 1981-2010
 
 
 class Resolution(Section):
@@ -30,6 +35,9 @@ class Resolution(Section):
     latitudes: tuple[float, ...] = ()  # the centres, if the grid is one of latitudes and longitudes
     longitudes: tuple[float, ...] = ()
     downscales: bool = False  # whether coarser fields are interpolated to it
+    cells: str = ""  # the coordinates of the observed cells or stations, in JSON, if fields are brought to those
+    observed: str = ""  # which of them ever have a value: a bit for each, in hexadecimal
+    continues: bool = False  # whether a regular input is covered whole, by more cells of that size
 
 
 class Schema(Section):
@@ -43,9 +51,9 @@ class Schema(Section):
     def names(self) -> tuple[str, ...]:
         return tuple(variable.name for variable in self.variables)
 
-    def found(self, domain: str, variable: Variable) -> Found:
+    def found(self, domain: str, variable: Variable) -> FileVariable:
         side = self.sides.get(domain, Side())
-        return side.found.get(variable.name) or Found(origin=variable.name, units=variable.units)
+        return side.found.get(variable.name) or FileVariable(origin=variable.name, units=variable.units)
 
 
 class ClipShape(Section):

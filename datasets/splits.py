@@ -49,14 +49,27 @@ def years_of_data(timeline: Timeline) -> float:
     return float((spanned + step) / covered)
 
 
-def whole_years(timeline: Timeline) -> np.ndarray | None:
+def whole_years(timeline: Timeline, fewest: int = FEWEST_YEARS) -> np.ndarray | None:
     """For each step, the year that it is dealt out with. None if there are too few."""
     if not timeline.is_dated:
         return None
     _, years, counts = np.unique(year_numbers(timeline), return_inverse=True, return_counts=True)
     # A stub, such as a last December, is no split of its own. It goes with the year before it, or the first.
     is_whole = counts >= np.median(counts) / 2
-    return (np.cumsum(is_whole) - 1).clip(min=0)[years] if is_whole.sum() >= FEWEST_YEARS else None
+    return (np.cumsum(is_whole) - 1).clip(min=0)[years] if is_whole.sum() >= fewest else None
+
+
+def with_held_out(timeline: Timeline, held_out: np.ndarray, validation_share: float, test_share: float) -> np.ndarray:
+    """The held-out steps go to validation and test in turns: by years, or in eighths if they are under two."""
+    own = timeline.take(np.flatnonzero(held_out))
+    if (units := whole_years(own, fewest=2)) is None:
+        units = np.unique(np.arange(len(own.days)) * 8 // len(own.days), return_inverse=True)[1]
+    count = units.max() + 1
+    tests = np.clip(round(count * test_share / (validation_share + test_share)), 1, count - 1)
+    is_test = np.diff(np.arange(count + 1) * tests // count) > 0
+    split = np.zeros(len(held_out), dtype="i1")
+    split[held_out] = np.where(is_test[units], SPLITS.index("test"), SPLITS.index("validation"))
+    return split
 
 
 def with_given(dealt: np.ndarray, given: np.ndarray) -> np.ndarray:

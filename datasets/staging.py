@@ -14,7 +14,7 @@ from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches, provenance_of
-from pipeline.datasets.splits import SPLITS, split_steps, whole_years, with_given
+from pipeline.datasets.splits import SPLITS, split_steps, whole_years, with_given, with_held_out
 from pipeline.datasets.store import FORMAT, StoredSplit
 from pipeline.datasets.succession import succession
 from pipeline.datasets.transforms import fit_transforms
@@ -31,25 +31,26 @@ def stage(
     path: Path,
     datasets: Mapping[str, xr.Dataset] | None = None,
 ) -> None:
-    with open_inputs(config, datasets) as inputs:
-        check_names(physics, inputs.schema.names)
+    inputs = open_inputs(config, datasets)
+    check_names(physics, inputs.schema.names)
+    for domain, source in inputs.sources.items():
+        if source.shape[0] < len(SPLITS):
+            raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
+    if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
+        raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
+    with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0) as file:
+        for domain in inputs.sources:
+            _write_steps(file.create_group(domain), domain, inputs, config)
         for domain, source in inputs.sources.items():
-            if source.shape[0] < len(SPLITS):
-                raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
-        if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
-            raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
-        with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0) as file:
-            for domain, source in inputs.sources.items():
-                _write_steps(group := file.create_group(domain), domain, inputs, config)
-                empty = _write_maps(group, source, inputs.fluxes.get(domain))
-                group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
-            training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
-            transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION)
-            _write_tree(file.create_group("transforms"), transforms.plain())
-            about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
-            about["by_place"] = "no" if config.edition == 1 else config.by_place
-            file["about"] = json.dumps({"digests": dict(digests), **about})
-            file.attrs["format"] = FORMAT
+            empty = _write_maps(group := file[domain], source, inputs.fluxes.get(domain))
+            group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
+        training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
+        transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION)
+        _write_tree(file.create_group("transforms"), transforms.plain())
+        about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
+        about |= {"by_place": "no" if config.edition == 1 else config.by_place, "holdout_period": config.holdout_period}
+        file["about"] = json.dumps({"digests": dict(digests), **about})
+        file.attrs["format"] = FORMAT
 
 
 def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig) -> None:
@@ -67,6 +68,13 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     # A single map that is split by region has several steps for each label.
     if (given := inputs.given_splits.get(domain)) is not None:
         split = with_given(split, np.resize(given, steps))
+    if (held_out := inputs.held_out.get(domain)) is not None:
+        if held_out.all() or held_out.sum() < 2 or len(held_out) != steps:
+            raise DataError(
+                f"{inputs.files[domain]}: {held_out.sum():,} of its {len(held_out):,} steps are in --holdout-period."
+                " Leave some to learn from, and hold out at least two."
+            )
+        split = with_held_out(source.timeline, held_out, config.validation_share, config.test_share)
     for name in (name for index, name in enumerate(SPLITS) if index not in split):
         raise DataError(f"{inputs.files[domain]}: its own splits leave no {name} steps. Add some.")
     if (labels := inputs.step_labels.get(domain)) is not None:

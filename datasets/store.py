@@ -72,6 +72,7 @@ class Store:
         self.notes: list[str] = about["notes"]
         self.synthetic: bool = about["synthetic"]
         self.by_place: str = about.get("by_place", "no")  # as it was asked for
+        self.holdout_period: str | None = about.get("holdout_period")
         self.domains = tuple(domain for domain in ("sim", "obs") if domain in self._file)
 
     def __enter__(self) -> Self:

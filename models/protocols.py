@@ -1,5 +1,6 @@
 """All that evaluation, application and reports know about a model."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Protocol, runtime_checkable
 
@@ -8,19 +9,28 @@ import numpy as np
 from pipeline.config.generation import FillingConfig, SamplingConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import ClipShape, Schema
-from pipeline.datasets.source import Fields, Source
+from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.targets import Targets
+from pipeline.datasets.views import View, alongside
 
 
 @runtime_checkable
 class Translator(Protocol):
     @property
+    @abstractmethod
     def schema(self) -> Schema: ...
+
+    @abstractmethod
+    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
+        """Of the same shape and in working units. It is computed as it is read, which is quickest in order."""
 
     def translate(
         self, source: Source, config: TranslationConfig, member: int = 0
     ) -> Iterator[tuple[Fields, np.ndarray]]:
-        """Yield each batch of `source` in order, with its translation, of the same shape and in working units."""
+        """Yield each batch of `source` in order, with its translation."""
+        given = View(source)
+        for result in batches(self.translation(given, config, member)):
+            yield alongside(result, given), result.values
 
 
 @runtime_checkable

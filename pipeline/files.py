@@ -6,13 +6,14 @@ import json
 import math
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline.errors import DataError, Sim2ObsError
-from pipeline.folders import real
+from pipeline.folders import files_of, real
 
 BLOCK_BYTES = 2**16
 _PARTIAL = re.compile(r"\.+(.+?)(?:\.[0-9a-f]{8}\.partial)+(?:\.[^.]*)?", re.DOTALL)
@@ -23,12 +24,15 @@ def atomic(path: Path, through_links: bool = False) -> Iterator[Path]:
     """Yield a temporary name, which takes the place of `path` only if the block succeeds."""
     place = real(path) if through_links else path
     # The suffix stays last because numpy appends its own otherwise; uuid4 ignores random.seed.
-    aside = place.with_name(f".{place.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
+    aside, old = (place.with_name(f".{place.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}") for _ in range(2))
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
         yield aside
-        with aside.open("rb") as written:
-            os.fsync(written.fileno())
+        for file in files_of(aside):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        if aside.is_dir() and place.is_dir():  # a Zarr store cannot be replaced in one step
+            place.rename(old)
         aside.replace(place)
     except (OSError, RuntimeError) as error:
         # An outer block, which gave us its temporary name, knows the one that the user gave.
@@ -38,8 +42,12 @@ def atomic(path: Path, through_links: bool = False) -> Iterator[Path]:
             f"{path}: cannot write it: {fault.strerror or fault}. Check the folder's permissions, space and quota."
         ) from fault
     finally:
-        if os.path.lexists(aside):
-            aside.unlink()
+        for left in filter(os.path.lexists, (aside, old)):
+            _remove(left)
+
+
+def _remove(path: Path) -> None:
+    (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _disk_fault(error: Exception) -> OSError | None:
@@ -56,7 +64,7 @@ def remove_partials(paths: Iterable[Path]) -> None:
         for file in folder.glob(".*.partial*"):
             if (match := _PARTIAL.fullmatch(file.name)) and (folder, match[1]) in places:
                 with suppress(OSError):  # another user's, in a shared folder
-                    file.unlink()
+                    _remove(file)
 
 
 def unused_name(path: Path) -> Path:

@@ -144,7 +144,7 @@ class ApplyModel(UseModel):
     """Adapt --input with --model, or with the model that the other settings train, and write --output."""
 
     _visible_in_registry = True
-    operation, default_family, output_kinds = "translate", "cyclegan", (".nc", "a folder")
+    operation, default_family, output_kinds = "translate", "cyclegan", (".nc", ".zarr", "a folder")
     own_sections = (TranslationConfig, OutputConfig)
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
@@ -159,7 +159,7 @@ class Predict(UseModel):
     """Put --input through a supervised model, and write --output: NetCDF, or CSV if it predicts whole fields."""
 
     _visible_in_registry = True
-    operation, default_family, output_kinds = "predict", "supervised", (".nc", ".csv", "a folder")
+    operation, default_family, output_kinds = "predict", "supervised", (".nc", ".zarr", ".csv", "a folder")
     own_sections = (PredictionConfig,)
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
@@ -173,7 +173,7 @@ class FillGaps(UseModel):
     """Fill the missing time steps of --input with a frame model, and write the complete series to --output."""
 
     _visible_in_registry = True
-    operation, default_family, output_kinds = "fill", "frames", (".nc",)
+    operation, default_family, output_kinds = "fill", "frames", (".nc", ".zarr")
     own_sections = (FillingConfig, GapConfig)
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
@@ -188,20 +188,20 @@ class Sample(UseModel):
     """Draw fields from a consistency model or clips from a TGAN, and write --output: NetCDF, PNG or GIF."""
 
     _visible_in_registry = True
-    operation, default_family, output_kinds = "sample", "consistency", (".nc", ".png", ".gif")
+    operation, default_family, output_kinds = "sample", "consistency", (".nc", ".zarr", ".png", ".gif")
     own_sections = (SamplingConfig, SampleChoice)
     sections = (*sections_for(operation), UseConfig, *own_sections)
 
     def __init__(self, **values: object) -> None:
         super().__init__(**values)
-        if not self.outputs.is_netcdf and self.settings(SampleChoice).count > MOST_PICTURED:
+        if self.outputs.is_picture and self.settings(SampleChoice).count > MOST_PICTURED:
             raise ConfigError(f"A picture holds up to {MOST_PICTURED} samples. Lower --count, or write a .nc file.")
 
     def write(self, model: "ModelFile") -> None:
         from pipeline.application.sampling import Sampling
 
         sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
-        if self.outputs.is_netcdf:
+        if not self.outputs.is_picture:
             return sampling.to_netcdf(self.outputs)
         from pipeline.reporting.samples import column_titles, write_picture
 

@@ -32,3 +32,9 @@ def nco(program, *arguments):
     if not shutil.which(program):
         pytest.skip("NCO is not installed")
     subprocess.run([program, "-O", *map(str, arguments)], check=True, capture_output=True)
+
+
+def cdo(*arguments):
+    if not shutil.which("cdo"):
+        pytest.skip("CDO is not installed")
+    subprocess.run(["cdo", "-s", *map(str, arguments)], check=True, capture_output=True)

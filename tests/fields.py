@@ -74,17 +74,14 @@ def read_sides(**settings):
     def pieces(source):
         return [source.read(start, min(start + 2, source.shape[0])) for start in range(0, source.shape[0], 2)]
 
-    seen = {}
-    with open_inputs(DataConfig.parse(settings)) as inputs:
-        for domain, source in inputs.sources.items():
-            parts = pieces(source)
-            values = np.concatenate([part.values for part in parts])
-            assert (values.shape, values.dtype) == (source.shape, "f4")
-            latitude = None if parts[0].latitude is None else np.concatenate([part.latitude for part in parts])
-            fluxes = (
-                np.concatenate([p.values for p in pieces(inputs.fluxes[domain])]) if domain in inputs.fluxes else None
-            )
-            seen[domain] = Seen(values, latitude, source.timeline, source.periodic, fluxes, inputs)
+    seen, inputs = {}, open_inputs(DataConfig.parse(settings))
+    for domain, source in inputs.sources.items():
+        parts = pieces(source)
+        values = np.concatenate([part.values for part in parts])
+        assert (values.shape, values.dtype) == (source.shape, "f4")
+        latitude = None if parts[0].latitude is None else np.concatenate([part.latitude for part in parts])
+        fluxes = np.concatenate([p.values for p in pieces(inputs.fluxes[domain])]) if domain in inputs.fluxes else None
+        seen[domain] = Seen(values, latitude, source.timeline, source.periodic, fluxes, inputs)
     return seen
 
 

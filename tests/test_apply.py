@@ -200,7 +200,7 @@ def test_mistakes(model, tmp_path, caplog):
     with pytest.raises(pipeline.DataError, match="--model: there is no file"):
         pipeline.ApplyModel(model=tmp_path / "absent.pt", input_path=source, output_path=tmp_path / "out.nc")
     with pytest.raises(pipeline.ConfigError, match=r"must end in \.nc"):
-        apply(model, source, tmp_path / "out.zarr")
+        apply(model, source, tmp_path / "out.grib")
     apply(model, source, tmp_path / "out.nc", epochs=3, region="0,1,0,1", noise_seed=1)
     assert "no effect: --epochs, --region." in caplog.text
 

@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter
 
 from pipeline import DataError, PrepareData
 from pipeline.datasets.clips import ClipPatches, clip_shape, find_clips
-from pipeline.datasets.reading.grids import Grid
-from pipeline.datasets.reading.regrid import interpolation, resizing
+from pipeline.datasets.io.grids import Grid
+from pipeline.datasets.io.regrid import interpolation, resizing
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
 from pipeline.evaluation.features import random_features

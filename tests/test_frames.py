@@ -226,5 +226,5 @@ def test_what_cannot_be_filled_is_refused(trained, tmp_path):
     with pytest.raises(DataError, match="vqgan model does not fill gaps"):
         pipeline.load(trained.prerequisite.model_path).fill_gaps(series([0, 2]))
     series([0, 2]).to_netcdf(tmp_path / "in.nc")
-    with pytest.raises(ConfigError, match=r"must end in \.nc\."):
+    with pytest.raises(ConfigError, match=r"must end in \.nc or \.zarr\."):
         FillGaps(model=trained.model_path, input_path=tmp_path / "in.nc", output_path=tmp_path / "folder")

@@ -11,8 +11,9 @@ import xarray as xr
 import pipeline
 from pipeline import ApplyModel, ConfigError, DataError, FillGaps, Predict, Sample, Sim2ObsError
 from pipeline.__main__ import main
-from pipeline.application import netcdf_output, ownership
+from pipeline.application import ownership
 from pipeline.cluster.lock import locked
+from pipeline.datasets.io import writing
 from pipeline.files import content_digest
 from tests.cluster import background, require, wait_for
 from tests.conformance import nco
@@ -190,8 +191,8 @@ def test_the_outputs_of_0_1_0_are_replaced_unless_they_were_edited(model, writer
 
 
 def test_a_file_that_appears_during_the_work_is_kept(model, source, tmp_path, monkeypatch):
-    fill = netcdf_output.fill
-    monkeypatch.setattr(netcdf_output, "fill", lambda *given: (fill(*given), (tmp_path / "out.nc").write_text("mine")))
+    fill = writing._fill
+    monkeypatch.setattr(writing, "_fill", lambda *given: (fill(*given), (tmp_path / "out.nc").write_text("mine")))
     with pytest.raises(ConfigError, match=REFUSED):
         apply(model, source, tmp_path / "out.nc")
     assert (tmp_path / "out.nc").read_text() == "mine"

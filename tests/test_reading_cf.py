@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pipeline.config.data import DataConfig
 from pipeline.datasets.inputs import open_inputs
-from pipeline.datasets.reading import series
-from pipeline.datasets.reading.times import decode
+from pipeline.datasets.io import files
+from pipeline.datasets.io.times import decode
 from tests.fields import maps, read, read_sides, refusal, save
 
 NAN = np.nan
@@ -111,16 +111,16 @@ def test_many_files_need_few_handles(tmp_path):
     for step in range(30):
         save(data.isel(time=step), tmp_path / f"{step}.nc")
     before = len(os.listdir("/proc/self/fd"))
-    with open_inputs(DataConfig(sim=tmp_path)) as inputs:
-        assert_array_equal(inputs.sources["sim"].read(0, 30).values[:, 0], data["tas"])
-        assert len(os.listdir("/proc/self/fd")) <= before + 2
+    inputs = open_inputs(DataConfig(sim=tmp_path))
+    assert_array_equal(inputs.sources["sim"].read(0, 30).values[:, 0], data["tas"])
     assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_a_chunk_that_spans_many_steps_is_read_once(tmp_path, monkeypatch):
-    data, blocks, pick = maps(steps=20), [], series.pick
+    data, blocks, pick = maps(steps=20), [], files.pick
     path = save(data, tmp_path / "a.nc", encoding={"tas": {"zlib": True, "chunksizes": (7, 3, 4)}})
-    monkeypatch.setattr(series, "pick", lambda block, *rest: blocks.append(len(block)) or pick(block, *rest))
+    monkeypatch.setattr(files, "pick", lambda block, **rest: blocks.append(len(block)) or pick(block, **rest))
+    monkeypatch.setattr("pipeline.datasets.io.blocks.BATCH_VALUES", 2 * 6 * 8)
     assert_array_equal(read(path)["tas"], data["tas"])
     assert blocks[-3:] == [7, 7, 6]
 

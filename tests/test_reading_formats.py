@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import zipfile
-from contextlib import ExitStack
 from itertools import product
 
 import h5py
@@ -17,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pipeline import ConfigError, DataError
 from pipeline.config.data import DataConfig
 from pipeline.datasets.identity import domain_digests
-from pipeline.datasets.reading.arrays import npz_arrays
+from pipeline.datasets.io.arrays import of_npz
 from tests.fields import maps, read, read_sides, refusal, save
 
 CLASSIC = "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"
@@ -242,10 +241,41 @@ def test_settings_that_cannot_apply(settings):
         read_sides(**settings)
 
 
-def test_the_arrays_of_an_uncompressed_archive_can_be_read_in_turns_and_with_gaps(tmp_path):
+def test_the_arrays_of_an_uncompressed_archive_can_be_read_in_turns_and_with_gaps(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.datasets.io.blocks.BATCH_VALUES", 40 * 40)
     stored = dict(zip("abc", np.arange(3 * 9 * 40 * 40.0).reshape(3, 9, 40, 40), strict=True))
     np.savez(tmp_path / "a.npz", **stored)
-    with ExitStack() as handles:
-        arrays = npz_arrays(tmp_path / "a.npz", handles)
-        for step, name in product([1, 4, 2, 8], stored):
-            np.testing.assert_array_equal(arrays[name].read((step,)), stored[name][step])
+    arrays = of_npz(tmp_path / "a.npz")
+    for step, name in product([1, 4, 2, 8], stored):
+        np.testing.assert_array_equal(arrays[name][step], stored[name][step])
+
+
+def write_grib(path, values, hours):
+    """Two-metre temperatures from north to south, as forecasts from one start."""
+    import eccodes
+
+    corners = {"latitudeOfFirst": 45.5, "latitudeOfLast": 40.5, "longitudeOfFirst": 10.5, "longitudeOfLast": 17.5}
+    keys = {f"{key}GridPointInDegrees": degrees for key, degrees in corners.items()}
+    keys |= {"iDirectionIncrementInDegrees": 1, "jDirectionIncrementInDegrees": 1, "Ni": 8, "Nj": 6}
+    keys |= {"shortName": "2t", "dataDate": 20010101, "dataTime": 0, "bitsPerValue": 24}
+    with path.open("wb") as file:
+        for field, hour in zip(values, hours, strict=True):
+            message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+            eccodes.codes_set_key_vals(message, keys | {"step": hour})
+            eccodes.codes_set_values(message, field[::-1].ravel().astype("f8"))
+            eccodes.codes_write(message, file)
+    return path
+
+
+def test_grib_is_dated_by_when_it_is_valid_and_leaves_no_index(tmp_path):
+    data = maps()
+    seen = read(write_grib(tmp_path / "a.grib", data["tas"].values, range(0, 144, 24)))
+    np.testing.assert_allclose(seen["t2m"], data["tas"], atol=1e-3)
+    np.testing.assert_array_equal(seen.timeline.days, 11323 + np.arange(6))
+    assert [path.name for path in tmp_path.iterdir()] == ["a.grib"]
+
+
+def test_a_truncated_grib_file_is_refused(tmp_path):
+    path = write_grib(tmp_path / "a.grib", maps()["tas"].values, range(6))
+    path.write_bytes(path.read_bytes()[:-40])
+    assert "truncated" in refusal(path)

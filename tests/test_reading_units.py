@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pipeline import ConfigError
 from pipeline.config.quantities import CLOUD
-from pipeline.datasets.reading.units import conversion, spelled
+from pipeline.datasets.io.units import conversion, spelled
 from tests.fields import holding, maps, read, read_sides, refusal, save
 
 FLUX = "W m-2"
@@ -194,4 +194,6 @@ def test_files_of_one_side_in_different_units(tmp_path):
     save(maps(), tmp_path / "a.nc"), save(maps(units="degC", mean=280 - 273.15, start=6), tmp_path / "b.nc")
     values = read(tmp_path)["tas"]
     assert_allclose(values[6:], values[:6], rtol=1e-6)
-    assert "has no units, but is in K" in refusal(save(maps(units=None, start=6), tmp_path / "b.nc").parent)
+    assert "has no units, but is joined with or added to values in K" in refusal(
+        save(maps(units=None, start=6), tmp_path / "b.nc").parent
+    )

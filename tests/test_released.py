@@ -16,7 +16,7 @@ from tests.release_of_files import NAMED, TRAINERS, USES, adjusted, climates, fi
 from tests.test_families import applied
 
 RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())
-FIXED_BY_DESIGN = {"overwrite", "by_place"}
+FIXED_BY_DESIGN = {"overwrite", "by_place", "holdout_period"}
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 

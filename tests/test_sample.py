@@ -95,7 +95,7 @@ def test_clips_of_any_length_go_to_netcdf_and_to_an_animation(clips, tmp_path):
     ("settings", "message"),
     [
         ({"output_path": None}, "needs --output"),
-        ({"output_path": "out.csv"}, r"must end in \.nc or \.png or \.gif"),
+        ({"output_path": "out.csv"}, r"must end in \.nc or \.zarr or \.png or \.gif"),
         ({"output_path": "out.png", "count": 101}, "up to 100"),
         ({"classes": "a"}, "knows no classes"),
         ({"mid_t": 1}, "in one step"),

@@ -1,7 +1,7 @@
 """As a translator (Hess et al., 2025): noise erases the small scales, and the network redraws them."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from pipeline.metrics.spectra import ring_power, wavenumbers
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.sampler import ConsistencySampler
+from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import Calibration, thinned
 from pipeline.models.translation.chain import Chain
@@ -43,7 +44,7 @@ class Redrawing:
         return self.sampler.redraw(fill_missing(scores.values), drawn, self.level, classes, periodic)
 
 
-class ConsistencyTranslator(ConsistencySampler):
+class ConsistencyTranslator(ConsistencySampler, Translator):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         super().__init__(contents, device)
         transforms, self.noise_level = self.coding.transforms, float(contents["noise_level"])
@@ -52,12 +53,10 @@ class ConsistencyTranslator(ConsistencySampler):
         stages = Rules(transforms), PooledScores(transforms), *network
         self._translator = Chain(transforms, stages, contents.get("noise_memory", {}))
 
-    def translate(
-        self, source: Source, config: TranslationConfig, member: int = 0
-    ) -> Iterator[tuple[Fields, np.ndarray]]:
+    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
         if config.direction != "sim2obs":
             raise ConfigError("A consistency model knows only what obs look like. For obs2sim, use the CycleGAN.")
-        return self._translator.translate(source, config, member)
+        return self._translator.translation(source, config, member)
 
 
 def restore_model(contents: Mapping[str, Any], device: torch.device) -> ConsistencySampler:

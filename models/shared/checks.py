@@ -17,10 +17,20 @@ def require_finite(output: np.ndarray) -> np.ndarray:
     return output
 
 
-def warn_beyond_training(names: Sequence[str], beyond: np.ndarray, source: Source) -> None:
-    """`beyond` has a count for each variable."""
-    steps, _, height, width = source.shape
-    if counts := ", ".join(f"{name} {count:,}" for name, count in zip(names, beyond, strict=True) if count):
-        log.warning(
-            "Input values beyond the training range, of %s a variable: %s.", f"{steps * height * width:,}", counts
-        )
+class RangeWatch:
+    """Warns of values beyond the training range once every step has been seen, in whatever order."""
+
+    def __init__(self, names: Sequence[str], source: Source) -> None:
+        self._names, self._shape = names, source.shape
+        self._is_seen, self._counts = np.zeros(source.shape[0], bool), np.zeros(len(names), int)
+
+    def count(self, start: int, beyond: np.ndarray) -> None:
+        """`beyond` is a mask of (steps, variables, y, x)."""
+        is_new = ~self._is_seen[start : start + len(beyond)]
+        self._counts += [np.count_nonzero(each) for each in beyond[is_new].swapaxes(0, 1)]
+        self._is_seen[start : start + len(beyond)] = True
+        if is_new.any() and self._counts.any() and self._is_seen.all():
+            steps, _, height, width = self._shape
+            counts = ", ".join(f"{name} {n:,}" for name, n in zip(self._names, self._counts, strict=True) if n)
+            total = f"{steps * height * width:,}"
+            log.warning("Input values beyond the training range, of %s a variable: %s.", total, counts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.datasets.channels import Channels, channel_units
-from pipeline.datasets.reading.naming import same_name
+from pipeline.datasets.io.naming import same_name
 from pipeline.datasets.source import batches
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store

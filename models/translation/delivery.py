@@ -16,7 +16,10 @@ Contents = dict[str, Any]
 
 
 def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Contents] | None = None) -> Contents:
-    """`refit` gives entries of `trained` anew, from the transforms of all years. Undated data are not refitted."""
+    """`refit` gives entries of `trained` anew, from the transforms of all years.
+
+    Undated data are not refitted, and a period that the user held out is never learned from.
+    """
     transforms = store.transforms
     contents = {"transforms": transforms.plain(), **trained}
     if transforms.edition == 1:
@@ -26,7 +29,7 @@ def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Con
         for domain in store.domains
     }
     whole = {domain: store.source(domain, WHOLE) for domain in store.domains}
-    if refit is None or not all(source.timeline.is_dated for source in whole.values()):
+    if refit is None or store.holdout_period or not all(source.timeline.is_dated for source in whole.values()):
         return contents
     of_all = transforms.refitted(whole)
     refitted = {"transforms": of_all.plain(), **refit(of_all)}

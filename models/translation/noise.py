@@ -56,8 +56,7 @@ class DatedNoise:
         time_step = np.nan_to_num(regular_step(days), nan=1.0)
         self._seconds, self._step_seconds = np.round(days * 86400).astype("i8"), round(time_step * 86400)
         self._members, self._before = members(days), adjacent_steps(days, time_step)[0]
-        longest = max(float(self._memory.max()), FORGOTTEN)
-        self._start = min(math.ceil(math.log(FORGOTTEN) / math.log(longest)), LONGEST_START) - 1
+        self._start = _steps_to_forget(float(self._memory.max()))
         self._latest: dict[int, tuple[int, np.ndarray]] = {}  # by member: a step, and its noise
 
     def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
@@ -81,24 +80,29 @@ class DatedNoise:
 
 
 class StepNoise:
-    """The noise of edition 1, for batches that come in order."""
+    """The noise of edition 1, whose memory starts at the first step of the input."""
 
     def __init__(self, timeline: Timeline, config: TranslationConfig, member: int) -> None:
         self._seed = [config.noise_seed, member]
         self._memory = np.float32(config.noise_memory or 0)
-        self._previous: np.ndarray | None = None
+        self._latest: tuple[int, np.ndarray | None] = -1, None
         # By date where there are dates, so that yearly files do not all get the same texture.
         seconds = np.nan_to_num(timeline.days * 86400).round().astype("i8").view("u8")
         self._keys = seconds if len(np.unique(seconds)) == len(seconds) else np.arange(len(seconds))
 
     def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
-        noise = np.empty((len(fields.values), *shape), dtype="f4")
-        for step, key in zip(noise, self._keys[fields.start :], strict=False):
-            np.random.default_rng([*self._seed, int(key)]).standard_normal(dtype="f4", out=step)
-            if self._memory and self._previous is not None:
-                step[...] = self._memory * self._previous + np.sqrt(1 - self._memory**2) * step
-            self._previous = step
+        noise, (latest, state) = np.empty((len(fields.values), *shape), dtype="f4"), self._latest
+        if latest != fields.start - 1:
+            latest, state = max(0, fields.start - _steps_to_forget(float(self._memory))) - 1, None
+        for step in range(latest + 1, fields.start + len(noise)):
+            white = np.random.default_rng([*self._seed, int(self._keys[step])]).standard_normal(shape, dtype="f4")
+            state = white if state is None else self._memory * state + np.sqrt(1 - self._memory**2) * white
+            noise[max(0, step - fields.start)], self._latest = state, (step, state)
         return noise
+
+
+def _steps_to_forget(memory: float) -> int:
+    return min(math.ceil(math.log(FORGOTTEN) / math.log(max(memory, FORGOTTEN))), LONGEST_START) - 1
 
 
 def blurred(white: np.ndarray, cells: float, periodic: bool = False) -> np.ndarray:

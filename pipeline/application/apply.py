@@ -6,27 +6,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
-from pipeline.application import netcdf_output
-from pipeline.application.adaptation import Adaptation
-from pipeline.application.complete_skeleton import complete_skeleton
-from pipeline.application.gaps import GapFilling
-from pipeline.application.intake import Intake
-from pipeline.application.metadata import CONVENTIONS, global_attributes, history_line, model_attributes, storable
+from pipeline.application import metadata, prediction
+from pipeline.application.gaps import Gaps
+from pipeline.application.model_input import ModelInput, Reader, from_working
 from pipeline.application.outputs import Outputs
-from pipeline.application.prediction import Prediction
-from pipeline.application.skeletons import Skeleton, file_skeletons, merged_skeleton
-from pipeline.application.table_output import write_table
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.pieces import NotOneSeries
+from pipeline.datasets.io.files import FileSet, NotOneSeries
+from pipeline.datasets.io.layout import Variables, by_file, laid_out
+from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
 from pipeline.models.model_file import ModelFile
@@ -49,23 +44,13 @@ class Application(ABC):
     def _settings(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _intake(self, catalogue: Catalogue) -> Intake: ...
+    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+        """Lazy datasets, each with the input file that it takes after."""
 
-    def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
-        with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
-            intake = self._intake(catalogue)
-            skeleton = self._whole_skeleton(intake)
-            arrays = {
-                name: np.full(list(slot.sizes.values()), np.nan, slot.dtype) for name, slot in skeleton.slots.items()
-            }
-            for adapted in intake:
-                skeleton.put(arrays, adapted)
-            result = skeleton.coordinates.copy(deep=True).load()
-        for name, slot in skeleton.slots.items():
-            attrs = dict(slot.attrs)
-            result = result.set_coords(attrs.pop("coordinates", "").split())
-            result[name] = xr.Variable(tuple(slot.sizes), arrays[name], attrs)
-        result.attrs = global_attributes(dataset.attrs, self._history)
+    def to_dataset(self, dataset: xr.Dataset, lazy: bool = False) -> xr.Dataset:
+        ((_, output),) = self._outputs(FileSet.of_dataset(dataset, self._origin, self._reading), False)
+        result = for_python(output, lazy)
+        result.attrs = metadata.global_attributes(output.attrs, self._history)
         return result.set_coords([name for name in dataset.coords if name in result.variables])
 
     def to_files(self, outputs: Outputs) -> None:
@@ -80,29 +65,15 @@ class Application(ABC):
 
     def _write_series(self, inputs: Sequence[Path], outputs: Outputs) -> list[Path]:
         """Files that continue each other are translated together, so that they share one climate signal."""
-        names = self.model.model.schema.names
-        with Catalogue.of_paths(inputs, self._origin, self._reading, names) as catalogue, ExitStack() as publish:
-            intake = self._intake(catalogue)
-            slots, written = {}, []
-            for path, skeleton in self._skeletons(intake, outputs):
-                aside = publish.enter_context(outputs.writing(path))
-                netcdf_output.create(aside, skeleton, self._file_attributes(skeleton.coordinates, outputs))
-                slots[aside] = skeleton.slots
-                written.append(path)
-            netcdf_output.fill(slots, intake)
-        return written
-
-    def _whole_skeleton(self, intake: Intake) -> Skeleton:
-        return merged_skeleton(intake)
-
-    def _file_attributes(self, given: xr.Dataset, outputs: Outputs) -> dict[str, Any]:
-        return global_attributes(given.attrs, self._history) | outputs.attributes() | model_attributes(self.model)
-
-    def _skeletons(self, intake: Intake, outputs: Outputs) -> Iterator[tuple[Path, Skeleton]]:
-        if outputs.is_folder:
-            yield from ((outputs.path_for(Path(file)), skeleton) for file, skeleton in file_skeletons(intake))
-        else:
-            yield outputs.path, self._whole_skeleton(intake)
+        files = FileSet.of_paths(inputs, self._origin, self._reading, self.model.model.schema.names)
+        made = {outputs.path_for(Path(file)): output for file, output in self._outputs(files, outputs.is_folder)}
+        for output in made.values():
+            ours = outputs.attributes() | metadata.model_attributes(self.model)
+            output.attrs = metadata.global_attributes(output.attrs, self._history) | ours
+        with ExitStack() as publish:
+            asides = {publish.enter_context(outputs.writing(path)): output for path, output in made.items()}
+            (prediction.write_csv if outputs.is_table else write)(asides)
+        return list(made)
 
     @property
     def _reading(self) -> Reading:
@@ -112,7 +83,13 @@ class Application(ABC):
     @property
     def _history(self) -> str:
         settings = self._settings | self.reading.model_dump(mode="json", exclude_defaults=True)
-        return history_line(self.verb, self.model, settings)
+        return metadata.history_line(self.verb, self.model, settings)
+
+
+def _maps(given: ModelInput, results: Variables, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+    whole = [("", list(results), np.arange(given.record.sizes["time"]))]
+    for file, names, steps in by_file(given.record, list(results)) if for_each_file else whole:
+        yield file, laid_out(given.record, {name: results[name] for name in names}, steps, given.cells)
 
 
 @dataclass(frozen=True)
@@ -129,8 +106,22 @@ class Translating(Application):
     def _settings(self) -> dict[str, Any]:
         return self.translation.plain() | self.output.plain()
 
-    def _intake(self, catalogue: Catalogue) -> Intake:
-        return Adaptation(self.model.translator, catalogue, self.translation, self.output)
+    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+        translator, like_input = self.model.translator, self.output.like_input
+        schema, goal = translator.schema, self.translation.direction.split("2")[1]
+        given = ModelInput(schema, files, self.output.keep_grid)
+        goals = given.found if like_input else {each.name: schema.found(goal, each) for each in schema.variables}
+        describe = metadata.inherited_attributes if like_input else metadata.variable_attributes
+
+        def reader(member: int) -> Reader:
+            translated = translator.translation(given.source, self.translation, member)
+            return lambda start, stop: from_working(schema, goals, translated.read(start, stop).values)
+
+        attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
+        for file, output in _maps(given, given.results(reader, attrs, self.output.members), for_each_file):
+            if goal == "obs":
+                output.attrs |= metadata.adjustment_attributes(self.model, output.attrs, like_input)
+            yield file, metadata.with_input_names(output, given.record) if like_input else output
 
 
 @dataclass(frozen=True)
@@ -147,11 +138,8 @@ class Filling(Application):
     def _settings(self) -> dict[str, Any]:
         return self.filling.plain() | self.gaps.plain()
 
-    def _intake(self, catalogue: Catalogue) -> Intake:
-        return GapFilling(self.model.filler, catalogue, self.filling, self.gaps)
-
-    def _whole_skeleton(self, intake: Intake) -> Skeleton:
-        return complete_skeleton(cast(GapFilling, intake))
+    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+        yield "", Gaps(self.model.filler, files, self.filling, self.gaps).filled()
 
 
 @dataclass(frozen=True)
@@ -159,29 +147,11 @@ class Predicting(Application):
     config: PredictionConfig
     verb = "predicted"
 
-    def to_dataset(self, dataset: xr.Dataset) -> xr.Dataset:
-        if self._gives_maps:
-            return super().to_dataset(dataset)
-        with Catalogue.of_dataset(dataset, self._origin, self._reading) as catalogue:
-            result = self._intake(catalogue).of_whole_fields()
-        result.attrs = global_attributes(dataset.attrs, self._history)
-        return result
-
     def to_files(self, outputs: Outputs) -> None:
         if outputs.is_table if self._gives_maps else outputs.is_folder:
             kind = "maps, which go to a .nc file or a folder" if self._gives_maps else "a table, for a .csv or .nc file"
             raise ConfigError(f"--output: this model gives {kind}, and not to {outputs.path}.")
-        if self._gives_maps:
-            return super().to_files(outputs)
-        with Catalogue.of_paths(
-            outputs.inputs, self._origin, self._reading, self.model.model.schema.names
-        ) as catalogue:
-            result = self._intake(catalogue).of_whole_fields()
-        result.attrs = storable(
-            {"title": "Predictions of sim2obs", **self._file_attributes(result, outputs), "Conventions": CONVENTIONS}
-        )
-        with outputs.writing(outputs.path) as aside:
-            write_table(result, aside)
+        super().to_files(outputs)
 
     @property
     def _gives_maps(self) -> bool:
@@ -195,5 +165,10 @@ class Predicting(Application):
     def _settings(self) -> dict[str, Any]:
         return self.config.plain() | {"domain": self._origin}
 
-    def _intake(self, catalogue: Catalogue) -> Prediction:
-        return Prediction(self.model.predictor, catalogue, self.config.keep_grid)
+    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+        predictor = self.model.predictor
+        given = ModelInput(predictor.schema, files, self.config.keep_grid)
+        if self._gives_maps:
+            yield from _maps(given, prediction.maps(predictor, given), for_each_file)
+        else:
+            yield "", prediction.table(predictor, given)

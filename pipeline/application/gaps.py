@@ -1,16 +1,23 @@
 """A user's series with missing steps, on its way through a filler."""
 
 import logging
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
+import xarray as xr
 
-from pipeline.application.intake import FromWorking, Intake, Result
+from pipeline.application.metadata import variable_attributes
+from pipeline.application.model_input import ModelInput, from_working
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.section import seconds
-from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.reading.times import day_text
+from pipeline.datasets.io.axes import referenced
+from pipeline.datasets.io.blocks import Blocks
+from pipeline.datasets.io.files import FileSet
+from pipeline.datasets.io.layout import laid_out
+from pipeline.datasets.io.record import fields_of, grid_of, origins, take, times_of
+from pipeline.datasets.io.times import SECONDS, day_text
 from pipeline.datasets.source import batches
 from pipeline.datasets.succession import SLACK, usual_gap
 from pipeline.errors import ConfigError, DataError
@@ -18,22 +25,22 @@ from pipeline.models.protocols import Filler
 
 log = logging.getLogger(__name__)
 
+FLAG = "filled"
 FLAGS = ("given", "filled", "left_missing")
 MOST_STEPS = 10_000_000
 
 
-class GapFilling(Intake):
+class Gaps:
     """A step is missing if the time axis skips it, or if it has no value at all."""
 
-    def __init__(self, filler: Filler, catalogue: Catalogue, filling: FillingConfig, config: GapConfig) -> None:
+    def __init__(self, filler: Filler, files: FileSet, filling: FillingConfig, config: GapConfig) -> None:
         if config.members > 1 and filling.decoding != "top_k":
             raise ConfigError("Members would all be the same. Give --decoding top_k, or leave out --members.")
-        super().__init__(filler.schema, catalogue, keep_grid=True)
-        self.filler, self.filling, self.members, self.goals = filler, filling, config.members, self.found
-        if self.domain.grid.kind in ("cells", "moving") or len(self.domain.first.pieces[0].members) > 1:
-            raise DataError(
-                f"{self.domain.label}: gaps are filled in one series on one grid. Give one member, as maps."
-            )
+        self.given = given = ModelInput(filler.schema, files, keep_grid=True)
+        self.filler, self.filling, self.members, self.source = filler, filling, config.members, given.source
+        if grid_of(given.record).kind in ("cells", "moving") or len(origins(given.record)[0][0].members) > 1:
+            raise DataError(f"{files.label}: gaps are filled in one series on one grid. Give one member, as maps.")
+        self._stored = Blocks([variable.data for variable in fields_of(given.record).values()])
         self.positions = self._positions(config)  # of the input's steps in the output
         has_values = np.concatenate([np.isfinite(fields.values).any(axis=(1, 2, 3)) for fields in batches(self.source)])
         longest = config.longest_gap or filler.clips.length - 2
@@ -46,26 +53,61 @@ class GapFilling(Intake):
             self.flags[self.positions[before] + 1 : self.positions[after]] = FLAGS.index("filled")
         self._report(longest)
 
-    def __iter__(self) -> Iterator[Result]:
-        from_working, given = FromWorking(self.schema, self.goals), self.flags[self.positions] == FLAGS.index("given")
-        for steps in self.domain.portions(np.flatnonzero(given)):
-            maps = {name: self.domain.read(name, steps) for name in self.goals}  # as they are, in no other units
-            for run in np.split(np.arange(len(steps)), np.flatnonzero(np.diff(self.positions[steps]) != 1) + 1):
-                for member in range(self.members):
-                    yield Result(member, self.positions[steps[run]], {name: each[run] for name, each in maps.items()})
-        for before, after in self.gaps:
-            ends = np.stack([self.source.read(step, step + 1).values for step in (before, after)], axis=1)
+    def filled(self) -> xr.Dataset:
+        record, steps = self.given.record, np.arange(len(self.flags))
+        attrs = {name: variable_attributes(name, each, record[name].attrs) for name, each in self.given.found.items()}
+        results = self.given.results(lambda at: partial(self._read, at), attrs, self.members, len(steps), "f8")
+        results = {name: result.astype(record[name].dtype) for name, result in results.items()}
+        # Each new step starts as a copy of the one before its gap.
+        repeated = take(record, self.positions.searchsorted(steps, "right") - 1)
+        output = laid_out(repeated, results, steps, in_order=True)
+        if not (dim := output.encoding["time"]):
+            raise DataError(f"{self.given.files.label}: it has no time dimension, and so no gaps. Give a series.")
+        if len(steps) > len(self.positions):
+            output = self._with_new_times(output, dim)
+        about = {"long_name": "origin of the time step", "flag_values": np.arange(len(FLAGS), dtype="i1")}
+        output[FLAG] = xr.Variable(dim, self.flags, about | {"flag_meanings": " ".join(FLAGS)})
+        for variable in (output.variables[name] for name in results):
+            kept = " ".join(name for name in variable.attrs.pop("coordinates", "").split() if name in output.variables)
+            variable.attrs |= {"ancillary_variables": FLAG} | ({"coordinates": kept} if kept else {})
+        return output
+
+    def _read(self, member: int, start: int, stop: int) -> np.ndarray:
+        """Given steps stay exactly as they are, and go through no other units."""
+        values = np.full((stop - start, *self.source.shape[1:]), np.nan)
+        first, last = self.positions.searchsorted([start, stop])
+        if first < last:
+            values[self.positions[first:last] - start] = np.stack(self._stored.rows(first, last), axis=1)
+        for before, after in (gap for gap in self.gaps if gap[0] < last and gap[1] >= first):
             between = np.arange(self.positions[before] + 1, self.positions[after])
-            for member in range(self.members):
-                rng = np.random.default_rng([self.filling.noise_seed, member, between[0]])
-                filled = self.filler.fill(ends, len(between), self.filling, rng, self.source.periodic)[0]
-                yield Result(member, between, from_working(filled))
+            ends = np.stack([self.source.read(step, step + 1).values for step in (before, after)], axis=1)
+            rng = np.random.default_rng([self.filling.noise_seed, member, between[0]])
+            filled = self.filler.fill(ends, len(between), self.filling, rng, self.source.periodic)[0]
+            inside = (start <= between) & (between < stop)
+            values[between[inside] - start] = from_working(self.given.schema, self.given.found, filled[inside])
+        return values
+
+    def _with_new_times(self, output: xr.Dataset, dim: str) -> xr.Dataset:
+        """Times and their bounds are interpolated. Other coordinates are unknown at the new steps, and are dropped."""
+        place = np.interp(np.arange(len(self.flags)), self.positions, np.arange(len(self.positions)))
+        times = times_of(self.given.record)
+        times = replace(times, days=_between(times.days, place))
+        old = {k: v for k, v in output.variables.items() if dim in v.dims and k not in output.encoding["fields"]}
+        bounds = [name for each in old.values() if _is_time(each) for name in referenced(each, ["bounds"])]
+        new = {}
+        for name, variable in old.items():
+            if " as %Y" in str(variable.attrs.get("units")):  # dates as digits cannot be interpolated
+                new[name] = xr.Variable(dim, times.seconds(), {"units": SECONDS, "calendar": times.calendar})
+            elif _is_time(variable) or name in bounds:
+                given = variable.transpose(dim, ...)[self.positions]
+                new[name] = xr.Variable(given.dims, _between(given.values, place), variable.attrs)
+        return output.drop_vars(old).assign(new)
 
     def _missing(self, before: int, after: int) -> int:
         return int(self.positions[after] - self.positions[before] - 1)
 
     def _positions(self, config: GapConfig) -> np.ndarray:
-        times, learned, label = self.domain.times, self.filler.clips.time_step, self.domain.label
+        times, learned, label = times_of(self.given.record), self.filler.clips.time_step, self.given.files.label
         if not times.known and config.time_step:
             raise DataError(f"{label}: it has no dates that can be decoded. Leave out --time-step.")
         if not times.known or len(times.days) == 1:
@@ -95,3 +137,20 @@ class GapFilling(Intake):
             )
         if any(self._missing(*gap) > self.filler.clips.length - 2 for gap in self.gaps):
             log.warning("Some gaps are longer than the %d steps that the model learned.", self.filler.clips.length - 2)
+
+
+def _is_time(variable: xr.Variable) -> bool:
+    is_decoded = variable.dtype.kind == "M" or (
+        variable.dtype.kind == "O" and hasattr(variable.values.flat[0], "calendar")
+    )
+    return is_decoded or " since " in str(variable.attrs.get("units"))
+
+
+def _between(values: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """Numbers or dates at fractional indices. Those at whole ones stay exactly as they are."""
+    below = place.astype(int)
+    span = values[np.minimum(below + 1, len(values) - 1)] - values[below]
+    # As a ratio of small whole numbers, so that a third of three hours is one hour to the nanosecond.
+    counts = np.bincount(below)[below].reshape(-1, *[1] * (values.ndim - 1))
+    result = values[below] + span * np.round((place - below).reshape(counts.shape) * counts).astype(int) / counts
+    return result.astype(values.dtype) if values.dtype.kind in "iu" and not (result % 1).any() else result

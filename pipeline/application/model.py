@@ -41,11 +41,12 @@ class Model:
         """The settings that the model was trained with."""
         return dict(self._contents.settings)
 
-    def adjust(self, dataset: Data, **settings: Any) -> Data:
+    def adjust(self, dataset: Data, *, lazy: bool = False, **settings: Any) -> Data:
         """Return the model's variables from `dataset`, adapted, in the observations' units.
 
         The result has the dimensions, coordinates and mask of `dataset`, which is left as it is. It is held in
-        memory; ApplyModel streams. A model of one variable also takes a DataArray, and then returns one.
+        memory, or with `lazy=True` in dask arrays that are computed block by block.
+        A model of one variable also takes a DataArray, and then returns one.
 
         `settings` are those of ApplyModel, such as `noise_seed=1`, `members=5`, `direction="obs2sim"` or
         `sim_units={"ts": "K"}`. A bad one raises ConfigError, and data that do not fit the model raise DataError.
@@ -56,8 +57,8 @@ class Model:
 
         given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
         sections = given.section(ReadingConfig), given.section(TranslationConfig), given.section(OutputConfig)
-        adapted = Translating(self._contents, *sections).to_dataset(self._as_dataset(dataset, "adjust"))
-        return adapted if isinstance(dataset, xr.Dataset) else adapted[self.variables[0]]
+        adapted = Translating(self._contents, *sections).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
+        return adapted if isinstance(dataset, xr.Dataset) else adapted[adapted.encoding["fields"][0]]
 
     def predict(self, dataset: "xr.Dataset | xr.DataArray", **settings: Any) -> "xr.Dataset":
         """Return what a supervised model makes of `dataset`, as Predict would write it.

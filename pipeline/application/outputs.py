@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.application import ownership
-from pipeline.datasets.identity import LISTING
+from pipeline.datasets.identity import LISTING, is_zarr
 from pipeline.errors import ConfigError
 from pipeline.files import atomic, digest, remove_partials, unused_name, write_text
 from pipeline.folders import real
@@ -25,7 +25,7 @@ NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 
 @dataclass(frozen=True)
 class Outputs:
-    path: Path  # a NetCDF file, or a folder that gets a file for each input
+    path: Path  # a file, a Zarr store, or a folder that gets a file for each input
     inputs: Sequence[Path]
     fingerprint: str  # of the model, the inputs and the settings
     patterns: Sequence[Path] = ()  # by which the inputs were found
@@ -35,11 +35,19 @@ class Outputs:
     @property
     def is_folder(self) -> bool:
         has_suffix = re.match(r"\.\D", self.path.suffix)  # adapted_v1.2 has none
-        return self.ends_in_slash or os.path.isdir(self.path) or not has_suffix
+        return not self.is_zarr and (self.ends_in_slash or os.path.isdir(self.path) or not has_suffix)
+
+    @property
+    def is_zarr(self) -> bool:
+        return self.path.suffix.lower() == ".zarr" and (is_zarr(self.path) or not os.path.isdir(self.path))
 
     @property
     def is_table(self) -> bool:
         return self.path.suffix.lower() == ".csv" and not self.is_folder
+
+    @property
+    def is_picture(self) -> bool:
+        return not (self.is_netcdf or self.is_zarr or self.is_table)
 
     @property
     def is_netcdf(self) -> bool:
@@ -68,6 +76,8 @@ class Outputs:
         if self.is_folder and count > 1:
             raise ConfigError(f"--output: several inputs would be written to {place}. Apply them separately.")
         read = {_identity(path): path for path in (*self.inputs, *also_read)}
+        for inner in (path for path in read.values() if self.is_zarr and real(self.path) in real(path).parents):
+            raise ConfigError(f"--output: writing {self.path} would delete the input {inner}. Choose another.")
         for path in self._paths():
             for place in (path, *real(path).parents):
                 if os.path.exists(place) and _identity(place) in read:
@@ -149,8 +159,9 @@ class Outputs:
     def _refusal(self, path: Path, thorough: bool = False) -> ConfigError | None:
         if not os.path.lexists(real(path)):
             return None
-        if not os.path.isfile(path):
-            return ConfigError(f"--output: {path} is in the way, and is not a file. Remove it, or choose another.")
+        if not (is_zarr(path) if self.is_zarr else os.path.isfile(path)):
+            kind = "Zarr store" if self.is_zarr else "file"
+            return ConfigError(f"--output: {path} is in the way, and is not a {kind}. Remove it, or choose another.")
         if self.overwrite or self._fingerprints(path, thorough) or ownership.is_cut_short(path):
             return None
         return ConfigError(

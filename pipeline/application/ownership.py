@@ -1,17 +1,18 @@
 """Tell an output that is as we wrote it from a file of the user's. Tasks import this, so it is light.
 
 A NetCDF output ends in a line with its checksums, past the end that HDF5 knows of, where no reader looks. An attribute
-could not hold the checksum of its own file, and a file beside it would not follow a copy. Tables and pictures have no
-such place, and so do get a hidden note beside them.
+could not hold the checksum of its own file, and a file beside it would not follow a copy. Tables, pictures and
+Zarr stores have no such place, and so do get a hidden note beside them.
 """
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.files import content_digest, sample_digest, write_text
-from pipeline.folders import real
+from pipeline.files import content_digest, digest, sample_digest, write_text
+from pipeline.folders import files_of, real
 
 SEALED = {"sim2obs_checksum": "in the last line of the file, which editing removes"}
 GLANCE_BYTES = 2**24
@@ -28,9 +29,11 @@ def seal(path: Path) -> None:
 
 
 def netcdf_attributes(path: Path) -> dict[str, Any]:
-    """Empty for what is no NetCDF file."""
+    """Empty for what is no NetCDF file, and no Zarr store as we write them."""
     import netCDF4
 
+    with suppress(OSError, ValueError):
+        return dict(json.loads((path / ".zattrs").read_bytes()))
     if os.path.isfile(path):  # opening a pipe would hang
         with suppress(OSError, RuntimeError, ValueError, AttributeError), netCDF4.Dataset(path) as file:
             return dict(file.__dict__)
@@ -56,17 +59,24 @@ def is_cut_short(path: Path) -> bool:
 
 def note(path: Path, new: Path, fingerprint: str) -> None:
     """Before `new` takes the place of `path`. The note then fits both, so a kill in between disowns neither."""
-    earlier = [f"{each} {content_digest(path)}" for each in noted_fingerprints(path)[:1]]
-    write_text(_note_of(path), "\n".join([f"{fingerprint} {content_digest(new)}", *earlier]))
+    earlier = [f"{each} {_contents(path)}" for each in noted_fingerprints(path)[:1]]
+    write_text(_note_of(path), "\n".join([f"{fingerprint} {_contents(new)}", *earlier]))
 
 
 def noted_fingerprints(path: Path) -> list[str]:
-    """Empty unless the table or picture is ours and unchanged."""
+    """Empty unless the table, picture or store is ours and unchanged."""
     try:
         lines = [line.split() for line in _note_of(path).read_text(encoding="ascii").splitlines()]
-        return [fingerprint for fingerprint, contents in lines if contents == content_digest(path)]
+        return [fingerprint for fingerprint, contents in lines if contents == _contents(path)]
     except (OSError, ValueError):
         return []
+
+
+def _contents(path: Path) -> str | None:
+    if not os.path.isdir(path):
+        return content_digest(path)
+    states = {str(file.relative_to(path)): file.stat() for file in files_of(path)}
+    return digest({name: (state.st_size, state.st_mtime_ns) for name, state in states.items()})
 
 
 def _note_of(path: Path) -> Path:

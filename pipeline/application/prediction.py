@@ -1,81 +1,91 @@
-"""A user's fields on their way through a predictor."""
+"""A user's fields on their way through a predictor: to maps, or to a table with a row for each field."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pipeline.application.intake import Intake, Result
-from pipeline.application.skeletons import merged_skeleton
-from pipeline.config.quantities import LONG_NAMES
-from pipeline.datasets.reading.catalogue import Catalogue
-from pipeline.datasets.schema import Found
+from pipeline.application.metadata import variable_attributes
+from pipeline.application.model_input import ModelInput
+from pipeline.datasets.io.layout import Variables, laid_out
+from pipeline.datasets.io.record import DIMS
+from pipeline.datasets.schema import FileVariable
 from pipeline.datasets.source import Fields, batches
-from pipeline.datasets.targets import OF_STEPS
+from pipeline.datasets.targets import OF_STEPS, Targets
 from pipeline.models.protocols import Predictor
-from pipeline.models.shared.checks import warn_beyond_training
+from pipeline.models.shared.checks import RangeWatch
 
 
-class Prediction(Intake):
-    def __init__(self, predictor: Predictor, catalogue: Catalogue, keep_grid: bool | None) -> None:
-        super().__init__(predictor.schema, catalogue, keep_grid)
-        self.predictor, self.targets = predictor, predictor.targets
-        # The input may bring its true labels, which are kept.
-        names = [f"predicted_{name}" if name in OF_STEPS else name for name in self.targets.names]
-        units = (
-            {names[0]: "", "probability": "1"}
-            if self.targets.classes
-            else dict(zip(names, self.targets.units, strict=True))
-        )
-        self.goals = {name: Found(origin=name, units=units[name]) for name in units}
+def maps(predictor: Predictor, given: ModelInput) -> Variables:
+    """Of each target, or of the likeliest class and its probability."""
+    predict, classes, attrs = _predicting(predictor, given), predictor.targets.classes, _attributes(predictor.targets)
 
-    def attributes(self, goal: str) -> Mapping[str, Any]:
-        if not self.targets.classes:
-            return {}
-        if goal == "probability":
-            return {"long_name": "probability of the predicted class"}
-        meanings = " ".join(re.sub(r"[^\w.+@-]+", "_", name, flags=re.ASCII) for name in self.targets.classes)
-        flags = {"flag_values": np.arange(len(self.targets.classes), dtype="f4"), "flag_meanings": meanings}
-        return flags | {"long_name": f"predicted class of {self.targets.names[0]}"}
+    def read(start: int, stop: int) -> np.ndarray:
+        values = predict(given.source.read(start, stop))
+        if classes:
+            values = np.stack([np.where(np.isnan(values[:, 0]), np.nan, values.argmax(axis=1)), values.max(axis=1)], 1)
+        return values.astype("f4")
 
-    def __iter__(self) -> Iterator[Result]:
-        """Maps: of each target, or of the likeliest class and its probability."""
-        for fields, predicted in self._batches():
-            if self.targets.classes:
-                likeliest = np.where(np.isnan(predicted[:, 0]), np.nan, predicted.argmax(axis=1))
-                predicted = np.stack([likeliest, predicted.max(axis=1)], axis=1)
-            for steps, values in self.on_output_cells(fields, predicted):
-                yield Result(0, steps, {name: values[:, c].astype("f4") for c, name in enumerate(self.goals)})
+    if classes:
+        meanings = " ".join(re.sub(r"[^\w.+@-]+", "_", name, flags=re.ASCII) for name in classes)
+        attrs[next(iter(attrs))] |= {"flag_values": np.arange(len(classes), dtype="f4"), "flag_meanings": meanings}
+        attrs["probability"] = {"long_name": "probability of the predicted class", "units": "1"}
+    return given.results(lambda member: read, attrs)
 
-    def of_whole_fields(self) -> xr.Dataset:
-        """Over the input's steps, with those of its coordinates that do not depend on the place."""
-        skeleton, classes = merged_skeleton(self), self.targets.classes
-        name, slot = next(iter(skeleton.slots.items()))
-        dims, shape = slot.step_dims, [slot.sizes[dim] for dim in slot.step_dims]
-        rows = np.full((int(np.prod(shape)), self.targets.width), np.nan, dtype="f4")
-        rows[slot.places] = np.concatenate([predicted[:, :, 0, 0] for _, predicted in self._batches()])
-        values = rows.reshape(*shape, -1)
-        kept = {
-            key: v.compute() for key, v in skeleton.coordinates.variables.items() if v.ndim and set(v.dims) <= set(dims)
-        }
-        result = xr.Dataset(coords=kept, attrs=skeleton.coordinates.attrs).copy(deep=True)
-        for variable in result.variables.values():
-            variable.attrs.pop("bounds", None)
-        if not classes:
-            for c, (goal, found) in enumerate(self.goals.items()):
-                about = {"long_name": LONG_NAMES.get(goal, goal), "units": found.units}
-                result[goal] = dims, values[..., c], {key: text for key, text in about.items() if text}
-            return result
+
+def table(predictor: Predictor, given: ModelInput) -> xr.Dataset:
+    """Over the input's steps, with those of its coordinates that do not depend on the place."""
+    predict, classes, attrs = _predicting(predictor, given), predictor.targets.classes, _attributes(predictor.targets)
+    first = given.schema.names[0]
+    fields = {first: given.record.variables[first].set_dims(("member", *DIMS))}
+    form = laid_out(given.record, fields, np.arange(given.record.sizes["time"]))
+    dims, steps = form.encoding["steps"].dims, form.encoding["steps"].values
+    values = np.concatenate([predict(batch)[:, :, 0, 0] for batch in batches(given.source)]).astype("f4")[steps]
+    kept = {key: v for key, v in form.variables.items() if v.ndim and set(v.dims) <= set(dims)}
+    result = xr.Dataset(coords=kept, attrs={"title": "Predictions of sim2obs", **form.attrs}).copy(deep=True).load()
+    for variable in result.variables.values():
+        variable.attrs.pop("bounds", None)
+    columns: dict[str, Any] = {name: (dims, values[..., c], attrs[name]) for c, name in enumerate(attrs)}
+    if classes:
         likeliest = np.where(np.isnan(values[..., 0]), "", np.array(classes)[values.argmax(axis=-1)])
-        result[name] = dims, likeliest, {"long_name": f"predicted class of {self.targets.names[0]}"}
-        result["probability"] = (*dims, "class"), values, {"long_name": "probability of each class", "units": "1"}
-        return result.assign_coords({"class": ("class", list(classes), {"long_name": "class"})})
+        columns = {name: (dims, likeliest, about) for name, about in attrs.items()}
+        columns["probability"] = (*dims, "class"), values, {"long_name": "probability of each class", "units": "1"}
+        result.coords["class"] = "class", list(classes), {"long_name": "class"}
+    result.update(columns)
+    result.encoding = form.encoding | {"fields": list(columns)}
+    return result
 
-    def _batches(self) -> Iterator[tuple[Fields, np.ndarray]]:
-        side, beyond = self.domain.catalogue.domain, np.zeros(len(self.schema.names), dtype=int)
-        for fields in batches(self.source):
-            yield fields, self.predictor.predict(fields, side, self.source.periodic)
-            beyond += self.predictor.beyond_training(fields, side).sum(axis=(0, 2, 3))
-        warn_beyond_training(self.schema.names, beyond, self.source)
+
+def write_csv(tables: Mapping[Path, xr.Dataset]) -> None:
+    """With dates, and a column for each class."""
+    for path, result in tables.items():
+        with suppress(ValueError, OverflowError):  # a time that cannot be decoded stays a number
+            dates = xr.coders.CFDatetimeCoder(use_cftime=True)
+            result = xr.decode_cf(result, decode_times=dates, decode_timedelta=False)
+        if "class" in result.dims:
+            columns = result["probability"].to_dataset("class")
+            result = result.drop_dims("class").assign({f"probability_{name}": columns[name] for name in columns})
+        (result if result.dims else result.expand_dims("step")).to_dataframe().to_csv(path, lineterminator="\n")
+
+
+def _attributes(targets: Targets) -> dict[str, dict[str, Any]]:
+    # The input may bring its true labels, which are kept.
+    names = [f"predicted_{name}" if name in OF_STEPS else name for name in targets.names]
+    if targets.classes:
+        return {names[0]: {"long_name": f"predicted class of {targets.names[0]}"}}
+    goals = (FileVariable(origin=name, units=units) for name, units in zip(names, targets.units, strict=True))
+    return {goal.origin: variable_attributes(goal.origin, goal, {}) for goal in goals}
+
+
+def _predicting(predictor: Predictor, given: ModelInput) -> Callable[[Fields], np.ndarray]:
+    side, watch = given.files.domain, RangeWatch(given.schema.names, given.source)
+
+    def predict(fields: Fields) -> np.ndarray:
+        watch.count(fields.start, predictor.beyond_training(fields, side))
+        return predictor.predict(fields, side, given.source.periodic)
+
+    return predict

@@ -1,20 +1,21 @@
 """Draw samples from a model file, into memory or into a NetCDF file."""
 
 import logging
-from collections.abc import Iterator
+from functools import partial
 from math import prod
+from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
-from pipeline.application.coordinates import grid_coordinates
-from pipeline.application.intake import FromWorking
-from pipeline.application.metadata import CONVENTIONS, history_line, model_attributes, storable, variable_attributes
-from pipeline.application.netcdf_output import COMPRESSION, writing
+from pipeline.application.metadata import history_line, model_attributes, variable_attributes
+from pipeline.application.model_input import InTurn, from_working
 from pipeline.application.outputs import Outputs
 from pipeline.config.generation import SampleChoice, SamplingConfig
-from pipeline.datasets.reading.grids import Grid
+from pipeline.datasets.io.blocks import lazy_rows
+from pipeline.datasets.io.grids import Grid
+from pipeline.datasets.io.layout import coordinates_of, part_for
+from pipeline.datasets.io.writing import CONVENTIONS, RESULTS, for_python, write
 from pipeline.datasets.source import BATCH_VALUES
 from pipeline.datasets.targets import class_name
 from pipeline.errors import ConfigError, nearest_hint
@@ -42,39 +43,25 @@ class Sampling:
 
     def clips(self) -> np.ndarray:
         """All at once, (samples, frames, variables, y, x), in the units of `goals`."""
-        return np.concatenate([np.stack(list(maps.values()), axis=2) for _, maps in self._batches()])
+        return self._lazy().compute(scheduler="sync")
 
     def to_dataset(self) -> xr.Dataset:
-        dataset = self._skeleton()
-        for name, values in zip(self.goals, np.moveaxis(self.clips(), 2, 0), strict=True):
-            dataset[name] = self.dims, values if "step" in self.dims else values[:, 0], self._attributes(name)
-        return dataset
+        return for_python(self._output(), lazy=False)
 
     def to_netcdf(self, outputs: Outputs) -> None:
-        skeleton = self._skeleton()
-        skeleton.attrs = storable(skeleton.attrs | outputs.attributes() | model_attributes(self.model))
-        sizes = [self.choice.count, *[self.shape.length] * ("step" in self.dims), *self.shape.size]
-        labelled = {"coordinates": "label"} if "label" in skeleton.coords else {}
-        with outputs.writing(outputs.path) as aside, writing():
-            skeleton.reset_coords().to_netcdf(aside, encoding={name: {"_FillValue": None} for name in skeleton.coords})
-            with netCDF4.Dataset(aside, "a") as file:
-                for dim in (dim for dim in self.dims if dim not in file.dimensions):
-                    file.createDimension(dim, sizes[self.dims.index(dim)])
-                for name in self.goals:
-                    chunks = [*[1] * (len(sizes) - 2), *self.shape.size]
-                    stored = file.createVariable(name, "f4", self.dims, chunksizes=chunks, **COMPRESSION)
-                    stored.setncatts(self._attributes(name) | labelled)
-                for first, maps in self._batches():
-                    for name, values in maps.items():
-                        file[name][first : first + len(values)] = values.reshape(-1, *sizes[1:])
+        output = self._output()
+        output.attrs |= outputs.attributes() | model_attributes(self.model)
+        with outputs.writing(outputs.path) as aside:
+            write({aside: output})
 
-    def _batches(self) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        count, convert = max(1, BATCH_VALUES // self._values), FromWorking(self.sampler.schema, self.goals)
-        for first in range(0, len(self.classes), count):
-            yield (
-                first,
-                convert(self.sampler.sample(self.config, self.shape, self.classes[first : first + count], first)),
-            )
+    def _lazy(self) -> Any:
+        def draw(first: int, last: int) -> np.ndarray:
+            drawn = self.sampler.sample(self.config, self.shape, self.classes[first:last], first)
+            return from_working(self.sampler.schema, self.goals, drawn)
+
+        shape = self.choice.count, self.shape.length, len(self.goals), *self.shape.size
+        read = partial(InTurn(lambda member: draw, shape[0]), 0)
+        return lazy_rows(read, shape, "f4", max(1, BATCH_VALUES // self._values), RESULTS)
 
     def _index(self, name: str) -> int:
         if not (known := self.sampler.clips.classes):
@@ -85,9 +72,6 @@ class Sampling:
             raise ConfigError(f"--classes: the model has no class '{name}'. {nearest_hint(name, known)}")
         return known.index(class_name(name))
 
-    def _attributes(self, name: str) -> dict[str, str]:
-        return variable_attributes(name, self.goals[name], {}, {}, ())
-
     def _positions(self) -> dict[str, xr.Variable]:
         """A patch could be anywhere. Only a model of whole maps has a place."""
         schema = self.sampler.schema
@@ -96,9 +80,9 @@ class Sampling:
             return {}
         if not (len(grid.latitudes), len(grid.longitudes)) == self.shape.size == self.sampler.clips.size:
             return {}
-        return grid_coordinates(Grid.regular(np.array(grid.latitudes), np.array(grid.longitudes)))[1]
+        return coordinates_of(part_for(Grid.regular(np.array(grid.latitudes), np.array(grid.longitudes))))
 
-    def _skeleton(self) -> xr.Dataset:
+    def _output(self) -> xr.Dataset:
         shape, about = self.shape, {"standard_name": "realization", "long_name": "number of the sample", "units": "1"}
         coordinates = {
             "sample": xr.Variable("sample", np.arange(self.choice.count, dtype="i4"), about),
@@ -111,6 +95,13 @@ class Sampling:
         if shape.classes:
             coordinates["label"] = xr.Variable("sample", np.array(shape.classes)[self.classes], {"long_name": "class"})
         history = history_line("drawn", self.model, self.config.plain() | self.choice.plain())
-        return xr.Dataset(
-            coords=coordinates, attrs={"title": "Samples of sim2obs", "history": history, "Conventions": CONVENTIONS}
+        attrs = {"title": "Samples of sim2obs", "history": history, "Conventions": CONVENTIONS}
+        output, values = (
+            xr.Dataset(coordinates, attrs=attrs),
+            self._lazy()[:, slice(None) if "step" in self.dims else 0],
         )
+        for c, (name, goal) in enumerate(self.goals.items()):
+            labelled = {"coordinates": "label"} if shape.classes else {}
+            output[name] = self.dims, values[..., c, :, :], variable_attributes(name, goal, {}) | labelled
+        output.encoding["fields"] = list(self.goals)
+        return output

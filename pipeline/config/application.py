@@ -10,6 +10,9 @@ class OutputConfig(Section):
     keep_grid: bool | None = setting(
         None, "Write on the input's grid, or if false on the model's. Default: true, unless the model downscales."
     )
+    like_input: bool = setting(
+        False, "Write the input's names, units and attributes, as an archive wants them.", hashed="if changed"
+    )
 
 
 class PredictionConfig(Section):

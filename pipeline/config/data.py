@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from pipeline.config.quantities import CLOUD
-from pipeline.config.reading import ReadingConfig
+from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.section import AbsolutePath, AsText, CommaList, Paths, absolute_path, setting
 
 EDITION = 2  # of the method; 1 is that of sim2obs 0.1.0
@@ -97,6 +97,11 @@ class DataConfig(ReadingConfig):
     period: Period | None = setting(None, "The dates to learn from, as 2001/2010 or 2001-06-01/2010-05. Default: all.")
     sim_period: Period | None = setting(None, "Takes the place of --period for the simulation.")
     obs_period: Period | None = setting(None, "Takes the place of --period for the observations.")
+    holdout_period: Period | None = setting(
+        None,
+        "Dates that are never learned from, and serve to choose and to report. Default: years spread over --period.",
+        hashed="if changed",
+    )
     region: Region | None = setting(None, "The area to learn from, as south,north,west,east in degrees. Default: all.")
     grid: Annotated[str, AsText, AfterValidator(_check_grid)] = setting(
         "auto",
@@ -150,6 +155,9 @@ class DataConfig(ReadingConfig):
     @property
     def labels_file(self) -> Path | None:
         return Path(self.labels) if self.labels and os.path.isabs(self.labels) else None
+
+    def reading(self, domain: str) -> Reading:
+        return super().reading(domain).model_copy(update={"uses_projections": self.edition != 1})
 
     def period_of(self, domain: str) -> str | None:
         return getattr(self, f"{domain}_period") or self.period

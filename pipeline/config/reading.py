@@ -43,6 +43,7 @@ class Reading(Section):
     cell_positions: AbsolutePath | None = None
     image_size: int | None = None
     image_folders: ImageFolders = "classes"
+    uses_projections: bool = False  # to find positions that a file lacks, which release 0.1.0 did not
 
     def overlaid(self, above: "Reading") -> "Reading":
         tables = {"names": self.names | above.names, "units": self.units | above.units}
@@ -61,7 +62,9 @@ class ReadingConfig(Section):
     level: Levels = setting((), "The level to read: 850, '850 hPa' or plev=850. An index from 0 if it has no values.")
     missing_values: Numbers = setting((), "Values that mean missing although the files do not say so, such as -1,inf.")
     duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
-    cell_positions: AbsolutePath | None = setting(None, "The grid file of unstructured data that lack positions.")
+    cell_positions: AbsolutePath | None = setting(
+        None, "The grid file, or the table of stations, for data that lack positions."
+    )
     image_size: int | None = setting(None, "Crop images to their central square, and resize it to this.", ge=4, le=4096)
     image_folders: ImageFolders = setting(
         "classes", "What a folder of images is: one of the classes, or one of the clips, whose parent is its class."

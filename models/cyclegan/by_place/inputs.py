@@ -38,6 +38,8 @@ class Area:
     def shifted(self, rows: int, columns: int) -> np.ndarray:
         """For each cell, the number of the one so far away, or its own if there is none."""
         (height, width), own = self.known.shape, np.arange(self.size)
+        if height == 1:  # stations, in an order in which neighbours are close: eight of them stand in for a ring
+            rows, columns = 0, columns + 3 * rows
         numbers = np.full((height, width), -1)
         numbers[self.known] = own
         y, x = self.cells[0] + rows, (self.cells[1] + columns) % width if self.periodic else self.cells[1] + columns
@@ -51,8 +53,9 @@ class Area:
     @cached_property
     def districts(self) -> np.ndarray:
         """(cells, districts): weights that give each district's mean."""
-        rows, columns = (at * DISTRICTS // side for at, side in zip(self.cells, self.known.shape, strict=True))
-        district = np.unique(rows * DISTRICTS + columns, return_inverse=True)[1]
+        count = DISTRICTS if len(self.known) > 1 else DISTRICTS**2
+        rows, columns = (at * count // side for at, side in zip(self.cells, self.known.shape, strict=True))
+        district = np.unique(rows * count + columns, return_inverse=True)[1]
         return (np.eye(district.max() + 1)[district] / np.bincount(district)).astype("f4")
 
     def listed(self, maps: np.ndarray) -> np.ndarray:

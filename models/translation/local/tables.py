@@ -61,6 +61,8 @@ class Interpolation:
         """Both grids are given as `points`."""
         reach = min(cell_diagonal(ours), cell_diagonal(theirs) if ours.size == 3 else np.inf, 1e9)
         distance, nearest = KDTree(ours[known]).query(theirs, NEAREST, distance_upper_bound=1.05 * reach)
+        if np.array_equal(ours, theirs):  # two stations may share a position
+            nearest[known, 0] = np.arange(known.sum())
         is_exact = distance[..., :1] <= SAME_PLACE * reach
         weights = np.where(is_exact, np.arange(NEAREST) == 0, 1 / np.maximum(distance, 1e-12) ** 2)
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)

@@ -1,7 +1,7 @@
 """The stages of a translation by place, fitted to a store, and the choice between them and pooled ones for an input."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, find_places
 from pipeline.datasets.schema import Schema
-from pipeline.datasets.source import Fields, Source, provenance_of
+from pipeline.datasets.source import Source, provenance_of
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.succession import are_alike, regular_step, step_text
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection, View
 from pipeline.errors import DataError
+from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.local.borrowing import Borrowing, choose_borrowing
 from pipeline.models.translation.local.planned import described
@@ -99,7 +100,7 @@ class LocalTables:
 
 
 @dataclass(frozen=True)
-class LocalTranslator:
+class LocalTranslator(Translator):
     transforms: Transforms
     tables: LocalTables
     network: Sequence[Stage] = ()  # none in quantile mapping
@@ -108,9 +109,7 @@ class LocalTranslator:
     def schema(self) -> Schema:
         return self.transforms.schema
 
-    def translate(
-        self, source: Source, config: TranslationConfig, member: int = 0
-    ) -> Iterator[tuple[Fields, np.ndarray]]:
+    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
         stages = [self.tables.ranges, self.tables.scores, *self.network]
         if lack := self._lack(source):
             stages = [PooledScores(self.transforms, spreads_ties=True)]
@@ -118,7 +117,7 @@ class LocalTranslator:
                 log.warning("The input %s, so it gets pooled quantile mapping, and nothing by place.", lack)
         else:
             self._check_time_step(source, warns=member == 0)
-        return Chain(self.transforms, [Rules(self.transforms), *stages]).translate(source, config, member)
+        return Chain(self.transforms, [Rules(self.transforms), *stages]).translation(source, config, member)
 
     def _lack(self, source: Source) -> str | None:
         if not source.timeline.is_dated:

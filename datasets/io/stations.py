@@ -1,0 +1,131 @@
+"""Station records, from a CSV table or a CF time series, with the dimensions time and station."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.datasets.io.axes import referenced
+from pipeline.datasets.io.naming import same_name
+from pipeline.datasets.io.positions import is_series
+from pipeline.datasets.io.tables import NO_VALUE, read_table
+from pipeline.errors import DataError
+
+_UNITS = r"\s*[\[(](.*)[\])]"
+COLUMNS = {
+    "time": r"(date_?)?time(stamp)?|dates?",
+    "station": r"(station|site|location|gauge|stn)([ _]?(id|code|number))?|sta?id|id",
+    "name": r"((station|site)[ _]?)?name",
+    "lat": rf"lat(itude)?({_UNITS})?",
+    "lon": rf"lon(g|gitude)?({_UNITS})?",
+}
+_OF_A_STATION = rf"(elev(ation)?|alt(itude)?|height|z)({_UNITS})?"
+_ABOUT = {"lat": {"standard_name": "latitude", "units": "degrees_north"}, "station_name": {"cf_role": "timeseries_id"}}
+_ABOUT["lon"] = {"standard_name": "longitude", "units": "degrees_east"}
+MOST_VALUES = 2**28
+
+
+def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
+    """From a row for each station and time, or from a column for each station if the file holds one variable."""
+    table = read_table(path, COLUMNS, "time")
+    if table.empty:
+        raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
+    times, keys = _times(path, table["time"]), [key for key in COLUMNS if key in table]
+    if keys == ["time"]:
+        name = same_name(re.split("[_ -]", path.stem)[0], names) or (names[0] if len(names) == 1 else None)
+        values = np.column_stack([_numbers(path, table, column) for column in table.columns.drop("time")] or [times])
+        rows = pd.DataFrame(values, times, table.columns.drop("time").rename("station")).stack(future_stack=True)
+        return _pivoted(path, rows.to_frame(name or re.split("[_ -]", path.stem)[0]), pd.DataFrame())
+    station = _station(path, table)
+    columns = [name for name in table if name not in keys and not re.fullmatch(_OF_A_STATION, name, re.I)]
+    numeric = [name for name in columns if table[name].str.fullmatch(r"[-+.,\d]+(e[-+]?\d+)?", case=False).any()]
+    rows = pd.DataFrame({name: _numbers(path, table, name) for name in numeric}, table.index)
+    return _pivoted(path, rows.set_index([times, station]), _places(path, table, station))
+
+
+def read_station_places(path: Path) -> pd.DataFrame:
+    """`lat` and `lon` by station, from a table of stations."""
+    table = read_table(path, COLUMNS, "lat")
+    return _places(path, table, _station(path, table))
+
+
+def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
+    """CF gives a single station no dimension, and has layouts in which the stations do not share their times."""
+    if not is_series(dataset):
+        return dataset
+    variables = dataset.variables
+    has_own_times = any(v.ndim > 1 and v.attrs.get("standard_name") == "time" for v in variables.values())
+    if has_own_times or any(v.attrs.keys() & {"sample_dimension", "instance_dimension"} for v in variables.values()):
+        raise DataError(f"{label}: each station has times of its own. Save it as (time, station), or as a CSV table.")
+    bounds = [name for variable in variables.values() for name in referenced(variable, ("bounds", "climatology"))]
+    dims = {dim for name, variable in variables.items() if name not in bounds for dim in variable.dims}
+    if len(dims) > 1 or not any("time" in f"{dim} {dataset[dim].attrs.get('standard_name')}".lower() for dim in dims):
+        return dataset
+    own = {name: v.set_dims((*v.dims, "station")) for name, v in variables.items() if name not in (*bounds, *dims)}
+    return dataset.reset_coords().assign(own)
+
+
+def _station(path: Path, table: pd.DataFrame) -> pd.Series:
+    if (
+        not (keys := [key for key in ("station", "name") if key in table][:1] or ["lat", "lon"])
+        or keys[-1] not in table
+    ):
+        raise DataError(f"{path}: it has no column 'station', and no 'lat' and 'lon'. Add them.")
+    for line in table.index[(table[keys] == "").any(axis=1)]:
+        raise DataError(f"{path}, line {line}: it does not say which station it is of. Fill that in.")
+    return (table[keys[0]] if len(keys) == 1 else table["lat"] + " " + table["lon"]).rename("station")
+
+
+def _places(path: Path, table: pd.DataFrame, station: pd.Series) -> pd.DataFrame:
+    if not {"lat", "lon"} <= set(table):
+        return pd.DataFrame()
+    by_station = pd.DataFrame({key: _numbers(path, table, key) for key in ("lat", "lon")}).groupby(station, sort=False)
+    places = by_station.first()
+    for name in places.index[((by_station.max() - by_station.min()) > 0.1).any(axis=1) | (places["lat"].abs() > 90)]:
+        raise DataError(f"{path}: station '{name}' has several positions, or an impossible one. Give one, in degrees.")
+    return places
+
+
+def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset:
+    for time, station in rows.index[rows.index.duplicated()]:
+        raise DataError(f"{path}: station '{station}' has two rows for {time}. Keep one.")
+    times, stations = (rows.index.unique(level) for level in (0, 1))
+    if len(times) * len(stations) > MOST_VALUES:
+        raise DataError(
+            f"{path}: its stations share too few of their {len(times):,} times. Round them to a common step."
+        )
+    full = rows.reindex(pd.MultiIndex.from_product([times.sort_values(), stations]))
+    dataset = xr.Dataset(coords={"time": times.sort_values().to_numpy()}, attrs={"featureType": "timeSeries"})
+    for column, values in full.items():
+        name, units = match.groups() if (match := re.fullmatch(f"(.+?){_UNITS}", str(column))) else (column, "")
+        dataset[name] = ("time", "station"), values.to_numpy("f4").reshape(len(times), -1), {"units": units}
+    about = {"station_name": stations.to_numpy(str), **places.reindex(stations).to_dict("series")}
+    return dataset.assign_coords({key: ("station", np.asarray(values), _ABOUT[key]) for key, values in about.items()})
+
+
+def _numbers(path: Path, table: pd.DataFrame, name: str) -> pd.Series:
+    texts = table[name] if table.attrs["separator"] == "," else table[name].str.replace(",", ".")
+    numbers = pd.to_numeric(texts.str.replace("−", "-"), errors="coerce")
+    for line in table.index[numbers.isna() & ~texts.str.lower().isin(NO_VALUE)]:
+        raise DataError(
+            f"{path}, line {line}: '{table[name][line]}' under '{name}' is no number. Mend it, or leave it empty."
+        )
+    return numbers
+
+
+def _times(path: Path, texts: pd.Series) -> pd.Series:
+    """Year first, or else with the day before or after the month if only one of the two fits every row."""
+    plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
+    swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)
+    readings = [pd.to_datetime(each, format="ISO8601", errors="coerce", utc=True) for each in (plain, swapped)]
+    best, other = sorted(readings, key=lambda times: times.isna().sum())
+    for line in texts.index[best.isna() | texts.str.fullmatch(r"\d{1,7}")]:
+        raise DataError(f"{path}, line {line}: '{texts[line]}' is no date. Write 2001-06-30 or 2001-06-30 12:00.")
+    if other.notna().all() and not best.equals(other):
+        raise DataError(
+            f"{path}: in dates like {texts.iloc[-1]}, either the day or the month is first. Write 2001-06-30."
+        )
+    return best.dt.tz_localize(None).rename("time")

@@ -1,0 +1,91 @@
+"""Units, through UDUNITS, after mending the spellings that it refuses or misreads."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import cf_units
+import numpy as np
+
+from pipeline.config.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS
+
+Values = TypeVar("Values", bound=Any)  # a NumPy or a dask array
+
+WATER_DENSITY = cf_units.Unit("1000 kg m-3")
+
+# UDUNITS takes C for coulomb, F for farad, mb for millibarn, and mm/3h for mm/3 times hours.
+_SPELLINGS = (
+    (r"(deg(rees?)?[ _.]*|°\s*)?c(elsius|entigrade)?", "degC"),
+    (r"(deg(rees?)?[ _.]*|°\s*)?k(elvins?)?", "K"),
+    (r"(deg(rees?)?[ _.]*|°\s*)?f(ahrenheit)?", "degF"),
+    (r"fraction(al)?|frac|\(?0 ?(-|to|\.\.) ?1\)?|dimensionless|unitless", "1"),
+    (r"none|n/?a|unknown|-+|~|\?", ""),
+    (r"mb|millibars?|hpa", "hPa"),
+    (r"pa", "Pa"),
+    (r"gpm|m of water( equivalent)?", "m"),
+    (r"mm", "mm"),
+    (r"mm ?(/|per) ?(day|dy)", "mm day-1"),
+    (r"mm ?/ ?(\d+) ?(h|hr|hrs|hours?)", r"mm/(\1 h)"),
+    (r"w ?/ ?m(\^|\*\*)?2", "W m-2"),
+)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def __call__(self, values: Values) -> Values:
+        return values if self == Conversion() else values.astype("f8") * self.scale + self.offset
+
+
+def spelled(units: object) -> str:
+    """`units` as they are if UDUNITS reads them rightly, else mended. Empty if they say nothing."""
+    given = str(units or "").strip(" \0[]")
+    text = unicodedata.normalize("NFKC", given).replace("−", "-").replace("μ", "u")
+    for pattern, replacement in _SPELLINGS:
+        if match := re.fullmatch(pattern, text, re.IGNORECASE):
+            text = match.expand(replacement)
+            break
+    return given if text != given and is_understood(text) and _parse(text) == _parse(given) else text
+
+
+@cache
+def conversion(given: str, wanted: str, *, as_water: bool = True) -> Conversion | None:
+    """How to get from one to the other, if there is a way. A mass of water per area counts as a depth."""
+    if given == wanted:
+        return Conversion()
+    start, end = _parse(given), _parse(wanted)
+    if start is None or end is None:
+        return None
+    with cf_units.suppress_errors():
+        for unit in (start, start / WATER_DENSITY, start * WATER_DENSITY) if as_water else (start,):
+            # UDUNITS also converts between reciprocals, such as s and Hz, which is not linear.
+            if unit.is_convertible(end) and (unit / end).is_dimensionless():
+                zero, far = unit.convert(np.array([0.0, 1e6]), end)
+                return Conversion(float(f"{(far - zero) / 1e6:.13g}"), float(f"{zero:.13g}"))
+    return None
+
+
+def working_units(name: str, found: str, standard_name: str = "") -> str:
+    """The units that a variable is learned in, given those of the observations."""
+    if name in KNOWN_UNITS:
+        return KNOWN_UNITS[name]
+    if name.lower() in RAIN_NAMES or re.search("precipitation|rainfall", standard_name):
+        return next((units for units in RAIN_UNITS if conversion(found, units)), found)
+    return found
+
+
+def is_understood(units: str) -> bool:
+    return _parse(units) is not None
+
+
+def _parse(units: str) -> cf_units.Unit | None:
+    try:
+        with cf_units.suppress_errors():
+            unit = cf_units.Unit(units)
+    except ValueError:
+        return None
+    return None if unit.is_unknown() or unit.is_no_unit() or unit.is_time_reference() else unit

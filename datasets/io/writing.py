@@ -1,0 +1,179 @@
+"""Compute lazy outputs into CF NetCDF files, Zarr stores or memory.
+
+xarray lays the files out. Their blocks are then computed in the order of the results that they come from, because a
+model is quickest, and needs the least memory, when it goes through one member at a time from start to end.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from pipeline.datasets.io.axes import position_kind, referenced
+from pipeline.datasets.io.blocks import Blocks
+from pipeline.datasets.io.damage import needs_extra
+from pipeline.datasets.io.times import SECONDS, decode
+from pipeline.datasets.io.units import conversion
+
+CONVENTIONS = "CF-1.9"
+RESULTS = "results"  # begins the names of the dask arrays that set the order
+FILL = 1e20
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**20  # values
+_NOT_FOR_COORDINATES = ("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "actual_range")
+_HDF5_OWN = ("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
+
+Put = Callable[[Any, np.ndarray], None]
+
+
+def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
+    """As xarray would open it, with the auxiliary coordinates marked as such."""
+    pending = {} if lazy else {name: v.data for name, v in output.variables.items() if v.chunks}
+    arrays = {name: np.empty(values.shape, values.dtype) for name, values in pending.items()}
+    _fill([(values, partial(operator.setitem, arrays[name])) for name, values in pending.items()])
+    fields = output.encoding["fields"]
+    own = {k: v.copy(k not in fields, arrays.get(k)) for k, v in output.variables.items()}
+    pointed_at = [name for field in fields for name in own[field].attrs.pop("coordinates", "").split()]
+    result = xr.Dataset(own, attrs=output.attrs).set_coords([*pointed_at, *output.coords])
+    result.encoding = {"fields": fields}
+    return result if lazy else result.load()
+
+
+def write(outputs: Mapping[Path, xr.Dataset]) -> None:
+    """Each encoding names the `fields`, which may have missing values. All else describes them."""
+    jobs: list[tuple[da.Array, Put]] = []
+    for path, output in outputs.items():
+        is_zarr, time = path.suffix.lower() == ".zarr", output.encoding.get("time")
+        output = _conforming(output, output.encoding["fields"], is_zarr)
+        (_lay_out_zarr if is_zarr else partial(_lay_out_netcdf, time=time))(path, output)
+        put = _put_zarr if is_zarr else _put_netcdf
+        jobs += [(v.data, partial(put, path, str(name))) for name, v in output.variables.items() if v.chunks]
+    _fill(jobs)
+
+
+def _fill(jobs: Sequence[tuple[da.Array, Put]]) -> None:
+    if not jobs:
+        return
+    blocks, todo = Blocks([values for values, _ in jobs]), []
+    for values, put in jobs:
+        for index, region in zip(np.ndindex(values.numblocks), da.core.slices_from_chunks(values.chunks), strict=True):
+            key = values.name, *index
+            needs = [k[:2] for k in blocks.tasks([key]) if str(k[0]).startswith(RESULTS)]
+            todo.append((min(needs, default=()), key, region, put))
+    for _, key, region, put in sorted(todo, key=operator.itemgetter(0)):
+        put(region, *blocks.compute([key]))
+
+
+def _lay_out_netcdf(path: Path, output: xr.Dataset, time: str | None) -> None:
+    # NCO joins files along an unlimited dimension.
+    is_first = all(v.dims[0] == time for v in output.data_vars.values() if time in v.dims) and time in output.dims
+    with _full_disk_reported(), closing(xr.backends.NetCDF4DataStore.open(str(path), mode="w")) as store:
+        output.dump_to_store(store, unlimited_dims=[time] if is_first else [])  # it leaves what is lazy empty
+
+
+def _put_netcdf(path: Path, name: str, region: Any, values: np.ndarray) -> None:
+    with _full_disk_reported(), xr.backends.netCDF4_.NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "a") as file:
+        file[name].set_auto_maskandscale(False)
+        fill = getattr(file[name], "_FillValue", np.nan) if values.dtype.kind == "f" else None
+        file[name][region] = values if fill is None else np.where(np.isnan(values), fill, values)
+
+
+def _lay_out_zarr(path: Path, output: xr.Dataset) -> None:
+    needs_extra(path, "writing Zarr", "zarr", "pip install 'zarr>=3.0.8'")
+    output.to_zarr(path, mode="w", zarr_format=2, consolidated=True, compute=False, safe_chunks=False)
+
+
+def _put_zarr(path: Path, name: str, region: Any, values: np.ndarray) -> None:
+    import zarr
+
+    zarr.open_array(path / name, mode="r+")[region] = values
+
+
+@contextmanager
+def _full_disk_reported() -> Iterator[None]:
+    """The NetCDF library reports a full disk as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+def _conforming(output: xr.Dataset, fields: Sequence[str], is_zarr: bool) -> xr.Dataset:
+    variables, time = _with_cf_time(output), output.encoding.get("time")
+    # NetCDF 4 fails on a variable that shares its name with its second dimension, as time_bnds may.
+    clashes = {name: f"{name}_dim" for name, variable in variables.items() if name in variable.dims[1:]}
+    made = {}
+    for name, variable in variables.items():
+        is_field = name in fields and variable.dtype.kind == "f"
+        values: Any = variable.data
+        values = np.int32(0) if "grid_mapping_name" in variable.attrs and variable.dtype.kind == "S" else values
+        values = values.astype("f4") if values.dtype == "f2" else values
+        values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
+        attrs = storable(variable.attrs) if name in fields else _mended_attributes(name, variables)
+        encoding: dict[str, Any] = {} if "_FillValue" in attrs else {"_FillValue": None}
+        encoding |= {"_FillValue": np.nan if is_zarr else values.dtype.type(FILL)} if is_field else {}
+        if variable.ndim > 1 and values.dtype.kind in "fiu":
+            chunks = _chunks(variable, time, LARGEST_CHUNK if is_zarr else SMALLEST_CHUNK)
+            encoding |= {"chunks": chunks} if is_zarr else {"zlib": True, "complevel": 1, "chunksizes": chunks}
+        made[name] = xr.Variable([clashes.get(str(dim), dim) for dim in variable.dims], values, attrs, encoding)
+    return xr.Dataset(
+        made, attrs=storable({"title": "Fields from sim2obs", **output.attrs, "Conventions": CONVENTIONS})
+    )
+
+
+def _chunks(variable: xr.Variable, time: str | None, fewest: int) -> tuple[int, ...]:
+    """One map; a band of it if it is large, and several in a row if it is small."""
+    space = [dim for dim in variable.dims if dim != time and not str(dim).endswith("member")][-2:]
+    chunks = {dim: size if dim in space else 1 for dim, size in variable.sizes.items()}
+    widest, values = max(chunks, key=chunks.__getitem__), prod(chunks.values())
+    chunks[widest] = -(-chunks[widest] // -(-values // LARGEST_CHUNK))
+    return tuple(min(max(fewest // values, 1), variable.sizes[d]) if d == time else n for d, n in chunks.items())
+
+
+def _with_cf_time(output: xr.Dataset) -> dict[str, xr.Variable]:
+    """NumPy's dates and ICON's dates as digits mean nothing to CF tools. ICON's move to mid-interval."""
+    variables = {str(name): variable for name, variable in output.variables.items()}
+    for name, variable in list(variables.items()):
+        is_icon = " as %Y" in str(variable.attrs.get("units")) and output.encoding["times"].known
+        if is_icon or variable.dtype.kind == "M":
+            times = output.encoding["times"] if is_icon else decode(variable)
+            about = {"standard_name": "time", "units": SECONDS, "calendar": times.calendar}
+            variables[name] = xr.Variable(variable.dims, times.seconds(variable.shape), about)
+            variables.pop(variable.attrs.get("bounds", ""), None)
+    return variables
+
+
+def _mended_attributes(name: str, variables: Mapping[str, xr.Variable]) -> dict[str, Any]:
+    """A coordinate's attributes, with what CF requires added, and without what it forbids."""
+    variable, pointers = variables[name], ("bounds", "climatology")
+    lacking = [key for key in pointers if variable.attrs.get(key) not in variables]
+    dropped = *lacking, "coordinates", "formula_terms", *(_NOT_FOR_COORDINATES if variable.ndim < 2 else ())
+    attrs = {key: value for key, value in storable(variable.attrs).items() if key not in dropped}
+    if any(name in referenced(other, pointers) for other in variables.values()):  # they inherit from their coordinate
+        return {key: value for key, value in attrs.items() if key in ("scale_factor", "add_offset")}
+    if (kind := position_kind(name, variable)) and not re.search("^rad|west$", str(attrs.get("units")).lower()):
+        attrs |= {"standard_name": kind, "units": "degrees_north" if kind == "latitude" else "degrees_east"}
+    elif conversion(str(attrs.get("units")), "m", as_water=False) and name in ("x", "y"):
+        attrs = {"standard_name": f"projection_{name}_coordinate"} | attrs
+    elif name == "time" and re.search(r"\ssince\s", str(attrs.get("units"))):
+        attrs = {"standard_name": "time", "calendar": "standard"} | attrs
+    return attrs if attrs.keys() & {"long_name", "standard_name", "grid_mapping_name"} else attrs | {"long_name": name}
+
+
+def storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """HDF5 and Zarr allow attributes that NetCDF and CF do not."""
+    kept = {}
+    for key, value in attrs.items():
+        if key in ("_FillValue", "_Unsigned") or (key[:1].isalnum() and key not in _HDF5_OWN):
+            is_numeric = not isinstance(value, list) and np.asarray(value).dtype.kind in "fiu" and np.ndim(value) < 2
+            is_list_of_numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
+            kept[re.sub(r"\W", "_", key)] = value if is_numeric or is_list_of_numbers else str(value)
+    return kept

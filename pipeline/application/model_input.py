@@ -1,0 +1,145 @@
+"""One series of a user's fields, read as a model's training data were, and lazy results on its cells."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.utils import SerializableLock
+
+from pipeline.datasets.io import observed
+from pipeline.datasets.io.agreement import complete_units, doubts, to_working
+from pipeline.datasets.io.blocks import block_rows, lazy_rows, per_block
+from pipeline.datasets.io.files import FileSet, Part
+from pipeline.datasets.io.layout import part_for
+from pipeline.datasets.io.record import DIMS, grid_of, open_record, origins
+from pipeline.datasets.io.regrid import nearest_cells
+from pipeline.datasets.io.resolution import fineness, remap_to
+from pipeline.datasets.io.source import RecordSource, converted, described, regridded
+from pipeline.datasets.io.writing import RESULTS
+from pipeline.datasets.schema import FileVariable, Schema
+from pipeline.datasets.source import Source
+from pipeline.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+NOTABLE_RATIO = 1.5  # of the input's cell size to the model's
+
+Reader = Callable[[int, int], np.ndarray]  # from a first and a last step to (steps, variables, y, x)
+
+
+class ModelInput:
+    def __init__(self, schema: Schema, files: FileSet, keep_grid: bool | None) -> None:
+        _prefer_our_names(files)
+        self.schema, self.files, where = schema, files, (files.label, files.domain)
+        self.record = open_record(files, schema.names, needs_all_steps=True)
+        self.found, conversions = described(self.record), {}
+        for variable in schema.variables:
+            name, trained = variable.name, schema.found(files.domain, variable)
+            # If the input or the training data have no units, their values must be alike.
+            is_stated = trained.units or origins(self.record, name)[0][0].name in files.reading.corrected
+            found = self.found[name].model_copy(update={} if is_stated else {"units": ""})
+            self.found[name] = complete_units(name, found, trained, where, files.notes)
+            conversions[name] = to_working(name, self.found[name], variable.units, where)
+        self.cells: Part | None = None  # of the output, if they are not the input's
+        self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
+        self.source: Source = RecordSource(self._on_models_grid(converted(self.record, conversions), keep_grid))
+        for note in (*files.notes, *doubts(self.found, files.domain)):
+            log.warning("%s: %s.", files.label, note)
+        for file in (file for file in files.datasets if file not in self.record.encoding["used"]):
+            log.warning("%s: it has none of the variables that are read from the other files, and is left out.", file)
+
+    def results(
+        self,
+        reader: Callable[[int], Reader],
+        attrs: Mapping[str, Any],
+        members: int = 1,
+        steps: int = 0,
+        dtype: str = "f4",
+    ) -> dict[str, xr.Variable]:
+        """(member, time, y, x) for each name of `attrs`. `reader` is called for a member when its turn comes."""
+        shape = steps or self.source.shape[0], len(attrs), *self.source.shape[2:]
+        rows = block_rows(
+            self.source.shape[1] * max(prod(shape[2:]), 0 if self._cell_of is None else len(self._cell_of))
+        )
+        read = InTurn(reader, shape[0])
+        lazy = partial(lazy_rows, shape=shape, dtype=dtype, rows=rows)
+        values = da.stack([lazy(partial(read, member), name=f"{RESULTS}-{member:04}") for member in range(members)])
+        if (cell_of := self._cell_of) is not None:
+            values = per_block(
+                lambda maps: maps.reshape(*maps.shape[:3], 1, -1)[..., cell_of], values, (1, len(cell_of))
+            )
+            missing = da.stack([da.isnan(self.record[name].data) for name in self.schema.names], axis=1)
+            missing = missing if tuple(attrs) == self.schema.names else missing.any(axis=1, keepdims=True)
+            values = da.where(missing, np.float32("nan"), values)
+        return {name: xr.Variable(("member", *DIMS), values[:, :, c], attrs[name]) for c, name in enumerate(attrs)}
+
+    def _on_models_grid(self, record: xr.Dataset, keep_grid: bool | None) -> xr.Dataset:
+        grid, resolution, files = grid_of(record), self.schema.resolution, self.files
+        if resolution and observed.has_observed_cells(resolution, grid):
+            cells = observed.cells_of(resolution.cells)
+            if keep_grid and cells.grid.stations and not grid.matches(cells.grid):
+                raise ConfigError("This model is of stations, and writes its output at those. Leave out --keep-grid.")
+            if not keep_grid or cells.grid.stations or grid.kind == "cells":
+                remap = observed.to_observed(resolution, grid, files.label)
+                files.notes += observed.unreached(remap, grid) if remap else []
+                if remap and keep_grid and not cells.grid.stations:
+                    remap, self._cell_of = remap.with_any_cover(), nearest_cells(grid, remap.grid)
+                elif not grid.matches(cells.grid):
+                    self.cells = cells
+                return regridded(record, remap)
+        keep_grid = not (resolution and resolution.downscales) if keep_grid is None else keep_grid
+        if keep_grid and grid.kind != "cells":
+            ratio = float(np.sqrt(np.prod(fineness(grid, resolution)))) or 1
+            if not 1 / NOTABLE_RATIO <= ratio <= NOTABLE_RATIO:
+                how = f"{ratio:.1f} times finer" if ratio > 1 else f"{1 / ratio:.1f} times coarser"
+                advice = ". --keep-grid false coarsens them first" * (ratio > 1)
+                files.notes.append(f"its cells are {how} than those that the model learned and was scored on{advice}")
+            return record
+        if (remap := remap_to(resolution, grid, files.label)) and keep_grid:
+            # Every unstructured cell that has a value needs a regular one to take after.
+            remap, self._cell_of = remap.with_any_cover(), nearest_cells(grid, remap.grid)
+        elif remap:
+            self.cells = part_for(remap.grid)
+        return regridded(record, remap)
+
+
+@dataclass
+class InTurn:
+    """A model keeps state from block to block, so threads take turns. The variables of a block are computed once."""
+
+    reader: Callable[[int], Reader]
+    steps: int
+    _readers: dict[int, Reader] = field(default_factory=dict)
+    _last: tuple[Any, Any] = (None, None)
+    _lock: SerializableLock = field(default_factory=SerializableLock)
+
+    def __call__(self, member: int, rows: slice) -> np.ndarray:
+        with self._lock:
+            if self._last[0] != (member, rows):
+                read = self._readers.pop(member, None) or self.reader(member)
+                self._last = (member, rows), read(rows.start, rows.stop)
+                if rows.stop < self.steps:
+                    self._readers[member] = read
+            return self._last[1]
+
+
+def from_working(schema: Schema, goals: Mapping[str, FileVariable], values: np.ndarray) -> np.ndarray:
+    """`values` have their variables third from the end, and come back in the units of `goals`."""
+    working = [FileVariable(origin=variable.name, units=variable.units) for variable in schema.variables]
+    conversions = [to_working(each.origin, each, goals[each.origin].units, ("the model", "obs")) for each in working]
+    return np.stack([convert(values[..., c, :, :]) for c, convert in enumerate(conversions)], axis=-3, dtype="f4")
+
+
+def _prefer_our_names(files: FileSet) -> None:
+    """An input need not use the training files' names if it uses the model's own, as an adapted file does."""
+    names = files.reading.names
+    kept = {name: text for name, text in names.items() if files.recipe(name) or name not in files.holders}
+    for name in names.keys() - kept.keys():
+        log.warning("%s: there is no '%s', so '%s' is read in its place.", files.label, names[name], name)
+    files.reading = files.reading.model_copy(update={"names": kept})

@@ -15,6 +15,7 @@ from pipeline.datasets.io.tables import NO_VALUE, read_table
 from pipeline.errors import DataError
 
 _UNITS = r"\s*[\[(](.*)[\])]"
+_NUMBER = r"[-+−.,\d\s]*\d[.,]?([eE][-+]?\d+)?"
 COLUMNS = {
     "time": r"(date_?)?time(stamp)?|dates?",
     "station": r"(station|site|location|gauge|stn)([ _]?(id|code|number))?|sta?id|id",
@@ -31,6 +32,14 @@ MOST_VALUES = 2**28
 def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
     """From a row for each station and time, or from a column for each station if the file holds one variable."""
     table = read_table(path, COLUMNS, "time")
+    table.columns = table.columns.str.normalize("NFKC")
+    if (
+        len(table) > 1
+        and not re.search(r"\d{4}", table["time"].iloc[0])
+        and not table.iloc[0].str.fullmatch(_NUMBER).any()
+    ):
+        units, table = table.iloc[0].str.strip("[]()"), table.iloc[1:]  # a second row of the header
+        table.columns = [f"{name} ({text})" if text and name not in COLUMNS else name for name, text in units.items()]
     if table.empty:
         raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
     times, keys = _times(path, table["time"]), [key for key in COLUMNS if key in table]
@@ -41,7 +50,7 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
         return _pivoted(path, rows.to_frame(name or re.split("[_ -]", path.stem)[0]), pd.DataFrame())
     station = _station(path, table)
     columns = [name for name in table if name not in keys and not re.fullmatch(_OF_A_STATION, name, re.I)]
-    numeric = [name for name in columns if table[name].str.fullmatch(r"[-+.,\d]+(e[-+]?\d+)?", case=False).any()]
+    numeric = [name for name in columns if table[name].str.fullmatch(_NUMBER).any()]
     rows = pd.DataFrame({name: _numbers(path, table, name) for name in numeric}, table.index)
     return _pivoted(path, rows.set_index([times, station]), _places(path, table, station))
 
@@ -107,8 +116,13 @@ def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset
 
 
 def _numbers(path: Path, table: pd.DataFrame, name: str) -> pd.Series:
-    texts = table[name] if table.attrs["separator"] == "," else table[name].str.replace(",", ".")
-    numbers = pd.to_numeric(texts.str.replace("−", "-"), errors="coerce")
+    texts = table[name].str.normalize("NFKC").str.replace("−", "-")
+    is_grouped = texts.str.fullmatch(r"-?\d{1,3}((,\d{3})+\.|(\.\d{3})+,|( \d{3})+[.,])\d+")
+    texts = texts.mask(is_grouped, texts[is_grouped].str.replace(r"[ ,.](?=.*[.,])", "", regex=True))
+    # Among decimal points, a comma may stand for either.
+    if table.attrs["separator"] != "," and not texts.str.contains(".", regex=False).any():
+        texts = texts.str.replace(",", ".")
+    numbers = pd.to_numeric(texts, errors="coerce")
     for line in table.index[numbers.isna() & ~texts.str.lower().isin(NO_VALUE)]:
         raise DataError(
             f"{path}, line {line}: '{table[name][line]}' under '{name}' is no number. Mend it, or leave it empty."
@@ -121,6 +135,8 @@ def _times(path: Path, texts: pd.Series) -> pd.Series:
     plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
     swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)
     readings = [pd.to_datetime(each, format="ISO8601", errors="coerce", utc=True) for each in (plain, swapped)]
+    in_words = texts.where(texts.str.fullmatch(r"(\d\d?\W+[a-z]{3,}|[a-z]{3,}\W+\d\d?)\W+\d{4}\b.*", case=False))
+    readings = [each.fillna(pd.to_datetime(in_words, format="mixed", errors="coerce", utc=True)) for each in readings]
     best, other = sorted(readings, key=lambda times: times.isna().sum())
     for line in texts.index[best.isna() | texts.str.fullmatch(r"\d{1,7}")]:
         raise DataError(f"{path}, line {line}: '{texts[line]}' is no date. Write 2001-06-30 or 2001-06-30 12:00.")

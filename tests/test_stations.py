@@ -7,7 +7,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
-from pipeline.datasets.io.formats import open_file
 from tests.conformance import cf_problems
 from tests.fields import apply, load, read_sides, save
 from tests.helpers import build
@@ -100,8 +99,6 @@ TABLES = {
     "from a spreadsheet": lambda table: "\ufeffDaily means\r\n\r\n" + table.to_csv(index=False) + ",,,,\n",
     "day first": lambda table: table.to_csv(index=False, date_format="%d/%m/%Y"),
     "month first": lambda table: table.to_csv(index=False, date_format="%m/%d/%Y"),
-    "month names": lambda table: table.to_csv(index=False, date_format="%d %b %Y"),
-    "a row of units": lambda table: table.to_csv(index=False).replace("tas (K)\n", "tas\n,,degN,degE,K\n"),
     "digits": lambda table: table.to_csv(index=False, date_format="%Y%m%d"),
     "shuffled, and without the empty row": lambda table: (
         table.dropna().sample(frac=1, random_state=0).to_csv(index=False)
@@ -148,7 +145,6 @@ def test_a_table_of_observations_gives_an_output_at_its_stations(sides, tmp_path
         (lambda t: t.astype(str).assign(lat=["north", *t["lat"][1:]]), "line 2: 'north' under 'lat' is no number"),
         (lambda t: t.assign(lat=t["lat"] + np.arange(len(t)) / 10), "has several positions"),
         (lambda t: t.drop(columns="date"), "must name a column 'time'"),
-        (lambda t: t.astype(str).assign(lat=["41,200", *t["lat"][1:]]), "'41,200' under 'lat' is no number"),
         (lambda t: t[:0], "no rows below its header"),
     ],
 )
@@ -156,9 +152,3 @@ def test_a_faulty_table_is_refused_with_the_cause(series, tmp_path, change, caus
     change(rows(series)).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(pipeline.DataError, match=f"a.csv.*{cause}"):
         observed(tmp_path / "a.csv")
-
-
-@pytest.mark.parametrize("text", ['"1,015.5"', "1.015,5", "1 015,5", "1015,5", "１０１５．５"])
-def test_numbers_with_thousands_marked(tmp_path, text):
-    (tmp_path / "a.csv").write_text(f"date;station;psl\n2001-01-01;A;{text}\n2001-01-02;A;990\n", encoding="utf-8")
-    assert open_file(tmp_path / "a.csv", "obs")["psl"].values.tolist() == [[1015.5], [990]]

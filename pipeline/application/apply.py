@@ -18,12 +18,14 @@ from pipeline.application.outputs import Outputs
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.reading import Reading, ReadingConfig
+from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.io.files import FileSet, NotOneSeries
 from pipeline.datasets.io.layout import Variables, by_file, laid_out
 from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
+from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,9 @@ class Application(ABC):
             (prediction.write_csv if outputs.is_table else write)(asides)
         return list(made)
 
+    def _with_methods(self, output: xr.Dataset, config: Section) -> xr.Dataset:
+        return output.assign_attrs({metadata.METHODS: methods_paragraph(self.model, config)})
+
     @property
     def _reading(self) -> Reading:
         trained = self.model.model.schema.sides.get(self._origin, Side()).reading
@@ -119,6 +124,7 @@ class Translating(Application):
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
         for file, output in _maps(given, given.results(reader, attrs, self.output.members), for_each_file):
+            output.attrs[metadata.METHODS] = methods_paragraph(self.model, self.translation, given.source)
             if goal == "obs":
                 output.attrs |= metadata.adjustment_attributes(self.model, output.attrs, like_input)
             yield file, metadata.with_input_names(output, given.record) if like_input else output
@@ -139,7 +145,7 @@ class Filling(Application):
         return self.filling.plain() | self.gaps.plain()
 
     def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
-        yield "", Gaps(self.model.filler, files, self.filling, self.gaps).filled()
+        yield "", self._with_methods(Gaps(self.model.filler, files, self.filling, self.gaps).filled(), self.filling)
 
 
 @dataclass(frozen=True)
@@ -169,6 +175,7 @@ class Predicting(Application):
         predictor = self.model.predictor
         given = ModelInput(predictor.schema, files, self.config.keep_grid)
         if self._gives_maps:
-            yield from _maps(given, prediction.maps(predictor, given), for_each_file)
+            maps = _maps(given, prediction.maps(predictor, given), for_each_file)
+            yield from ((file, self._with_methods(output, self.config)) for file, output in maps)
         else:
-            yield "", prediction.table(predictor, given)
+            yield "", self._with_methods(prediction.table(predictor, given), self.config)

@@ -13,6 +13,7 @@ from pipeline.datasets.schema import FileVariable, Side
 from pipeline.models.model_file import ModelFile
 from pipeline.version import VERSION
 
+METHODS = "sim2obs_methods"
 _OF_THE_INPUT_ALONE = "tracking_id", "id", "uuid", "DOI", "doi", "external_variables", "coordinates", "conventions"
 _OF_STORED_VALUES = *FILL_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned", "Units", "unit", "UNITS"
 _OF_RANGES = "valid_range", "valid_min", "valid_max", "actual_range"
@@ -77,5 +78,7 @@ def model_attributes(model: ModelFile) -> dict[str, str]:
 
 
 def global_attributes(given: Mapping[Any, Any], history: str) -> dict[str, Any]:
-    kept = {k: v for k, v in given.items() if k not in _OF_THE_INPUT_ALONE and not str(k).startswith("sim2obs_")}
+    """`given` are the input's, with this output's own methods paragraph."""
+    outdated = {*_OF_THE_INPUT_ALONE, *(key for key in given if str(key).startswith("sim2obs_"))} - {METHODS}
+    kept = {key: value for key, value in given.items() if key not in outdated}
     return kept | {"history": "\n".join(filter(None, [history, str(given.get("history", ""))]))}

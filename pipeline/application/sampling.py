@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.application.metadata import history_line, model_attributes, variable_attributes
+from pipeline.application.metadata import METHODS, history_line, model_attributes, variable_attributes
 from pipeline.application.model_input import InTurn, from_working
 from pipeline.application.outputs import Outputs
 from pipeline.config.generation import SampleChoice, SamplingConfig
@@ -19,6 +19,7 @@ from pipeline.datasets.io.writing import CONVENTIONS, RESULTS, for_python, write
 from pipeline.datasets.source import BATCH_VALUES
 from pipeline.datasets.targets import class_name
 from pipeline.errors import ConfigError, nearest_hint
+from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class Sampling:
             coordinates["label"] = xr.Variable("sample", np.array(shape.classes)[self.classes], {"long_name": "class"})
         history = history_line("drawn", self.model, self.config.plain() | self.choice.plain())
         attrs = {"title": "Samples of sim2obs", "history": history, "Conventions": CONVENTIONS}
+        attrs[METHODS] = methods_paragraph(self.model, self.config)
         output, values = (
             xr.Dataset(coordinates, attrs=attrs),
             self._lazy()[:, slice(None) if "step" in self.dims else 0],

@@ -111,7 +111,7 @@ class LocalTranslator(Translator):
 
     def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
         stages = [self.tables.ranges, self.tables.scores, *self.network]
-        if lack := self._lack(source):
+        if lack := self.lack(source):
             stages = [PooledScores(self.transforms, spreads_ties=True)]
             if member == 0:
                 log.warning("The input %s, so it gets pooled quantile mapping, and nothing by place.", lack)
@@ -119,7 +119,8 @@ class LocalTranslator(Translator):
             self._check_time_step(source, warns=member == 0)
         return Chain(self.transforms, [Rules(self.transforms), *stages]).translation(source, config, member)
 
-    def _lack(self, source: Source) -> str | None:
+    def lack(self, source: Source) -> str | None:
+        """Why an input gets pooled quantile mapping, if it does."""
         if not source.timeline.is_dated:
             return "has no dates"
         if not provenance_of(source).is_fixed:

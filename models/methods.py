@@ -1,0 +1,143 @@
+"""The methods paragraph: how an output was made, in sentences that a paper could take over."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pipeline.config.data import DataConfig
+from pipeline.config.physics import PhysicsConfig
+from pipeline.config.section import Section
+from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.physics import Physics
+from pipeline.datasets.source import Source
+from pipeline.models.consistency.translator import ConsistencyTranslator
+from pipeline.models.families import FAMILIES
+from pipeline.models.model_file import ModelFile
+from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.version import VERSION
+
+_SIDES = {"sim": "the simulation", "obs": "the observations"}
+_TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "edition"}
+_OTHER_MODELS = {
+    "consistency": "a consistency model",
+    "frames": "a transformer on the tokens of a VQGAN",
+    "supervised": "a supervised convolutional network",
+    "tgan": "a TGANv2",
+    "vqgan": "a VQGAN",
+}
+
+
+def methods_paragraph(model: ModelFile, config: Section | None = None, source: Source | None = None) -> str:
+    """`config` says how the model was used. With a `source`, a translation is described as that input gets it."""
+    names = _listed(model.model.schema.names)
+    if not isinstance(config, TranslationConfig):
+        what = _OTHER_MODELS.get(model.family, f"a {model.family} model")
+        sentences = [f"These results were made with sim2obs {VERSION}, by {what} of {names}.", _data(model)]
+    else:
+        aim = "bias-adjusted" if config.direction == "sim2obs" else "made to look simulated"
+        sentences = [f"The fields of {names} were {aim} with sim2obs {VERSION}.", _data(model)]
+        sentences += _stages(model, config, source)
+    changed = [f"{name}={_shown(value)}" for name, value in _changed_settings(model, config)]
+    but = f", except {_listed(changed)}" if changed else ""
+    return " ".join([*sentences, f"The settings of the method had their defaults{but}."])
+
+
+def _data(model: ModelFile) -> str:
+    schema = model.model.schema
+    if not schema.sides:
+        return "The model was fitted to the built-in synthetic cloud scenes."
+    config = FAMILIES[model.family].config.among(model.settings)
+    sides = []
+    for domain in schema.sides if model.operation == "translate" else config.domains_read(schema.sides):
+        known = ", ".join(filter(None, [schema.sides[domain].files, schema.sides[domain].period]))  # not in 0.1.0
+        sides.append(f"{_SIDES[domain]} ({known})" if known else _SIDES[domain])
+    downscales = model.operation == "translate" and schema.resolution and schema.resolution.downscales
+    return f"The model was fitted to {_listed(sides)}{', on the observed cells' if downscales else ''}."
+
+
+def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) -> Iterator[str]:
+    translator, goal = model.translator, "observed" if config.direction == "sim2obs" else "simulated"
+    assert isinstance(translator, LocalTranslator | Chain | ConsistencyTranslator)
+    if model.settings.get("scaling") == "minmax":
+        yield f"A CycleGAN ({_training(model)}) translated the log-scaled fields, within the training range."
+        yield "No climate signal was kept."
+        return
+    transforms = (translator.coding if isinstance(translator, ConsistencyTranslator) else translator).transforms
+    lack = translator.lack(source) if isinstance(translator, LocalTranslator) and source is not None else None
+    by_place = isinstance(translator, LocalTranslator) and not lack
+    if isinstance(translator, LocalTranslator) and by_place:
+        where = "its cell, season and hour" if translator.tables.scores.hours > 1 else "its cell and season"
+        yield f"Each value was turned into a normal score by the distribution of {where}."
+    else:
+        reason = f", because the input {lack}" if lack else ""
+        yield f"Each value was turned into a normal score by one distribution for all cells and seasons{reason}."
+    if model.family != "quantile" and not lack:
+        yield f"{_network(model, by_place, goal)}, with the noise seed {config.noise_seed}."
+    yield f"The scores were mapped back through the {goal} distributions."
+    yield _signal(transforms.physics, config, by_place)
+    if rules := _rules(transforms.physics):
+        yield f"These rules were imposed: {'; '.join(rules)}."
+    if transforms.edition == 1:
+        yield "This is the method of sim2obs 0.1.0 (edition 1)."
+
+
+def _network(model: ModelFile, by_place: bool, goal: str) -> str:
+    if isinstance(model.model, ConsistencyTranslator):
+        level = model.model.noise_level
+        return f"A consistency model ({_training(model)}) redrew their small scales at the noise level {level:.3g}"
+    if by_place:
+        return (
+            f"A neural network ({_training(model)}) then moved the scores toward the {goal} dependence in space, in"
+            " time and between variables"
+        )
+    return f"A CycleGAN ({_training(model)}) then moved the scores toward the {goal} texture and joint distribution"
+
+
+def _training(model: ModelFile) -> str:
+    return f"trained for {model.epoch} epoch{'s' * (model.epoch != 1)} from the seed {model.settings['seed']}"
+
+
+def _signal(physics: Physics, config: TranslationConfig, by_place: bool) -> str:
+    kinds = {name: kind for name, kind in physics.signals.items() if by_place or kind != "bounded"}
+    if not (config.keep_signal and kinds):
+        return "No climate signal was kept: a change against the training period was adjusted like weather."
+    what = "of the mean and of each quantile" if by_place else "of the area mean"
+    each = [f"{kind} for {_listed(n for n in kinds if kinds[n] == kind)}" for kind in dict.fromkeys(kinds.values())]
+    return (
+        f"The input's change {what} against the training period was kept ({'; '.join(each)}), as measured in running"
+        f" periods of up to {config.signal_years:g} years. A short input keeps only a clear change of its mean."
+    )
+
+
+def _rules(physics: Physics) -> list[str]:
+    return [
+        *([f"the bounds of {_listed(physics.bounds)}"] if physics.bounds else []),
+        *(f"{total} = {' + '.join(parts)}" for total, parts in physics.sums.items()),
+        *(f"{lower} <= {upper}" for lower, upper in physics.orders),
+    ]
+
+
+def _changed_settings(model: ModelFile, config: Section | None) -> Iterator[tuple[str, Any]]:
+    """Those that can change a result."""
+    family = FAMILIES[model.family]
+    for section in (DataConfig, PhysicsConfig, family.config):
+        defaults = section.among(family.data_defaults).plain()
+        for name, field in section.model_fields.items():
+            matters = field.json_schema_extra != {"hashed": False} and name not in _TOLD_IN_WORDS
+            if matters and model.settings.get(name, defaults[name]) != defaults[name]:
+                yield name, model.settings[name]
+    if config is not None:
+        yield from config.model_dump(mode="json", exclude_defaults=True).items()
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):
+        return os.path.basename(value) if os.path.isabs(value) else value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last

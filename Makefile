@@ -6,7 +6,7 @@ LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test pytest test-lowest test-newest lint bench
+.PHONY: install demo train submit test pytest test-lowest test-newest lint bench tables
 
 install: $(VENV)/installed
 
@@ -29,6 +29,9 @@ submit: install
 bench: install
 	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e '.[bench]'
 	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
+
+tables: install
+	$(BIN)/python -m benchmarks.tables
 
 test: lint pytest
 

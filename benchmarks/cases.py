@@ -68,6 +68,14 @@ CASES: dict[str, Callable[[Path], None]] = {
 }
 
 
+def with_validation_pair(case: Path) -> Path:
+    """The scenes get sim_validation.nc and obs_validation.nc, of other weather than they learn from or test on."""
+    rng = np.random.default_rng(1)
+    for name, view in (("sim", model_view), ("obs", satellite_view)):
+        exam_scenes.scenes(view, 512, rng, "2051-01-01").to_netcdf(case / f"{name}_validation.nc")
+    return case
+
+
 def case_folder(root: Path, name: str) -> Path:
     folder = root / "cases" / name
     if not (folder / "obs_test.nc").exists():

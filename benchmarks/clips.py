@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import pipeline
-from benchmarks.tasks import built, print_table, training_minutes
+from benchmarks.stored import save
+from benchmarks.tasks import built, training_minutes
 from pipeline.evaluation.records import read_record
 
 COLUMNS = {
@@ -38,10 +39,10 @@ def case_settings(case: str) -> dict[str, Any]:
     return {"obs": str(Path(os.environ["SIM2OBS_SHARED"], "data/daily_two_models/*CanESM2*"))}
 
 
-def rows_of(family: str, settings: dict[str, Any]) -> Iterator[list[object]]:
-    def row(label: str, record: dict[str, Any], series: str, minutes: str = "") -> list[object]:
-        values = (record["estimates"][series].get(key, [None])[0] for key in COLUMNS[family])
-        return [label, *("" if value is None else value for value in values), minutes]
+def rows_of(family: str, settings: dict[str, Any]) -> Iterator[dict[str, object]]:
+    def row(label: str, record: dict[str, Any], series: str, minutes: float | None = None) -> dict[str, object]:
+        values = {key: record["estimates"][series].get(key, [None])[0] for key in COLUMNS[family]}
+        return {"series": label, **values, "minutes": minutes}
 
     def scored(**more: Any) -> dict[str, Any]:
         return read_record(built(pipeline.Evaluate(family=family, **settings | more)).evaluation_path)
@@ -59,7 +60,7 @@ def rows_of(family: str, settings: dict[str, Any]) -> Iterator[list[object]]:
         yield row("floor, supervised features", record, "floor")
     evaluation = built(pipeline.Report(family=family, **settings)).evaluation
     record = read_record(evaluation.evaluation_path)
-    yield row(family, record, "model", f"{training_minutes(evaluation.trained):.1f}")
+    yield row(family, record, "model", training_minutes(evaluation.trained))
     for series in ("blend", "persistence", "round_trip", "floor", "reference"):
         if series in record["estimates"] and family != "vqgan":
             yield row(series, record, series)
@@ -75,7 +76,7 @@ def main() -> None:
     for case in args.cases.split(","):
         settings = case_settings(case) | {"folder": args.folder, "threads": args.threads}
         for family in args.families.split(","):
-            print_table([case, *COLUMNS[family], "Minutes of training"], list(rows_of(family, settings)))
+            save(family, [{"case": case, **row} for row in rows_of(family, settings)], labels=2)
 
 
 if __name__ == "__main__":

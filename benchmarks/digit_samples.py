@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pipeline
 from benchmarks.digits import RESNET9, digits
-from benchmarks.tasks import built, print_table, training_minutes
+from benchmarks.stored import save
+from benchmarks.tasks import built, training_minutes
 from pipeline.evaluation.records import read_record
 
 SAMPLES = 2000
@@ -41,12 +42,10 @@ def main() -> None:
             named = pipeline.load(judge).predict(samples.drop_vars("label"))["predicted_label"]
             right = float((named.values == samples["label"].values).mean())
             built(pipeline.Sample(**settings, mid_t=mid_t, count=60, output_path=args.folder / f"{stage}-{steps}.png"))
-            minutes = f"{training_minutes(evaluation.trained):.1f}"
-            rows.append([stage, steps, right, *(record["scores"][key] for key in SCORES), minutes])
-    rows.append(
-        ["real digits", "", its_accuracy, *(record["estimates"]["floor"].get(key, [""])[0] for key in SCORES), ""]
-    )
-    print_table(["Stage", "Steps", "Right class", *SCORES, "Minutes of training"], rows)
+            scores = {key: record["scores"][key] for key in SCORES} | {"minutes": training_minutes(evaluation.trained)}
+            rows.append({"stage": stage, "steps": str(steps), "right": right, **scores})
+    floor = {key: record["estimates"]["floor"].get(key, [None])[0] for key in SCORES}
+    save("digit_samples", [*rows, {"stage": "real digits", "steps": "", "right": its_accuracy, **floor}], labels=2)
 
 
 if __name__ == "__main__":

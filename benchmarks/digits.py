@@ -13,7 +13,8 @@ from pathlib import Path
 from PIL import Image
 
 import pipeline
-from benchmarks.tasks import built, print_table
+from benchmarks.stored import save
+from benchmarks.tasks import built
 from pipeline.evaluation.records import read_record
 
 RESNET9 = {"network": "resnet9", "epochs": 6, "steps_per_epoch": -1, "batch_size": 32, "lr": 1e-3, "augment": "crop"}
@@ -43,8 +44,9 @@ def main() -> None:
     )
     report = built(pipeline.Report(family="supervised", **settings, **RESNET9))
     record = read_record(report.evaluation.evaluation_path)
-    row = [*record["estimates"]["model"]["accuracy"], record["scores"]["steps"], round(time.process_time() - started)]
-    print_table(["Test accuracy", "from", "to", "Test digits", "CPU s"], [row])
+    accuracy = dict(zip(("accuracy", "low", "high"), record["estimates"]["model"]["accuracy"], strict=True))
+    cost = {"digits": record["scores"]["steps"], "minutes": (time.process_time() - started) / 60}
+    save("digits", [{"network": "ResNet-9", **accuracy, **cost}])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 from xsdba.processing import jitter_under_thresh
 
 TRACE = 0.01  # mm/day
+NOT_NEGATIVE = ("pr", "hurs", "rsds", "sfcWind")
 
 
 def _on_days(data: xr.Dataset) -> xr.Dataset:
@@ -121,4 +122,43 @@ def isimip(sim: xr.Dataset, obs: xr.Dataset):
     return adjust
 
 
-METHODS = {"qdm": qdm, "shuffled": shuffled, "mbcn": mbcn, "isimip": isimip}
+def _by_sbck(make, sim: xr.Dataset, obs: xr.Dataset):
+    """One of SBCK's methods on all cells and variables at once, season by season, in units of the observed spread."""
+    names, keep = list(obs.data_vars), obs.to_dataarray().notnull().all(["time", "variable"]).values
+    spreads = np.repeat([float(obs[name].std()) for name in names], keep.sum())
+
+    def table(data, season):
+        days = (data["time"].dt.season == season).values
+        return days, np.hstack([data[name].values[days][:, keep] for name in names]).astype("f8") / spreads
+
+    def adjust(data: xr.Dataset) -> xr.Dataset:
+        np.random.seed(0)
+        out = data.copy(deep=True)
+        for season in np.unique(data["time"].dt.season):
+            (_, observed), (_, simulated), (days, given) = (table(side, season) for side in (obs, sim, data))
+            method = make(len(spreads))
+            method.fit(observed, simulated, given)
+            for name, columns in zip(names, np.hsplit(method.predict(given) * spreads, len(names)), strict=True):
+                maps = out[name].values[days]
+                maps[:, keep] = columns.clip(min=0) if name in NOT_NEGATIVE else columns
+                out[name].values[days] = maps
+        return out
+
+    return adjust
+
+
+def r2d2(sim: xr.Dataset, obs: xr.Dataset):
+    """SBCK's R2D2, after its CDF-t. The first variable in the middle cell keeps the simulation's order."""
+    from SBCK import R2D2
+
+    return _by_sbck(lambda columns: R2D2(refs=[columns // len(obs.data_vars) // 2]), sim, obs)
+
+
+def dotc(sim: xr.Dataset, obs: xr.Dataset):
+    """SBCK's dynamical optimal transport. Its own choice of bins is too coarse for hundreds of dimensions."""
+    from SBCK import dOTC
+
+    return _by_sbck(lambda columns: dOTC(bin_width=np.full(columns, 0.01), cov_factor="std"), sim, obs)
+
+
+METHODS = {"qdm": qdm, "shuffled": shuffled, "mbcn": mbcn, "isimip": isimip, "r2d2": r2d2, "dotc": dotc}

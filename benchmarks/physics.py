@@ -1,4 +1,4 @@
-"""Regional and seasonal biases, the climate signal and step-to-step correlation, on a synthetic two-year series.
+"""Regional and seasonal biases and step-to-step correlation, on a synthetic two-year series.
 
 python -m benchmarks.physics
 
@@ -14,6 +14,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 import pipeline
+from benchmarks.stored import save
 from benchmarks.tasks import built
 
 SIDE, DAYS = 32, 730
@@ -56,10 +57,9 @@ def lag_correlation(field: xr.DataArray) -> float:
     return float(np.corrcoef(anomaly[1:].ravel(), anomaly[:-1].ravel())[0, 1])
 
 
-def row(method: str, today: xr.Dataset, future: xr.Dataset, obs: xr.Dataset) -> str:
-    warming, wetting = (future["tsurf"] - today["tsurf"]).mean(), future["pr"].mean() / today["pr"].mean() - 1
-    cells = [bias(today, obs, "tsurf"), bias(today, obs, "pr"), warming, 100 * wetting, lag_correlation(today["pr"])]
-    return f"| {method} | {' | '.join(f'{float(cell):.2f}' for cell in cells)} |"
+def row(method: str, adapted: xr.Dataset, obs: xr.Dataset) -> dict[str, Any]:
+    biases = {name: bias(adapted, obs, name) for name in ("tsurf", "pr")}
+    return {"method": method, **biases, "lag": lag_correlation(adapted["pr"])}
 
 
 def trained(task: Any, folder: Path, **settings: Any) -> pipeline.Model:
@@ -79,7 +79,6 @@ def main() -> None:
         series(1, simulated=False).to_netcdf(args.folder / "obs.nc")
 
     today, obs = series(2, simulated=True), series(3, simulated=False)
-    future = today.copy(data={"tsurf": today["tsurf"].values + 6, "pr": today["pr"].values * 1.2})
     short = {"epochs": 3, "threads": args.threads}
     conditioned = trained(pipeline.TrainCycleGAN, args.folder, conditions="latitude,season", **short)
     methods: list[tuple[str, pipeline.Model, dict[str, Any]]] = [
@@ -87,17 +86,10 @@ def main() -> None:
         ("CycleGAN", trained(pipeline.TrainCycleGAN, args.folder, **short), {}),
         ("with `--conditions latitude,season`", conditioned, {}),
         ("and `--noise-memory 0.9`", conditioned, {"noise_memory": 0.9}),
-        ("and `--keep-signal false` instead", conditioned, {"keep_signal": False}),
     ]
-    lines = [
-        "| | Bias of tsurf, K | Bias of pr, mm/day | +6 K comes out as | +20% rain comes out as | Lag-1 of pr |",
-        "|---" * 6 + "|",
-        row("the simulation", today, future, obs),
-        *(row(name, m.adjust(today, **how), m.adjust(future, **how), obs) for name, m, how in methods),
-        f"| other observations | {bias(series(4, False), obs, 'tsurf'):.2f} | {bias(series(4, False), obs, 'pr'):.2f} "
-        f"| | | {lag_correlation(obs['pr']):.2f} |",
-    ]
-    print("\n".join(lines))
+    adapted = {name: model.adjust(today, **how) for name, model, how in methods}
+    fields = {"the simulation": today, **adapted, "other observations": series(4, simulated=False)}
+    save("physics", [row(name, each, obs) for name, each in fields.items()])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Compare sim2obs with its peers on real daily data, place by place.
 
-    python -m benchmarks.places --cases racmo,ncep,germany --seeds 0,1,2 --peers qdm,isimip,mbcn,shuffled
+    python -m benchmarks.places --cases racmo,ncep,germany --seeds 0,1,2 --peers qdm,isimip,mbcn,shuffled,r2d2,dotc
 
-Prints a Markdown table of medians over the seeds. Finished runs, and the peers' outputs, are reused.
+Finished runs, and the peers' outputs, are reused.
 """
 
 import argparse
@@ -12,15 +12,26 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 import pipeline
 from benchmarks.local_cases import CASES, case_folder
 from benchmarks.local_referee import score, summarised
-from benchmarks.tasks import built, print_table
+from benchmarks.stored import by_seed, save
+from benchmarks.tasks import built
 
 SCORES = ("marginals", "dependence", "kept", "local", "signal_tas", "signal_pr")
+NAMES = {
+    "raw": "the simulation",
+    "qdm": "xsdba QDM",
+    "isimip": "ibicus ISIMIP",
+    "mbcn": "xsdba MBCn",
+    "shuffled": "QDM, reordered by analogues",
+    "r2d2": "SBCK R2D2",
+    "dotc": "SBCK dOTC",
+    "quantile": "sim2obs quantile mapping",
+    "default": "sim2obs, default",
+}
 
 
 def by_sim2obs(case: Path, label: str, **settings: Any) -> Path:
@@ -56,15 +67,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--cases", default=",".join(CASES))
-    parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--peers", default="qdm,isimip,mbcn,shuffled")
+    parser.add_argument("--seeds", default="0,1,2", help="With none, only the peers run.")
+    parser.add_argument("--peers", default="qdm,isimip,mbcn,shuffled,r2d2,dotc")
     parser.add_argument("--threads")
     parser.add_argument("--set", help="Score these settings instead of the defaults, as in 'gan_lambda=0'.")
     args = parser.parse_args()
 
-    shared, rows = {"folder": args.folder, "threads": args.threads}, []
+    shared, seeds = {"folder": args.folder, "threads": args.threads}, list(filter(None, args.seeds.split(",")))
     for name in args.cases.split(","):
-        case, seeds = case_folder(args.folder, name), args.seeds.split(",")
+        case = case_folder(args.folder, name)
         methods = {"raw": [case]} | {peer: [by_peer(case, peer)] for peer in filter(None, args.peers.split(","))}
         methods["quantile"] = [
             by_sim2obs(case, f"quantile{s}", family="quantile", noise_seed=s, **shared) for s in seeds
@@ -72,10 +83,10 @@ def main() -> None:
         methods["default"] = [
             by_sim2obs(case, f"default{s}", seed=s, noise_seed=s, set=args.set, **shared) for s in seeds
         ]
+        names = NAMES | ({"default": f"sim2obs with `{args.set}`"} if args.set else {})
         for method, folders in methods.items():
-            runs = [refereed(case, folder) for folder in folders]
-            rows.append([name, method, *(np.median([run[k] for run in runs]) if k in runs[0] else "" for k in SCORES)])
-    print_table(["Case", "Method", *SCORES], rows)
+            if runs := [refereed(case, folder) for folder in folders]:
+                save("places", [{"case": name, "method": names[method], **by_seed(runs, SCORES)}], labels=2)
 
 
 if __name__ == "__main__":

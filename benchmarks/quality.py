@@ -3,12 +3,11 @@
     python -m benchmarks.quality --cases scenes,noisy --seeds 0,1,2
     python -m benchmarks.quality --family consistency --cases scenes --seeds 0 --noise-levels 0.1,0.5,2
 
-Prints a Markdown table of medians over the seeds, beside quantile mapping. Finished runs are reused.
+Finished runs are reused. All runs have one thread, so that their CPU seconds compare with those of benchmarks.peers.
 """
 
 import argparse
-import json
-import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +17,39 @@ import xarray as xr
 import pipeline
 from benchmarks import referee
 from benchmarks.cases import CASES, case_folder
-from benchmarks.tasks import built, print_table
+from benchmarks.rain_parts import with_parts_left_out
+from benchmarks.referee import Fields
+from benchmarks.stored import by_seed, save
+from benchmarks.tasks import built
 
-SCORES = ("jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
+SCORES = ("jsd", "emd", "joint", "spectrum", "other_cut", "kept", "tail", "closure", "cpu_seconds")
+METHODS = {"quantile": "sim2obs quantile mapping", "cyclegan": "sim2obs CycleGAN"}
 
 
-def refereed(case: Path, label: str, **settings: Any) -> dict[str, float]:
-    output = case / f"adapted-{label}.nc"
-    files = {"sim": case / "sim.nc", "obs": case / "obs.nc", "input_path": case / "sim_test.nc", "output_path": output}
-    built(pipeline.ApplyModel(**files, **settings))
+def load(case: Path, name: str) -> Fields:
     with xr.open_dataset(case / "sim.nc", decode_times=False) as data:
-        names = ["pr"] if "pr" in data else referee.CLOUD
-    scores = referee.score(
-        *(referee.load(path, names) for path in (case / "sim_test.nc", case / "obs_test.nc", output))
-    )
-    print(case.name, label, json.dumps({key: scores[key] for key in SCORES if key in scores}), file=sys.stderr)
+        return referee.load(case / f"{name}.nc", ["pr"] if "pr" in data else referee.CLOUD)
+
+
+def refereed(case: Path, adapted: Fields, split: str = "test") -> dict[str, float]:
+    fields = load(case, f"sim_{split}"), load(case, f"obs_{split}"), adapted
+    scores = referee.score(*fields)
+    if case.name == "climate":
+        # A window weights the middle of a global map. This puts there what was at the edge when the filter was fitted.
+        rolled = ({name: np.roll(x, x.shape[2] // 2, axis=2) for name, x in each.items()} for each in fields)
+        scores["other_cut"] = referee.score(*rolled)["spectrum"]
     return scores
 
 
-def row(case: str, method: str, runs: list[dict[str, float]]) -> list[object]:
-    return [case, method, *(np.median([run[key] for run in runs]) if key in runs[0] else "" for key in SCORES)]
+def by_sim2obs(case: Path, label: str, **settings: Any) -> dict[str, float]:
+    """The scores, and the CPU seconds from the files to the output."""
+    files = {"sim": case / "sim.nc", "obs": case / "obs.nc", "input_path": case / "sim_test.nc"}
+    task = pipeline.ApplyModel(**files, output_path=case / f"{label}.nc", threads=1, **settings)
+    clock, started = case / f"{label}.seconds", time.process_time()
+    if not task.complete():
+        built(task)
+        clock.write_text(str(time.process_time() - started))
+    return refereed(case, load(case, label)) | {"cpu_seconds": float(clock.read_text())}
 
 
 def main() -> None:
@@ -45,23 +57,33 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--cases", default=",".join(CASES))
     parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--threads")
-    parser.add_argument("--family", default="cyclegan")
+    parser.add_argument("--family", default="cyclegan", choices=["cyclegan", "consistency"])
     parser.add_argument("--noise-levels", default="", help="Also score a consistency model at these.")
-    parser.add_argument("--config", help="Score these settings, such as a sweep's best.yaml, instead of the defaults.")
     args = parser.parse_args()
 
-    shared = {"folder": args.folder, "threads": args.threads}
-    ours, rows = shared | {"family": args.family, "config": args.config}, []
+    seeds = [int(seed) for seed in args.seeds.split(",")]
     for name in args.cases.split(","):
-        case, seeds = case_folder(args.folder, name), args.seeds.split(",")
-        rows.append(row(name, "quantile", [refereed(case, "quantile", family="quantile", **shared)]))
-        rows.append(row(name, args.family, [refereed(case, f"{args.family}{s}", seed=s, **ours) for s in seeds]))
-        for level in filter(None, args.noise_levels.split(",")):
-            rows.append(
-                row(name, f"at {level}", [refereed(case, f"at{level}", seed=seeds[0], noise_level=level, **ours)])
-            )
-    print_table(["Case", "Method", *SCORES], rows)
+        case = case_folder(args.folder, name)
+
+        def settings(family: str, seed: int, case: Path = case) -> dict[str, Any]:
+            trained = {} if family == "quantile" else {"seed": seed}
+            return {"family": family, "folder": case / f"work-{family}{seed}", "noise_seed": seed, **trained}
+
+        runs: dict[str, list[dict[str, float]]] = {}
+        if args.family == "consistency":
+            for level in (None, *filter(None, args.noise_levels.split(","))):
+                runs[level or "from the spectra"] = [
+                    by_sim2obs(case, f"consistency{s}-{level}", noise_level=level, **settings("consistency", s))
+                    for s in seeds
+                ]
+        else:
+            for family, method in METHODS.items():
+                runs[method] = [by_sim2obs(case, f"{family}{s}", **settings(family, s)) for s in seeds]
+            for seed in seeds if "pr" in load(case, "sim") else ():
+                for method, adapted in with_parts_left_out(case, case / f"work-cyclegan{seed}", seed).items():
+                    runs.setdefault(method, []).append(refereed(case, adapted))
+        rows = [{"case": name, "method": method, **by_seed(each, SCORES)} for method, each in runs.items()]
+        save("consistency" if args.family == "consistency" else "pooled", rows, labels=2)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import pipeline
-from benchmarks.tasks import built, print_table
+from benchmarks.stored import save
+from benchmarks.tasks import built
 from pipeline.config.quantities import RADIATIVE_EFFECTS
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.scenes import fluxes_of
@@ -46,15 +47,16 @@ def main() -> None:
     found = read_record(surrogate.evaluation_path)["estimates"]
     keys = [f"{score}/{name}" for score in ("r2", "rmse") for name in (*RADIATIVE_EFFECTS, "clt")]
     names = {"model": "the surrogate", "baseline": "linear regression"}
-    print_table(["", *keys], [[name, *(found[series][key][0] for key in keys)] for series, name in names.items()])
+    save(
+        "surrogate", [{"method": name} | {key: found[series][key][0] for key in keys} for series, name in names.items()]
+    )
 
     rows = []
     for weight in args.weights.split(","):
         task = built(pipeline.Evaluate(**shared, segmentation_consistency_lambda=weight, radiation=True))
         scores = read_record(task.evaluation_path)["scores"]
-        rows.append([weight, true_error(task), *(scores[key] for key in SCORES)])
-    print()
-    print_table(["Weight", "true error", *SCORES], rows)
+        rows.append({"weight": weight, "true_error": true_error(task)} | {key: scores[key] for key in SCORES})
+    save("radiation", rows)
 
 
 if __name__ == "__main__":

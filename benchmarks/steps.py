@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pipeline
 from benchmarks import plain
-from benchmarks.tasks import Row, built, print_ratios
+from benchmarks.tasks import Row, built
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.recipe import CycleGANRecipe
@@ -138,7 +138,7 @@ def measure(folder: Path, device: str = "cpu", batch_size: int = 16) -> Iterator
         apart = sum(1 / one for one in each)
         together = f"{1 / seconds:.1f} steps/s for one on {cores} threads"
         yield (
-            f"{cores} trials on a thread each",
+            "A trial on each core",
             f"{apart:.1f} steps/s",
             together,
             f"{apart * seconds:.2f} times as fast",
@@ -157,7 +157,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/bench/speed"))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch-size", type=int, default=16, help="of the reference recipe")
-    print_ratios(measure(**vars(parser.parse_args())))
+    for row in measure(**vars(parser.parse_args())):
+        print(" | ".join(row))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pandas as pd
 
 import pipeline
 from benchmarks.cases import case_folder
+from benchmarks.stored import save
 from benchmarks.tasks import Row, built
 from pipeline.evaluation.records import read_record
 from pipeline.tuning.ledger import Ledger
@@ -33,12 +34,12 @@ def overhead(folder: Path) -> Iterator[Row]:
     )
     yield _epochs("with a reduction factor of 3", summary)
     best, base = summary["best_by"]["score"]["value"], summary["base_settings"]
-    yield "Validation score of its winner", f"{best:.4f}", f"{base:.4f} with the defaults", f"{best - base:+.4f}"
+    save("tuning", [{"split": "validation", "defaults": base, "winner": best}])
     tested, base = (
         summary["test"]["score"],
         read_record(built(pipeline.Evaluate(**files, threads=1)).evaluation_path)["scores"]["score"],
     )
-    yield "Test score of its winner", f"{tested:.4f}", f"{base:.4f} with the defaults", f"{tested - base:+.4f}"
+    save("tuning", [{"split": "test", "defaults": base, "winner": tested}])
 
 
 def asha(folder: Path) -> Iterator[Row]:

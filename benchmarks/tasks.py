@@ -2,9 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar
 
+from benchmarks.stored import save
 from pipeline.evaluation.trial import training_scores
 from pipeline.tasks.base import Task
 from pipeline.tasks.running import build
@@ -28,10 +29,5 @@ def training_minutes(task: Train | None) -> float:
     return own / 60 + training_minutes(task.prerequisite)
 
 
-def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for cells in (heading, ["---"] * len(heading), *rows):
-        print(f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in cells)} |")
-
-
-def print_ratios(rows: Iterable[Row]) -> None:
-    print_table(["Measure", "sim2obs", "Baseline", "Ratio"], rows)
+def save_ratios(rows: Iterable[Row]) -> None:
+    save("speed", [dict(zip(("Measure", "sim2obs", "Baseline", "Ratio"), row, strict=True)) for row in rows])

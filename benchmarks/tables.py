@@ -1,0 +1,262 @@
+"""Fill every table of the docs from the stored results: python -m benchmarks.tables
+
+A page asks for a table with the lines `<!-- table: NAME -->` and `<!-- /table -->`.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.stored import Row, load
+
+ROOT = Path(__file__).parent.parent
+PLACE = re.compile(r"^(<!-- table: (\S+) -->\n).*?^(<!-- /table -->)", re.DOTALL | re.MULTILINE)
+
+Column = tuple[str, str]  # a key of the stored rows, and its format. With ± at its end, it has the range over seeds.
+
+WORDS = {
+    "scenes": "cloud scenes, synthetic",
+    "forecast": "rain forecast, real",
+    "climate": "rain climate, real",
+    "daily": "daily fields, real",
+    "frames": "`mean`",
+    "frames, top_k": "`top_k`",
+    "frames, greedy": "`greedy`",
+    "blend": "linear blend",
+    "round_trip": "the VQGAN's round trip",
+    "tgan": "trained",
+    "tgan, supervised features": "trained, supervised features",
+    "floor": "training clips",
+    "floor, supervised features": "training clips, supervised features",
+    "reference": "held-out clips",
+}
+OURS = ("sim2obs", "the network", "the filter")  # they follow the peers
+REGIONS = {
+    "racmo": "RACMO to E-OBS, Iberia",
+    "ncep": "NCEP to E-OBS, Iberia",
+    "stations": "RACMO to stations",
+    "germany": "A global model, Germany",
+}
+
+
+def number(value: Any, form: str, spread: bool = False) -> str:
+    """Of a list, the median."""
+    values = value if isinstance(value, list) else [value]
+    middle, low, high = (format(pick(values), form).replace("-", "−") for pick in (median, min, max))
+    return f"{middle} ({low} to {high})" if spread and low != high else middle
+
+
+def markdown(heading: Sequence[str], numeric: Sequence[bool], rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (heading, *rows)]
+    return "".join([lines[0], "".join("|---:" if right else "|---" for right in numeric) + "|\n", *lines[1:]])
+
+
+def listed(source: str, columns: Mapping[str, Column], cases: Sequence[str] = ()) -> str:
+    """The rows of `source`, of `cases` only if there are any. A case is named in its first row."""
+    rows = load(source)
+    order = list(cases or dict.fromkeys(row.get("case") for row in rows))
+    rows = [row for row in rows if row.get("case") in order]
+    if not rows:
+        raise SystemExit(f"benchmarks/results/{source}.json has no such rows. Run its benchmark.")
+    if order != [None]:
+        rows.sort(key=lambda row: (order.index(row["case"]), row.get("method", "").startswith(OURS)))
+    lines = [
+        [
+            "" if key == "case" and i and rows[i - 1][key] == row[key] else _cell(row, key, form)
+            for key, form in columns.values()
+        ]
+        for i, row in enumerate(rows)
+    ]
+    return markdown(list(columns), [bool(form) for _, form in columns.values()], lines)
+
+
+def _cell(row: Row, key: str, form: str) -> str:
+    if key not in row:
+        return ""
+    return number(row[key], form.removesuffix("±"), form.endswith("±")) if form else WORDS.get(row[key], row[key])
+
+
+def headline() -> str:
+    """marginals / dependence of the published methods and ours, by case."""
+    found = {(row["case"], row["method"]): row for row in load("places")}
+    cases = [case for case in REGIONS if (case, "sim2obs, default") in found]
+    methods = dict.fromkeys(method for _, method in found if not method.startswith(("QDM,", "sim2obs with")))
+
+    def pair(row: Row | None) -> str:
+        return " / ".join(number(row[key], ".2f") for key in ("marginals", "dependence")) if row else ""
+
+    ours_last = sorted(methods, key=lambda method: method.startswith(OURS))
+    lines = [[method, *(pair(found.get((case, method))) for case in cases)] for method in ours_last]
+    return markdown(["Method", *map(REGIONS.get, cases)], [False, *[True] * len(cases)], lines)
+
+
+def as_stored(source: str) -> str:
+    """For rows whose cells are all text."""
+    return listed(source, {key: (key, "") for key in load(source)[0] if key != "transcribed"})
+
+
+def named(form: str, *keys: str) -> dict[str, Column]:
+    return {key: (key, form) for key in keys}
+
+
+CASE, METHOD, SERIES = {"Case": ("case", "")}, {"Method": ("method", "")}, {"Series": ("series", "")}
+POOLED = named(".3f", "jsd", "emd", "joint", "spectrum", "kept", "tail")
+SECONDS, MINUTES = {"CPU s": ("cpu_seconds", ".0f")}, {"Training, minutes": ("minutes", ".1f")}
+DISTANCES = {
+    "JSD": ("jsd_distance", ".3f"),
+    "Spectral distance": ("spectrum_distance", ".2f"),
+    "Fréchet video distance": ("frechet_distance", ".2f"),
+}
+LISTED: dict[str, tuple[Any, ...]] = {
+    "places": (
+        "places",
+        CASE
+        | METHOD
+        | named(".2f±", "marginals", "dependence")
+        | named(".3f", "kept", "local")
+        | {"Signal of tas, K": ("signal_tas", ".3f"), "Signal of pr, %": ("signal_pr", ".2f")},
+    ),
+    "scenario": (
+        "scenario",
+        METHOD
+        | {
+            "Change of tas, K": ("mean_tas", "+.2f"),
+            "Error of the mean": ("mean_tas_error", ".2f"),
+            "Error of the 98th": ("high_tas_error", ".2f±"),
+            "Change of pr, %": ("mean_pr", "+.1f"),
+            "Error of its mean": ("mean_pr_error", ".1f"),
+            "Error of its 98th": ("high_pr_error", ".1f±"),
+        },
+    ),
+    "scenes": (
+        "pooled",
+        METHOD | POOLED | named(".3f±", "emd", "joint", "spectrum") | named(".1f", "closure") | SECONDS,
+        ["scenes"],
+    ),
+    "rain": (
+        "pooled",
+        CASE
+        | METHOD
+        | named(".2f±", "jsd", "spectrum")
+        | {"spectrum, other cut": ("other_cut", ".2f±")}
+        | named(".3f", "kept", "tail")
+        | SECONDS,
+        ["forecast", "climate"],
+    ),
+    "disturbed": ("pooled", CASE | METHOD | POOLED, ["streaked", "reversed", "noisy"]),
+    "tuning": ("tuning", {"`score`": ("split", ""), "Defaults": ("defaults", ".4f"), "Winner": ("winner", ".4f")}),
+    "physics": (
+        "physics",
+        METHOD | {"Bias of tsurf, K": ("tsurf", ".2f"), "Bias of rain, mm/day": ("pr", ".2f"), "Lag-1": ("lag", ".2f")},
+    ),
+    "consistency": ("consistency", CASE | {"Noise level": ("method", "")} | POOLED),
+    "digit-samples": (
+        "digit_samples",
+        {
+            "Stage": ("stage", ""),
+            "Steps": ("steps", ""),
+            "Right class": ("right", ".1%"),
+            "Fréchet distance": ("frechet_distance", ".1f"),
+            "KID": ("kid", ".2f"),
+            "Precision": ("precision", ".2f"),
+            "Recall": ("recall", ".2f"),
+            "Training, minutes": ("minutes", ".0f"),
+        },
+    ),
+    "vqgan": (
+        "vqgan",
+        CASE
+        | {
+            "Explained variance": ("explained_variance", ".1%"),
+            "PSNR, dB": ("psnr", ".1f"),
+            "SSIM": ("ssim", ".2f"),
+            "Codes in use": ("code_usage", ".0%"),
+            "Perplexity": ("perplexity", ".0f"),
+        }
+        | MINUTES,
+    ),
+    "frames": (
+        "frames",
+        CASE
+        | SERIES
+        | {"RMSE in the middle": ("middle_rmse", ".3f"), "RMSE": ("relative_rmse", ".3f"), "SSIM": ("ssim", ".2f")}
+        | DISTANCES
+        | MINUTES,
+    ),
+    "tgan": (
+        "tgan",
+        CASE
+        | SERIES
+        | {"Lag-1 correlation": ("lag_correlation", ".3f")}
+        | DISTANCES
+        | {"Nearest training clip": ("nearest_training_clip", ".2f")}
+        | MINUTES,
+    ),
+    "digits": (
+        "digits",
+        {
+            "Network": ("network", ""),
+            "Test accuracy": ("accuracy", ".1%"),
+            "95% interval, from": ("low", ".1%"),
+            "to": ("high", ".1%"),
+            "Test digits": ("digits", "d"),
+            "CPU minutes": ("minutes", ".0f"),
+        },
+    ),
+    "surrogate": (
+        "surrogate",
+        METHOD
+        | {
+            "R², longwave effect": ("r2/lwcre", ".3f"),
+            "RMSE, W m⁻²": ("rmse/lwcre", ".1f"),
+            "R², shortwave effect": ("r2/swcre", ".3f"),
+            "Its RMSE, W m⁻²": ("rmse/swcre", ".1f"),
+            "R², cloud cover": ("r2/clt", ".3f"),
+            "Its RMSE": ("rmse/clt", ".3f"),
+        },
+    ),
+    "radiation": (
+        "radiation",
+        {
+            "`segmentation_consistency_lambda`": ("weight", ""),
+            "True error, W m⁻²": ("true_error", ".1f"),
+            "By the surrogate": ("radiative_error", ".1f"),
+        }
+        | named(".3f", "jsd", "joint", "spectrum", "kept")
+        | {"Two-sample accuracy": ("two_sample_accuracy", ".2f")},
+    ),
+}
+TABLES: dict[str, Callable[[], str]] = {
+    "headline": headline,
+    "speed": partial(as_stored, "speed"),
+    "memory": partial(as_stored, "memory"),
+} | {name: partial(listed, *arguments) for name, arguments in LISTED.items()}
+
+
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def filled(text: str) -> str:
+    return PLACE.sub(lambda place: f"{place[1]}\n{_table(place[2])}\n{place[3]}", text)
+
+
+def _table(name: str) -> str:
+    if name not in TABLES:
+        raise SystemExit(f"There is no table '{name}'. Choose from {', '.join(TABLES)}.")
+    return TABLES[name]()
+
+
+def main() -> None:
+    for page in pages():
+        text = page.read_text(encoding="utf-8")
+        if (new := filled(text)) != text:
+            page.write_text(new, encoding="utf-8")
+            print(f"Updated {page.relative_to(ROOT)}.")
+
+
+if __name__ == "__main__":
+    main()

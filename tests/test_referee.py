@@ -30,5 +30,5 @@ def test_scenes_and_scores_are_those_of_the_originals(tmp_path):
 def test_the_peers_get_the_observed_share_of_zeros(simulated, observed):
     rng = np.random.default_rng(1)
     sim, obs, new = ({"pr": np.maximum(rng.random((20, 30, 30)) - dry, 0)} for dry in (simulated, observed, simulated))
-    adjusted = classical.adjust(lambda hist, ref, test, rng: test, sim, obs, new)
+    adjusted = classical.adjust(lambda hist, ref, test, rng, seconds: test, sim, obs, new)
     assert (adjusted["pr"] == 0).mean() == pytest.approx(observed, abs=0.02)

@@ -7,25 +7,26 @@ from typing import TypeVar
 
 from benchmarks.stored import save
 from pipeline.evaluation.trial import training_scores
-from pipeline.tasks.base import Task
-from pipeline.tasks.running import build
-from pipeline.tasks.train import Train, TrainNetwork
+from pipeline.runs.base import Run
+from pipeline.runs.train import ModelRun, TrainingRun
+from pipeline.tasks.base import Task, build
 
 Row = tuple[str, str, str, str]
-T = TypeVar("T", bound=Task)
+T = TypeVar("T", bound=Task | Run)
 
 
 def built(task: T) -> T:
     with contextlib.redirect_stdout(sys.stderr):
-        build(task)
+        build(task.stands_for if isinstance(task, Task) else task)
     return task
 
 
-def training_minutes(task: Train | None) -> float:
+def training_minutes(task: Task | ModelRun | None) -> float:
     """Of a run and of those that it builds on."""
     if task is None:
         return 0.0
-    own = isinstance(task, TrainNetwork) and training_scores(task.run_folder.history, task.planned_epoch)["seconds"]
+    run = task.stands_for if isinstance(task, Task) else task
+    own = isinstance(run, TrainingRun) and training_scores(run.run_folder.history, run.planned_epoch)["seconds"]
     return own / 60 + training_minutes(task.prerequisite)
 
 

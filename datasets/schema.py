@@ -1,7 +1,14 @@
 """What the channels of a store or a model mean, and how files are brought to them."""
 
+from typing import Literal
+
+import numpy as np
+
 from pipeline.config.reading import Reading
 from pipeline.config.section import Section
+
+Granularity = Literal["field", "pixel"]
+OF_STEPS = ("label", "domain")  # the targets that are not maps
 
 
 class Variable(Section):
@@ -64,3 +71,31 @@ class ClipShape(Section):
     size: tuple[int, int]  # cells along y and x
     time_step: float | None = None  # days, if the frames had dates
     classes: tuple[str, ...] = ()  # none unless the model is conditional
+
+
+class Targets(Section):
+    """What a supervised model predicts."""
+
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    granularity: Granularity
+    classes: tuple[str, ...] = ()  # none for a regression; a classification has one target
+    edges: tuple[float, ...] = ()  # the values of a variable at which one class ends and the next begins
+
+    @property
+    def width(self) -> int:
+        """How many numbers a prediction has."""
+        return len(self.classes or self.names)
+
+    def at_granularity(self, maps: np.ndarray) -> np.ndarray:
+        if self.granularity == "pixel":
+            return maps
+        counts = np.isfinite(maps).sum(axis=(2, 3), keepdims=True)
+        return np.nansum(maps, axis=(2, 3), keepdims=True, dtype="f8") / np.where(counts, counts, np.nan)
+
+    def truth(self, maps: np.ndarray) -> np.ndarray:
+        """From the target channels of `Labelled` to values or class indices. NaN is unknown."""
+        maps = self.at_granularity(maps)
+        if self.classes and self.names[0] not in OF_STEPS:
+            maps = np.where(np.isnan(maps), np.nan, np.digitize(maps, self.edges))
+        return maps.astype("f4")

@@ -1,50 +1,21 @@
-"""What a supervised model predicts, and the true values in a store.
+"""The true values, in a store, of what a supervised model predicts.
 
 A value for a whole field is a map of one cell, so that losses and scores need not tell the two apart.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
-from pipeline.config.section import Section
 from pipeline.datasets.channels import Channels
+from pipeline.datasets.schema import OF_STEPS, Targets
 from pipeline.datasets.source import Fields
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
 from pipeline.errors import DataError
 
-Granularity = Literal["field", "pixel"]
 MOST_CLASSES = 1000
-OF_STEPS = ("label", "domain")  # the targets that are not maps
-
-
-class Targets(Section):
-    names: tuple[str, ...]
-    units: tuple[str, ...]
-    granularity: Granularity
-    classes: tuple[str, ...] = ()  # none for a regression; a classification has one target
-    edges: tuple[float, ...] = ()  # the values of a variable at which one class ends and the next begins
-
-    @property
-    def width(self) -> int:
-        """How many numbers a prediction has."""
-        return len(self.classes or self.names)
-
-    def at_granularity(self, maps: np.ndarray) -> np.ndarray:
-        if self.granularity == "pixel":
-            return maps
-        counts = np.isfinite(maps).sum(axis=(2, 3), keepdims=True)
-        return np.nansum(maps, axis=(2, 3), keepdims=True, dtype="f8") / np.where(counts, counts, np.nan)
-
-    def truth(self, maps: np.ndarray) -> np.ndarray:
-        """From the target channels of `Labelled` to values or class indices. NaN is unknown."""
-        maps = self.at_granularity(maps)
-        if self.classes and self.names[0] not in OF_STEPS:
-            maps = np.where(np.isnan(maps), np.nan, np.digitize(maps, self.edges))
-        return maps.astype("f4")
 
 
 class Labelled:

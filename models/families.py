@@ -1,11 +1,24 @@
-"""Every family, by the name that `--family` takes."""
+"""Every family, by the name that `--family` takes, and the roles that some have. General code knows only the roles."""
 
 from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
+from pipeline.models.family import Family, Operation
 from pipeline.models.frames import FRAMES
+from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.quantile import QUANTILE
 from pipeline.models.supervised import SUPERVISED
+from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.tgan import TGAN
 from pipeline.models.vqgan import VQGAN
 
 FAMILIES = {family.name: family for family in (CYCLEGAN, QUANTILE, SUPERVISED, CONSISTENCY, VQGAN, FRAMES, TGAN)}
+DEFAULT_FOR: dict[Operation, Family] = {
+    "translate": CYCLEGAN,
+    "sample": CONSISTENCY,
+    "fill": FRAMES,
+    "predict": SUPERVISED,
+}
+BASELINE = QUANTILE  # what every translator is compared with
+SURROGATE = Prerequisite(
+    "surrogate", SUPERVISED.name, SupervisedConfig, {"suffix": "surrogate", "targets": "radiation"}
+)

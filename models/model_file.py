@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
-from pipeline.datasets.targets import OF_STEPS
+from pipeline.datasets.schema import OF_STEPS
 from pipeline.errors import DataError
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation

@@ -8,9 +8,8 @@ import numpy as np
 
 from pipeline.config.generation import FillingConfig, SamplingConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.schema import ClipShape, Schema
+from pipeline.datasets.schema import ClipShape, Schema, Targets
 from pipeline.datasets.source import Fields, Source, batches
-from pipeline.datasets.targets import Targets
 from pipeline.datasets.views import View, alongside
 
 

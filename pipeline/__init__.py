@@ -3,24 +3,27 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
-from pipeline.application.model import Model, load
+from pipeline.api import Model, fit, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
-from pipeline.tasks import luigi_setup
-from pipeline.tasks.ablations import RunAblations
-from pipeline.tasks.apply import ApplyModel, FillGaps, Predict, Sample
-from pipeline.tasks.evaluate import Evaluate, EvaluateJSD
-from pipeline.tasks.prepare import PrepareData
-from pipeline.tasks.report import Report
-from pipeline.tasks.sweep import TuneSweep
-from pipeline.tasks.train import (
+from pipeline.tasks.catalogue import (
+    ApplyModel,
     CalibrateConsistency,
+    Evaluate,
+    EvaluateJSD,
+    FillGaps,
     FitQuantileMapping,
+    Predict,
+    PrepareData,
+    Report,
+    RunAblations,
+    Sample,
     TrainConsistency,
     TrainCycleGAN,
     TrainFrameModel,
     TrainSupervised,
     TrainTGAN,
     TrainVQGAN,
+    TuneSweep,
 )
 from pipeline.version import VERSION as __version__
 
@@ -49,7 +52,6 @@ __all__ = [
     "TrainVQGAN",
     "TuneSweep",
     "__version__",
+    "fit",
     "load",
 ]
-
-luigi_setup.configure()

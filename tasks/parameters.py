@@ -1,15 +1,30 @@
-"""Luigi parameters that come from the typed settings, and the layers that Luigi contributes."""
+"""Luigi parameters that come from the typed settings, and what Luigi's configuration holds for us."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import luigi
 import luigi.configuration
+from luigi.cmdline_parser import CmdlineParser
 
 from pipeline.config.layers import Layer
-from pipeline.config.section import Section
-from pipeline.models.families import FAMILIES
+from pipeline.runs.request import KNOWN_SETTINGS
+
+LUIGI_DEFAULTS = {
+    # Luigi exits with 0 in all these cases.
+    "retcode": {
+        "task_failed": "1",
+        "missing_data": "1",
+        "scheduling_error": "1",
+        "not_run": "1",
+        "already_running": "3",
+        "unhandled_exception": "2",
+    },
+    # Luigi would take SIGUSR1 to mean "finish this task", and would refuse to run beside the same command.
+    "worker": {"check_complete_on_run": "true", "no_install_shutdown_handler": "true"},
+    "core": {"log_level": "WARNING", "no_lock": "true"},
+}
 
 
 class Setting(luigi.Parameter[Any]):
@@ -35,35 +50,20 @@ class Switch(Setting):
         return {**super()._parser_kwargs(*args, **kwargs), "nargs": "?", "const": "true"}
 
 
-def parameter_for(name: str, sections: Sequence[type[Section]], default_family: str | None = None) -> Setting:
-    """Where the families of a task differ in a setting, its help has each one's meaning and default."""
-    families: dict[type[Section], str] = {family.config: family.name for family in FAMILIES.values()}
-    meanings: dict[str, dict[str | None, Any]] = {}
-    for section in sections:
-        if field := section.model_fields.get(name):
-            default = default_family if name == "family" and default_family else field.default
-            meanings.setdefault(str(field.description), {})[families.get(section)] = default
-            is_switch = field.annotation in (bool, bool | None)
-    names_families = len(families.keys() & set(sections)) > 1
-    description = " ".join(_described(text, defaults, names_families) for text, defaults in meanings.items())
-    return Switch(description) if is_switch else Setting(description)
+def set_luigi_defaults() -> None:
+    """Make Luigi fail loudly and talk quietly, wherever the user's luigi.cfg does not say otherwise."""
+    config = luigi.configuration.get_config()
+    for section, options in LUIGI_DEFAULTS.items():
+        for option, value in options.items():
+            if not config.has_option(section, option):
+                config.set(section, option, value)
 
 
-def _described(text: str, defaults: Mapping[str | None, Any], names_families: bool) -> str:
-    shown = {family: _plain(value) for family, value in defaults.items() if value not in (None, (), {}, "")}
-    if len(set(shown.values())) > 1:
-        text += f" Default: {', '.join(f'{value} for {family}' for family, value in shown.items())}."
-    elif shown:
-        text += f" Default: {next(iter(shown.values()))}."
-    return f"[{', '.join(map(str, defaults))}] {text}" if names_families and None not in defaults else text
-
-
-def _plain(default: Any) -> str:
-    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
-
-
-def cfg_layers(sections: Iterable[str]) -> list[Layer]:
-    return [Layer(f"luigi.cfg, [{name}]", cfg_section(name)) for name in sections]
+def cfg_layer(section: str) -> Layer:
+    """A section of luigi.cfg. For a task's, flags such as --Evaluate-resamples are Luigi's way to add to it."""
+    parsed = vars(parser.known_args) if (parser := CmdlineParser.get_instance()) else {}
+    flags = {name: value for name in KNOWN_SETTINGS if (value := parsed.get(f"{section}_{name}"))}
+    return Layer(section if flags else f"luigi.cfg, [{section}]", {**cfg_section(section), **flags})
 
 
 def cfg_section(name: str) -> Mapping[str, Any]:

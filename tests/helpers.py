@@ -7,7 +7,13 @@ from pathlib import Path
 
 import luigi
 
+import pipeline
+from pipeline.models.families import FAMILIES
+from pipeline.runs.base import Run
+from pipeline.tasks.base import task_for
+
 ROOT = Path(__file__).resolve().parent.parent
+TRAINERS = {name: getattr(pipeline, family.task) for name, family in FAMILIES.items()}
 TINY_DATA = {"scene_steps": 32, "scene_size": 16}
 TINY_TRAINING = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 4, "patch_size": 8, "df_gen": 4, "df_disc": 4}
 TINY = TINY_DATA | TINY_TRAINING | {"threads": 1}
@@ -43,7 +49,8 @@ TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} 
 
 
 def build(task):
-    """Run `task` in this process, raise what made it fail, and return it."""
+    """Run `task` in this process, raise what made it fail, and return it. A task's run will do too."""
+    task = task_for(task) if isinstance(task, Run) else task
     failures = []
     handler = luigi.Task.event_handler(luigi.Event.FAILURE)(lambda _, error: failures.append(error))
     try:

@@ -43,7 +43,7 @@ def main(out):
     with tempfile.TemporaryDirectory() as folder:
         runs = dict(small_runs(folder))
         tuned = runs["consistency"]
-        runs["calibrated"] = build(tuned.dependency(pipeline.CalibrateConsistency))
+        runs["calibrated"] = build(pipeline.CalibrateConsistency(set=tuned.given.values))
         runs["quantile"] = build(pipeline.FitQuantileMapping(set=runs["cyclegan"].given.values))
         shutil.copy(runs["cyclegan"].data.store_path, out / "store.h5")
         shutil.copy(runs["cyclegan"].run_folder.state, out / "state.pt")

@@ -14,10 +14,9 @@ from pipeline.datasets.channels import Channels
 from pipeline.datasets.store import Store
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import read_model
-from pipeline.tasks.train import TRAINERS
 from pipeline.tuning.space import Choice, parse_space
 from tests.arrays import translate
-from tests.helpers import TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build
+from tests.helpers import TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, TRAINERS, build
 
 REFERENCE = TINY | {"config": "reference", "pretrain": 0, "n_critic": 1, "lr": 1e-2, "const": 0.5}
 TRUNCATED = {"stage": "truncated", "network": "edm2-s", "multipliers": "1,2", "blocks": 1, "dropout": 0.2}

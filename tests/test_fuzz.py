@@ -20,7 +20,7 @@ from pipeline.datasets.rules import resolve_physics
 from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.families import FAMILIES
-from pipeline.tasks.base import Task
+from pipeline.runs.request import KNOWN_SETTINGS
 from pipeline.tuning.space import Choice, parse_space
 from tests.helpers import TINY_DATA, build
 
@@ -67,8 +67,8 @@ def check_setting(section, name, value):
 @given(st.lists(st.tuples(st.sampled_from(["lr", "sums", "sums.a", "space.lr", "sim", "a", ".", ""]), texts)))
 def test_any_set_is_merged_or_refused(assignments):
     with suppress(ConfigError):
-        merged = merge([assignment_layer(" ".join(map("=".join, assignments)))], Task.known_settings)
-        assert merged.values.keys() == merged.origins.keys() <= Task.known_settings.keys()
+        merged = merge([assignment_layer(" ".join(map("=".join, assignments)))], KNOWN_SETTINGS)
+        assert merged.values.keys() == merged.origins.keys() <= KNOWN_SETTINGS.keys()
 
 
 plain = st.text("abc019.-/", min_size=1)

@@ -24,7 +24,7 @@ from pipeline.models.cyclegan.spaces import MinMaxSpace
 from pipeline.models.model_file import read_model
 from pipeline.models.shared import tiles
 from pipeline.models.shared.adversarial import critic_loss
-from pipeline.tasks import base
+from pipeline.runs.request import warn_once
 from pipeline.training.recipe import Setup
 from tests.arrays import write_netcdf
 from tests.helpers import TINY, TINY_TRAINING, build
@@ -247,7 +247,7 @@ def test_a_script_of_the_study_runs_with_all_its_keys(settings, caplog):
             "tune_name": "old",
         }
     )
-    base._notice.cache_clear()
+    warn_once.cache_clear()
     with caplog.at_level(logging.WARNING, "pipeline"):
         logging.getLogger("pipeline").addHandler(caplog.handler)
         scored = EvaluateJSD(**config)

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 
-from pipeline import ConfigError, Evaluate, Report, TrainCycleGAN
+from pipeline import ConfigError, Evaluate, Report
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.evaluation.records import arrays_path, read_record
 from pipeline.evaluation.results import as_result
@@ -186,7 +186,7 @@ def test_a_report_is_never_stale(report, settings):
 def test_a_model_file_keeps_its_data_settings(report, tmp_path):
     task = Report(model=report.evaluation.model_path, folder=tmp_path)
     assert task.evaluation.data.digests == report.evaluation.data.digests
-    assert not any(isinstance(required, TrainCycleGAN) for required in task.evaluation.requires())
+    assert not any(required.task_name == "TrainCycleGAN" for required in task.evaluation.requires())
     assert task.report_path.is_relative_to(tmp_path)
 
 

@@ -9,10 +9,9 @@ import pipeline
 from pipeline import ConfigError, Evaluate, Sample, TrainConsistency, TrainTGAN
 from pipeline.config.layers import PRESETS, file_layers
 from pipeline.evaluation.records import read_record
-from pipeline.tasks.train import TRAINERS
 from tests.arrays import write_netcdf
 from tests.conformance import cf_problems
-from tests.helpers import TINY_CONSISTENCY, TINY_TGAN, build, run_cli
+from tests.helpers import TINY_CONSISTENCY, TINY_TGAN, TRAINERS, build, run_cli
 from tests.images import write_bars
 
 OF_FILES = {key: value for key, value in TINY_CONSISTENCY.items() if not key.startswith(("scene", "variables"))}

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from pipeline import TrainCycleGAN, TuneSweep
-from pipeline.__main__ import main
+from pipeline.cli import main
 from tests.cluster import assert_nothing_trained_twice, logged_epochs, require, require_isolation, wait_for
 from tests.helpers import ROOT, TINY, command, environment
 

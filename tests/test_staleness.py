@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline import ApplyModel, DataError, Evaluate, FitQuantileMapping, PrepareData, TrainCycleGAN, staleness
+from pipeline import ApplyModel, DataError, Evaluate, FitQuantileMapping, PrepareData, TrainCycleGAN
 from pipeline.datasets import staging
-from pipeline.tuning.status import status
+from pipeline.runs import staleness
+from pipeline.runs.status import status
 from tests.cluster import require_isolation
 from tests.fields import load, maps, save
 from tests.helpers import TINY_TRAINING, build

@@ -17,8 +17,8 @@ import psutil
 import pytest
 
 import pipeline
-from pipeline.__main__ import main
-from pipeline.cluster.lock import holder, locked
+from pipeline.cli import main
+from pipeline.runs.lock import holder, locked
 from pipeline.tuning.ledger import Ledger
 from tests.cluster import (
     assert_nothing_trained_twice,

@@ -1,17 +1,18 @@
 """Consistency models: one network pass takes a field with any amount of noise to an observed one."""
 
 from pipeline.models.consistency.config import SPACE, ConsistencyConfig, earlier_stages
-from pipeline.models.family import Family, Later
+from pipeline.models.family import Family, ImportedOnUse
 
 CONSISTENCY = Family(
     "consistency",
     "sample",
     ConsistencyConfig,
-    restore=Later(f"{__name__}.translator", "restore_model"),
-    recipe=Later(f"{__name__}.recipe", "ConsistencyRecipe"),
-    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
+    task="TrainConsistency",
+    restore=ImportedOnUse(f"{__name__}.translator", "restore_model"),
+    recipe=ImportedOnUse(f"{__name__}.recipe", "ConsistencyRecipe"),
+    pass_size=ImportedOnUse("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults={"grid": "obs"},
     prerequisites=earlier_stages,
-    calibrate=Later(f"{__name__}.translator", "calibrate"),
+    calibrate=ImportedOnUse(f"{__name__}.translator", "calibrate"),
 )

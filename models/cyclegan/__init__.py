@@ -1,14 +1,20 @@
 """A Wasserstein CycleGAN. By default it learns dependence and texture, on top of quantile mapping."""
 
+from pipeline.config.retired import RetiredConfig
+from pipeline.config.training import SurrogateConfig
+from pipeline.models.cyclegan.ablations import ablations
 from pipeline.models.cyclegan.config import SPACE, CycleGANConfig
-from pipeline.models.family import Family, Later
+from pipeline.models.family import Family, ImportedOnUse
 
 CYCLEGAN = Family(
     "cyclegan",
     "translate",
     CycleGANConfig,
-    restore=Later(f"{__name__}.saved", "restore_translator"),
-    recipe=Later(f"{__name__}.choice", "recipe_for"),
-    pass_size=Later(f"{__name__}.batches", "patches_in_a_pass"),
+    task="TrainCycleGAN",
+    restore=ImportedOnUse(f"{__name__}.saved", "restore_translator"),
+    recipe=ImportedOnUse(f"{__name__}.choice", "recipe_for"),
+    pass_size=ImportedOnUse(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
+    further_sections=(SurrogateConfig, RetiredConfig),
+    ablations=ablations,
 )

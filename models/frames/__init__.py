@@ -1,7 +1,7 @@
 """The frame model (after Abdalla, 2022): a transformer on a VQGAN's tokens, which fills the gap between two frames."""
 
 from pipeline.config.training import FOR_CLIPS
-from pipeline.models.family import Family, Later
+from pipeline.models.family import Family, ImportedOnUse
 from pipeline.models.frames.config import SPACE, FrameConfig
 from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.vqgan.config import VQGANConfig
@@ -15,9 +15,10 @@ FRAMES = Family(
     "frames",
     "fill",
     FrameConfig,
-    restore=Later(f"{__name__}.filler", "FrameFiller"),
-    recipe=Later(f"{__name__}.recipe", "FrameRecipe"),
-    pass_size=Later("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
+    task="TrainFrameModel",
+    restore=ImportedOnUse(f"{__name__}.filler", "FrameFiller"),
+    recipe=ImportedOnUse(f"{__name__}.recipe", "FrameRecipe"),
+    pass_size=ImportedOnUse("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,
     prerequisites=_autoencoder,

@@ -8,10 +8,10 @@ import numpy as np
 
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.scaling import Scaling
-from pipeline.datasets.schema import Schema, Variable
+from pipeline.datasets.schema import Schema, Targets, Variable
 from pipeline.datasets.source import Fields, batches
 from pipeline.datasets.store import Store
-from pipeline.datasets.targets import Labelled, Targets
+from pipeline.datasets.targets import Labelled
 from pipeline.datasets.transforms import sample_cells
 from pipeline.errors import DataError
 from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION, condition_channels

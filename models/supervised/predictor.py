@@ -9,9 +9,8 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from pipeline.datasets.schema import Schema
+from pipeline.datasets.schema import Schema, Targets
 from pipeline.datasets.source import Fields
-from pipeline.datasets.targets import Targets
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.tiles import TILE_SIDE, by_tiles
 from pipeline.models.supervised.encoding import Encoding

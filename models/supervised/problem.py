@@ -9,10 +9,11 @@ import numpy as np
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.datasets.channels import Channels, channel_units
 from pipeline.datasets.io.naming import same_name
+from pipeline.datasets.schema import OF_STEPS, Granularity, Targets
 from pipeline.datasets.source import batches
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
-from pipeline.datasets.targets import MOST_CLASSES, OF_STEPS, Granularity, Targets, as_number, found_labels
+from pipeline.datasets.targets import MOST_CLASSES, as_number, found_labels
 from pipeline.errors import ConfigError, DataError, nearest_hint
 from pipeline.models.supervised.config import SupervisedConfig
 

@@ -13,9 +13,8 @@ from pipeline.application.metadata import variable_attributes
 from pipeline.application.model_input import ModelInput
 from pipeline.datasets.io.layout import Variables, laid_out
 from pipeline.datasets.io.record import DIMS
-from pipeline.datasets.schema import FileVariable
+from pipeline.datasets.schema import OF_STEPS, FileVariable, Targets
 from pipeline.datasets.source import Fields, batches
-from pipeline.datasets.targets import OF_STEPS, Targets
 from pipeline.models.protocols import Predictor
 from pipeline.models.shared.checks import RangeWatch
 

@@ -9,7 +9,7 @@ from types import FrameType
 
 EXIT_STOPPED = 75  # EX_TEMPFAIL: try again later
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-TIME_LIMIT = "the time limit"
+TIME_LIMIT, CTRL_C = "the time limit", "Ctrl-C"
 SHARE_TO_SAVE = 0.1  # of a time limit
 MOST_SECONDS_TO_SAVE = 180
 
@@ -111,8 +111,8 @@ def _interrupt_main_thread() -> None:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    name = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
-    impatient = name == "Ctrl-C" and name in _received
+    name = CTRL_C if number == signal.SIGINT else signal.Signals(number).name
+    impatient = name == CTRL_C and name in _received
     _received.append(stop_reason() or name)
     if impatient or not _deferring:
         raise Stopped(_received[0])

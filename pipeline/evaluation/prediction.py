@@ -9,9 +9,10 @@ import numpy as np
 
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.channels import channel_units
+from pipeline.datasets.schema import OF_STEPS, Targets
 from pipeline.datasets.source import Fields, batches
 from pipeline.datasets.store import Store
-from pipeline.datasets.targets import OF_STEPS, Labelled, Targets
+from pipeline.datasets.targets import Labelled
 from pipeline.errors import DataError
 from pipeline.evaluation.comparison import excerpt
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks

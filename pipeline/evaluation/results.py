@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from pipeline.datasets.schema import ClipShape
-from pipeline.datasets.targets import Targets
+from pipeline.datasets.schema import ClipShape, Targets
 from pipeline.errors import DataError
 from pipeline.evaluation.records import read_record
 from pipeline.models.families import FAMILIES

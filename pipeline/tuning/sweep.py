@@ -11,6 +11,7 @@ from pathlib import Path
 from pipeline.cluster.children import child
 from pipeline.cluster.stopping import deferred, raise_if_stopping, stop_reason
 from pipeline.config.section import absolute_path, seconds
+from pipeline.console import time_left
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.tuning.guard import check_ray_version, guarded_environment, make_temp_folder
 from pipeline.tuning.ledger import Ledger, Trial
@@ -127,7 +128,8 @@ class _Reporter:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self.plan, self.progress = plan, progress
         self.changed_at = plan.folder.ledger.stat().st_mtime_ns
-        self.said = {_news(trial, plan) for trial in Ledger.read(plan.folder.ledger).trials}
+        ledger = Ledger.read(plan.folder.ledger)
+        self.said, self.ended = {_news(trial, plan) for trial in ledger.trials}, _ended(ledger)
 
     def report_news(self) -> None:
         if (changed_at := self.plan.folder.ledger.stat().st_mtime_ns) == self.changed_at:
@@ -137,10 +139,18 @@ class _Reporter:
             if news not in self.said:
                 self.said.add(news)
                 log.info(news)
-        ended = len(ledger.trials) - len(ledger.with_status("unfinished"))
+        ended = _ended(ledger)
         by_count = ended / config.trial_limit if config.trial_limit else 0
         by_time = ledger.seconds / seconds(config.time_budget) if config.time_budget else 0
-        self.progress(f"{ended} trials have ended", min(1, max(by_count, by_time)))
+        self.progress(f"{ended} trials have ended", share := min(1, max(by_count, by_time)))
+        if ended > self.ended and 0 < share < 1:
+            of_all = f" of {config.trial_limit}" if config.trial_limit else ""
+            log.info("Trials ended: %d%s (%s)", ended, of_all, time_left(ledger.seconds * (1 - share) / share))
+        self.ended = ended
+
+
+def _ended(ledger: Ledger) -> int:
+    return len(ledger.trials) - len(ledger.with_status("unfinished"))
 
 
 def _news(trial: Trial, plan: Plan) -> str:

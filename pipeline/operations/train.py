@@ -1,6 +1,6 @@
 """From a store to a model file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from pipeline.errors import ConfigError, DivergedError
 from pipeline.files import write_text
 from pipeline.models.family import Family
 from pipeline.models.model_file import read_contents, write_model
-from pipeline.models.quantile.mapping import fit_mapping
+from pipeline.training.device import select_device
 from pipeline.training.logs import Listener, open_logger, record_session
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks, join_ranks
@@ -39,13 +39,8 @@ class Training:
     store_path: Path
     run: RunFolder
     prerequisite: Path | None = None  # the model file of the run that this one builds on
-    preview: Callable[[Path], None] | None = None  # draws what the model in a snapshot makes
 
-    def carry_out(self, listeners: Sequence[Listener] = ()) -> None:
-        with join_ranks(self.runtime, follow=self._on_rank) as ranks:
-            self._on_rank(ranks, listeners)
-
-    def _on_rank(self, ranks: Ranks, listeners: Sequence[Listener] = ()) -> None:
+    def on_rank(self, ranks: Ranks, listeners: Sequence[Listener] = ()) -> None:
         assert self.family.recipe is not None
         run = self.run
         if len(set(ranks.gather((run.path.name, self.config.last_epoch)))) > 1:
@@ -89,8 +84,10 @@ class Training:
         epoch, every = int(row["epoch"]), self.config.snapshot_every
         if every and epoch % every == 0 and not not_finite(row):
             write_model(self.run.snapshot(epoch), self.settings, epoch, recipe.export())
-            if self.preview:
-                self.preview(self.run.snapshot(epoch))
+            if self.family.operation == "sample":
+                from pipeline.reporting.samples import write_preview  # only pictures need matplotlib
+
+                write_preview(self.run.snapshot(epoch))
 
     def _write_models(self, trainer: Trainer) -> None:
         planned, last, stopped = self.config.last_epoch, len(trainer.history), bool(trainer.stopped_by)
@@ -103,17 +100,30 @@ class Training:
         write_model(self.run.model(planned), self.settings, best, trainer.recipe.export(), stopped)
 
 
-def fit_quantile_mapping(settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
+def train(training: Training, listeners: Sequence[Listener] = ()) -> None:
+    """Train a network up to its last epoch, from its checkpoint if it has one. `listeners` hear of each epoch."""
+    with join_ranks(training.runtime, follow=training.on_rank) as ranks:
+        training.on_rank(ranks, listeners)
+
+
+def fit_directly(family: Family, settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
+    """For a family that has no network."""
+    assert family.fit is not None
     with Store(store_path) as store:
-        write_model(model_path, settings, 0, fit_mapping(store))
+        write_model(model_path, settings, 0, family.fit(store))
 
 
-def calibrate_model(
-    family: Family, settings: Mapping[str, Any], trained: Path, store_path: Path, model_path: Path, device: torch.device
+def calibrate(
+    family: Family,
+    settings: Mapping[str, Any],
+    trained: Path,
+    store_path: Path,
+    model_path: Path,
+    runtime: RuntimeConfig,
 ) -> None:
     """Make a translator of a model that has learned the observations alone."""
     assert family.calibrate is not None
-    contents = read_contents(trained)
+    contents, device = read_contents(trained), select_device(runtime)
     with Store(store_path) as store, seeded(0, INITIALISATION):
         added = family.calibrate(contents, family.config.among(settings), store, device)
     write_model(model_path, settings, contents["epoch"], contents | added | {"settings": settings})

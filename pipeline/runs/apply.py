@@ -1,33 +1,28 @@
+"""The runs that use a model, and write to a place of the user's."""
+
 import logging
 import os
-from abc import abstractmethod
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
-
-import luigi
+from typing import ClassVar
 
 from pipeline.application.outputs import Outputs, is_own_output
-from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
+from pipeline.config.application import InputConfig, UseConfig
 from pipeline.config.data import DataConfig
-from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
-from pipeline.config.layers import Merged
+from pipeline.config.generation import SampleChoice
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
 from pipeline.folders import real
+from pipeline.models.families import DEFAULT_FOR
 from pipeline.models.family import Operation
-from pipeline.staleness import revision
-from pipeline.tasks.base import Sections, Task, sections_for
-from pipeline.tasks.running import is_command_line
-from pipeline.tasks.train import Train, model_task
+from pipeline.runs.base import Run
+from pipeline.runs.request import SECTIONS_FOR_USING, Request, Sections, sections_for
+from pipeline.runs.staleness import revision
+from pipeline.runs.train import ModelRun, model_run
 from pipeline.version import VERSION
-
-if TYPE_CHECKING:
-    from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
@@ -35,27 +30,19 @@ MOST_PICTURED = 100  # samples
 MOST_NAMED = 10  # files in one message
 
 
-class UseModel(Task):
-    """Write --output with --model, or with the model that the other settings train."""
+class ApplicationRun(Run):
+    """Writes --output with --model, or with the model that the other settings train."""
 
-    _visible_in_registry = False
     operation: ClassVar[Operation]
-    default_family: ClassVar[str]
     own_sections: ClassVar[Sections]
     output_kinds: ClassVar[tuple[str, ...]]
 
-    @abstractmethod
-    def write(self, model: "ModelFile") -> None: ...
-
-    def _family_name(self, given: Merged) -> str:
-        return str(given.values.get("family", self.default_family))
-
     @cached_property
-    def training(self) -> Train | None:
+    def training(self) -> ModelRun | None:
         if self.settings(UseConfig).model:
             return None
         self.require_operation(self.operation)
-        return model_task(self, self.operation)
+        return model_run(self, self.operation)
 
     @property
     def model_path(self) -> Path:
@@ -72,7 +59,7 @@ class UseModel(Task):
         patterns = self.settings(InputConfig).input_path if takes_input else ()
         if not path or (takes_input and not patterns):
             needed = "--input, the fields, and " * takes_input
-            raise ConfigError(f"{self.task_family} needs {needed}--output: {' or '.join(self.output_kinds)}.")
+            raise ConfigError(f"{self.name} needs {needed}--output: {' or '.join(self.output_kinds)}.")
         inputs = find_files(patterns, "--input", ignored=partial(is_own_output, output=path, patterns=patterns))
         ends_in_slash = str(self.given.values["output_path"]).endswith(os.sep)  # which a Path drops
         overwrite = self.settings(UseConfig).overwrite
@@ -81,8 +68,6 @@ class UseModel(Task):
         also_read = [path for paths in domain_files(data).values() for path in paths]
         also_read += filter(None, [data.labels_file, *cell_positions_files(data), self.model_path])
         outputs.check(filter(Path.exists, also_read), self.output_kinds)
-        if is_command_line() and (refusal := outputs.refusal()):  # a script may only want to ask `complete`
-            raise refusal
         return outputs
 
     def _fingerprint(self, inputs: list[Path]) -> str:
@@ -94,12 +79,16 @@ class UseModel(Task):
         learned_from = self.training.data_files if self.training else [self.model_path]
         return digest(VERSION, model, stamps(files), revision(files), revision(learned_from), settings)
 
-    def requires(self) -> list[Train]:
-        # Nothing is trained for an output that `run` is going to refuse.
+    def requires(self) -> list[ModelRun]:
+        # Nothing is trained for an output that `work` is going to refuse.
         return [self.training] if self.training and not self.outputs.refusal() else []
 
-    def output(self) -> luigi.LocalTarget:
-        return luigi.LocalTarget(self.outputs.target)
+    def target_paths(self) -> list[Path]:
+        return [self.outputs.target]
+
+    def check_writable(self) -> None:
+        if refusal := self.outputs.refusal():
+            raise refusal
 
     def is_current(self) -> bool:
         return bool(self.outputs.written())
@@ -123,88 +112,52 @@ class UseModel(Task):
             )
         return "\n".join(map(str, self.outputs.written())) if self.outputs.is_folder else ""
 
-    def run(self) -> None:
-        from pipeline.models.model_file import read_model
-        from pipeline.training.device import select_device
+    def work(self) -> None:
+        from pipeline.operations.apply import apply
 
         if idle := self._flags_without_effect():
             log.warning(
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
-        self.outputs.make_room()
-        self.write(read_model(self.model_path, select_device(self.settings(RuntimeConfig))))
+        apply(self.operation, self.model_path, self.given, self.outputs)
 
     def _flags_without_effect(self) -> list[str]:
         training = {name for section in sections_for(self.operation) for name in section.model_fields}
         training -= {*RuntimeConfig.model_fields, *(ReadingConfig.model_fields if InputConfig in self.sections else ())}
-        return [] if self.training else sorted(name for name in training if self.param_kwargs[name] is not None)
+        return [] if self.training else sorted(training & self.request.flags.keys())
 
 
-class ApplyModel(UseModel):
-    """Adapt --input with --model, or with the model that the other settings train, and write --output."""
-
-    _visible_in_registry = True
-    operation, default_family, output_kinds = "translate", "cyclegan", (".nc", ".zarr", "a folder")
-    own_sections = (TranslationConfig, OutputConfig)
+class AdjustmentRun(ApplicationRun):
+    operation = "translate"
+    task_name, output_kinds = "ApplyModel", (".nc", ".zarr", "a folder")
+    own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
-    def write(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Translating
 
-        translation, output = self.settings(TranslationConfig), self.settings(OutputConfig)
-        Translating(model, self.settings(ReadingConfig), translation, output).to_files(self.outputs)
-
-
-class Predict(UseModel):
-    """Put --input through a supervised model, and write --output: NetCDF, or CSV if it predicts whole fields."""
-
-    _visible_in_registry = True
-    operation, default_family, output_kinds = "predict", "supervised", (".nc", ".zarr", ".csv", "a folder")
-    own_sections = (PredictionConfig,)
+class PredictionRun(ApplicationRun):
+    operation = "predict"
+    task_name, output_kinds = "Predict", (".nc", ".zarr", ".csv", "a folder")
+    default_family = DEFAULT_FOR[operation]
+    own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
-    def write(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Predicting
 
-        Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig)).to_files(self.outputs)
-
-
-class FillGaps(UseModel):
-    """Fill the missing time steps of --input with a frame model, and write the complete series to --output."""
-
-    _visible_in_registry = True
-    operation, default_family, output_kinds = "fill", "frames", (".nc", ".zarr")
-    own_sections = (FillingConfig, GapConfig)
+class FillingRun(ApplicationRun):
+    operation = "fill"
+    task_name, output_kinds = "FillGaps", (".nc", ".zarr")
+    default_family = DEFAULT_FOR[operation]
+    own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
-    def write(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Filling
 
-        filling, gaps = self.settings(FillingConfig), self.settings(GapConfig)
-        Filling(model, self.settings(ReadingConfig), filling, gaps).to_files(self.outputs)
-
-
-class Sample(UseModel):
-    """Draw fields from a consistency model or clips from a TGAN, and write --output: NetCDF, PNG or GIF."""
-
-    _visible_in_registry = True
-    operation, default_family, output_kinds = "sample", "consistency", (".nc", ".zarr", ".png", ".gif")
-    own_sections = (SamplingConfig, SampleChoice)
+class SamplingRun(ApplicationRun):
+    operation = "sample"
+    task_name, output_kinds = "Sample", (".nc", ".zarr", ".png", ".gif")
+    default_family = DEFAULT_FOR[operation]
+    own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), UseConfig, *own_sections)
 
-    def __init__(self, **values: object) -> None:
-        super().__init__(**values)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         if self.outputs.is_picture and self.settings(SampleChoice).count > MOST_PICTURED:
             raise ConfigError(f"A picture holds up to {MOST_PICTURED} samples. Lower --count, or write a .nc file.")
-
-    def write(self, model: "ModelFile") -> None:
-        from pipeline.application.sampling import Sampling
-
-        sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
-        if not self.outputs.is_picture:
-            return sampling.to_netcdf(self.outputs)
-        from pipeline.reporting.samples import column_titles, write_picture
-
-        units = {name: found.units for name, found in sampling.goals.items()}
-        with self.outputs.writing(self.outputs.path) as aside:
-            write_picture(aside, sampling.clips(), units, column_titles(sampling.shape.classes, sampling.classes))

@@ -1,13 +1,13 @@
-"""What a work folder holds: each sweep and run, how far it is, and its best score."""
+"""What a work folder holds: each sweep and run, how far it is, its best score, and what can be freed."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from pipeline.cluster.lock import holder
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.staleness import rewritten_inputs
+from pipeline.runs.lock import holder, locked
+from pipeline.runs.staleness import rewritten_inputs
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.plan import SweepFolder
@@ -33,6 +33,40 @@ def status(folder: Path) -> str:
         _table(("run", "state", "epochs", "best"), runs),
     ]
     return "\n\n".join(filter(None, tables)) or f"{folder} has no runs or sweeps."
+
+
+def spent_checkpoints(folder: Path) -> list[Path]:
+    """Those of trials that will never go on. Their scores, histories and models stay."""
+    ended_at: dict[str, int] = {}  # by run: the last epoch that an ended trial can have trained
+    wanted = set()
+    for sweep in sweeps_in(folder):
+        ledger = Ledger.read(sweep.ledger)
+        for trial in ledger.trials:
+            if trial.status in ("stopped", "failed") and trial is not ledger.best():
+                last = trial.epochs if trial.status == "stopped" else ledger.epochs - 1
+                ended_at[trial.run] = max(last, ended_at.get(trial.run, 0))
+            else:
+                wanted.add(trial.run)
+    runs = runs_in(folder)
+    wanted |= {Path(origin).name for run in runs if (origin := _origin(run))}
+    return [
+        file
+        for run in runs
+        if run.path.name in ended_at.keys() - wanted
+        and run.epochs_done() <= ended_at[run.path.name]  # or else someone has taken it further
+        and not holder(run.lock)
+        for file in [*sorted(run.path.glob("state.*")), *run.half_written()]
+    ]
+
+
+def delete_checkpoints(files: list[Path]) -> None:
+    for file in files:
+        with locked(RunFolder(file.parent).lock):
+            file.unlink(missing_ok=True)
+
+
+def _origin(run: RunFolder) -> str | None:
+    return read_yaml(run.config).get("init_from") if run.config.exists() else None
 
 
 def _row(path: Path, cells: Callable[[Path], Row]) -> Row:

@@ -1,8 +1,9 @@
+"""The runs that score a model, and keep the scores beside it."""
+
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
-
-import luigi
 
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, ValidationConfig
@@ -10,18 +11,18 @@ from pipeline.config.generation import UsageConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import Section
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
-from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record, write_record
+from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES
-from pipeline.tasks.base import MODEL_SECTIONS, FamilyChoice, Task
-from pipeline.tasks.editions import hashed_usage
-from pipeline.tasks.prepare import PrepareData
-from pipeline.tasks.train import Train, model_task, prerequisite_task
+from pipeline.runs.base import Run
+from pipeline.runs.editions import hashed_usage
+from pipeline.runs.prepare import PreparationRun
+from pipeline.runs.request import MODEL_SECTIONS, FamilyChoice, InMemory, Request
+from pipeline.runs.train import ModelRun, model_run, prerequisite_run
 
 _FILES = ("sim", "obs", "dataset_folder")
 _SCORING_FLAGS = {
@@ -32,15 +33,15 @@ _SCORING_FLAGS = {
 }
 
 
-class Validate(Task):
-    """Score a model of any family on the validation split, as a sweep does for each trial."""
+class ValidationRun(Run):
+    """Scores a model of any family on the validation split, as a sweep does for each trial."""
 
-    _visible_in_registry = False
+    task_name = "Validate"
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, RetiredConfig)
 
     @cached_property
-    def trained(self) -> Train:
-        return model_task(self)
+    def trained(self) -> ModelRun:
+        return model_run(self)
 
     @property
     def metrics_path(self) -> Path:
@@ -59,65 +60,63 @@ class Validate(Task):
     def fingerprint(self) -> str:
         return digest(content_digest(self.trained.model_path), self.trained.data.digests, self.scoring)
 
-    def requires(self) -> list[Task]:
+    def requires(self) -> list[Run]:
         return [self.trained, self.trained.data]
 
-    def output(self) -> list[luigi.LocalTarget]:
+    def target_paths(self) -> list[Path]:
         vector = [self.jsd_path] if self.trained.operation == "translate" else []
-        return [luigi.LocalTarget(path) for path in (*vector, self.metrics_path)]
+        return [*vector, self.metrics_path]
 
     def is_current(self) -> bool:
         return super().is_current() and has_fingerprint(self.metrics_path, self.fingerprint())
 
-    def run(self) -> None:
-        from pipeline.evaluation.trial import score_trial, training_scores, write_vector
+    def work(self) -> None:
+        from pipeline.operations.evaluate import validate
 
-        scores, vector = score_trial(
+        validate(
             self.trained.model_path,
             self.trained.data.store_path,
             self.settings(UsageConfig),
             self.settings(RuntimeConfig),
             self.settings(ValidationConfig).validation_steps,
+            history_path=self.trained.run_folder.history,
+            epoch=self.trained.planned_epoch,
+            metrics_path=self.metrics_path,
+            jsd_path=self.jsd_path,
+            fingerprint=self.fingerprint(),
         )
-        trained = training_scores(self.trained.run_folder.history, self.trained.planned_epoch)
-        scores["duration"] += trained.pop("seconds")
-        self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
-        if vector is not None:
-            write_vector(self.jsd_path, vector)
-        write_record(self.metrics_path, trained | scores, self.fingerprint())
 
     def summary(self) -> str:
         return score_table({"validation": read_record(self.metrics_path)}, self.trained.operation)
 
 
-class EvaluateJSD(Validate):
-    """Score a translator on the validation split, as a sweep does for each trial."""
-
-    _visible_in_registry = True
+class TranslatorValidationRun(ValidationRun):
+    task_name = "EvaluateJSD"
 
     @cached_property
-    def trained(self) -> Train:
+    def trained(self) -> ModelRun:
         self.require_operation("translate", instead="Evaluate")
-        return model_task(self, "translate")
+        return model_run(self, "translate")
 
 
-class Evaluate(Task):
-    """Score a model on the test split, with intervals, beside its baselines."""
+class EvaluationRun(Run):
+    """Scores a model on the test split, with intervals, beside its baselines."""
 
+    task_name = "Evaluate"
     sections = (*MODEL_SECTIONS, UsageConfig, EvaluationConfig, SavedModelChoice)
 
     @cached_property
-    def trained(self) -> Train | None:
+    def trained(self) -> ModelRun | None:
         """None if --model names a file."""
-        return None if self.settings(SavedModelChoice).model else model_task(self)
+        return None if self.settings(SavedModelChoice).model else model_run(self)
 
     @property
     def model_path(self) -> Path:
         return self.trained.model_path if self.trained else cast(Path, self.settings(SavedModelChoice).model)
 
     @cached_property
-    def data(self) -> PrepareData:
-        return self.trained.data if self.trained else self.dependency(PrepareData, **self._inherited())
+    def data(self) -> PreparationRun:
+        return self.trained.data if self.trained else self.dependency(PreparationRun, **self._inherited())
 
     @cached_property
     def evaluation_path(self) -> Path:
@@ -128,10 +127,10 @@ class Evaluate(Task):
         return self.settings(RuntimeConfig).folder / "evaluations" / name / "evaluation.json"
 
     @cached_property
-    def surrogate_task(self) -> Train | None:
+    def surrogate_run(self) -> ModelRun | None:
         wanted = self.settings(EvaluationConfig).radiation
         used = self.trained is not None and self.trained.family_config.prerequisite == "surrogate"
-        return prerequisite_task(self, "surrogate", self.data) if (used if wanted is None else wanted) else None
+        return prerequisite_run(self, "surrogate", self.data) if (used if wanted is None else wanted) else None
 
     @cached_property
     def scoring(self) -> dict[str, Any]:
@@ -144,19 +143,21 @@ class Evaluate(Task):
         """What decides how the model is used."""
         return hashed_usage(self.settings(UsageConfig), self.data.settings(DataConfig).edition)
 
-    def __init__(self, **values: Any) -> None:
-        super().__init__(**values)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         self.fingerprint()  # a bad extractor shows before any training
-        if self.trained:
-            self._refuse_idle_flags(self.trained.operation, self.model_family.operation)
+        self.refuse_idle_flags(request.flags)
 
-    def _refuse_idle_flags(self, *operations: str) -> None:
+    def refuse_idle_flags(self, flags: Collection[str]) -> None:
+        if not self.trained:
+            return
+        operations = self.trained.operation, self.model_family.operation
         read = {
             *self.settings(UsageConfig).plain_for(*operations),
             *(n for o in operations for n in _SCORING_FLAGS.get(o, ())),
         }
         for name in (*UsageConfig.model_fields, *(name for names in _SCORING_FLAGS.values() for name in names)):
-            if name not in read and self.param_kwargs[name] is not None:
+            if name not in read and name in flags:
                 flag = name.replace("_", "-")
                 raise ConfigError(
                     f"--{flag} has no effect on scoring this {self.model_family.name} model. Leave it out."
@@ -164,31 +165,32 @@ class Evaluate(Task):
 
     def fingerprint(self) -> str:
         settings = self.usage, self.scoring
-        surrogate = self.surrogate_task.run_hash if self.surrogate_task else None
+        surrogate = self.surrogate_run.run_hash if self.surrogate_run else None
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
-    def requires(self) -> list[Task]:
-        return [task for task in (self.surrogate_task, self.trained, self.data) if task]
+    def requires(self) -> list[Run]:
+        return [run for run in (self.surrogate_run, self.trained, self.data) if run]
 
-    def output(self) -> list[luigi.LocalTarget]:
-        return [luigi.LocalTarget(path) for path in (arrays_path(self.evaluation_path), self.evaluation_path)]
+    def target_paths(self) -> list[Path]:
+        return [arrays_path(self.evaluation_path), self.evaluation_path]
 
     def is_current(self) -> bool:
         return super().is_current() and has_fingerprint(self.evaluation_path, self.fingerprint())
 
-    def run(self) -> None:
-        from pipeline.evaluation.final import Evaluation, write_arrays
-        from pipeline.training.device import select_device
+    def work(self) -> None:
+        from pipeline.operations.evaluate import evaluate
 
-        device = select_device(self.settings(RuntimeConfig))
-        surrogate = self.surrogate_task.model_path if self.surrogate_task else None
-        evaluation = Evaluation(self.settings(UsageConfig), self.settings(EvaluationConfig), device, surrogate)
-        record, arrays = evaluation.of(self.model_path, self.data.store_path)
-        data, trained_on = self.data.settings(DataConfig).hashed(), record["model"]["settings"]
-        record["data"]["as_trained"] = bool(self.trained) or all(trained_on.get(key) == data[key] for key in data)
-        self.evaluation_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
-        write_arrays(arrays_path(self.evaluation_path), arrays)
-        write_record(self.evaluation_path, record, self.fingerprint())
+        evaluate(
+            self.model_path,
+            self.data.store_path,
+            self.settings(UsageConfig),
+            self.settings(EvaluationConfig),
+            self.settings(RuntimeConfig),
+            surrogate=self.surrogate_run.model_path if self.surrogate_run else None,
+            data_settings=None if self.trained else self.data.settings(DataConfig).hashed(),
+            path=self.evaluation_path,
+            fingerprint=self.fingerprint(),
+        )
 
     def summary(self) -> str:
         from pipeline.reporting.verdict import terminal_summary
@@ -199,21 +201,14 @@ class Evaluate(Task):
         """What a model file says about the data, where the user did not: all of it, unless the files are others."""
         from pipeline.models.model_file import read_model
 
-        refuse_flags(self, "--model", FamilyChoice, self.model_family.config)
+        self.refuse_flags("--model", FamilyChoice, self.model_family.config)
         model, data = read_model(self.model_path), self.settings(DataConfig).plain()
         physics = {key: model.settings[key] for key in PhysicsConfig.model_fields if key in model.settings}
         if any(data[key] != model.settings.get(key) for key in _FILES if key in self.given.values):
             recorded = {**FAMILIES[model.family].data_defaults, "variables": model.variables_needed}
         else:
             recorded = {key: value for key, value in model.settings.items() if key in data}
+        if any(recorded.get(key) == [InMemory.RECORDED_AS] for key in _FILES):
+            raise ConfigError(f"{self.model_path} was fitted to Datasets. Give their files as --sim and --obs.")
         recorded["edition"] = model.settings.get("edition", 1)
         return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}
-
-
-def refuse_flags(task: Task, flag: str, *sections: type[Section]) -> None:
-    """Flags that `flag` leaves without effect are an error. A config file may hold them, since it serves many tasks."""
-    for name in (name for section in sections for name in section.model_fields):
-        if task.param_kwargs.get(name) is not None:
-            raise ConfigError(
-                f"{flag} names a model that exists, so --{name.replace('_', '-')} has no effect. Leave it out."
-            )

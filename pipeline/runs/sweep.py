@@ -1,10 +1,11 @@
+"""FOLDER/sweeps/NAME: a search of a family's settings, and its winner's scores on the test split."""
+
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import luigi
 
 from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
 from pipeline.config.generation import UsageConfig
@@ -14,11 +15,12 @@ from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest
-from pipeline.tasks.base import MODEL_SECTIONS, Task
-from pipeline.tasks.editions import OfAnEdition
-from pipeline.tasks.evaluate import Evaluate, Validate
-from pipeline.tasks.running import build
-from pipeline.tasks.train import Train, model_task, prerequisite_task
+from pipeline.models.families import BASELINE
+from pipeline.runs.base import Run
+from pipeline.runs.editions import RunOfAnEdition
+from pipeline.runs.evaluate import EvaluationRun, ValidationRun
+from pipeline.runs.request import MODEL_SECTIONS, Request
+from pipeline.runs.train import ModelRun, model_run, prerequisite_run
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
 from pipeline.tuning.checks import better_end, check_metric, check_settings
@@ -31,30 +33,36 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class LuigiRuns:
+class TrialRuns:
     """Carries out trials. It holds resolved settings, because a trial may not see the user's luigi.cfg."""
 
     settings: dict[str, Any]
+    build: Callable[[Run], None]
 
     def name(self, values: dict[str, Any]) -> str:
-        return Validate(set=self.settings | values).trained.run_folder.path.name
+        return self._validation(values).trained.run_folder.path.name
 
     def score(self, values: dict[str, Any], epoch: int) -> Metrics:
-        task = Validate(set=self.settings | values | {"until_epoch": epoch})
-        task.deadline = None  # the sweep tells its trials when to stop
-        build(task)
-        return _metrics(task)
+        run = self._validation(values | {"until_epoch": epoch})
+        run.deadline = None  # the sweep tells its trials when to stop
+        self.build(run)
+        return _metrics(run)
+
+    def _validation(self, values: dict[str, Any]) -> ValidationRun:
+        return ValidationRun(Request(assignments=self.settings | values))
 
 
-class TuneSweep(OfAnEdition):
-    """Search a family's settings with Ray Tune, and score the winner on the test split."""
-
-    _visible_in_registry = True
+class SweepRun(RunOfAnEdition):
+    task_name = "TuneSweep"
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
+    @property
+    def _build(self) -> Callable[[Run], None]:
+        return self.request.build or Run.make
+
     @cached_property
-    def base_trial(self) -> Validate:
-        return self.dependency(Validate)
+    def base_trial(self) -> ValidationRun:
+        return self.dependency(ValidationRun)
 
     @cached_property
     def plan(self) -> Plan:
@@ -65,7 +73,7 @@ class TuneSweep(OfAnEdition):
         check_settings(config, runtime, base)
         space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
         scoring, trained = self.base_trial.scoring, self.base_trial.trained
-        earlier = [task.run_hash for task in self._prerequisites_in(space)]
+        earlier = [run.run_hash for run in self._prerequisites_in(space)]
         searching = config.hashed() | {"space": plain_space(space)}
         fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, earlier)
         return Plan(
@@ -78,7 +86,7 @@ class TuneSweep(OfAnEdition):
             base.seed,
             space,
             base={name: base.plain()[name] for name in space},
-            runs=LuigiRuns(self.base_trial.resolved()),
+            runs=TrialRuns(self.base_trial.resolved(), self._build),
         )
 
     def begun_work(self) -> str | None:
@@ -90,15 +98,14 @@ class TuneSweep(OfAnEdition):
         # The space is the one in use. Dependencies ask for these settings while the plan is being made.
         return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
 
-    def requires(self) -> list[Task]:
-        radiation = [prerequisite_task(self, "surrogate")] if self.settings(EvaluationConfig).radiation else []
+    def requires(self) -> list[Run]:
+        radiation = [prerequisite_run(self, "surrogate")] if self.settings(EvaluationConfig).radiation else []
         earlier = [*self._prerequisites_in(self.plan.space), *radiation]
         return [self.base_trial.trained.data, *earlier, *filter(None, [self._baseline()])]
 
-    def output(self) -> list[luigi.LocalTarget]:
+    def target_paths(self) -> list[Path]:
         folder = self.plan.folder
-        paths = (folder.ledger, folder.trials, folder.rungs, folder.best, folder.model, folder.summary, folder.report)
-        return [luigi.LocalTarget(path) for path in paths]
+        return [folder.ledger, folder.trials, folder.rungs, folder.best, folder.model, folder.summary, folder.report]
 
     def is_current(self) -> bool:
         return super().is_current() and results.are_current(self.plan, self._testing())
@@ -111,7 +118,7 @@ class TuneSweep(OfAnEdition):
         names = [trial.run for trial in Ledger.read(ledger).trials if trial.run] if ledger.exists() else []
         return [file for name in names for file in (RunFolder(runs / name).state, *runs.glob(f"{name}/epoch-*/[!.]*"))]
 
-    def run(self) -> None:
+    def work(self) -> None:
         from pipeline.reporting.page import write_report
 
         plan = self.plan
@@ -125,8 +132,8 @@ class TuneSweep(OfAnEdition):
         winner = ledger.best()
         assert winner
         tested = self._test(winner)
-        build(tested)
-        trained = model_task(tested)
+        self._build(tested)
+        trained = model_run(tested)
         settings = trained.recorded_settings() | self.settings(UsageConfig).plain_for(trained.operation)
         if winner.status != "finished":
             log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
@@ -138,28 +145,33 @@ class TuneSweep(OfAnEdition):
     def summary(self) -> str:
         return results.describe(self.plan.folder)
 
-    def _prerequisites_in(self, space: Space) -> list[Train]:
+    def test_of_winner(self) -> EvaluationRun:
+        winner = Ledger.read(self.plan.folder.ledger).best()
+        assert winner
+        return self._test(winner)
+
+    def _prerequisites_in(self, space: Space) -> list[ModelRun]:
         """The runs that trials build on, which are trained once, before any trial."""
         base = self.base_trial.trained.family_config
         points = ({name: value} for name, dimension in space.items() for value in dimension.extremes())
         keys = {base.model_copy(update=point).prerequisite for point in ({}, *points)}
-        return [prerequisite_task(self, key) for key in self.prerequisites if key in keys]
+        return [prerequisite_run(self, key) for key in self.prerequisites if key in keys]
 
-    def _baseline(self) -> Validate | None:
+    def _baseline(self) -> ValidationRun | None:
         """A model that takes seconds, whose scores show which metrics these data have."""
         if self.plan.config.metric == "score":
             return None
         if self.base_trial.trained.operation == "translate":
-            return self.dependency(Validate, family="quantile")
-        return self.dependency(Validate, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
+            return self.dependency(ValidationRun, family=BASELINE.name)
+        return self.dependency(ValidationRun, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
 
-    def _test(self, winner: Trial) -> Evaluate:
-        return self.dependency(Evaluate, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
+    def _test(self, winner: Trial) -> EvaluationRun:
+        return self.dependency(EvaluationRun, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
 
     def _testing(self) -> dict[str, Any]:
-        return self.dependency(Evaluate, model=None, processes=1).scoring
+        return self.dependency(EvaluationRun, model=None, processes=1).scoring
 
 
-def _metrics(task: Validate) -> Metrics:
+def _metrics(run: ValidationRun) -> Metrics:
     bookkeeping = ("format_version", "fingerprint", "epoch")
-    return {name: value for name, value in read_record(task.metrics_path).items() if name not in bookkeeping}
+    return {name: value for name, value in read_record(run.metrics_path).items() if name not in bookkeeping}

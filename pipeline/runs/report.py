@@ -1,7 +1,7 @@
+"""The page on a model, or on a finished sweep and its winner."""
+
 from functools import cached_property
 from pathlib import Path
-
-import luigi
 
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice
@@ -13,16 +13,16 @@ from pipeline.errors import ConfigError, nearest_hint
 from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest
 from pipeline.reporting.page import is_current_report, write_report
-from pipeline.staleness import rewritten_inputs
-from pipeline.tasks.base import FamilyChoice, Task
-from pipeline.tasks.evaluate import Evaluate, refuse_flags
+from pipeline.runs.base import Run
+from pipeline.runs.evaluate import EvaluationRun
+from pipeline.runs.request import FamilyChoice
+from pipeline.runs.staleness import rewritten_inputs
 from pipeline.tuning.plan import SweepFolder
 
 
-class Report(Task):
-    """Write one self-contained HTML page on a model, or on a finished sweep and its winner."""
-
-    sections = (*Evaluate.sections, SweepChoice)
+class ReportRun(Run):
+    task_name = "Report"
+    sections = (*EvaluationRun.sections, SweepChoice)
 
     @cached_property
     def sweep_folder(self) -> SweepFolder | None:
@@ -40,28 +40,29 @@ class Report(Task):
         return folder
 
     @cached_property
-    def evaluation(self) -> Evaluate:
+    def evaluation(self) -> EvaluationRun:
         if self.sweep_folder:
             return self._of_winner(self.sweep_folder)
         if self.settings(SavedModelChoice).model:
-            refuse_flags(self, "--model", FamilyChoice, self.model_family.config)
-        return self._evaluate(set=self.given.values)  # not the defaults, which would hide a model file's settings
+            self.refuse_flags("--model", FamilyChoice, self.model_family.config)
+        # Without the defaults, which would hide a model file's settings.
+        return self.dependency_with(EvaluationRun, self.given.values)
 
     @property
     def report_path(self) -> Path:
         beside = self.evaluation.evaluation_path.with_name("report.html")  # also surfaces bad settings at once
         return self.sweep_folder.report if self.sweep_folder else beside
 
-    def requires(self) -> Evaluate:
-        return self.evaluation
+    def requires(self) -> list[Run]:
+        return [self.evaluation]
 
-    def output(self) -> luigi.LocalTarget:
-        return luigi.LocalTarget(self.report_path)
+    def target_paths(self) -> list[Path]:
+        return [self.report_path]
 
     def is_current(self) -> bool:
         return self.evaluation.is_current() and is_current_report(self.report_path, *self._sources())
 
-    def run(self) -> None:
+    def work(self) -> None:
         write_report(self.report_path, *self._sources())
 
     def summary(self) -> str:
@@ -77,21 +78,16 @@ class Report(Task):
             sweep.path if sweep else None,
         )
 
-    def _of_winner(self, sweep: SweepFolder) -> Evaluate:
-        refuse_flags(
-            self, "--sweep", SavedModelChoice, DataConfig, PhysicsConfig, FamilyChoice, self.model_family.config
+    def _of_winner(self, sweep: SweepFolder) -> EvaluationRun:
+        self.refuse_flags(
+            "--sweep", SavedModelChoice, DataConfig, PhysicsConfig, FamilyChoice, self.model_family.config
         )
         free = {*RuntimeConfig.model_fields, *UsageConfig.model_fields, *EvaluationConfig.model_fields}
         given = {key: value for key, value in self.given.values.items() if key in free}
         if sweep.path.parent.name == "sweeps":
             given.setdefault("folder", str(sweep.path.parent.parent))
-        winner = self._evaluate(config=[str(sweep.best)], set=given)
+        winner = self.dependency_with(EvaluationRun, given, config=[str(sweep.best)])
         if content_digest(winner.model_path) == content_digest(sweep.model):
             return winner
         # The winner's run is gone, and training it again is not what a report is asked for.
-        return self._evaluate(config=[str(sweep.best)], set=given, model=str(sweep.model))
-
-    def _evaluate(self, **values: object) -> Evaluate:
-        evaluation = Evaluate(**values)
-        evaluation.required_by = self
-        return evaluation
+        return self.dependency_with(EvaluationRun, given, config=[str(sweep.best)], flags={"model": str(sweep.model)})

@@ -1,4 +1,4 @@
-"""Runs that start from another run. Tasks import this module, so it does without torch."""
+"""Runs that start from another run."""
 
 from pathlib import Path
 from typing import Any

@@ -1,9 +1,13 @@
-"""The Python interface: `pipeline.load("model.pt").adjust(dataset)`. Heavy libraries load on first use."""
+"""The Python interface: `pipeline.fit(sim, obs).adjust(dataset)`. Heavy libraries load on first use."""
 
 import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from pipeline.cluster.stopping import CTRL_C, TIME_LIMIT, Stopped
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.layers import Layer, Merged, merge
@@ -11,7 +15,10 @@ from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section, absolute_path
 from pipeline.config.translation import TranslationConfig
-from pipeline.errors import DataError
+from pipeline.errors import ConfigError, DataError, Sim2ObsError
+from pipeline.files import atomic
+from pipeline.runs.request import InMemory, Request
+from pipeline.runs.train import fitting_run
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,13 +26,16 @@ if TYPE_CHECKING:
     from pipeline.models.model_file import ModelFile
 
 Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
+FilePath = str | os.PathLike[str]
+Given: TypeAlias = "xr.Dataset | xr.DataArray | FilePath | Sequence[FilePath] | None"
 
 
 class Model:
-    """A trained model. Get one from `pipeline.load`."""
+    """A trained model. Get one from `pipeline.fit` or `pipeline.load`. `path` is its file, once it has one."""
 
-    def __init__(self, path: Path, contents: "ModelFile") -> None:
+    def __init__(self, path: Path | None, contents: "ModelFile") -> None:
         self.path, self._contents = path, contents
+        self._bytes = contents.path.read_bytes()  # the file may be gone or replaced by the time of `save`
 
     @property
     def family(self) -> str:
@@ -40,6 +50,12 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """The settings that the model was trained with."""
         return dict(self._contents.settings)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model file, for `pipeline.load` or `sim2obs adjust`. A file at `path` is replaced."""
+        with atomic(place := absolute_path(path), through_links=True) as aside:
+            aside.write_bytes(self._bytes)
+        self.path, self._contents = place, replace(self._contents, path=place)
 
     def adjust(self, dataset: Data, *, lazy: bool = False, **settings: Any) -> Data:
         """Return the model's variables from `dataset`, adapted, in the observations' units.
@@ -105,14 +121,71 @@ class Model:
         )
 
     def __repr__(self) -> str:
-        return f"<sim2obs {self.family} model of {', '.join(self.variables)}, from {self.path}>"
+        where = f"from {self.path}" if self.path else "not saved"
+        return f"<sim2obs {self.family} model of {', '.join(self.variables)}, {where}>"
 
 
 def _given(method: str, settings: dict[str, Any], *sections: type[Section]) -> Merged:
     return merge([Layer(method, settings)], [key for section in sections for key in section.model_fields])
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
+def fit(sim: Given, obs: Given, *, config: FilePath | Sequence[FilePath] | None = None, **settings: Any) -> Model:
+    """Learn to make `sim` look like `obs`, and return the model.
+
+    Each side is an xarray Dataset, which is left as it is, or a file, a folder, a glob or a list of those. For a
+    family that learns one side alone, the other may be None.
+
+    `settings` are any that `sim2obs settings` lists for fitting, such as `variables=["tas", "pr"]`, `family`,
+    `period="1981/2010"` or `seed=1`, and `config` names YAML files or presets that hold more. A bad one raises
+    ConfigError, and data that cannot be used raise DataError. Progress goes to the logger "pipeline".
+
+    The data are copied to a temporary folder under $TMPDIR, which is deleted afterwards. With `folder`, the work is
+    kept there as a command keeps it, and a fit to files goes on from where it was cut short.
+    """
+    import torch
+
+    if sim is None and obs is None:
+        raise ConfigError("fit needs data. Give a Dataset or a path as sim, and one as obs.")
+    sides = {domain: _as_data(domain, given) for domain, given in (("sim", sim), ("obs", obs)) if given is not None}
+    datasets = {domain: data for domain, data in sides.items() if not isinstance(data, str | os.PathLike | Sequence)}
+    flags = {name: value for name, value in settings.items() if value is not None}
+    flags |= {domain: () if domain in datasets else sides.get(domain, ()) for domain in ("sim", "obs")}
+    threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory(prefix="sim2obs-") as folder:
+        # One process, also under srun, whose others could not see this folder.
+        lowest = Layer("fit", {"folder": folder, "processes": 1})
+        in_memory = InMemory(datasets) if datasets else None
+        run = fitting_run(Request(flags, config, command="fit", in_memory=in_memory, cfg=lambda _: lowest))
+        try:
+            run.make()
+        except Stopped as stopped:
+            if stopped.reason == TIME_LIMIT:
+                raise Sim2ObsError("fit reached the time limit. Give files and a `folder`, to go on later.") from None
+            raise (KeyboardInterrupt() if stopped.reason == CTRL_C else stopped) from None
+        finally:
+            torch.set_num_threads(threads)
+        model = load(run.model_path, run.settings(RuntimeConfig).device)
+    if model.path and model.path.is_relative_to(folder):
+        model.path, model._contents = None, replace(model._contents, path=Path("from pipeline.fit"))
+    return model
+
+
+def _as_data(domain: str, given: Given) -> Any:
+    import xarray as xr
+
+    if isinstance(given, xr.DataArray):
+        if given.name is None:
+            raise DataError(f"{domain}: this DataArray has no name. Give it one, as in .rename('tas').")
+        return given.to_dataset()
+    paths = given if isinstance(given, list | tuple) else [given]
+    if isinstance(given, xr.Dataset) or (paths and all(isinstance(path, str | os.PathLike) and path for path in paths)):
+        return given
+    raise DataError(
+        f"{domain}: fit needs an xarray Dataset, a path or a list of paths, not this {type(given).__name__}."
+    )
+
+
+def load(path: FilePath, device: str = "cpu") -> Model:
     """Read a model.pt. `device` is cpu, cuda, cuda:N or auto. No code in the file is run."""
     from pipeline.models.model_file import read_model
     from pipeline.training.device import named_device

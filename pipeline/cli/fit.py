@@ -1,0 +1,106 @@
+"""`sim2obs fit`: the task Report, with a copy of the model where the user wants it."""
+
+import argparse
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from pipeline.cli.command import Command, Parser, request_of
+from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, require_data, tell, tell_data, tell_paths
+from pipeline.config.section import absolute_path
+from pipeline.config.training import TrainingConfig
+from pipeline.errors import ConfigError, DataError, Sim2ObsError
+from pipeline.files import atomic, content_digest
+from pipeline.folders import real
+from pipeline.runs.report import ReportRun
+from pipeline.runs.train import ModelRun
+
+log = logging.getLogger(__name__)
+
+SHOWN = {**DATA_FLAGS, "family": ("NAME", "The kind of model. See `sim2obs settings`."), **FOLDER_FLAG}
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_settings(ReportRun.sections, SHOWN, without=("model", "sweep"))
+    parser.add_argument("--output", metavar="FILE", help="Where to put the model, such as model.pt.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a file there that is not a model.")
+    parser.add_argument("--no-report", action="store_true", help="Do not score the model on held-out data.")
+    add_dry_run(parser)
+
+
+def _fit(options: argparse.Namespace) -> None:
+    report = ReportRun(request_of(options))
+    if not (trained := report.evaluation.trained) or report.sweep_folder:
+        raise ConfigError("The settings name a model or a sweep that exists, so there is nothing to fit. Leave it out.")
+    require_data(report)
+    report.evaluation.refuse_idle_flags(report.request.flags)
+    output = None if options.output is None else absolute_path(options.output)
+    if output:
+        _check_output(output, options.output.endswith(os.sep), options.overwrite, trained.data_files)
+    if options.dry_run:
+        return print((trained if options.no_report else report).preview())
+    tell_data(trained.data)
+    tell("The model", _chosen(trained, report.given.values.keys()))
+    trained.make()
+    if output and content_digest(output) != content_digest(trained.model_path):
+        with atomic(output, through_links=True) as aside:
+            aside.write_bytes(trained.model_path.read_bytes())
+    paths = {"Model": output or trained.model_path, "Work": trained.run_folder.path}
+    if not options.no_report:
+        _score(report, paths["Model"])
+        paths["Report"] = report.report_path
+    tell_paths(paths)
+
+
+def _score(report: ReportRun, model: Path) -> None:
+    if not report.complete():
+        log.info("Scoring the model on held-out data.")
+    try:
+        report.make()
+    except Sim2ObsError as error:
+        raise type(error)(f"The model is in {model}, but it has no report: {error}") from None
+    tell("The verdict", report.evaluation.summary())
+
+
+def _chosen(trained: ModelRun, given: Collection[str]) -> str:
+    config = trained.family_config
+    line = f"Family: {trained.model_family.name}"
+    if isinstance(config, TrainingConfig):
+        line += f", trained for {config.last_epoch} epochs with seed {config.seed}"
+    changed = [f"{name}={value}" for name, value in config.plain().items() if name in given]
+    lines = [line, f"Your settings: {' '.join(changed)}" if changed else "All its settings are the defaults."]
+    return "\n".join(lines + ["It was fitted before, and is up to date."] * trained.complete())
+
+
+def _check_output(path: Path, is_folder: bool, overwrite: bool, inputs: Collection[Path]) -> None:
+    """Before hours of training."""
+    if is_folder or path.is_dir():
+        raise ConfigError(f"--output: {path} is a folder. Name the model's file, such as {path / 'model.pt'}.")
+    if any(real(path).is_relative_to(real(each)) for each in inputs):
+        raise ConfigError(f"--output: {path} is among the inputs. Choose another name, such as model.pt.")
+    folder = next(parent for parent in real(path).parents if os.path.exists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise ConfigError(f"--output: {folder} is not a folder that you can write to. Choose another.")
+    if path.exists() and not (overwrite or _is_model(path)):
+        raise ConfigError(f"--output: {path} exists, and is not a sim2obs model. Choose another, or add --overwrite.")
+
+
+def _is_model(path: Path) -> bool:
+    from pipeline.models.model_file import read_contents
+
+    try:
+        return bool(read_contents(path))
+    except DataError:
+        return False
+
+
+COMMAND = Command(
+    "fit",
+    "Learn to adjust a simulation to observations. Held-out data then judge the model. If it is cut short, the same"
+    " command goes on.",
+    "sim2obs fit --sim historical.nc --obs observed.nc --output model.pt",
+    _add_arguments,
+    _fit,
+    "--sim FILES --obs FILES --output FILE [flags]",
+)

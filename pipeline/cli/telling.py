@@ -1,0 +1,53 @@
+"""Make a run, and tell a person what was understood, what was chosen and what came of it.
+
+Progress goes to standard error, and all that is worth keeping to standard output.
+"""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline.cli.command import Parser
+from pipeline.config.data import DataConfig
+from pipeline.errors import ConfigError
+from pipeline.runs.base import Run
+from pipeline.runs.prepare import PreparationRun
+
+log = logging.getLogger(__name__)
+
+DATA_FLAGS = {
+    "sim": ("FILES", "The simulation: files, a folder or a glob."),
+    "obs": ("FILES", "The observations. Dates need not match."),
+    "variables": ("NAMES", "Such as tas,pr. Default: all that both sides have."),
+    "period": ("DATES", "To learn from, as in 1981/2010. Default: all."),
+    "region": ("S,N,W,E", "To learn from, in degrees. Default: all."),
+    "grid": ("GRID", "auto, native, obs, or a spacing in degrees."),
+}
+FOLDER_FLAG = {"folder": ("DIR", "Keeps the work. Default: $SCR, $SCRATCH or ./runs.")}
+
+
+def add_dry_run(parser: Parser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="Print the settings and paths, and do nothing.")
+
+
+def require_data(run: Run) -> None:
+    """A task without files takes the built-in scenes. A person has more likely forgotten to name them."""
+    data = run.settings(DataConfig)
+    if not (data.sim or data.obs or data.dataset_folder or run.given.values.keys() & {"scene_steps", "scene_size"}):
+        raise ConfigError(f"{run.name} needs --sim and --obs. To try it on synthetic scenes, give --config demo.")
+
+
+def tell_data(data: PreparationRun) -> None:
+    if not data.complete():
+        log.info("Reading the data.")
+    data.make()
+    tell("The data", data.summary())
+
+
+def tell(title: str, text: str) -> None:
+    print(title, *(f"  {line}".rstrip() for line in text.splitlines()), "", sep="\n", flush=True)
+
+
+def tell_paths(paths: Mapping[str, Path]) -> None:
+    for title, path in paths.items():
+        print(f"{title + ':':<10}{path}", flush=True)

@@ -1,0 +1,60 @@
+"""`sim2obs tune`: the task TuneSweep."""
+
+import argparse
+
+from pipeline.cli.command import Command, Parser, request_of
+from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, require_data, tell, tell_data, tell_paths
+from pipeline.config.sweep import DEFAULT_TRIALS
+from pipeline.runs.sweep import SweepRun
+from pipeline.tuning.space import plain_space
+
+SHOWN = {
+    **DATA_FLAGS,
+    "name": ("NAME", "Of the sweep's folder, under DIR/sweeps."),
+    "num_samples": ("N", f"Trials in all. Default: {DEFAULT_TRIALS}."),
+    "time_budget": ("TIME", "Or search for this long, as in 30m or 8h."),
+    **FOLDER_FLAG,
+}
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_settings(SweepRun.sections, SHOWN)
+    add_dry_run(parser)
+
+
+def _tune(options: argparse.Namespace) -> None:
+    sweep = SweepRun(request_of(options))
+    require_data(sweep)
+    if options.dry_run:
+        return print(sweep.preview())
+    tell_data(sweep.base_trial.trained.data)
+    tell("The search", _chosen(sweep))
+    sweep.make()
+    folder = sweep.plan.folder
+    tell("The trials", sweep.summary().removesuffix(f"Report: {folder.report}"))
+    if (tested := sweep.test_of_winner()).is_current():  # its run may have been deleted since
+        tell("The verdict on the best", tested.summary())
+    tell_paths({"Model": folder.model, "Settings": folder.best, "Trials": folder.trials, "Report": folder.report})
+
+
+def _chosen(sweep: SweepRun) -> str:
+    plan, config = sweep.plan, sweep.plan.config
+    limits = [config.trial_limit and f"{config.trial_limit} trials", config.time_budget]
+    return "\n".join(
+        [
+            f"Family: {sweep.model_family.name}, in trials of up to {plan.epochs} epochs",
+            f"Aim: the {'highest' if plan.mode == 'max' else 'lowest'} {config.metric} on the validation data",
+            f"Limit: {' or '.join(map(str, filter(None, limits)))}",
+            *(f"{name}: {values}" for name, values in plain_space(plan.space).items()),
+        ]
+    )
+
+
+COMMAND = Command(
+    "tune",
+    "Fit many models, in search of the best settings. If it is cut short, the same command goes on.",
+    "sim2obs tune --sim historical.nc --obs observed.nc --name first",
+    _add_arguments,
+    _tune,
+    "--sim FILES --obs FILES --name NAME [flags]",
+)

@@ -1,0 +1,29 @@
+"""Messages for a person at a terminal, or for a batch log. Only commands and tasks turn them on."""
+
+import io
+import logging
+import sys
+
+
+def show_messages() -> None:
+    """Progress and warnings go to standard error, unless the program has set up logging of its own."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a batch job may have an ASCII locale
+    ours = logging.getLogger("pipeline")
+    if not ours.hasHandlers():
+        ours.addHandler(_Console())
+        ours.setLevel(logging.INFO)
+
+
+def time_left(seconds: float) -> str:
+    """No more exact than an estimate can be."""
+    if seconds < 55:
+        return f"about {max(5, 5 * round(seconds / 5))} s left"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left"
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "" if record.levelno <= logging.INFO else f"{record.levelname}: "
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)

@@ -1,0 +1,56 @@
+"""FOLDER/data/HASH: the store that every family learns from."""
+
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.config.data import DataConfig
+from pipeline.config.physics import PhysicsConfig
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.datasets.identity import DOMAINS, domain_digests, domain_files, files_read
+from pipeline.files import digest
+from pipeline.runs.editions import RunOfAnEdition
+from pipeline.runs.request import DATA_SECTIONS
+
+
+class PreparationRun(RunOfAnEdition):
+    task_name = "PrepareData"
+    sections = DATA_SECTIONS
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """For each domain that is given, a hash of all that shapes its fields."""
+        config, physics = self.settings(DataConfig), self.settings(PhysicsConfig).hashed()
+        digests = {domain: digest(data, physics) for domain, data in domain_digests(config).items()}
+        if not (in_memory := self.request.in_memory):
+            return digests
+        given = {*domain_files(config), *in_memory.datasets}
+        return {domain: digest(domain, digests, in_memory.identity) for domain in DOMAINS if domain in given}
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        return files_read(self.settings(DataConfig))
+
+    @property
+    def store_path(self) -> Path:
+        return self.settings(RuntimeConfig).folder / "data" / digest(self.digests) / "store.h5"
+
+    @property
+    def summary_path(self) -> Path:
+        return self.store_path.with_name("summary.txt")
+
+    def begun_work(self) -> str | None:
+        return str(self.store_path.parent) if self.store_path.parent.exists() else None
+
+    def target_paths(self) -> list[Path]:
+        return [self.store_path, self.summary_path]
+
+    def work(self) -> None:
+        from pipeline.operations.prepare import prepare
+
+        data, physics, in_memory = self.settings(DataConfig), self.settings(PhysicsConfig), self.request.in_memory
+        prepare(
+            data, physics, self.digests, self.store_path, self.summary_path, in_memory.datasets if in_memory else None
+        )
+
+    def summary(self) -> str:
+        return self.summary_path.read_text(encoding="utf-8").rstrip()

@@ -1,0 +1,256 @@
+"""FOLDER/runs/FAMILY-SUFFIX-HASH: the runs that make a model file."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from pipeline.cluster.launch import launched
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.training import FamilyConfig, OneDomainConfig, TrainingConfig
+from pipeline.config.yaml_text import read_yaml
+from pipeline.errors import ConfigError, DataError
+from pipeline.files import content_digest, digest
+from pipeline.models.family import Family, Operation
+from pipeline.runs.base import Run
+from pipeline.runs.editions import RunOfAnEdition
+from pipeline.runs.origin import origin_identity, origin_settings
+from pipeline.runs.prepare import PreparationRun
+from pipeline.runs.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
+from pipeline.training.logs import check_loggers
+from pipeline.training.run_folder import RunFolder
+
+
+class ModelRun(RunOfAnEdition):
+    """Makes the model file of the family that its request names."""
+
+    def __init__(self, request: Request) -> None:
+        self.task_name = self.task_name_for(family_named(request.family))
+        super().__init__(request)
+
+    @classmethod
+    def task_name_for(cls, family: Family) -> str:
+        return family.task
+
+    @classmethod
+    def sections_of(cls, family: Family) -> Sections:
+        return *DATA_SECTIONS, family.config, *family.further_sections
+
+    @property
+    def family_config(self) -> FamilyConfig:
+        return self.settings(self.model_family.config)
+
+    @cached_property
+    def data(self) -> PreparationRun:
+        return self.dependency(PreparationRun)
+
+    @cached_property
+    def prerequisite(self) -> "ModelRun | None":
+        key = self.family_config.prerequisite
+        return prerequisite_run(self, key) if key else None
+
+    @property
+    def operation(self) -> Operation:
+        return self.model_family.operation
+
+    @cached_property
+    def run_hash(self) -> str:
+        family, config = self.model_family, self.family_config
+        domains = config.domains_read(self.data.digests)
+        for domain in set(domains) - self.data.digests.keys():
+            raise ConfigError(f"This {family.name} model learns from {' and '.join(domains)}. Give --{domain}.")
+        more = origin_identity(family.name, config) if isinstance(config, TrainingConfig) else []
+        for path in config.files_read():
+            if not (content := content_digest(path)):
+                raise DataError(f"{path}: there is no such file. Give the model.pt of a run or a sweep.")
+            more.append(content)
+        more += [self.prerequisite.run_hash] if self.prerequisite else []
+        return digest(config.identity(), [self.data.digests[domain] for domain in domains], *more)
+
+    @property
+    def run_folder(self) -> RunFolder:
+        name = f"{self.model_family.name}-{self.family_config.suffix}-{self.run_hash}"
+        return RunFolder(self.settings(RuntimeConfig).folder / "runs" / name)
+
+    @property
+    def planned_epoch(self) -> int:
+        config = self.family_config
+        return config.last_epoch if isinstance(config, TrainingConfig) else 0
+
+    @property
+    def model_path(self) -> Path:
+        return self.run_folder.model(self.planned_epoch)
+
+    def begun_work(self) -> str | None:
+        config = self.family_config
+        origin = (config.extend or config.init_from) if isinstance(config, TrainingConfig) else None
+        if origin and origin_settings(origin)["edition"] == 1:
+            return str(origin)
+        return str(self.run_folder.path) if self.run_folder.path.exists() else None
+
+    def recorded_settings(self) -> dict[str, Any]:
+        """The settings that define the run. As a --config, they name it again."""
+        passing = {*RuntimeConfig.model_fields, "until_epoch", "snapshot_every"}
+        settings = {key: value for key, value in self.resolved().items() if key not in passing}
+        in_memory = self.request.in_memory.datasets if self.request.in_memory else ()
+        return {"family": self.model_family.name} | settings | {domain: [InMemory.RECORDED_AS] for domain in in_memory}
+
+    def requires(self) -> list[Run]:
+        return [self.data, *filter(None, [self.prerequisite])]
+
+    def target_paths(self) -> list[Path]:
+        return [self.model_path]
+
+
+class DirectFit(ModelRun):
+    """Of a family that has no network."""
+
+    def work(self) -> None:
+        from pipeline.operations.train import fit_directly
+
+        fit_directly(self.model_family, self.recorded_settings(), self.data.store_path, self.model_path)
+
+
+class TrainingRun(ModelRun):
+    """Trains a network on the shared trainer, going on from its saved state if there is one."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        if self.training.resume and not (self.training.extend or self.training.init_from):
+            self.given.values |= {"resume": False} | self._as_resumed()
+            del self.run_hash, self.prerequisite
+        runtime = self.settings(RuntimeConfig)
+        check_loggers(runtime.loggers)
+        self.launch = launched(runtime.processes)
+        self.training.batch_share(self.launch.size if self.launch else runtime.processes or 1)
+
+    @property
+    def training(self) -> TrainingConfig:
+        return cast(TrainingConfig, self.family_config)
+
+    def lock_path(self) -> Path | None:
+        return None if self.launch and self.launch.rank else self.run_folder.lock
+
+    def work_files(self) -> list[Path]:
+        return [self.run_folder.state, self.model_path]
+
+    def is_still_needed(self) -> bool:
+        return bool(self.launch) or super().is_still_needed()  # the other ranks wait for this one
+
+    def target_paths(self) -> list[Path]:
+        return [self.model_path, self.run_folder.history, self.run_folder.config]
+
+    def work(self) -> None:
+        from pipeline.operations.train import Training, train
+
+        training = Training(
+            self.model_family,
+            self.recorded_settings(),
+            self.training,
+            self.settings(RuntimeConfig),
+            self.data.store_path,
+            self.run_folder,
+            self.prerequisite.model_path if self.prerequisite else None,
+        )
+        train(training, listeners=[self._show_epoch])
+
+    def _as_resumed(self) -> dict[str, Any]:
+        """The changes that make this run go on with its like: one as long, or else the longest finished one."""
+        alike = {}
+        for path in sorted(self.run_folder.path.parent.glob(f"{self.model_family.name}-{self.training.suffix}-*")):
+            with suppress(ConfigError):
+                recorded = read_yaml(RunFolder(path).config)
+                epochs, changes = int(recorded["epochs"]), {"extend": recorded["extend"]}
+                for key in self.prerequisites.keys() & recorded.keys():
+                    changes[key] = self.given.values[key] | {k: v for k, v in recorded[key].items() if k == "epochs"}
+                twin = _with_settings_of(self, TrainingRun, **changes, epochs=epochs, resume=False, until_epoch=None)
+                if twin.run_folder.path == path and epochs == self.training.epochs:
+                    return changes
+                if twin.run_folder.path == path and epochs < self.training.epochs and twin.is_current():
+                    alike[epochs] = changes | {"extend": str(path)}
+        return alike[max(alike)] if alike else {}
+
+    def _show_epoch(self, row: Mapping[str, float]) -> None:
+        last = self.training.last_epoch
+        self.show_progress(f"epoch {row['epoch']} of {last}", row["epoch"] / last)
+
+
+class CalibrationRun(ModelRun):
+    """Makes a translator for one simulation out of a network that has learned the observations alone."""
+
+    operation = "translate"
+
+    @classmethod
+    def task_name_for(cls, family: Family) -> str:
+        return family.task.replace("Train", "Calibrate")
+
+    @cached_property
+    def prerequisite(self) -> ModelRun:
+        return _with_settings_of(self, TrainingRun)
+
+    @cached_property
+    def run_hash(self) -> str:
+        return digest(self.prerequisite.run_hash, self.data.digests, self.family_config.hashed())
+
+    @property
+    def run_folder(self) -> RunFolder:
+        return self.prerequisite.run_folder
+
+    @property
+    def model_path(self) -> Path:
+        return self.prerequisite.model_path.parent / f"sim-{self.run_hash}" / "model.pt"
+
+    def work(self) -> None:
+        from pipeline.operations.train import calibrate
+
+        calibrate(
+            self.model_family,
+            self.recorded_settings(),
+            self.prerequisite.model_path,
+            self.data.store_path,
+            self.model_path,
+            self.settings(RuntimeConfig),
+        )
+
+
+def run_kind(family: Family) -> type[ModelRun]:
+    return TrainingRun if family.recipe else DirectFit
+
+
+def model_run(run: Run, operation: Operation | None = None) -> ModelRun:
+    """The run that makes the model which `run`'s settings describe. By default, it translates if it can."""
+    trained = _with_settings_of(run, run_kind(run.model_family))
+    return _with_settings_of(run, CalibrationRun) if _needs_calibration(trained, operation) else trained
+
+
+def fitting_run(request: Request) -> ModelRun:
+    """The same for a user who asks for the model itself."""
+    family = request.merged("", ModelRun.default_family)[1]
+    flags = {name: value for name, value in request.flags.items() if name != "family"}
+    trained = run_kind(family)(request := replace(request, flags=flags, family=family.name))
+    return CalibrationRun(request) if _needs_calibration(trained, None) else trained
+
+
+def prerequisite_run(run: Run, key: str, data: Run | None = None) -> ModelRun:
+    """It has the data of `run`, or of `data`, and the settings under `key`."""
+    prerequisite = run.prerequisites[key]
+    shared = {name: value for each in DATA_SECTIONS for name, value in (data or run).settings(each).plain().items()}
+    return run.dependency_with(
+        TrainingRun, shared | prerequisite.settings(run.given).plain(), family=prerequisite.family
+    )
+
+
+def _with_settings_of(run: Run, kind: type[ModelRun], **changes: Any) -> ModelRun:
+    return run.dependency_with(kind, run.given.values | run.resolved() | changes, family=run.model_family.name)
+
+
+def _needs_calibration(trained: ModelRun, operation: Operation | None) -> bool:
+    if not trained.model_family.calibrate or operation == trained.operation:
+        return False
+    has_both, has_classes = len(trained.data.digests) == 2, cast(OneDomainConfig, trained.family_config).has_classes
+    if operation and (has_classes or not has_both):
+        fix = "Leave out --conditional: new fields have no class." if has_both else "Give both --sim and --obs."
+        raise ConfigError(f"This {trained.model_family.name} model cannot translate. {fix}")
+    return has_both and not has_classes

@@ -1,7 +1,7 @@
-"""Random patches of a split, from memory if it fits and from the store if not."""
+"""The one sampler of tiles and clips. It cuts them from memory if their split fits, and from the store if not."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -11,12 +11,22 @@ from pipeline.datasets.source import Fields, Windowed, batches
 RESIDENT_BYTES = 256 * 2**20  # for each domain
 ENOUGH_VALID = 0.25  # a patch with a smaller share of valid cells is drawn again
 DRAWS = 8
+MOST_VALUES = 2**24  # in the clips that stand for a split,
+FEWEST_CLIPS = 4  # unless so few have more
+
+
+@dataclass(frozen=True)
+class Spread:
+    values: np.ndarray  # (clips, frames, variables, y, x)
+    classes: np.ndarray
+    starts: np.ndarray  # each clip's first step
 
 
 class Patches:
     """Windows of `size` rows and columns, each with a halo around it. Cells beyond the grid are missing.
 
-    `prepare` turns fields into the (steps, channels, y, x) array that a model trains on.
+    `prepare` turns fields into the (steps, channels, y, x) array that a model trains on. `clips` holds the steps
+    of every clip, (clips, frames), and each one's class. Without it, each step is a clip of one frame: a tile.
     """
 
     def __init__(
@@ -26,12 +36,15 @@ class Patches:
         halo: int,
         prepare: Callable[[Fields], np.ndarray],
         resident: bool | None = None,
+        clips: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        self._split, self._halo, self._prepare = split, halo, prepare
+        self._split, self._size, self._halo, self._prepare = split, size, halo, prepare
         (steps, _, height, width), (rows, columns) = split.shape, size
         self._shape = rows + 2 * halo, columns + 2 * halo
         self._whole_shape = max(height, rows) + 2 * halo, max(width, columns) + 2 * halo
-        self.origins = np.array([steps, max(height - rows, 0) + 1, max(width - columns, 0) + 1])  # how many there are
+        self.steps, self._classes = clips or (np.arange(steps)[:, None], np.zeros(steps, dtype=int))
+        # How many clips there are, and how many rows and columns for a corner.
+        self.origins = np.array([len(self.steps), max(height - rows, 0) + 1, max(width - columns, 0) + 1])
         self.channels = len(self._from_store(0, 0, 0))
         self.bytes = 4 * steps * self.channels * prod(self._whole_shape)  # if all were in memory
         self._resident: np.ndarray | None = None
@@ -46,21 +59,71 @@ class Patches:
             yield fields.start, self._prepare(_placed(fields, self._halo, self._halo, self._whole_shape))
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """(patches, channels, y, x) for `places`: rows of step, y and x, each as a share in [0, 1)."""
-        return self.from_origins((places * self.origins).astype(int).tolist())
+        """Tiles of (channels, y, x) for `places`: rows of step, y and x, each as a share in [0, 1)."""
+        return self.cut((places * self.origins).astype(int).tolist())[:, 0]
 
-    def from_origins(self, origins: Sequence[Sequence[int]]) -> np.ndarray:
-        """Each origin is a step, and the row and column of a patch's corner."""
+    def cut(self, origins: Sequence[Sequence[int]]) -> np.ndarray:
+        """(clips, frames, channels, y, x). Each origin is a clip, and the row and column of its corner."""
+        frames = np.stack([self._frame(t, y, x) for clip, y, x in origins for t in self.steps[clip].tolist()])
+        return frames.reshape(len(origins), -1, *frames.shape[1:])
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Clips from anywhere, and their classes."""
+
+        def anywhere(count: int, _: int) -> tuple[np.ndarray, ...]:
+            origins = rng.integers(self.origins, size=(count, 3))
+            clips = self.cut(origins.tolist())
+            return _valid_share(clips), clips, self._classes[origins[:, 0]]
+
+        clips, classes = mostly_valid(anywhere, count, ENOUGH_VALID)
+        return clips, classes
+
+    def spread(self, count: int) -> Spread:
+        """Up to `count` different clips, always the same, in order of time. Neighbours overlap by about half."""
+        corners = [
+            np.unique(np.linspace(0, last - 1, 1 + 2 * (last - 1) // side).round().astype(int))
+            for last, side in zip(self.origins[1:], self._size, strict=True)
+        ]
+        grid = len(self.steps), *map(len, corners)
+        fitting = MOST_VALUES // (self.steps.shape[1] * self.channels * prod(self._size))
+        count = min(count, prod(grid), max(FEWEST_CLIPS, fitting))
+        clip, row, column = np.unravel_index(np.sort(np.random.default_rng(0).choice(prod(grid), count, False)), grid)
+        values = self.cut(np.column_stack([clip, corners[0][row], corners[1][column]]).tolist())
+        kept = (valid := _valid_share(values)) >= min(ENOUGH_VALID, valid.max())
+        return Spread(values[kept], self._classes[clip[kept]], self.steps[clip[kept], 0])
+
+    def _frame(self, step: int, y: int, x: int) -> np.ndarray:
         if self._resident is None:
-            return np.stack([self._from_store(*origin) for origin in origins])
-        rows, columns = self._shape
-        return np.stack([self._resident[t, :, y : y + rows, x : x + columns] for t, y, x in origins])
+            return self._from_store(step, y, x)
+        return self._resident[step, :, y : y + self._shape[0], x : x + self._shape[1]]
 
     def _from_store(self, step: int, y: int, x: int) -> np.ndarray:
         top, left = y - self._halo, x - self._halo
         window = slice(max(top, 0), top + self._shape[0]), slice(max(left, 0), left + self._shape[1])
         fields = self._split.read(step, step + 1, *window)
         return self._prepare(_placed(fields, max(-top, 0), max(-left, 0), self._shape))[0]
+
+
+def mostly_valid(draw: Callable[[int, int], tuple[np.ndarray, ...]], count: int, enough: float) -> list[np.ndarray]:
+    """Draw `count` patches, and again those with less than `enough` valid cells. The better of two draws stands.
+
+    `draw` takes a count and the number of the attempt. It gives how much of each patch is valid, and then the arrays
+    that are wanted, with a row for each patch.
+    """
+    valid, *wanted = drawn = draw(count, 0)
+    for attempt in range(1, DRAWS):
+        if not len(poor := np.flatnonzero(valid < enough)):
+            break
+        again = draw(len(poor), attempt)
+        better = again[0] > valid[poor]
+        for old, new in zip(drawn, again, strict=True):
+            old[poor[better]] = new[better]
+    return wanted
+
+
+def _valid_share(clips: np.ndarray) -> np.ndarray:
+    """Of each clip's poorest frame."""
+    return np.isfinite(clips).mean(axis=(2, 3, 4)).min(axis=1)
 
 
 def _placed(fields: Fields, top: int, left: int, shape: tuple[int, ...]) -> Fields:

@@ -59,13 +59,13 @@ class Physics(Section):
 
     def impose(self, values: np.ndarray, domain: str) -> np.ndarray:
         """The nearest fields that obey every rule. Missing cells stay missing."""
-        lawful = self.clip(values)
+        physical = self.clip(values)
         for total, parts in self.sums.items():
-            self._close_sum(lawful, total, parts)
+            self._close_sum(physical, total, parts)
         for lower, upper in self.orders:
-            low, high = lawful[:, self.at(lower)], lawful[:, self.at(upper)]
+            low, high = physical[:, self.at(lower)], physical[:, self.at(upper)]
             np.copyto(low, high, where=low > high)
-        return self.with_clear(lawful, self.clear_cells(lawful, domain) & ~np.isnan(lawful), domain)
+        return self.with_clear(physical, self.clear_cells(physical, domain) & ~np.isnan(physical), domain)
 
     def _close_sum(self, values: np.ndarray, total: str, parts: tuple[str, ...]) -> None:
         columns = [self.at(part) for part in parts]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pipeline.config.data import DataConfig
     from pipeline.config.section import Section
     from pipeline.datasets.store import Store
-    from pipeline.models.protocols import Model
+    from pipeline.models.protocols import AnyModel
     from pipeline.training.recipe import Recipe, Setup
 
 
@@ -36,7 +36,7 @@ class Family:
     operation: Operation  # the protocol of its trained models
     config: type[FamilyConfig]
     task: str  # the name of the Luigi task that makes its model file
-    restore: Callable[[Mapping[str, Any], torch.device], Model]  # from the contents of a model file
+    restore: Callable[[Mapping[str, Any], torch.device], AnyModel]  # from the contents of a model file
     recipe: Callable[[Any, Setup], Recipe] | None = None  # if it has a network
     fit: Callable[[Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split

@@ -12,7 +12,7 @@ from pipeline.datasets.schema import OF_STEPS
 from pipeline.errors import DataError
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation
-from pipeline.models.protocols import Autoencoder, Filler, Model, Predictor, Sampler, Translator
+from pipeline.models.protocols import AnyModel, Autoencoder, Filler, Predictor, Sampler, Translator
 from pipeline.training.tensor_file import load_tensors, save_tensors
 from pipeline.version import VERSION
 
@@ -26,7 +26,7 @@ class ModelFile:
     settings: dict[str, Any]
     epoch: int  # of its weights
     stopped_early: bool
-    model: Model
+    model: AnyModel
     device: torch.device
 
     @property

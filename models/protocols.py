@@ -103,4 +103,4 @@ class Predictor(Protocol):
         """Where an input is outside the range that it learned from."""
 
 
-Model = Translator | Sampler | Filler | Predictor | Autoencoder
+AnyModel = Translator | Sampler | Filler | Predictor | Autoencoder

@@ -6,7 +6,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 from pipeline import DataError, PrepareData
-from pipeline.datasets.clips import ClipPatches, clip_shape, find_clips
+from pipeline.datasets.clips import clip_patches, clip_shape, find_clips
 from pipeline.datasets.io.grids import Grid
 from pipeline.datasets.io.regrid import interpolation, resizing
 from pipeline.datasets.splits import SPLITS
@@ -85,7 +85,7 @@ def test_patches_avoid_missing_areas_and_a_spread_has_no_repeats(tmp_path):
     values[..., :14] = np.nan
     np.save(tmp_path / "a.npy", values)
     with Store(build(PrepareData(folder=tmp_path, obs=tmp_path / "a.npy")).store_path) as store:
-        patches = ClipPatches(store, "train", clip_shape(store, 2, 6))
+        patches = clip_patches(store, "train", clip_shape(store, 2, 6))
         drawn, spread = patches.draw(np.random.default_rng(0), 200)[0], patches.spread(10**6).values
     assert (np.isfinite(drawn).mean(axis=(1, 2, 3, 4)) >= 0.25).mean() > 0.97
     assert len({clip.tobytes() for clip in spread}) == len(spread) == len(patches.steps) * 3 * 3

@@ -10,7 +10,7 @@ from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.models.cyclegan import losses
-from pipeline.models.cyclegan.batches import Batches
+from pipeline.models.cyclegan.batches import UnpairedBatches
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.model_file import read_model
 from pipeline.models.shared import tiles
@@ -183,7 +183,7 @@ def test_small_and_holey_grids_train_and_both_domains_share_a_mask(tmp_path, sha
         files[domain] = write_netcdf(tmp_path / f"{domain}.nc", {"pr": values}, "mm day-1")
     task = build(TrainCycleGAN(folder=tmp_path, threads=1, **files, **TINY_TRAINING))
     with Store(task.data.store_path) as store:
-        batch = Batches(CycleGANConfig(), Setup(store, torch.device("cpu"))).draw(rng, 32)
+        batch = UnpairedBatches(CycleGANConfig(), Setup(store, torch.device("cpu"))).draw(rng, 32)
         held_out = store.source("sim", "test")
         adapted = translate(read_model(task.model_path).translator, held_out)["pr"]
         np.testing.assert_array_equal(np.isnan(adapted), np.isnan(held_out.read(0, held_out.shape[0]).values[:, 0]))

@@ -15,7 +15,7 @@ from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.filler import choose
 from pipeline.models.frames.recipe import FrameRecipe
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
-from pipeline.models.shared.clip_batches import ClipBatch
+from pipeline.models.shared.one_domain import ClipBatch
 from pipeline.training.randomness import seeded
 from pipeline.training.recipe import Setup
 from pipeline.training.schedules import rise_and_cosine

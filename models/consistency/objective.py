@@ -11,7 +11,7 @@ from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import LEAST_R, draw_t, loss_weight, r_for
 from pipeline.models.consistency.networks import Told
-from pipeline.models.shared.clip_batches import masked_mean
+from pipeline.models.shared.one_domain import masked_mean
 from pipeline.training.device import upload
 from pipeline.training.recipe import Statistics
 

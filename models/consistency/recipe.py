@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import NETWORK, ConsistencyConfig
@@ -19,9 +18,8 @@ from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents
-from pipeline.models.shared.clip_batches import ClipBatches, shape_for
 from pipeline.models.shared.coding import Coding
-from pipeline.models.shared.one_domain import data_contents
+from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, micro_batches
 from pipeline.training.schedules import Curve, linear_decay, warm_up
@@ -29,11 +27,10 @@ from pipeline.training.schedules import Curve, linear_decay, warm_up
 MARGIN = 0.5  # normal scores by which a target may leave the range of the data
 
 
-class ConsistencyRecipe:
+class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
     def __init__(self, config: ConsistencyConfig, setup: Setup) -> None:
-        self.config, self.store, self.shape = config, setup.store, shape_for(config, setup.store)
-        self.batches = ClipBatches(setup, "train", self.shape, Coding(self.store.transforms, self.shape.domain, True))
-        sizes = len(self.store.schema.names), len(self.shape.classes), max(self.shape.size)
+        super().__init__(config, setup, Coding.of(setup.store, as_scores=True))
+        sizes = len(setup.store.schema.names), len(self.shape.classes), max(self.shape.size)
         self.network = make_network(config, *sizes).to(setup.device)
         self.frozen: dict[str, Consistency] = {}
         self.steps_before, self.first_level = 0, config.first_level
@@ -60,12 +57,11 @@ class ConsistencyRecipe:
                 self._power_decay if config.ema_gamma else None,
             )
         }
-        self.extras: dict[str, nn.Module] = {}
         if config.stage == "denoising" or not config.dropout:  # compiled passes need not drop the same features
             setup.speed_up(self.network)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
+        config, batch = self.config, self.training_batch(rng)
         clean, mask, warps = DATA_SPREAD * batch.values[:, 0], batch.mask[:, 0], None
         if config.warp:
             both, warps = warped(torch.cat([clean, mask], dim=1), config.warp, rng)
@@ -84,7 +80,7 @@ class ConsistencyRecipe:
 
     def export(self) -> dict[str, Any]:
         networks = {"student": self.groups["training"].saved, **self.frozen}
-        return data_contents(self.store, self.shape) | {
+        return self.data_contents() | {
             "networks": {name: network.state_dict() for name, network in networks.items()},
             "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},
         }
@@ -109,7 +105,7 @@ class ConsistencyRecipe:
             raise ConfigError(f"{path}: it was not distilled, and so holds no denoiser. Leave out --distill.")
 
     def _limits(self) -> np.ndarray:
-        marginals = self.store.transforms.marginals[self.shape.domain]
+        marginals = self.coding.transforms.marginals[self.shape.domain]
         scores = marginals.to_scores(np.stack([marginals.low, marginals.high])) + np.array(
             [[-MARGIN], [MARGIN]], dtype="f4"
         )

@@ -35,7 +35,7 @@ SMALLEST_SIDE = 4
 
 
 @dataclass(frozen=True)
-class Redrawing:
+class ConsistencyRefiner:
     sampler: ConsistencySampler
     level: float
 
@@ -49,7 +49,10 @@ class ConsistencyTranslator(ConsistencySampler, Translator):
         super().__init__(contents, device)
         transforms, self.noise_level = self.coding.transforms, float(contents["noise_level"])
         calibration = Calibration.from_plain(contents["calibration"], transforms.marginals["obs"])
-        network = Refining({"sim2obs": Redrawing(self, self.noise_level)}), Calibrating({"sim2obs": calibration})
+        network = (
+            Refining({"sim2obs": ConsistencyRefiner(self, self.noise_level)}),
+            Calibrating({"sim2obs": calibration}),
+        )
         stages = Rules(transforms), PooledScores(transforms), *network
         self._translator = Chain(transforms, stages, contents.get("noise_memory", {}))
 
@@ -69,7 +72,7 @@ def calibrate(
     pooled = delivered(store, {})  # not refitted, since the network also samples through these quantiles
     level = config.noise_level or _from_spectra(store)
     log.info("Translating at the noise level %.3g.", level)
-    refiner = Redrawing(ConsistencySampler({**contents, **pooled}, device), level)
+    refiner = ConsistencyRefiner(ConsistencySampler({**contents, **pooled}, device), level)
     paused = config.last_epoch < config.epochs
     calibrating = Calibrating.fit(Refining({"sim2obs": refiner}), store, "train", store.transforms, paused)
     return pooled | {"noise_level": level, "calibration": calibrating.calibrations["sim2obs"].plain()}

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from pipeline.datasets.channels import Channels
-from pipeline.datasets.patches import DRAWS, ENOUGH_VALID, Patches
+from pipeline.datasets.patches import DRAWS, ENOUGH_VALID, Patches, mostly_valid
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.config import CycleGANConfig
@@ -25,7 +25,7 @@ FEW_STEPS = 16  # of the training split, unless `full`
 
 
 @dataclass(frozen=True)
-class Batch:
+class UnpairedBatch:
     """Each dictionary is by domain."""
 
     inputs: dict[str, Tensor]  # for the generators: with the halo, and without holes
@@ -48,7 +48,7 @@ def patches_in_a_pass(config: CycleGANConfig, store: Store) -> int:
     )
 
 
-class Batches:
+class UnpairedBatches:
     def __init__(self, config: CycleGANConfig, setup: Setup, split: str = "train", radiation: Radiation | None = None):
         store, self._config, self._radiation = setup.store, config, radiation
         self._space, self._halo = make_space(config, store.transforms), GENERATORS[config.generator].halo
@@ -72,18 +72,10 @@ class Batches:
         """Whether the split is too large to be held whole."""
         return self._rotation is not None
 
-    def draw(self, rng: np.random.Generator, count: int, step: int = 0) -> Batch:
+    def draw(self, rng: np.random.Generator, count: int, step: int = 0) -> UnpairedBatch:
         for pool in self._pools:
             pool.advance(step)
-        corners = self._corners(rng, count, same_place=True)
-        valid = self._valid_cells(corners)
-        for attempt in range(1, DRAWS):
-            if not len(poor := np.flatnonzero(valid < self._enough)):
-                break
-            # The domains may have no valid place in common.
-            again = self._corners(rng, len(poor), same_place=attempt < DRAWS // 2)
-            better = (valid_again := self._valid_cells(again)) > valid[poor]
-            corners[:, poor[better]], valid[poor[better]] = again[:, better], valid_again[better]
+        corners = mostly_valid(partial(self._corners, rng), count, self._enough)
         augment = self._config.augment
         turns, mirrors = rng.integers([4 if "turn" in augment else 1, 2 if "flip" in augment else 1], size=(count, 2)).T
         patches = [pool.gather(own, turns + 4 * mirrors) for pool, own in zip(self._pools, corners, strict=True)]
@@ -94,7 +86,7 @@ class Batches:
         )
         sim, obs = (crop(each, self._halo).contiguous() for each in fields)
         mask = (sim + obs).isfinite().float()
-        return Batch(
+        return UnpairedBatch(
             _by_domain(inputs),
             _by_domain(conditions),
             _by_domain(each.nan_to_num() * mask for each in (sim, obs)),
@@ -113,17 +105,19 @@ class Batches:
             parts.append(self._radiation.prepare(replace(fields, values=others), DOMAINS[domain == "sim"]))
         return np.concatenate(parts, axis=1)
 
-    def _corners(self, rng: np.random.Generator, count: int, same_place: bool) -> np.ndarray:
-        """(domains, patches, 3). Taking both patches from one place removes geography from the batch's noise."""
+    def _corners(self, rng: np.random.Generator, count: int, attempt: int) -> tuple[np.ndarray, ...]:
+        """How many cells of each pair of patches are valid in both, and then each domain's corners.
+
+        Taking both patches from one place removes geography from the batch's noise. Later attempts do not, since the
+        domains may have no valid place in common.
+        """
         places = rng.random((len(DOMAINS), count, 3))
-        if same_place:
+        if attempt < DRAWS // 2:
             shared = slice(0 if self.rotates else 1, None)  # a slot is a place if it holds a tile, and else a step
             places[1, :, shared] = places[0, :, shared]
-        return np.stack([pool.corners(where) for pool, where in zip(self._pools, places, strict=True)])
-
-    def _valid_cells(self, corners: np.ndarray) -> np.ndarray:
+        corners = [pool.corners(where) for pool, where in zip(self._pools, places, strict=True)]
         sim, obs = (pool.valid(own) for pool, own in zip(self._pools, corners, strict=True))
-        return np.minimum(sim, obs).sum(axis=(1, 2))
+        return np.minimum(sim, obs).sum(axis=(1, 2)), *corners
 
 
 def _by_domain(both: Iterable[Tensor]) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pipeline.config.quantities import WATER_PATHS
 from pipeline.models.cyclegan import losses
-from pipeline.models.cyclegan.batches import DOMAINS, Batch
+from pipeline.models.cyclegan.batches import DOMAINS, UnpairedBatch
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.critics import Critic
 from pipeline.models.cyclegan.generators import GENERATORS, Generator, crop
@@ -57,7 +57,7 @@ class Objective:
         if config.water_path_lambda and not self.water_paths:
             log.warning("water_path_lambda has no effect, because the variables lack cwp, lwp or iwp.")
 
-    def translate(self, batch: Batch, generators: nn.ModuleDict, pretrains: bool) -> dict[str, Translation]:
+    def translate(self, batch: UnpairedBatch, generators: nn.ModuleDict, pretrains: bool) -> dict[str, Translation]:
         """By the domain that they imitate."""
         translations = {}
         for direction, (origin, goal) in DIRECTIONS.items():
@@ -72,7 +72,7 @@ class Objective:
         return translations
 
     def loss(
-        self, batch: Batch, translations: Mapping[str, Translation], pretrains: bool, update: int
+        self, batch: UnpairedBatch, translations: Mapping[str, Translation], pretrains: bool, update: int
     ) -> tuple[Tensor, Statistics]:
         config, easing = self.config, PRETRAINING_FACTOR if pretrains else 1
         there, back = (
@@ -101,7 +101,9 @@ class Objective:
         }
         return torch.stack([weights[name] * value for name, value in statistics.items()]).sum(), statistics
 
-    def _terms(self, batch: Batch, translation: Translation, origin: str, goal: str) -> Iterator[tuple[str, Tensor]]:
+    def _terms(
+        self, batch: UnpairedBatch, translation: Translation, origin: str, goal: str
+    ) -> Iterator[tuple[str, Tensor]]:
         config, fake, given = self.config, translation.fields, crop(batch.inputs[origin], self.halo)
         unchanged = self.renderers[goal](given) * batch.mask  # from scores, that is quantile mapping
         verdict = self.critics[goal](fake, crop(batch.conditions[origin], self.halo))
@@ -127,7 +129,7 @@ class Objective:
             return losses.block_error(first, second)
         return losses.absolute_error(first, second, mask)
 
-    def _round_trip_error(self, batch: Batch, translated: Tensor, origin: str, goal: str) -> Tensor:
+    def _round_trip_error(self, batch: UnpairedBatch, translated: Tensor, origin: str, goal: str) -> Tensor:
         share = CYCLED_SHARE if self.config.difference == "blocks" else 1
         some = slice(max(1, round(share * len(translated))))
         padded = functional.pad(translated[some], (self.halo,) * 4, mode="replicate") if self.halo else translated[some]

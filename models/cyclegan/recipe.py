@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.models.cyclegan import losses
-from pipeline.models.cyclegan.batches import DOMAINS, Batch, Batches, patch_size
+from pipeline.models.cyclegan.batches import DOMAINS, UnpairedBatch, UnpairedBatches, patch_size
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.critics import make_critic
 from pipeline.models.cyclegan.generators import GENERATORS, crop, make_generators
@@ -40,7 +40,7 @@ class CycleGANRecipe:
         if setup.prerequisite:
             surrogate = cast(NetworkPredictor, read_model(setup.prerequisite, self.device).predictor)
             self.radiation = Radiation(surrogate, names, space.scaling)
-        self.batches = Batches(config, setup, "train", self.radiation)
+        self.batches = UnpairedBatches(config, setup, "train", self.radiation)
         self.generators = make_generators(config, len(names), self.device)
         self.critics = {
             d: make_critic(config, len(names), patch_size(config, self.store), self.device) for d in DOMAINS
@@ -92,14 +92,14 @@ class CycleGANRecipe:
         return export_translator(self._saved_generators(), surrogate, self.config, self.store, self.device)
 
     @cached_property
-    def _validation(self) -> Batches:
+    def _validation(self) -> UnpairedBatches:
         unchanged = self.config.model_copy(update={"augment": (), "full": True})
-        return Batches(unchanged, self.setup, "validation", self.radiation)
+        return UnpairedBatches(unchanged, self.setup, "validation", self.radiation)
 
     def _saved_generators(self) -> nn.ModuleDict:
         return cast(nn.ModuleDict, self.groups["generator"].saved.eval())
 
-    def _critic_loss(self, batch: Batch, fakes: dict[str, Tensor], step: int) -> tuple[Tensor, Statistics]:
+    def _critic_loss(self, batch: UnpairedBatch, fakes: dict[str, Tensor], step: int) -> tuple[Tensor, Statistics]:
         config, verdicts, penalties = self.config, [], []
         for origin, goal in DIRECTIONS.values():
             critic, real, fake = self.critics[goal], batch.fields[goal], fakes[goal].detach()

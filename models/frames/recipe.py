@@ -1,12 +1,12 @@
 """One training step of the frame model."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from pipeline.errors import ConfigError
@@ -14,9 +14,13 @@ from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
 from pipeline.models.model_file import read_contents
 from pipeline.models.shared.adam import adam_group
-from pipeline.models.shared.clip_batches import ClipBatch, ClipBatches, masked_mean, shape_for, validation_batches
 from pipeline.models.shared.features import FeatureLoss
 from pipeline.models.shared.layers import padded_to
+from pipeline.models.shared.one_domain import (
+    ClipBatch,
+    OneDomainRecipe,
+    masked_mean,
+)
 from pipeline.models.vqgan.tokeniser import Tokeniser
 from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
 from pipeline.training.schedules import rise_and_cosine
@@ -24,19 +28,21 @@ from pipeline.training.schedules import rise_and_cosine
 RISING_SHARE = 0.15
 
 
-class FrameRecipe:
+class FrameRecipe(OneDomainRecipe[FrameConfig]):
     def __init__(self, config: FrameConfig, setup: Setup) -> None:
         path = config.vqgan_model or setup.prerequisite
         assert path
-        self.config, self.setup, self.shape = config, setup, shape_for(config, setup.store)
         self.vqgan = read_contents(path)
         if self.vqgan["family"] != "vqgan":
             raise ConfigError(f"{path}: this is a {self.vqgan['family']} model. Give one from TrainVQGAN.")
         self.tokeniser = tokeniser = Tokeniser(self.vqgan, setup.device)
-        if (tokeniser.schema.variables, tokeniser.clips.domain) != (setup.store.schema.variables, self.shape.domain):
+        if (
+            tokeniser.schema.variables != setup.store.schema.variables
+            or tokeniser.clips.domain != setup.store.main_domain
+        ):
             learned = f"{', '.join(tokeniser.schema.names)} of {tokeniser.clips.domain}"
             raise ConfigError(f"{path}: it learned {learned}. Give this run the same --variables, in the same units.")
-        self.batches = ClipBatches(setup, "train", self.shape, tokeniser.coding)
+        super().__init__(config, setup, tokeniser.coding)
         codes = tokeniser.network.quantiser.codes
         self.network = FrameTransformer(config, codes, tokeniser.in_tokens(self.shape.size)).to(setup.device)
         self.feature_loss = config.feature_model and FeatureLoss(
@@ -48,18 +54,17 @@ class FrameRecipe:
         self.groups = {
             "training": adam_group(self.network, rate, betas, bool(config.ema_decay), weight_decay=config.weight_decay)
         }
-        self.extras: dict[str, nn.Module] = {}
         setup.speed_up(*self.network.blocks)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
+        config, batch = self.config, self.training_batch(rng)
         forced = step < config.teacher_forcing * config.steps
         self.network.train()
         parts = micro_batches(config.batch_size, config.micro_batch)
         yield Phase("training", *(partial(self.loss, self.network, batch[part], forced) for part in parts))
 
     def validate(self) -> dict[str, float]:
-        found = [self.loss(self._saved(), batch, True)[1] for batch in validation_batches(self._validation)]
+        found = [self.loss(self._saved(), batch, True)[1] for batch in self.validation_batches()]
         entropy, accuracy = (
             float(np.mean([float(each[key]) for each in found])) for key in ("cross_entropy", "accuracy")
         )
@@ -87,10 +92,6 @@ class FrameRecipe:
         error = self.feature_loss(made, real, mask) if self.feature_loss else masked_mean((made - real).square(), mask)
         statistics["perceptual_loss"] = error.mean()
         return statistics["cross_entropy"] + config.perceptual_lambda * error.mean(), statistics
-
-    @cached_property
-    def _validation(self) -> ClipBatches:
-        return ClipBatches(self.setup, "validation", self.shape, self.tokeniser.coding)
 
     def _saved(self) -> FrameTransformer:
         return cast(FrameTransformer, self.groups["training"].saved.eval())

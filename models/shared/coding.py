@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.shared.checks import require_finite
 
@@ -20,6 +21,10 @@ class Coding:
     transforms: Transforms
     domain: str
     as_scores: bool
+
+    @classmethod
+    def of(cls, store: Store, as_scores: bool) -> "Coding":
+        return cls(store.transforms, store.main_domain, as_scores)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Missing cells stay NaN."""

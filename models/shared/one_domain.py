@@ -1,18 +1,89 @@
-"""What the file of every model of one domain holds about its data, and the base of those models."""
+"""What the families that learn one domain share: their batches, and the bases of their recipes and models."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+from pipeline.config.training import OneDomainConfig
+from pipeline.datasets.clips import clip_patches, clip_shape, patches_in_a_pass
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
+from pipeline.models.shared.augmentation import moved
 from pipeline.models.shared.coding import Coding
+from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.training.device import upload
+from pipeline.training.recipe import Setup
+
+VALIDATION_BATCHES, VALIDATION_BATCH = 16, 16
+
+Config = TypeVar("Config", bound=OneDomainConfig)
 
 
-def data_contents(store: Store, shape: ClipShape) -> dict[str, Any]:
-    return {"transforms": store.transforms.plain(), "clips": shape.model_dump_json()}
+@dataclass(frozen=True)
+class ClipBatch:
+    values: Tensor  # (clips, frames, variables, y, x), coded and without holes
+    mask: Tensor  # the same shape: 1 where a value is real
+    classes: Tensor
+
+    def __getitem__(self, part: slice) -> "ClipBatch":
+        return ClipBatch(self.values[part], self.mask[part], self.classes[part])
+
+
+class ClipBatches:
+    def __init__(self, setup: Setup, split: str, shape: ClipShape, coding: Coding) -> None:
+        self._patches, self._device = clip_patches(setup.store, split, shape, coding.encode), setup.device
+
+    def draw(self, rng: np.random.Generator, count: int, augment: Collection[str] = ()) -> ClipBatch:
+        clips, classes = self._patches.draw(rng, count)
+        clips = moved(clips.reshape(count, -1, *clips.shape[3:]), augment, rng).reshape(clips.shape)
+        valid = ~np.isnan(clips)
+        parts = clips if valid.all() else fill_missing(clips), valid.astype("f4"), classes
+        return ClipBatch(*(upload(part, self._device) for part in parts))
+
+
+class OneDomainRecipe(Generic[Config]):
+    """The data of a recipe: clips of the shape that its settings ask for, in the form that `coding` gives them."""
+
+    def __init__(self, config: Config, setup: Setup, coding: Coding) -> None:
+        self.config, self.setup, self.coding = config, setup, coding
+        self.shape = shape_for(config, setup.store)
+        self.batches = ClipBatches(setup, "train", self.shape, coding)
+        self.extras: dict[str, nn.Module] = {}
+
+    def training_batch(self, rng: np.random.Generator) -> ClipBatch:
+        return self.batches.draw(rng, self.config.batch_size, self.config.augment)
+
+    def validation_batches(self) -> Iterator[ClipBatch]:
+        """Always the same."""
+        rng = np.random.default_rng(0)
+        return (self._validation.draw(rng, VALIDATION_BATCH) for _ in range(VALIDATION_BATCHES))
+
+    def data_contents(self) -> dict[str, Any]:
+        """What `OneDomainModel` reads from a model file."""
+        return {"transforms": self.coding.transforms.plain(), "clips": self.shape.model_dump_json()}
+
+    @cached_property
+    def _validation(self) -> ClipBatches:
+        return ClipBatches(self.setup, "validation", self.shape, self.coding)
+
+
+def shape_for(config: OneDomainConfig, store: Store) -> ClipShape:
+    return clip_shape(store, config.frames_in_a_clip, config.patch_size, config.has_classes)
+
+
+def clips_in_a_pass(config: OneDomainConfig, store: Store) -> int:
+    return patches_in_a_pass(store, shape_for(config, store))
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """Over the valid cells of each sample."""
+    return (values * mask).flatten(1).sum(dim=1) / mask.flatten(1).sum(dim=1).clamp(min=1)
 
 
 class OneDomainModel:

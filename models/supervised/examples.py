@@ -110,7 +110,7 @@ class Examples:
         return np.concatenate([self._encoding.inputs(replace(fields, values=inputs), domain), targets], axis=1)
 
     def _batch(self, places: list[tuple[int, ...]], augment: Collection[str], rng: np.random.Generator) -> Batch:
-        patches = np.concatenate([self._patches[domain].from_origins([origin]) for domain, *origin in places])
+        patches = np.concatenate([self._patches[domain].cut([origin])[0] for domain, *origin in places])
         inputs, maps = np.split(moved(patches, augment, rng), [self._encoding.channels], axis=1)
         variables = inputs[:, : len(self._encoding.schema.names)]
         truth = self._encoding.targets.truth(maps)

@@ -11,7 +11,7 @@ TGAN = Family(
     task="TrainTGAN",
     restore=ImportedOnUse(f"{__name__}.sampler", "TGANSampler"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "TGANRecipe"),
-    pass_size=ImportedOnUse("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
+    pass_size=ImportedOnUse("pipeline.models.shared.one_domain", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,
 )

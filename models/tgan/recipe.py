@@ -15,10 +15,9 @@ from pipeline.errors import ConfigError
 from pipeline.metrics.features import inception_score
 from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import adversarial_loss
-from pipeline.models.shared.clip_batches import ClipBatches, shape_for
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import clip_features, load_feature_model
-from pipeline.models.shared.one_domain import data_contents
+from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Critic
 from pipeline.models.tgan.generator import Generator
@@ -31,10 +30,9 @@ from pipeline.training.schedules import linear_decay
 log = logging.getLogger(__name__)
 
 
-class TGANRecipe:
+class TGANRecipe(OneDomainRecipe[TGANConfig]):
     def __init__(self, config: TGANConfig, setup: Setup) -> None:
-        self.config, self.setup, self.shape, store = config, setup, shape_for(config, setup.store), setup.store
-        self.batches = ClipBatches(setup, "train", self.shape, Coding(store.transforms, self.shape.domain, True))
+        super().__init__(config, setup, Coding.of(store := setup.store, as_scores=True))
         sizes = len(store.schema.names), len(self.shape.classes)
         self.generator = self._sharing_statistics(Generator(config, *sizes, self.shape.size).to(setup.device))
         levels = 1 if config.single_level else len(config.frame_thinning) + 1
@@ -49,11 +47,10 @@ class TGANRecipe:
             "generator": adam_group(self.generator, ours, (config.beta1, config.beta2), bool(config.ema_decay)),
             "critic": adam_group(self.critics, theirs, (config.beta1, config.beta2)),
         }
-        self.extras: dict[str, nn.Module] = {}
         setup.speed_up(*self.generator.blocks)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
+        config, batch = self.config, self.training_batch(rng)
         thinnings, learns = draw_thinnings(config, rng), step % config.n_critic == 0
         self.generator.train()
         with torch.set_grad_enabled(learns):  # both phases use these clips
@@ -81,7 +78,7 @@ class TGANRecipe:
         return {"validation_inception_score": inception_score(cast(np.ndarray, logits))[0]}
 
     def export(self) -> dict[str, Any]:
-        return data_contents(self.setup.store, self.shape) | {"generator": self.groups["generator"].saved.state_dict()}
+        return self.data_contents() | {"generator": self.groups["generator"].saved.state_dict()}
 
     def _generator_loss(self, levels: list[Level]) -> tuple[Tensor, Statistics]:
         return adversarial_loss(torch.cat([level.critic(level.fake) for level in levels]), self.config.gan_loss), {}

@@ -11,7 +11,7 @@ VQGAN = Family(
     task="TrainVQGAN",
     restore=ImportedOnUse(f"{__name__}.tokeniser", "Tokeniser"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "VQGANRecipe"),
-    pass_size=ImportedOnUse("pipeline.models.shared.clip_batches", "clips_in_a_pass"),
+    pass_size=ImportedOnUse("pipeline.models.shared.one_domain", "clips_in_a_pass"),
     space=SPACE,
     data_defaults=FOR_CLIPS,  # so that the frame model finds this run
 )

@@ -1,20 +1,19 @@
 """One training step of the VQGAN."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pipeline.metrics.reconstruction import codebook_scores
 from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import critic_loss
-from pipeline.models.shared.clip_batches import ClipBatches, shape_for, validation_batches
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import FeatureLoss
-from pipeline.models.shared.one_domain import data_contents
+from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks
@@ -22,11 +21,9 @@ from pipeline.training.recipe import Phase, Setup, Statistics
 from pipeline.training.schedules import linear_decay, warm_up
 
 
-class VQGANRecipe:
+class VQGANRecipe(OneDomainRecipe[VQGANConfig]):
     def __init__(self, config: VQGANConfig, setup: Setup) -> None:
-        self.config, self.setup, self.shape, store = config, setup, shape_for(config, setup.store), setup.store
-        self.coding = Coding(store.transforms, self.shape.domain, as_scores=False)
-        self.batches = ClipBatches(setup, "train", self.shape, self.coding)
+        super().__init__(config, setup, Coding.of(store := setup.store, as_scores=False))
         self.autoencoder = VQAutoencoder(config, len(store.schema.names), max(self.shape.size)).to(setup.device)
         self.critic = PatchCritic(config, len(store.schema.names)).to(setup.device)
         self.feature_loss = config.feature_model and FeatureLoss(
@@ -37,11 +34,10 @@ class VQGANRecipe:
             "autoencoder": adam_group(self.autoencoder, ours, (config.beta1, config.beta2), bool(config.ema_decay)),
             "critic": adam_group(self.critic, theirs, (config.disc_beta1, config.disc_beta2)),
         }
-        self.extras: dict[str, nn.Module] = {}
         setup.speed_up(self.autoencoder.encoder)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        config, batch = self.config, self.batches.draw(rng, self.config.batch_size, self.config.augment)
+        config, batch = self.config, self.training_batch(rng)
         real, mask = batch.values[:, 0], batch.mask[:, 0]
         contested = config.gan_lambda > 0 and step >= config.gan_start * config.steps
         self.autoencoder.train()
@@ -55,7 +51,7 @@ class VQGANRecipe:
     def validate(self) -> dict[str, float]:
         """The explained variance of the scaled fields. Unlike the loss, it holds no weight that a sweep could tune."""
         autoencoder, sums, counts = self._saved(), torch.zeros(2), np.zeros(self.config.codes)
-        for batch in validation_batches(self._validation):
+        for batch in self.validation_batches():
             real, mask = batch.values[:, 0], batch.mask[:, 0]
             made, _, _, tokens = self._round_trip(autoencoder, real)
             sums += torch.stack([((made - real) * mask).square().sum(), (real * mask).square().sum()]).cpu()
@@ -66,11 +62,7 @@ class VQGANRecipe:
         return {f"validation_{name}": value for name, value in scores.items()}
 
     def export(self) -> dict[str, Any]:
-        return data_contents(self.setup.store, self.shape) | {"autoencoder": self._saved().state_dict()}
-
-    @cached_property
-    def _validation(self) -> ClipBatches:
-        return ClipBatches(self.setup, "validation", self.shape, self.coding)
+        return self.data_contents() | {"autoencoder": self._saved().state_dict()}
 
     def _saved(self) -> VQAutoencoder:
         return cast(VQAutoencoder, self.groups["autoencoder"].saved.eval())

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.datasets.clips import ClipPatches, Spread
+from pipeline.datasets.clips import clip_patches
+from pipeline.datasets.patches import Spread
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
 from pipeline.errors import DataError
@@ -41,7 +42,7 @@ class Testbed:
         if shape.domain not in self.store.domains:
             raise DataError(f"The model learned from {shape.domain}, and is scored on that. Give --{shape.domain}.")
         most = min(self.config.test_samples, self.config.test_steps or self.config.test_samples)
-        return ClipPatches(self.store, split or self.split, shape, resident=False).spread(count or most)
+        return clip_patches(self.store, split or self.split, shape, resident=False).spread(count or most)
 
     def whole_maps(self, shape: ClipShape) -> tuple[ClipShape, bool]:
         """`shape` at the size of the store's maps, and whether its clips then go round the globe."""

@@ -64,7 +64,9 @@ def micro_batches(size: int, most: int | None) -> list[slice]:
     return [slice(first, first + part) for first in range(0, size, part)]
 
 
-class Steps(Protocol):
+class Learner(Protocol):
+    """Networks, and the updates that they get. It is all that a `Stepper` needs."""
+
     @property
     def groups(self) -> Mapping[str, Group]: ...
 
@@ -72,7 +74,7 @@ class Steps(Protocol):
         """Draw the step's batch, and yield its updates in order. They may share a forward pass."""
 
 
-class Recipe(Steps, Protocol):
+class Recipe(Learner, Protocol):
     @property
     def extras(self) -> Mapping[str, nn.Module]:
         """Whatever else changes in training, and so belongs in a checkpoint."""

@@ -9,7 +9,7 @@ import torch
 from pipeline.config.training import TrainingConfig
 from pipeline.training.randomness import seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Group, Phase, Statistics, Steps
+from pipeline.training.recipe import Group, Learner, Phase, Statistics
 from pipeline.training.schedules import History
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Stepper:
-    def __init__(self, recipe: Steps, config: TrainingConfig, ranks: Ranks) -> None:
+    def __init__(self, recipe: Learner, config: TrainingConfig, ranks: Ranks) -> None:
         self.recipe, self.config, self.ranks = recipe, config, ranks
         # Small gradients vanish in fp16 unless the loss is scaled up. Otherwise a scaler does nothing.
         scales = config.precision == "fp16"

@@ -2,7 +2,7 @@
 
 from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
-from pipeline.models.family import Family, Operation
+from pipeline.models.family import Family, ImportedOnUse, Operation
 from pipeline.models.frames import FRAMES
 from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.quantile import QUANTILE
@@ -19,6 +19,7 @@ DEFAULT_FOR: dict[Operation, Family] = {
     "predict": SUPERVISED,
 }
 BASELINE = QUANTILE  # what every translator is compared with
+TWO_SAMPLE_CLASSIFIER = ImportedOnUse("pipeline.models.supervised.two_sample", "Discrimination")
 SURROGATE = Prerequisite(
     "surrogate", SUPERVISED.name, SupervisedConfig, {"suffix": "surrogate", "targets": "radiation"}
 )

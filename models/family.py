@@ -31,10 +31,20 @@ TASK_FOR: dict[Operation, str] = {
 
 
 @dataclass(frozen=True)
+class NetworkRole:
+    """What a network does in a translation, for the methods paragraph."""
+
+    called: str  # at the start of a sentence
+    deed: str  # {goal} stands for "observed" or "simulated"
+    on_scores: bool = True  # if not, it is the whole of the translation
+
+
+@dataclass(frozen=True)
 class Family:
     name: str
     operation: Operation  # the protocol of its trained models
     config: type[FamilyConfig]
+    called: str  # in a methods paragraph, such as "a VQGAN"
     task: str  # the name of the Luigi task that makes its model file
     restore: Callable[[Mapping[str, Any], torch.device], AnyModel]  # from the contents of a model file
     recipe: Callable[[Any, Setup], Recipe] | None = None  # if it has a network
@@ -45,6 +55,7 @@ class Family:
     prerequisites: Callable[[Mapping[str, Any]], Sequence[Prerequisite]] | None = None  # of these given settings
     # If it also translates: what a simulation adds to the contents of a model file.
     calibrate: Callable[[Mapping[str, Any], Any, Store, torch.device], dict[str, Any]] | None = None
+    network_role: Callable[[Any], NetworkRole] | None = None  # if a network has a part in a translator of its own
     further_sections: tuple[type[Section], ...] = ()  # that its training takes, besides `config` and the data's
     # By name, the settings that each variant of an ablation study changes.
     ablations: Callable[[Any, DataConfig], dict[str, dict[str, Any]]] | None = None

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol, cast
 
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
@@ -11,29 +11,26 @@ from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.source import Source
-from pipeline.models.consistency.translator import ConsistencyTranslator
+from pipeline.datasets.transforms import Transforms
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import ModelFile
-from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.version import VERSION
 
 _SIDES = {"sim": "the simulation", "obs": "the observations"}
 _TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "edition"}
-_OTHER_MODELS = {
-    "consistency": "a consistency model",
-    "frames": "a transformer on the tokens of a VQGAN",
-    "supervised": "a supervised convolutional network",
-    "tgan": "a TGANv2",
-    "vqgan": "a VQGAN",
-}
+
+
+class _ThroughScores(Protocol):
+    @property
+    def transforms(self) -> Transforms: ...
 
 
 def methods_paragraph(model: ModelFile, config: Section | None = None, source: Source | None = None) -> str:
     """`config` says how the model was used. With a `source`, a translation is described as that input gets it."""
     names = _listed(model.model.schema.names)
     if not isinstance(config, TranslationConfig):
-        what = _OTHER_MODELS.get(model.family, f"a {model.family} model")
+        what = FAMILIES[model.family].called
         sentences = [f"These results were made with sim2obs {VERSION}, by {what} of {names}.", _data(model)]
     else:
         aim = "bias-adjusted" if config.direction == "sim2obs" else "made to look simulated"
@@ -59,12 +56,14 @@ def _data(model: ModelFile) -> str:
 
 def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) -> Iterator[str]:
     translator, goal = model.translator, "observed" if config.direction == "sim2obs" else "simulated"
-    assert isinstance(translator, LocalTranslator | Chain | ConsistencyTranslator)
-    if model.settings.get("scaling") == "minmax":
-        yield f"A CycleGAN ({_training(model)}) translated the log-scaled fields, within the training range."
+    role_of = FAMILIES[model.family].network_role
+    role = role_of(translator) if role_of else None
+    network = role and f"{role.called} ({_training(model)}) {role.deed.format(goal=goal)}"
+    if role and not role.on_scores:
+        yield f"{network}."
         yield "No climate signal was kept."
         return
-    transforms = (translator.coding if isinstance(translator, ConsistencyTranslator) else translator).transforms
+    transforms = cast(_ThroughScores, translator).transforms
     lack = translator.lack(source) if isinstance(translator, LocalTranslator) and source is not None else None
     by_place = isinstance(translator, LocalTranslator) and not lack
     if isinstance(translator, LocalTranslator) and by_place:
@@ -73,26 +72,14 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
     else:
         reason = f", because the input {lack}" if lack else ""
         yield f"Each value was turned into a normal score by one distribution for all cells and seasons{reason}."
-    if model.family != "quantile" and not lack:
-        yield f"{_network(model, by_place, goal)}, with the noise seed {config.noise_seed}."
+    if network and not lack:
+        yield f"{network}, with the noise seed {config.noise_seed}."
     yield f"The scores were mapped back through the {goal} distributions."
     yield _signal(transforms.physics, config, by_place)
     if rules := _rules(transforms.physics):
         yield f"These rules were imposed: {'; '.join(rules)}."
     if transforms.edition == 1:
         yield "This is the method of sim2obs 0.1.0 (edition 1)."
-
-
-def _network(model: ModelFile, by_place: bool, goal: str) -> str:
-    if isinstance(model.model, ConsistencyTranslator):
-        level = model.model.noise_level
-        return f"A consistency model ({_training(model)}) redrew their small scales at the noise level {level:.3g}"
-    if by_place:
-        return (
-            f"A neural network ({_training(model)}) then moved the scores toward the {goal} dependence in space, in"
-            " time and between variables"
-        )
-    return f"A CycleGAN ({_training(model)}) then moved the scores toward the {goal} texture and joint distribution"
 
 
 def _training(model: ModelFile) -> str:

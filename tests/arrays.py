@@ -8,7 +8,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema, Variable
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.transforms import fit_transforms
-from pipeline.models.quantile.mapping import pooled_mapping
+from pipeline.models.translation.mapping import pooled_mapping
 
 
 def source(fields, days=None, **more):

@@ -1,3 +1,4 @@
+import ast
 import configparser
 import re
 import subprocess
@@ -5,7 +6,10 @@ import sys
 
 import pytest
 
+from pipeline.models.families import FAMILIES
 from tests.helpers import ROOT
+
+NAME_THE_FAMILIES = {"models/families.py", "tasks/catalogue.py", "pipeline/__init__.py"}
 
 
 def test_setup_cfg_lists_every_package():
@@ -33,3 +37,49 @@ def test_a_bare_import_says_what_to_import_instead(name):
     result = subprocess.run([sys.executable, "-c", f"import {name}"], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode != 0
     assert f"pipeline.{name}" in result.stderr.splitlines()[-1]
+
+
+def families_named(code):
+    """Those that are imported, or whose name or task is a string. Prose does not count."""
+    words = set()
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.ImportFrom):
+            words |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.alias):
+            words.add(node.name)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            words.add(node.value)
+    return {
+        name
+        for name, family in FAMILIES.items()
+        for word in words
+        if word in (name, name.upper(), family.task, family.config.__name__)
+        or f"{word}.".startswith(f"pipeline.models.{name}.")
+    }
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from pipeline.models.tgan.config import SPACE",
+        "from pipeline.models import tgan",
+        "import pipeline.models.tgan.recipe",
+        "from pipeline.models.families import TGAN",
+        "if model.family == 'tgan': pass",
+        "task = getattr(pipeline, 'TrainTGAN')",
+    ],
+)
+def test_a_family_is_found_however_code_names_it(code):
+    assert families_named(code) == {"tgan"}
+
+
+def test_no_general_layer_names_a_family():
+    found = {}
+    for path in (path for top in ("pipeline", "datasets", "models", "tasks") for path in (ROOT / top).rglob("*.py")):
+        top, folder, *_ = (file := path.relative_to(ROOT)).parts
+        if not (file.as_posix() in NAME_THE_FAMILIES or (top == "models" and folder in FAMILIES)):
+            found[file.as_posix()] = families_named(path.read_text())
+            if folder in ("evaluation", "reporting"):  # where it is the stored name of the baseline's series
+                found[file.as_posix()] = families_named(path.read_text().replace('"quantile"', '"baseline"'))
+    assert "pipeline/runs/train.py" in found
+    assert not {file: names for file, names in found.items() if names}

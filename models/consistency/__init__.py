@@ -7,6 +7,7 @@ CONSISTENCY = Family(
     "consistency",
     "sample",
     ConsistencyConfig,
+    called="a consistency model",
     task="TrainConsistency",
     restore=ImportedOnUse(f"{__name__}.translator", "restore_model"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "ConsistencyRecipe"),
@@ -15,4 +16,5 @@ CONSISTENCY = Family(
     data_defaults={"grid": "obs"},
     prerequisites=earlier_stages,
     calibrate=ImportedOnUse(f"{__name__}.translator", "calibrate"),
+    network_role=ImportedOnUse(f"{__name__}.translator", "network_role"),
 )

@@ -18,6 +18,7 @@ from pipeline.metrics.spectra import ring_power, wavenumbers
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.sampler import ConsistencySampler
+from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import Calibration, thinned
@@ -47,7 +48,8 @@ class ConsistencyRefiner:
 class ConsistencyTranslator(ConsistencySampler, Translator):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         super().__init__(contents, device)
-        transforms, self.noise_level = self.coding.transforms, float(contents["noise_level"])
+        self.transforms = transforms = self.coding.transforms
+        self.noise_level = float(contents["noise_level"])
         calibration = Calibration.from_plain(contents["calibration"], transforms.marginals["obs"])
         network = (
             Refining({"sim2obs": ConsistencyRefiner(self, self.noise_level)}),
@@ -64,6 +66,11 @@ class ConsistencyTranslator(ConsistencySampler, Translator):
 
 def restore_model(contents: Mapping[str, Any], device: torch.device) -> ConsistencySampler:
     return (ConsistencyTranslator if "calibration" in contents else ConsistencySampler)(contents, device)
+
+
+def network_role(translator: ConsistencyTranslator) -> NetworkRole:
+    deed = f"redrew their small scales at the noise level {translator.noise_level:.3g}"
+    return NetworkRole("A consistency model", deed)
 
 
 def calibrate(

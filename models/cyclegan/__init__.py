@@ -10,11 +10,13 @@ CYCLEGAN = Family(
     "cyclegan",
     "translate",
     CycleGANConfig,
+    called="a CycleGAN",
     task="TrainCycleGAN",
     restore=ImportedOnUse(f"{__name__}.saved", "restore_translator"),
     recipe=ImportedOnUse(f"{__name__}.choice", "recipe_for"),
     pass_size=ImportedOnUse(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
+    network_role=ImportedOnUse(f"{__name__}.saved", "network_role"),
     further_sections=(SurrogateConfig, RetiredConfig),
     ablations=ablations,
 )

@@ -17,6 +17,7 @@ from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.generators import Generator, make_generators
 from pipeline.models.cyclegan.minmax import MinMax
 from pipeline.models.cyclegan.spaces import MinMaxSpace
+from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import condition_channels, fill_missing
 from pipeline.models.shared.tiles import by_tiles
@@ -24,6 +25,7 @@ from pipeline.models.supervised.predictor import NetworkPredictor, restore_predi
 from pipeline.models.translation.calibration import Calibration
 from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.delivery import delivered
+from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.noise import Noise
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.refining import Calibrating, Refining
@@ -92,6 +94,15 @@ def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Tra
         for direction, (_, goal) in DIRECTIONS.items()
     }
     return Chain(transforms, [Rules(transforms), PooledScores(transforms), refining, Calibrating(calibrations)], memory)
+
+
+def network_role(translator: Chain | LocalTranslator) -> NetworkRole:
+    if isinstance(translator, LocalTranslator):
+        deed = "then moved the scores toward the {goal} dependence in space, in time and between variables"
+        return NetworkRole("A neural network", deed)
+    if isinstance(translator.stages[0], MinMax):
+        return NetworkRole("A CycleGAN", "translated the log-scaled fields, within the training range", on_scores=False)
+    return NetworkRole("A CycleGAN", "then moved the scores toward the {goal} texture and joint distribution")
 
 
 def _refining(generators: nn.ModuleDict, config: CycleGANConfig, device: torch.device) -> Refining:

@@ -15,6 +15,7 @@ FRAMES = Family(
     "frames",
     "fill",
     FrameConfig,
+    called="a transformer on the tokens of a VQGAN",
     task="TrainFrameModel",
     restore=ImportedOnUse(f"{__name__}.filler", "FrameFiller"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "FrameRecipe"),

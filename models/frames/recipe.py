@@ -14,13 +14,13 @@ from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
 from pipeline.models.model_file import read_contents
 from pipeline.models.shared.adam import adam_group
-from pipeline.models.shared.features import FeatureLoss
 from pipeline.models.shared.layers import padded_to
 from pipeline.models.shared.one_domain import (
     ClipBatch,
     OneDomainRecipe,
     masked_mean,
 )
+from pipeline.models.supervised.feature_loss import FeatureLoss
 from pipeline.models.vqgan.tokeniser import Tokeniser
 from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
 from pipeline.training.schedules import rise_and_cosine

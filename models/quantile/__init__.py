@@ -12,7 +12,8 @@ QUANTILE = Family(
     "quantile",
     "translate",
     QuantileConfig,
+    called="quantile mapping",
     task="FitQuantileMapping",
-    restore=ImportedOnUse(f"{__name__}.mapping", "restore_mapping"),
-    fit=ImportedOnUse(f"{__name__}.mapping", "fit_mapping"),
+    restore=ImportedOnUse("pipeline.models.translation.mapping", "restore_mapping"),
+    fit=ImportedOnUse("pipeline.models.translation.mapping", "fit_mapping"),
 )

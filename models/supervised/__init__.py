@@ -7,6 +7,7 @@ SUPERVISED = Family(
     "supervised",
     "predict",
     SupervisedConfig,
+    called="a supervised convolutional network",
     task="TrainSupervised",
     restore=ImportedOnUse(f"{__name__}.predictor", "restore_predictor"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "SupervisedRecipe"),

@@ -8,6 +8,7 @@ TGAN = Family(
     "tgan",
     "sample",
     TGANConfig,
+    called="a TGANv2",
     task="TrainTGAN",
     restore=ImportedOnUse(f"{__name__}.sampler", "TGANSampler"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "TGANRecipe"),

@@ -8,6 +8,7 @@ VQGAN = Family(
     "vqgan",
     "reconstruct",
     VQGANConfig,
+    called="a VQGAN",
     task="TrainVQGAN",
     restore=ImportedOnUse(f"{__name__}.tokeniser", "Tokeniser"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "VQGANRecipe"),

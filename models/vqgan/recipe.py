@@ -12,8 +12,8 @@ from pipeline.metrics.reconstruction import codebook_scores
 from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.shared.coding import Coding
-from pipeline.models.shared.features import FeatureLoss
 from pipeline.models.shared.one_domain import OneDomainRecipe
+from pipeline.models.supervised.feature_loss import FeatureLoss
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks

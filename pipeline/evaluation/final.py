@@ -31,8 +31,8 @@ from pipeline.metrics.scores import DISTANCES, Names, Scores, score_series, spec
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.model_file import ModelFile, read_model
-from pipeline.models.quantile.mapping import quantile_mapping
 from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.models.translation.mapping import quantile_mapping
 
 _ALSO_FLAT = ("frechet_distance", "kid", "precision", "recall", "inception_score", "radiative_error")
 # Differences are resampled as such: both methods see the same blocks, so much of their noise cancels.

@@ -14,8 +14,8 @@ from pipeline.evaluation.comparison import Comparison, Excerpt, FieldStream, exc
 from pipeline.evaluation.patch_sample import MOST_CELLS, PatchSample, common_size
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
 from pipeline.metrics.distances import ratio
+from pipeline.models.families import TWO_SAMPLE_CLASSIFIER
 from pipeline.models.protocols import Translator
-from pipeline.models.supervised.two_sample import Discrimination
 
 SIDE = 16
 FEWEST_STEPS = 4
@@ -43,7 +43,7 @@ class TwoSampleTest:
         for name, each in series.items():
             domain = self._domains[name != "identity"]
             pairs, _ = self._paired(self._sampled(own, each), real, domain)
-            classifier = Discrimination(pairs, self._config.two_sample_steps, self._device)
+            classifier = TWO_SAMPLE_CLASSIFIER(pairs, self._config.two_sample_steps, self._device)
             pairs, blocks = self._paired(self._tested[name], self._tested["reference"], domain)
             accuracies[name] = accuracy(classifier.is_right(pairs), blocks, self._config)
         return accuracies

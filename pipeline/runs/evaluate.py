@@ -17,7 +17,7 @@ from pipeline.evaluation.records import arrays_path, has_fingerprint, read_recor
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
-from pipeline.models.families import FAMILIES
+from pipeline.models.families import FAMILIES, SURROGATE
 from pipeline.runs.base import Run
 from pipeline.runs.editions import hashed_usage
 from pipeline.runs.prepare import PreparationRun
@@ -129,8 +129,8 @@ class EvaluationRun(Run):
     @cached_property
     def surrogate_run(self) -> ModelRun | None:
         wanted = self.settings(EvaluationConfig).radiation
-        used = self.trained is not None and self.trained.family_config.prerequisite == "surrogate"
-        return prerequisite_run(self, "surrogate", self.data) if (used if wanted is None else wanted) else None
+        used = self.trained is not None and self.trained.family_config.prerequisite == SURROGATE.key
+        return prerequisite_run(self, SURROGATE.key, self.data) if (used if wanted is None else wanted) else None
 
     @cached_property
     def scoring(self) -> dict[str, Any]:

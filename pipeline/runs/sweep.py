@@ -15,7 +15,7 @@ from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.files import digest
-from pipeline.models.families import BASELINE
+from pipeline.models.families import BASELINE, SURROGATE
 from pipeline.runs.base import Run
 from pipeline.runs.editions import RunOfAnEdition
 from pipeline.runs.evaluate import EvaluationRun, ValidationRun
@@ -99,7 +99,7 @@ class SweepRun(RunOfAnEdition):
         return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
 
     def requires(self) -> list[Run]:
-        radiation = [prerequisite_run(self, "surrogate")] if self.settings(EvaluationConfig).radiation else []
+        radiation = [prerequisite_run(self, SURROGATE.key)] if self.settings(EvaluationConfig).radiation else []
         earlier = [*self._prerequisites_in(self.plan.space), *radiation]
         return [self.base_trial.trained.data, *earlier, *filter(None, [self._baseline()])]
 

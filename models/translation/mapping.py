@@ -1,3 +1,5 @@
+"""Quantile mapping: the stages without a network. Every translator is compared with it."""
+
 from collections.abc import Mapping
 from typing import Any
 

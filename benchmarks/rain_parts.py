@@ -15,9 +15,8 @@ from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import sample_cells
 from pipeline.models.model_file import read_model
 from pipeline.models.translation.calibration import Calibration, fit_calibration
-from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.chain import Chain, Stage
 from pipeline.models.translation.refining import Calibrating
-from pipeline.models.translation.stage import Stage
 
 
 def with_parts_left_out(case: Path, work: Path, seed: int) -> dict[str, referee.Fields]:

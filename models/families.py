@@ -2,9 +2,8 @@
 
 from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
-from pipeline.models.family import Family, ImportedOnUse, Operation
+from pipeline.models.family import Family, ImportedOnUse, Operation, Prerequisite
 from pipeline.models.frames import FRAMES
-from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.quantile import QUANTILE
 from pipeline.models.supervised import SUPERVISED
 from pipeline.models.supervised.config import SupervisedConfig

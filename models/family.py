@@ -1,25 +1,26 @@
-"""The record that describes a family."""
+"""The record that describes a family, and that of a run which its runs build on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
-from pipeline.config.training import FamilyConfig
-from pipeline.models.prerequisite import Prerequisite
+from pipeline.config.layers import PRESETS, Layer, Merged, merge
+from pipeline.config.section import Section
+from pipeline.config.training import FamilyConfig, TrainingConfig
+from pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
     import torch
 
     from pipeline.config.data import DataConfig
-    from pipeline.config.section import Section
     from pipeline.datasets.store import Store
     from pipeline.models.protocols import AnyModel
     from pipeline.training.recipe import Recipe, Setup
 
-
+LENGTH = ("epochs", "steps_per_epoch")
 Operation = Literal["translate", "sample", "fill", "predict", "reconstruct"]
 TASK_FOR: dict[Operation, str] = {
     "translate": "ApplyModel",
@@ -28,6 +29,46 @@ TASK_FOR: dict[Operation, str] = {
     "predict": "Predict",
     "reconstruct": "Evaluate",
 }
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    """It has settings of its own, under a key such as `surrogate`."""
+
+    key: str
+    family: str
+    config: type[TrainingConfig]
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of its family's
+    inherited: Collection[str] = LENGTH  # taken over where the user gave them, and never from a trial
+    shared: Collection[str] = ()  # always those of the run that builds on it
+    follows_presets: bool = False  # a preset's length is not meant for a model of another family
+
+    def pin(self, given: Merged) -> None:
+        """Write down what is inherited, after which no trial can change it."""
+        if not isinstance(own := given.values.get(self.key) or {}, Mapping):
+            raise ConfigError(f"{self.key} holds settings, and cannot be {own!r}. Write --set '{self.key}.epochs=4'.")
+        for name in own.keys() & self.shared:
+            raise ConfigError(f"{self.key}.{name} is always the same as {name}. Give that.")
+        by_user = [
+            name
+            for name in self.inherited
+            if name in given.values and (self.follows_presets or not (PRESETS / f"{given.origins[name]}.yaml").exists())
+        ]
+        settled = self._parsed(given, by_user, own).plain()
+        given.values[self.key] = {**own, **{name: settled[name] for name in self.inherited}}
+
+    def settings(self, given: Merged) -> Section:
+        """Of the run, once they are pinned."""
+        return self._parsed(given, (), given.values[self.key])
+
+    def _parsed(self, given: Merged, inherited: Collection[str], own: Mapping[str, Any]) -> Section:
+        taken = [
+            Layer(given.origins.get(name, name), {name: given.values[name]})
+            for name in (*self.shared, *inherited)
+            if name in given.values
+        ]
+        layers = Layer(self.key, self.defaults), *taken, Layer(self.key, own)
+        return merge(layers, self.config.model_fields).section(self.config)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,9 @@ from scipy import stats
 
 import pipeline
 from pipeline.datasets.source import ArraySource, Fields, Timeline
-from pipeline.models.cyclegan.by_place import generator, groups, recipe
+from pipeline.models.cyclegan.by_place import groups, networks, recipe
 from pipeline.models.cyclegan.by_place.dependence import CLOSEST, Rendered, products, statistics
-from pipeline.models.translation.noise import DatedNoise, blurred
-from pipeline.models.translation.persistence import residual_memory
+from pipeline.models.translation.noise import DatedNoise, blurred, residual_memory
 from tests.regions import Region, fitted, train
 
 SHAPE = 6, 12
@@ -99,7 +98,7 @@ def test_a_large_map_is_trained_by_tiles_with_interpolated_weights_and_resumes_e
     for module in (groups, recipe):
         monkeypatch.setattr(module, "MOST_CELLS", 32)
     monkeypatch.setattr(groups, "TILE", 4)
-    monkeypatch.setattr(generator, "MOST_NODES", 20)
+    monkeypatch.setattr(networks, "MOST_NODES", 20)
     sim, obs = pair(years=2)
     length = {"family": "cyclegan", "epochs": 2, "steps_per_epoch": 110, "lr": 1e-2}
     train(tmp_path / "paused", sim, obs, until_epoch=1, **length)

@@ -17,7 +17,7 @@ from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.metrics.histograms import all_counts
 from pipeline.metrics.spectra import ring_power
-from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import Dropout
 from pipeline.training.patch_pool import PatchPool, Rotation
 from pipeline.training.recipe import Setup
 from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build

@@ -14,7 +14,7 @@ import torch
 
 from pipeline import ConfigError, DataError, PrepareData, Sim2ObsError, TrainCycleGAN
 from pipeline.cluster.stopping import Stopped, deadline_before, deferred, stop_reason, stop_when, watch
-from pipeline.training import checkpoints
+from pipeline.training.tensor_file import load_state
 from tests.cluster import background, logged_epochs, wait_for, weights
 from tests.helpers import ROOT, TINY, TINY_DATA, build, command, run_cli
 
@@ -27,7 +27,7 @@ def alone(tmp_path_factory):
 
 
 def saved_step(task):
-    return checkpoints.load_state(task.run_folder)["step"]
+    return load_state(task.run_folder)["step"]
 
 
 def test_killed_training_ends_bit_identical():
@@ -93,7 +93,7 @@ def test_a_stop_after_every_step_changes_nothing(alone, tmp_path):
             build(task)
         assert saved_step(task) == step
     assert build(task).model_path.read_bytes() == alone.model_path.read_bytes()
-    ours, theirs = (checkpoints.load_state(each.run_folder)["history"] for each in (task, alone))
+    ours, theirs = (load_state(each.run_folder)["history"] for each in (task, alone))
     assert [row | {"seconds": 0} for row in ours] == [row | {"seconds": 0} for row in theirs]
 
 

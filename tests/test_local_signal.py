@@ -8,7 +8,7 @@ from scipy.special import ndtr
 import pipeline
 from pipeline.datasets import source as sources
 from pipeline.datasets import views
-from pipeline.models.translation.local.periods import running_periods
+from pipeline.models.translation.local.planned import running_periods
 from tests.helpers import build
 from tests.regions import Region, fitted, rms, train
 

@@ -16,12 +16,12 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.datasets.store import Store
 from pipeline.models.tgan.recipe import TGANRecipe
-from pipeline.training.checkpoints import load_state
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import join_ranks
 from pipeline.training.recipe import Group, Phase, Setup
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.stepper import Stepper
+from pipeline.training.tensor_file import load_state
 from pipeline.training.trainer import Trainer
 from tests.cluster import background, listening_addresses, logged_epochs, require_isolation, wait_for, weights
 from tests.helpers import TINY, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, build, command

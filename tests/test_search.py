@@ -11,9 +11,8 @@ from pipeline import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.tuning.bookkeeper import Bookkeeper
-from pipeline.tuning.checks import better_end
 from pipeline.tuning.ledger import Ledger, Trial
-from pipeline.tuning.plan import Plan, SweepFolder
+from pipeline.tuning.plan import Plan, SweepFolder, better_end
 from pipeline.tuning.search import next_values
 from pipeline.tuning.space import Choice, Range
 from pipeline.tuning.sweep import open_ledger

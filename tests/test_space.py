@@ -10,7 +10,7 @@ from pipeline import ConfigError, TuneSweep
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.models.cyclegan.config import SPACE, CycleGANConfig
-from pipeline.tuning.checks import better_end
+from pipeline.tuning.plan import better_end
 from pipeline.tuning.resources import trial_share
 from pipeline.tuning.space import Choice, Range, parse_space
 from tests.helpers import TINY, build

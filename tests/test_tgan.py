@@ -14,9 +14,8 @@ from pipeline.config.layers import file_layers
 from pipeline.evaluation.records import read_record
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.critic import Critic
+from pipeline.models.tgan.critic import Critic, Level, critics_loss
 from pipeline.models.tgan.generator import Generator
-from pipeline.models.tgan.objective import Level, critics_loss
 from pipeline.models.tgan.thinning import Thinning, draw_thinnings, pyramid
 from tests.helpers import TINY_CLIPS, TINY_TGAN, build
 

@@ -10,9 +10,9 @@ from pipeline.evaluation.records import read_record
 from pipeline.models.model_file import read_contents
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.tiles import by_windows
-from pipeline.models.vqgan.quantiser import Quantiser
+from pipeline.models.vqgan.networks import Quantiser
 from pipeline.models.vqgan.recipe import adaptive_weight
-from pipeline.training.checkpoints import load_state
+from pipeline.training.tensor_file import load_state
 from tests.arrays import fit
 from tests.helpers import TINY_CLIPS, TINY_VQGAN, build
 

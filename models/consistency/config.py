@@ -16,7 +16,7 @@ from pipeline.config.training import (
     settings_of,
     warmup_setting,
 )
-from pipeline.models.prerequisite import Prerequisite
+from pipeline.models.family import Prerequisite
 
 Backbone = Literal["small", "ddpmpp", "adm", "edm2-s", "edm2-m", "edm2-l", "edm2-xl"]
 

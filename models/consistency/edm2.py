@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.consistency.unet import Blueprint, Place
-from pipeline.models.shared.dropout import Dropout
-from pipeline.models.shared.layers import attend
+from pipeline.models.shared.layers import Dropout, attend
 
 SILU_RMS = 0.596  # of a standard normal input
 RESIDUAL_SHARE, LABEL_SHARE = 0.3, 0.5

@@ -12,8 +12,7 @@ from pipeline.models.consistency.edm2 import EDM2Parts
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.unet import ADMParts, Blueprint, DDPMParts, Embedding, UNet
 from pipeline.models.consistency.warping import WARP_LABELS
-from pipeline.models.shared.dropout import Dropout
-from pipeline.models.shared.layers import channels_last, conv, padded_to, zeroed
+from pipeline.models.shared.layers import Dropout, channels_last, conv, padded_to, zeroed
 
 _BLUEPRINTS = {
     "small": Blueprint(32, (1, 2, 2), 1, ()),

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.shared.dropout import Dropout
-from pipeline.models.shared.layers import SelfAttention, conv, group_norm, padded_to, zeroed
+from pipeline.models.shared.layers import Dropout, SelfAttention, conv, group_norm, padded_to, zeroed
 
 HEAD_CHANNELS = 64
 

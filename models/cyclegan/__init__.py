@@ -2,8 +2,7 @@
 
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.training import SurrogateConfig
-from pipeline.models.cyclegan.ablations import ablations
-from pipeline.models.cyclegan.config import SPACE, CycleGANConfig
+from pipeline.models.cyclegan.config import SPACE, CycleGANConfig, ablations
 from pipeline.models.family import Family, ImportedOnUse
 
 CYCLEGAN = Family(
@@ -13,7 +12,7 @@ CYCLEGAN = Family(
     called="a CycleGAN",
     task="TrainCycleGAN",
     restore=ImportedOnUse(f"{__name__}.saved", "restore_translator"),
-    recipe=ImportedOnUse(f"{__name__}.choice", "recipe_for"),
+    recipe=ImportedOnUse(f"{__name__}.recipe", "recipe_for"),
     pass_size=ImportedOnUse(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
     network_role=ImportedOnUse(f"{__name__}.saved", "network_role"),

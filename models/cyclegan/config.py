@@ -1,10 +1,11 @@
-"""The CycleGAN's settings and its default search space."""
+"""The CycleGAN's settings, its default search space and its ablations."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
+from pipeline.config.data import DataConfig
 from pipeline.config.quantities import CLOUD
 from pipeline.config.section import YamlText, setting
 from pipeline.config.training import (
@@ -19,6 +20,15 @@ from pipeline.config.training import (
 from pipeline.errors import ConfigError, nearest_hint
 
 Penalty = Annotated[Literal["zero_centred", "gulrajani", "meschederreal", "none"], BeforeValidator(penalty_name)]
+
+IDENTITY, CONSISTENCY, CYCLE = "identity_lambda", "segmentation_consistency_lambda", "cycled_lambda"
+LEFT_OUT = {
+    "full": (),
+    "no identity": (IDENTITY,),
+    "no consistency": (CONSISTENCY,),
+    "no identity, no consistency": (IDENTITY, CONSISTENCY),
+    "no cycle, no consistency": (CYCLE, CONSISTENCY),
+}
 
 
 class CycleGANConfig(TrainingConfig):
@@ -133,3 +143,13 @@ SPACE = {
     "spectrum_lambda": {"low": 0.5, "high": 3.0, "log": True},
     "gradient_penalty_weight": {"low": 0.015, "high": 0.2, "log": True},
 }
+
+
+def ablations(config: CycleGANConfig, data: DataConfig) -> dict[str, dict[str, Any]]:
+    """The reference study's ablations: the settings that each variant changes, by its name."""
+    for name in (name for name in (IDENTITY, CONSISTENCY, CYCLE) if not getattr(config, name)):
+        raise ConfigError(f"{name} is 0, so there is nothing to leave out. Raise it, or give --config reference.")
+    shared: dict[str, Any] = {}
+    if data.sim and data.edition != 1 and data.by_place == "auto" and config.needs_pooling == [CONSISTENCY]:
+        shared["by_place"] = "no"  # or else only the runs without consistency would be by place
+    return {name: shared | dict.fromkeys(off, 0) for name, off in LEFT_OUT.items()}

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.shared.dropout import Dropout
+from pipeline.models.shared.layers import Dropout
 from pipeline.models.shared.network_inputs import CHANNELS_PER_CONDITION
-from pipeline.models.translation.stage import DIRECTIONS
+from pipeline.models.translation.chain import DIRECTIONS
 
 FILTER_GAIN = 0.2  # the filter's 81 weights add up, so each has to move more slowly than the others
 

@@ -19,7 +19,7 @@ from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.spaces import Space
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.shared.scaler import Scaler, channels
-from pipeline.models.translation.stage import DIRECTIONS
+from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.training.recipe import Statistics
 
 log = logging.getLogger(__name__)

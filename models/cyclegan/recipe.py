@@ -1,5 +1,6 @@
-"""One training step of the CycleGAN."""
+"""One training step of the CycleGAN on pooled patches, and the choice between that and training by place."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.errors import ConfigError
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, UnpairedBatch, UnpairedBatches, patch_size
+from pipeline.models.cyclegan.by_place.recipe import RecipeByPlace
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.critics import make_critic
 from pipeline.models.cyclegan.generators import GENERATORS, crop, make_generators
@@ -21,12 +24,14 @@ from pipeline.models.cyclegan.radiation import Radiation
 from pipeline.models.cyclegan.saved import export_translator
 from pipeline.models.cyclegan.spaces import make_space
 from pipeline.models.model_file import read_model
-from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
-from pipeline.models.translation.stage import DIRECTIONS
-from pipeline.training.recipe import Phase, Setup, Statistics
+from pipeline.models.translation.chain import DIRECTIONS
+from pipeline.models.translation.local.translator import LocalTables, places_to_fit
+from pipeline.training.recipe import Phase, Recipe, Setup, Statistics, adam_group
 from pipeline.training.schedules import linear_decay, triangular
+
+log = logging.getLogger(__name__)
 
 SPECTRUM_PATCHES, SPECTRUM_BATCH = 4096, 64  # from which the real spectra are estimated
 VALIDATION_BATCHES, VALIDATION_BATCH = 8, 32
@@ -135,3 +140,16 @@ class CycleGANRecipe:
             for domain in DOMAINS:
                 spectra[domain].append(losses.power_spectrum(batch.fields[domain], batch.mask))
         return nn.ModuleDict({d: losses.SpectrumLoss(torch.stack(each).mean(dim=0)) for d, each in spectra.items()})
+
+
+def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
+    if config.needs_pooling and setup.store.by_place != "no":
+        reason = f"the given {' and '.join(config.needs_pooling)} can only be trained on pooled patches"
+        if setup.store.by_place == "yes":
+            raise ConfigError(f"--by-place yes: {reason}. Leave out the one or the other.")
+        log.info("Distributions are pooled over cells and seasons, because %s.", reason)
+    elif places := places_to_fit(setup.store):
+        if idle := config.idle_by_place:
+            log.warning("By place, these have no effect: %s. --by-place no trains on patches.", ", ".join(idle))
+        return RecipeByPlace(config, setup, places, LocalTables.fit(setup.store, places))
+    return CycleGANRecipe(config, setup)

@@ -1,7 +1,7 @@
 """A trained CycleGAN as a translator, and as the contents of a model file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline.datasets.source import Fields
+from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.views import View
 from pipeline.models.cyclegan.by_place.saved import restore_by_place
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.generators import Generator, make_generators
-from pipeline.models.cyclegan.minmax import MinMax
+from pipeline.models.cyclegan.radiation import CLOUD_COVER
 from pipeline.models.cyclegan.spaces import MinMaxSpace
 from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
@@ -23,14 +24,43 @@ from pipeline.models.shared.network_inputs import condition_channels, fill_missi
 from pipeline.models.shared.tiles import by_tiles
 from pipeline.models.supervised.predictor import NetworkPredictor, restore_predictor
 from pipeline.models.translation.calibration import Calibration
-from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.chain import DIRECTIONS, Chain, Job, Stage
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.noise import Noise
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.refining import Calibrating, Refining
 from pipeline.models.translation.rules import Rules
-from pipeline.models.translation.stage import DIRECTIONS
+
+
+@dataclass(frozen=True)
+class MinMax(Stage):
+    """The reference study's way back: the generator's output, clipped, and nothing else."""
+
+    space: MinMaxSpace
+    surrogate: NetworkPredictor | None  # if it diagnoses the cloud cover
+
+    def forward(self, given: Source, job: Job) -> Source:
+        return View(given, lambda fields: self.space.for_generator(fields.values, job.origin))
+
+    def inverse(self, result: Source, given: Source, job: Job) -> Source:
+        def values(output: Fields) -> np.ndarray:
+            translated = self.space.scaling.invert(output.values.clip(0, 1))
+            if self.surrogate:
+                self._diagnose(self.surrogate, replace(output, values=translated), job.goal, given.periodic)
+            return self.space.transforms.physics.clip(translated)
+
+        return View(result, values)
+
+    def _diagnose(self, surrogate: NetworkPredictor, translated: Fields, domain: str, periodic: bool) -> None:
+        """Replace the cloud cover in place. What is not at hand, such as the insolation, counts as its mean."""
+        maps = dict(zip(self.space.transforms.schema.names, translated.values.swapaxes(0, 1), strict=True))
+        cover = maps[CLOUD_COVER]
+        given = np.stack([maps.get(name, np.full_like(cover, np.nan)) for name in surrogate.schema.names], axis=1)
+        means = surrogate.encoding.input_scaling.invert(np.zeros_like(given[:1, :, :1, :1]))
+        inputs = replace(translated, values=np.where(np.isnan(given), means, given))
+        predicted = surrogate.predict(inputs, domain, periodic)[:, surrogate.targets.names.index(CLOUD_COVER)]
+        np.copyto(cover, predicted, where=~np.isnan(cover))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """The frame model (after Abdalla, 2022): a transformer on a VQGAN's tokens, which fills the gap between two frames."""
 
 from pipeline.config.training import FOR_CLIPS
-from pipeline.models.family import Family, ImportedOnUse
+from pipeline.models.family import Family, ImportedOnUse, Prerequisite
 from pipeline.models.frames.config import SPACE, FrameConfig
-from pipeline.models.prerequisite import Prerequisite
 from pipeline.models.vqgan.config import VQGANConfig
 
 

@@ -13,7 +13,6 @@ from pipeline.errors import ConfigError
 from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
 from pipeline.models.model_file import read_contents
-from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.layers import padded_to
 from pipeline.models.shared.one_domain import (
     ClipBatch,
@@ -22,7 +21,7 @@ from pipeline.models.shared.one_domain import (
 )
 from pipeline.models.supervised.feature_loss import FeatureLoss
 from pipeline.models.vqgan.tokeniser import Tokeniser
-from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
+from pipeline.training.recipe import Phase, Setup, Statistics, adam_group, micro_batches
 from pipeline.training.schedules import rise_and_cosine
 
 RISING_SHARE = 0.15

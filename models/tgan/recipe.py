@@ -13,18 +13,16 @@ from torch.nn import functional
 from pipeline.config.generation import SamplingConfig
 from pipeline.errors import ConfigError
 from pipeline.metrics.features import inception_score
-from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import clip_features, load_feature_model
 from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.critic import Critic
+from pipeline.models.tgan.critic import Critic, Level, critics_loss
 from pipeline.models.tgan.generator import Generator
-from pipeline.models.tgan.objective import Level, critics_loss
 from pipeline.models.tgan.sampler import TGANSampler
 from pipeline.models.tgan.thinning import by_level, draw_thinnings, pyramid
-from pipeline.training.recipe import Phase, Setup, Statistics
+from pipeline.training.recipe import Phase, Setup, Statistics, adam_group
 from pipeline.training.schedules import linear_decay
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
-from pipeline.models.translation.persistence import residual_memory
+from pipeline.models.translation.noise import residual_memory
 
 Contents = dict[str, Any]
 

@@ -1,20 +1,26 @@
 """Noise that follows from the seed, the simulation, the member and the date, however a source is cut into batches."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.ndimage import correlate1d
+from scipy.ndimage import correlate1d, uniform_filter
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema, Side
-from pipeline.datasets.source import Fields, Timeline
+from pipeline.datasets.source import Fields, Source, Timeline
 from pipeline.datasets.succession import adjacent_steps, members, regular_step
+from pipeline.datasets.views import Selection
 from pipeline.files import digest
 
 FORGOTTEN = 1e-6  # what may be left of the noise at which a series was started
 LONGEST_START = 2000  # steps
+
+SMOOTH_CELLS = 5
+MOST_VALUES, MOST_PAIRS, FEWEST_PAIRS = 2**22, 512, 8
+LONGEST_MEMORY = 0.9
 
 
 class Noise(Protocol):
@@ -116,3 +122,32 @@ def blurred(white: np.ndarray, cells: float, periodic: bool = False) -> np.ndarr
         spread = np.sqrt(correlate1d(np.ones(size, dtype="f4"), kernel**2, mode=mode))
         white = correlate1d(white, kernel, axis, mode=mode) / (spread if axis == -1 else spread[:, None])
     return white
+
+
+def residual_memory(source: Source, standardise: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+    """For each variable, the correlation from step to step of what a running mean over a few cells leaves.
+
+    Added noise stands for that fine structure, and should last as long.
+    """
+    days, variables = source.timeline.days, source.shape[1]
+    if not source.timeline.is_dated:
+        return np.zeros(variables, dtype="f4")
+    after = adjacent_steps(days, regular_step(days))[1]
+    if len(firsts := np.flatnonzero(after != np.arange(len(days)))) < FEWEST_PAIRS:
+        return np.zeros(variables, dtype="f4")
+    count = min(len(firsts), np.clip(MOST_VALUES // np.prod(source.shape[1:]), FEWEST_PAIRS, MOST_PAIRS))
+    firsts = firsts[np.arange(count) * len(firsts) // count]
+    early, late = (_residual(standardise(Selection(source, s).read(0, count).values)) for s in (firsts, after[firsts]))
+    both = np.isfinite(early + late)
+    early, late = (np.where(both, each, 0) for each in (early, late))
+    early, late = (both * (each - each.sum(axis=0) / np.maximum(both.sum(axis=0), 1)) for each in (early, late))
+    product, power = ((each).sum(axis=(0, 2, 3)) for each in (early * late, (early**2 + late**2) / 2))
+    return (product / np.maximum(power, 1e-20)).clip(0, LONGEST_MEMORY).astype("f4")
+
+
+def _residual(maps: np.ndarray) -> np.ndarray:
+    total, count = (
+        uniform_filter(each, SMOOTH_CELLS, mode="constant", axes=(2, 3))
+        for each in (np.nan_to_num(maps), np.isfinite(maps).astype("f4"))
+    )
+    return maps - total / np.maximum(count, 1e-6)

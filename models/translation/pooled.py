@@ -8,8 +8,8 @@ from scipy.special import ndtr
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
+from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.signal import Signal, measure_signal
-from pipeline.models.translation.stage import Job, Stage
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
+from pipeline.models.translation.chain import DIRECTIONS, Job, Stage
 from pipeline.models.translation.noise import Noise, StepNoise
-from pipeline.models.translation.stage import DIRECTIONS, Job, Stage
 
 PAUSED_CELLS = 400_000
 

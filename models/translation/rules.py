@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.datasets.source import Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
-from pipeline.models.translation.stage import Job, Stage
+from pipeline.models.translation.chain import Job, Stage
 
 RECORDS = 2.0  # times the observed record that a translation may reach by itself
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pipeline.metrics.reconstruction import codebook_scores
-from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.one_domain import OneDomainRecipe
@@ -17,7 +16,7 @@ from pipeline.models.supervised.feature_loss import FeatureLoss
 from pipeline.models.vqgan.config import VQGANConfig
 from pipeline.models.vqgan.networks import PatchCritic, VQAutoencoder
 from pipeline.training.ranks import of_all_ranks
-from pipeline.training.recipe import Phase, Setup, Statistics
+from pipeline.training.recipe import Phase, Setup, Statistics, adam_group
 from pipeline.training.schedules import linear_decay, warm_up
 
 

@@ -24,8 +24,7 @@ from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks, join_ranks
 from pipeline.training.recipe import Recipe, Setup
 from pipeline.training.run_folder import RunFolder
-from pipeline.training.selection import best_epoch, not_finite
-from pipeline.training.trainer import Trainer
+from pipeline.training.trainer import Trainer, best_epoch, not_finite
 
 
 @dataclass(frozen=True)

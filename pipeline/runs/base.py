@@ -21,8 +21,7 @@ from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import unused_name
 from pipeline.models.families import DEFAULT_FOR, FAMILIES, SURROGATE
-from pipeline.models.family import TASK_FOR, Family, Operation
-from pipeline.models.prerequisite import Prerequisite
+from pipeline.models.family import TASK_FOR, Family, Operation, Prerequisite
 from pipeline.runs.lock import locked
 from pipeline.runs.request import FamilyChoice, Request, Sections
 from pipeline.runs.staleness import record_inputs, rewritten_inputs

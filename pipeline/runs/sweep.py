@@ -23,9 +23,8 @@ from pipeline.runs.request import MODEL_SECTIONS, Request
 from pipeline.runs.train import ModelRun, model_run, prerequisite_run
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
-from pipeline.tuning.checks import better_end, check_metric, check_settings
 from pipeline.tuning.ledger import Ledger, Metrics, Trial
-from pipeline.tuning.plan import Plan, SweepFolder
+from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
 from pipeline.tuning.space import Space, choose_space, plain_space
 from pipeline.tuning.sweep import open_ledger, search
 

@@ -1,6 +1,7 @@
 """What a family gives the trainer."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pipeline.datasets.store import Store
-from pipeline.training.schedules import Schedule
+from pipeline.training.schedules import Curve, Schedule
 
 Statistics = dict[str, Tensor]
 
@@ -84,3 +85,11 @@ class Recipe(Learner, Protocol):
 
     def export(self) -> dict[str, Any]:
         """The contents of a model file."""
+
+
+def adam_group(
+    network: nn.Module, rate: Callable[[int], float], betas: tuple[float, float], averaged: bool = False, **more: Any
+) -> Group:
+    """Adam with a rate for each step. `more` is for AdamW, which without a `weight_decay` is Adam."""
+    optimizer = torch.optim.AdamW(network.parameters(), rate(0), betas, fused=True, **{"weight_decay": 0.0, **more})
+    return Group(network, optimizer, Curve(optimizer, rate), deepcopy(network) if averaged else None)

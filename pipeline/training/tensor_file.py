@@ -1,6 +1,7 @@
 """Files of tensors and plain data. They load with `weights_only=True`, so opening one runs no code."""
 
 import io
+import logging
 import pickle
 import zipfile
 import zlib
@@ -13,6 +14,13 @@ import torch
 
 from pipeline.errors import DataError
 from pipeline.files import atomic, check_format
+from pipeline.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+CHECKPOINT_FORMAT = 1
+State = dict[str, Any]
 
 
 class DamagedFile(DataError):
@@ -56,3 +64,21 @@ def _on_cpu(node: Any) -> Any:
     if isinstance(node, np.ndarray):
         return torch.tensor(node)
     return node.detach().cpu() if isinstance(node, torch.Tensor) else node
+
+
+def save_state(run: RunFolder, state: State) -> None:
+    """The state before it is kept, in case this one gets damaged."""
+    save_tensors(run.state, "checkpoint", CHECKPOINT_FORMAT, state, backup=run.previous_state)
+
+
+def load_state(run: RunFolder) -> State | None:
+    """The newest state that is whole."""
+    for path in (run.state, run.previous_state):
+        if path.exists():
+            try:
+                return load_tensors(path, "checkpoint", CHECKPOINT_FORMAT)
+            except DamagedFile:
+                # Out of the way, or the next save would make it the backup.
+                aside = path.replace(path.with_suffix(".damaged"))
+                log.warning("%s is damaged, and is now %s. Going back to what came before it.", path, aside.name)
+    return None

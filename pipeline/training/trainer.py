@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -13,17 +13,19 @@ from torch import nn
 from pipeline.cluster.stopping import Stopped, deferred, stop_reason
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, DivergedError
-from pipeline.training.checkpoints import State, load_state, save_state
 from pipeline.training.logs import Listener
 from pipeline.training.progress import Progress, write_history
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
 from pipeline.training.recipe import Recipe
 from pipeline.training.run_folder import RunFolder
-from pipeline.training.selection import best_epoch, early_stop, not_finite
+from pipeline.training.schedules import History
 from pipeline.training.stepper import Stepper
+from pipeline.training.tensor_file import State, load_state, save_state
 
 ALONE = Ranks(torch.device("cpu"))
+
+SCORE = "validation_score"
 
 
 class Trainer:
@@ -164,3 +166,23 @@ class Trainer:
             raise ConfigError(
                 f"{origin.path}: its networks have another shape. Keep the sizes and variables of {origin.config}"
             ) from None
+
+
+def not_finite(row: Mapping[str, float]) -> str | None:
+    """The first training statistic that is not a finite number."""
+    return next((name for name, x in row.items() if not (name.startswith("validation_") or math.isfinite(x))), None)
+
+
+def best_epoch(history: History) -> int | None:
+    """The first with the highest score, or None if none was scored."""
+    scored = [row for row in history if math.isfinite(row.get(SCORE, math.nan))]
+    return int(max(scored, key=lambda row: row[SCORE])["epoch"]) if scored else None
+
+
+def early_stop(history: History, patience: int | None, since: int = 0) -> str:
+    """Why the run is over, or nothing. Epochs up to `since` belong to the run that this one extends."""
+    if patience is None or len(history) <= since:
+        return ""
+    if not_finite(history[-1]):
+        return "divergence"
+    return "a plateau" if len(history) - max(best_epoch(history) or 0, since) >= patience else ""

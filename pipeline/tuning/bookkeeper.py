@@ -10,8 +10,8 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan
+from pipeline.tuning.results import write_tables
 from pipeline.tuning.search import next_values
-from pipeline.tuning.tables import write_tables
 from pipeline.tuning.trainable import Outcome
 
 CRASHES_ALLOWED = 2  # a lost node is not the trial's fault, but a trial that keeps killing its process is

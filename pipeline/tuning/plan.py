@@ -1,14 +1,21 @@
-"""What a sweep is asked to do, and the names of its files."""
+"""What a sweep is asked to do, the names of its files, and the checks that come before Ray starts."""
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
+from pipeline.config.training import TrainingConfig
+from pipeline.errors import ConfigError, nearest_hint
 from pipeline.tuning.ledger import Metrics
 from pipeline.tuning.space import Space
+
+LOWER_IS_BETTER = re.compile(r"CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss")
 
 
 @dataclass(frozen=True)
@@ -90,3 +97,40 @@ class Plan:
 
 
 Progress = Callable[[str, float], None]  # takes a line of text, and the share that is done
+
+
+def better_end(config: SweepConfig) -> str:
+    if config.mode != "auto":
+        return config.mode
+    return "min" if LOWER_IS_BETTER.fullmatch(config.metric.partition("/")[0]) else "max"
+
+
+def check_metric(metric: str, example: Metrics) -> None:
+    """`example` holds some model's scores on the same data."""
+    if metric not in example:
+        raise ConfigError(f"--metric: trials report no '{metric}'. {nearest_hint(metric, example)}")
+    if example[metric] is None:
+        raise ConfigError(f"--metric: {metric} is not defined for these variables. Choose another, such as score.")
+
+
+def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: TrainingConfig) -> None:
+    if config.searcher == "optuna" and not find_spec("optuna"):
+        raise ConfigError("--searcher: Optuna is not installed. Run: pip install 'optuna>=4'")
+    if base.until_epoch:
+        raise ConfigError("A sweep chooses where its trials pause. Give --epochs, not --until-epoch.")
+    if base.extend:
+        raise ConfigError("A sweep cannot extend a run. To start every trial from its weights, give --init-from.")
+    if runtime.device.startswith("cuda:"):
+        raise ConfigError("A sweep deals out the GPUs itself. Choose them with CUDA_VISIBLE_DEVICES, not --device.")
+    if config.gpus_per_trial is not None:
+        _check_gpus(config.gpus_per_trial, runtime)
+        base.batch_share(math.ceil(config.gpus_per_trial) or 1)
+
+
+def _check_gpus(gpus: float, runtime: RuntimeConfig) -> None:
+    if gpus > 1 and gpus % 1:
+        raise ConfigError(f"gpus_per_trial cannot be {gpus:g}. Give a share of one GPU, or a whole number.")
+    if runtime.device == ("cpu" if gpus else "cuda"):
+        raise ConfigError(f"--device {runtime.device} contradicts --gpus-per-trial {gpus:g}. Leave one out.")
+    if gpus and runtime.processes not in (None, math.ceil(gpus)):
+        raise ConfigError("A trial has one process for each of its GPUs. Leave out --processes.")

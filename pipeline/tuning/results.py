@@ -1,5 +1,6 @@
 """What a sweep leaves for its user: the winner's settings and model, and a summary."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,6 @@ from pipeline.files import atomic, check_format, write_text
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder
 from pipeline.tuning.space import plain_space
-from pipeline.tuning.tables import write_tables
 
 FORMAT = 1
 ALSO_RANKED = {"score": "max", "mean_JSD_impr": "max", "total improvement": "max", "CWP_const": "min"}
@@ -104,3 +104,32 @@ def _best_by(ledger: Ledger, rivals: list[Trial]) -> dict[str, dict[str, Any]]:
             value, trial = (max if mode == "max" else min)(values, key=lambda pair: pair[0])
             best_by[name] = {"trial": trial.number, "value": value, "settings": trial.values}
     return best_by
+
+
+def write_tables(ledger: Ledger, folder: SweepFolder) -> None:
+    """The ledger as CSV files, which are kept up to date while a sweep runs."""
+    metrics = dict.fromkeys(name for trial in ledger.trials for scores in trial.rungs.values() for name in scores)
+    trials = [
+        {"trial": trial.number, "status": trial.status, "epochs": trial.epochs, "cause": trial.cause, "run": trial.run}
+        | (metrics | trial.metrics)
+        | {f"config/{name}": _cell(value) for name, value in trial.values.items()}
+        for trial in ledger.trials
+    ]
+    rungs = [
+        {"trial": trial.number, "epoch": epoch} | metrics | scores
+        for trial in ledger.trials
+        for epoch, scores in sorted(trial.rungs.items())
+    ]
+    _write_csv(folder.trials, trials)
+    _write_csv(folder.rungs, rungs)
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    with atomic(path) as aside, aside.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0] if rows else ["trial"], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

@@ -14,22 +14,20 @@ from pipeline.datasets.store import WHOLE
 from pipeline.errors import DataError
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.by_place import dependence
-from pipeline.models.cyclegan.by_place.critic import at_points, choose_points, make_critic
 from pipeline.models.cyclegan.by_place.dependence import Rendered, RunningMeans
-from pipeline.models.cyclegan.by_place.generator import Generator
 from pipeline.models.cyclegan.by_place.groups import MOST_CELLS, Part, group_of
+from pipeline.models.cyclegan.by_place.networks import Generator, at_points, choose_points, make_critic
 from pipeline.models.cyclegan.by_place.records import Examples, Record, examples_of, noise_bank
 from pipeline.models.cyclegan.by_place.saved import Network, area_of, make_generators
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.shared.adam import adam_group
 from pipeline.models.shared.adversarial import adversarial_loss, blend, critic_loss, slope_penalty, slopes
+from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.translator import LocalTables
-from pipeline.models.translation.persistence import residual_memory
-from pipeline.models.translation.stage import DIRECTIONS
+from pipeline.models.translation.noise import residual_memory
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Phase, Setup, Statistics
+from pipeline.training.recipe import Phase, Setup, Statistics, adam_group
 from pipeline.training.schedules import linear_decay, triangular
 from pipeline.training.stepper import Stepper
 

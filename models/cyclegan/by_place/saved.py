@@ -12,11 +12,11 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, pick_cells, times_of
-from pipeline.models.cyclegan.by_place.generator import Generator
 from pipeline.models.cyclegan.by_place.inputs import Area, Surroundings, steps_around, steps_last
+from pipeline.models.cyclegan.by_place.networks import Generator
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.shared.checks import require_finite
-from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.chain import DIRECTIONS, Chain, Job, Stage
 from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import collect_sums
@@ -24,7 +24,6 @@ from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Reach
 from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
 from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
-from pipeline.models.translation.stage import DIRECTIONS, Job, Stage
 
 AT_ONCE = 2**16  # cells × steps
 CALIBRATION = Borrowing(cycle=Reach(70), shape=Reach(70))

@@ -1,6 +1,8 @@
 """The local tables at work on one input: its climate in each period, and from that its scores and their values."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -10,19 +12,45 @@ from pipeline.datasets.physics import Physics
 from pipeline.datasets.places import is_a_climate
 from pipeline.datasets.source import Fields, Source, Timeline, batches
 from pipeline.datasets.views import Selection, View, alongside, times_of
+from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.change import Change, significant_mean, sureness_of_wetting, without_outliers
 from pipeline.models.translation.local.closing import Closing, corrected
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import collect_sums
-from pipeline.models.translation.local.periods import running_periods
 from pipeline.models.translation.local.seasons import Reach
 from pipeline.models.translation.local.tables import second_pass
 from pipeline.models.translation.noise import blurred
-from pipeline.models.translation.stage import Job, Stage
+
+OVERLAP = 3  # periods that a step is in
+BREAK = 1.5 * 365.25  # days; no shorter gap ends a stretch, so that a record of winters is one
 
 TIE_CELLS, TIE_MEMORY = 2.0, np.array([0.3])  # dry days that become wet do so in patches and spells
 HELD_BYTES = 2**30  # of the tables of an input's periods
+
+
+@dataclass(frozen=True)
+class Period:
+    """In which an input's climate is measured. Periods overlap, and follow from its dates, not from its files."""
+
+    steps: np.ndarray  # whether each step of the input is measured in it
+    weights: np.ndarray  # its share in each step's result
+
+
+def running_periods(days: np.ndarray, years: float) -> list[Period]:
+    """Periods of so many years, moved inward at the ends. A past and a future with a gap between them stay apart."""
+    length, periods = years * 365.25, []
+    dates = np.unique(days)
+    for stretch in np.split(dates, np.flatnonzero(np.diff(dates) > max(length / OVERLAP, BREAK)) + 1):
+        first, last = stretch[0], stretch[-1]
+        spare = max(last - first - length, 0)
+        starts = first + np.linspace(0, spare, 1 + math.ceil(spare * OVERLAP / length - 0.01))
+        within = (days >= first) & (days <= last)
+        for i, start in enumerate(starts):
+            weights = within * np.interp(days, starts + length / 2, np.arange(len(starts)) == i)
+            steps = within & (days >= start) & (days <= start + length) | (weights > 0)
+            periods += [Period(steps, weights.astype("f4"))] * bool(weights.any())
+    return periods
 
 
 def described(source: Source, physics: Physics, domain: str) -> View:

@@ -14,8 +14,8 @@ from pipeline.datasets.physics import Physics
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.transforms import sample_cells
 from pipeline.datasets.views import View
+from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.stage import Job, Stage
 
 CROSSING = 0.01  # the share of values whose ends may cross before their range is translated
 

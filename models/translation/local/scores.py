@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.source import Source, batches, provenance_of
 from pipeline.errors import DataError
+from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import collect_sums
@@ -17,7 +18,6 @@ from pipeline.models.translation.local.planned import Planned
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import DAYS, Reach, rows_of
 from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
-from pipeline.models.translation.stage import Job, Stage
 
 log = logging.getLogger(__name__)
 

@@ -18,14 +18,13 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection, View
 from pipeline.errors import DataError
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.chain import Chain
+from pipeline.models.translation.chain import Chain, Stage
 from pipeline.models.translation.local.borrowing import Borrowing, choose_borrowing
 from pipeline.models.translation.local.planned import described
 from pipeline.models.translation.local.ranges import Ranges
 from pipeline.models.translation.local.scores import LocalScores
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.rules import Rules
-from pipeline.models.translation.stage import Stage
 
 log = logging.getLogger(__name__)
 

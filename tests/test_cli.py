@@ -1,6 +1,7 @@
 """The `sim2obs` command, and the help of Luigi's."""
 
 import logging
+import os
 import re
 import shlex
 import subprocess
@@ -190,6 +191,15 @@ def test_settings_lists_each_setting_under_the_families_that_have_it(capsys):
     assert not {"--codes", "--count"} & set(listed(shown["cyclegan"]))
     assert not set(map(flag_of, RetiredConfig.model_fields)) & set(listed(shown["quantile"]))
     assert re.search(r"--split-blocks [^-]*Default: 16\.", " ".join(shown["tgan"].split()))
+
+
+def test_a_reader_that_has_gone_causes_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = [sys.executable, "-m", "pipeline", "settings"]
+    done = subprocess.run(arguments, env=environment(), stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_luigis_help_has_each_flag_once_and_explains_those_of_the_chosen_family(tmp_path):

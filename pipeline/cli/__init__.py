@@ -1,6 +1,7 @@
 """The `sim2obs` command. A module of this package defines a `Command`, and has a place in COMMANDS."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -22,7 +23,7 @@ COMMANDS = (
     jobs.NODE,
     jobs.JOB,
 )
-EXIT_INTERRUPTED = 130
+EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 130, 141  # as a shell reports those signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,7 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name not in commands:
             raise ConfigError(f"sim2obs has no command '{name}'. {nearest_hint(name, commands)}")
-        return commands[name].run(Parser(commands[name]).read(arguments)) or 0
+        code = commands[name].run(Parser(commands[name]).read(arguments))
+        sys.stdout.flush()
+        return code or 0
+    except BrokenPipeError:  # as in `sim2obs settings | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return EXIT_BROKEN_PIPE
     except Sim2ObsError as error:
         print(f"ERROR: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
@@ -52,7 +58,7 @@ def _overview() -> str:
     return "\n".join(
         [
             "usage: sim2obs COMMAND [flags]\n",
-            "Make climate-model fields look like observations. `sim2obs COMMAND --help` says more.\n",
+            "Make climate-model fields look like observations. Each command has a --help.\n",
             *lines,
             "\nExample:",
             *(f"  {command.example}" for command in (fit.COMMAND, adjust.COMMAND)),

@@ -19,10 +19,11 @@ OF_TRAINING = ("processes", "compile", "checkpoint_every", "loggers")
 SHOWN = {
     "model": ("FILE", "From `sim2obs fit` or `sim2obs tune`."),
     "input_path": ("FILES", "The simulation: files, a folder or a glob."),
-    "output_path": ("PATH", "A .nc file, or a folder for one file per input."),
+    "output_path": ("PATH", "A .nc or .zarr, or a folder for one file per input."),
     "members": ("N", "Size of the ensemble to write. Default: 1."),
     "noise_seed": ("N", "The same seed gives the same output. Default: 0."),
     "keep_signal": ("no", "Whether to keep the climate change. Default: yes."),
+    "like_input": ("", "Keep the input's names, units and attributes."),
     "overwrite": ("", "Replace a file that sim2obs did not write."),
 }
 

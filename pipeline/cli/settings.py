@@ -17,8 +17,8 @@ def _add_arguments(parser: Parser) -> None:
 
 def _list(options: argparse.Namespace) -> None:
     family = family_named(options.family)
-    print(f"The settings of the {family.name} family. Each is a flag, a key in a --config file, and an argument")
-    print("in Python, where --sim-units is written sim_units.\n")
+    print(f"The settings of the {family.name} family. Each is a flag, a key in a --config")
+    print("file, and an argument in Python, where --sim-units is written sim_units.\n")
     print(as_text(setting_rows(sections_of_family(family), family)))
     print(f"\nOther families: {', '.join(name for name in FAMILIES if name != family.name)}.")
 

@@ -20,6 +20,7 @@ DATA_FLAGS = {
     "obs": ("FILES", "The observations. Dates need not match."),
     "variables": ("NAMES", "Such as tas,pr. Default: all that both sides have."),
     "period": ("DATES", "To learn from, as in 1981/2010. Default: all."),
+    "holdout_period": ("DATES", "Only to choose and to report, as in 2011/2020."),
     "region": ("S,N,W,E", "To learn from, in degrees. Default: all."),
     "grid": ("GRID", "auto, native, obs, or a spacing in degrees."),
 }

@@ -1,5 +1,6 @@
 """A simulation, observations and adjusted files on the observed cells, for scores that compare them place by place."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,37 +14,50 @@ from pipeline.datasets.io import agreement, observed
 from pipeline.datasets.io.files import FileSet
 from pipeline.datasets.io.record import DIMS, fields_of, files_of, grid_of, times_of
 from pipeline.datasets.io.source import regridded
-from pipeline.errors import ConfigError, DataError
+from pipeline.errors import DataError
+
+log = logging.getLogger(__name__)
+
+Files = Mapping[str, Sequence[Path]]
 
 
-def open_comparable(config: DataConfig, others: Mapping[str, Sequence[Path]]) -> dict[str, xr.Dataset]:
-    """`sim`, `obs` and each of `others`, with those of the variables that it has.
+def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict[str, xr.Dataset]:
+    """`sim`, `obs` and each key of `adjusted` and `futures`, with the variables that all have.
 
-    All are lazy, of (time, y, x) in working units, with `lat` and `lon` for each cell and cftime dates. Stations are a
-    single row, and are named in the coordinate `station`.
+    They are lazy, of (time, y, x) in working units, with `lat` and `lon` for each cell and cftime dates. Stations are a
+    single row, and are named in the coordinate `station`. The periods of `config` do not limit the futures.
     """
     sides = open_sides(config, {})
-    if len(sides) < 2:
-        raise ConfigError("Give both --sim and --obs.")
     names = agreement.choose_variables(config.variables, list(sides.values()), [])
     records = {key: selected(config, files, names) for key, files in sides.items()}
-    for key, paths in others.items():
-        # An adjusted file has our names and states its units, or else it is like the simulation.
-        own = Reading(level=sides["sim"].reading.level, uses_projections=True)
-        candidates = [FileSet.of_paths(paths, "sim", reading, names) for reading in (sides["sim"].reading, own)]
-        files = max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
-        records[key] = selected(config, files, [name for name in names if files.recipe(name)] or names)
+    others = {key: _like(sides["sim"], paths, names) for key, paths in {**adjusted, **futures}.items()}
+    shared = [name for name in names if all(files.recipe(name) for files in others.values())]
+    if shared and len(shared) < len(names) and not config.variables:
+        log.warning("Only %s can be scored, since some files lack the other variables.", ", ".join(shared))
+        names, records = tuple(shared), {key: selected(config, files, shared) for key, files in sides.items()}
+    any_time = config.model_copy(update=dict.fromkeys(("period", "sim_period")))
+    records |= {key: selected(any_time if key in futures else config, files, names) for key, files in others.items()}
     records = in_working_units(records)[2]
     for record in records.values():
         if not times_of(record).known or grid_of(record).kind == "moving":
-            raise DataError(f"{files_of(record).label}: it is not a dated record of a fixed grid or of stations.")
+            raise DataError(
+                f"{files_of(record).label}: it is not a dated record of a fixed grid or of stations, so it cannot be"
+                " scored by place. `sim2obs fit` reports on a model of such data."
+            )
     cells = observed_cells(records["obs"])
     remaps = {key: observed.to_observed(cells, grid_of(each), files_of(each).label) for key, each in records.items()}
     return {key: _plain(regridded(record, remaps[key])) for key, record in records.items()}
 
 
+def _like(sim: FileSet, paths: Sequence[Path], names: Sequence[str]) -> FileSet:
+    """An adjusted file has the simulation's names, or else ours."""
+    readings = sim.reading, Reading(level=sim.reading.level, uses_projections=True)
+    candidates = [FileSet.of_paths(paths, "sim", reading, names) for reading in readings]
+    return max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
+
+
 def _plain(record: xr.Dataset) -> xr.Dataset:
-    fields = {name: (DIMS, v.data.astype("f4"), v.attrs) for name, v in fields_of(record).items()}
+    fields = {name: (DIMS, v.data.astype("f4"), {"units": v.attrs["units"]}) for name, v in fields_of(record).items()}
     coordinates = {key: record.variables[key] for key in ("lat", "lon") if key in record.variables}
     if stations := grid_of(record).stations:
         coordinates["station"] = xr.Variable("x", np.array(stations))

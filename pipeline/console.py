@@ -3,6 +3,8 @@
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def show_messages() -> None:
@@ -13,6 +15,18 @@ def show_messages() -> None:
     if not ours.hasHandlers():
         ours.addHandler(_Console())
         ours.setLevel(logging.INFO)
+
+
+@contextmanager
+def silenced(logger: str) -> Iterator[None]:
+    """For work on a baseline, whose progress and warnings would be taken for the model's."""
+    log = logging.getLogger(logger)
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def time_left(seconds: float) -> str:

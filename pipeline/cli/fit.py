@@ -18,7 +18,12 @@ from pipeline.runs.train import ModelRun
 
 log = logging.getLogger(__name__)
 
-SHOWN = {**DATA_FLAGS, "family": ("NAME", "The kind of model. See `sim2obs settings`."), **FOLDER_FLAG}
+SHOWN = {
+    **DATA_FLAGS,
+    "family": ("NAME", "The kind of model. See `sim2obs settings`."),
+    "scenario": ("FILES", "A future of --sim, whose change the report maps."),
+    **FOLDER_FLAG,
+}
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -38,9 +43,13 @@ def _fit(options: argparse.Namespace) -> None:
     output = None if options.output is None else absolute_path(options.output)
     if output:
         _check_output(output, options.output.endswith(os.sep), options.overwrite, trained.data_files)
+    if (scenario := report.evaluation.scenario) and options.no_report:
+        raise ConfigError("--scenario is for the report, so it has no effect with --no-report. Leave one out.")
     if options.dry_run:
         return print((trained if options.no_report else report).preview())
     tell_data(trained.data)
+    if scenario:
+        scenario.make()  # a fault in it shows before the training
     tell("The model", _chosen(trained, report.given.values.keys()))
     trained.make()
     if output and content_digest(output) != content_digest(trained.model_path):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PositiveFloat
 
-from pipeline.config.section import AbsolutePath, CommaList, Section, absolute_path, setting
+from pipeline.config.section import AbsolutePath, CommaList, Paths, Section, absolute_path, setting
 
 OWN_NETWORK = re.compile(r"(.+):([A-Za-z_]\w*)")  # a file or module, and a function in it
 
@@ -39,6 +39,11 @@ class EvaluationConfig(Section):
     )
     radiation: bool | None = setting(
         None, "Score radiative consistency, and train the surrogate if need be. Default: if training used it."
+    )
+    scenario: Paths = setting(
+        (),
+        "The simulation's future, given like --sim. The report then maps its change before and after adjusting.",
+        hashed="if changed",
     )
 
 

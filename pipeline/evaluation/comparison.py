@@ -1,6 +1,5 @@
 """The held-out fields that translations are measured against."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -10,6 +9,7 @@ import torch
 
 from pipeline.config.quantities import WATER_PATHS
 from pipeline.config.translation import TranslationConfig
+from pipeline.console import silenced
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.store import Store
@@ -107,13 +107,8 @@ class Comparison:
 
 def quietly(series: FieldStream) -> Iterator[tuple[Fields, np.ndarray]]:
     """A further translation of the same input, whose warnings the user has already seen."""
-    log = logging.getLogger("pipeline.models")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
+    with silenced("pipeline.models"):
         yield from series
-    finally:
-        log.setLevel(level)
 
 
 def compare_on(

@@ -5,14 +5,18 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
+import xarray as xr
 
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
+from pipeline.config.translation import TranslationConfig
+from pipeline.console import silenced
 from pipeline.datasets.store import Store
+from pipeline.evaluation.by_place.of_model import score_by_place
 from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import Comparison, FieldStream, ScoredFields, check_variables, compare_on, quietly
@@ -30,6 +34,7 @@ from pipeline.metrics.histograms import MARGINAL_BINS
 from pipeline.metrics.scores import DISTANCES, Names, Scores, score_series, spectrum
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
+from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile, read_model
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.mapping import quantile_mapping
@@ -51,38 +56,53 @@ class Watcher(Protocol):
         """Pass a series on, and take what is needed from it."""
 
 
+class Findings(NamedTuple):
+    record: dict[str, Any]  # the scores, with what they were measured on
+    arrays: dict[str, np.ndarray]  # that a report draws
+    maps: xr.Dataset | None  # behind the scores by place
+
+
 @dataclass(frozen=True)
 class Evaluation:
     usage: UsageConfig
     config: EvaluationConfig
     device: torch.device
     surrogate: Path | None = None
+    scenario: Path | None = None  # a store of the simulation's future
 
-    def of(self, model_path: Path, store_path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The scores with what they were measured on, and the arrays that a report draws."""
-        started, model = time.monotonic(), read_model(model_path, self.device, held_out=True)
+    def of(self, model_path: Path, store_path: Path) -> Findings:
+        started, model, maps = time.monotonic(), read_model(model_path, self.device, held_out=True), None
         with Store(store_path) as store:
             if model.operation == "predict":
                 record, arrays = evaluate_predictor(model, store, self.config)
             elif model.operation == "translate":
-                record, arrays = self._of_translator(model, store)
+                check_variables(model, store.schema)
+                with silenced("pipeline.models"):
+                    baseline = quantile_mapping(store)
+                record, arrays = self._of_translator(model, baseline, store)
+                if found := score_by_place(model, baseline, store, self.scenario, self.usage, self.config):
+                    record["by_place"], maps = found[0].plain(), found[1]
             else:
                 record, arrays = self._of_clips(model, model.operation, store)
+        translation = TranslationConfig.among(self.usage.plain()) if model.operation == "translate" else None
         record |= {
             "operation": model.operation,
             "settings": self.usage.plain_for(*model.operations) | self.config.plain(),
+            "methods": methods_paragraph(model, translation),
         }
         record["scores"] |= {"epoch": model.epoch, "duration": time.monotonic() - started}
-        return record | {"model": {"family": model.family, "epoch": model.epoch, "settings": model.settings}}, arrays
+        record["model"] = {"family": model.family, "epoch": model.epoch, "settings": model.settings}
+        return Findings(record, arrays, maps)
 
     def _of_clips(self, model: ModelFile, operation: str, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return score_clips(model, operation, Testbed(store, "test", self.config, self.device), self.usage).record()
 
-    def _of_translator(self, model: ModelFile, store: Store) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        check_variables(model, store.schema)
+    def _of_translator(
+        self, model: ModelFile, baseline: Translator, store: Store
+    ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         config, translation = self.config, self.usage
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
-        raw, translators = comparison.raw, {"model": model.translator, "quantile": quantile_mapping(store)}
+        raw, translators = comparison.raw, {"model": model.translator, "quantile": baseline}
         series: dict[str, tuple[ScoredFields, FieldStream]] = {
             name: (held, held.unchanged()) for name, held in comparison.series.items()
         }

@@ -40,6 +40,11 @@ def arrays_path(evaluation_path: Path) -> Path:
     return evaluation_path.with_suffix(".npz")
 
 
+def maps_path(evaluation_path: Path) -> Path:
+    """Where it keeps what lies behind its scores by place, if it has such."""
+    return evaluation_path.with_suffix(".nc")
+
+
 def _without_nan(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_nan(item) for key, item in value.items()}

@@ -62,6 +62,7 @@ class Result(Scored):
 
     model: ScoredModel
     settings: dict[str, Any]  # of using and scoring it
+    methods: str | None = None  # the paragraph, which 0.1.0 did not write
 
 
 class FeatureSpace(Stored):
@@ -129,6 +130,49 @@ class TranslationData(ScoredData):
     by_place: bool = False  # whether the model was fitted so
 
 
+ScoreGroup = Literal["marginals", "dependence", "indices", "signal", "weather"]
+
+
+class ScoreLabel(Stored):
+    title: str
+    units: str
+    group: ScoreGroup
+    summarised: bool  # whether it is a part of its group's summary
+
+
+class Compared(Stored):
+    """What the series of a comparison by place are."""
+
+    labels: dict[str, str]  # by series, in the order in which they are shown
+    origins: dict[str, str]  # by series, in words
+    held_out: bool  # whether quantile mapping learned from other years than are scored
+    cautions: list[str]
+    methods: dict[str, str]  # by series: how it was made, where it says so
+
+
+class PlaceResult(Stored):
+    """Of translations of a record of fixed places. Its scores are errors, but for those of the weather that is kept."""
+
+    about: Compared
+    variables: dict[str, str]  # with their units
+    scores: dict[str, ScoreLabel]
+    estimates: Estimates  # of the scores, and of marginals, dependence and overall
+    years: dict[str, int]  # by series
+    floor_is_of_halves: bool
+    cells: int
+    stride: int
+    time_step: float  # days
+    lost: dict[str, float]  # by series: the share of the input's values that it lacks
+    compound: str | None  # the event, in words
+    left_out: list[str]
+    confidence: float
+    resamples: int
+
+    @property
+    def models(self) -> list[str]:
+        return [series for series in self.about.labels if series.startswith("model")]
+
+
 class TranslationResult(Result):
     operation: Literal["translate"]
     data: TranslationData
@@ -136,6 +180,7 @@ class TranslationResult(Result):
     features: FeatureDistances | None = None
     radiation: RadiativeErrors | None = None
     sampling: ClipScores | None = None
+    by_place: PlaceResult | None = None
 
     @property
     def is_baseline(self) -> bool:

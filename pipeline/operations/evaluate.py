@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.evaluation.records import arrays_path, write_record
+from pipeline.evaluation.records import arrays_path, maps_path, write_record
 from pipeline.evaluation.trial import score_trial, training_scores, write_vector
 from pipeline.training.device import select_device
 
@@ -43,16 +43,22 @@ def evaluate(
     runtime: RuntimeConfig,
     *,
     surrogate: Path | None,
+    scenario: Path | None,
     data_settings: Mapping[str, Any] | None,
     path: Path,
     fingerprint: str,
 ) -> None:
     """Score on the test split. `data_settings` are the store's, where the model may have learned from others."""
-    from pipeline.evaluation.final import Evaluation, write_arrays  # slow to import, and a sweep's trials do without
+    # These are slow to import, and a sweep's trials do without them.
+    from pipeline.evaluation.by_place.assessment import write_dataset
+    from pipeline.evaluation.final import Evaluation, write_arrays
 
-    record, arrays = Evaluation(usage, config, select_device(runtime), surrogate).of(model_path, store_path)
+    evaluation = Evaluation(usage, config, select_device(runtime), surrogate, scenario)
+    record, arrays, maps = evaluation.of(model_path, store_path)
     trained_on = record["model"]["settings"]
     record["data"]["as_trained"] = all(trained_on.get(key) == value for key, value in (data_settings or {}).items())
-    path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
+    path.unlink(missing_ok=True)  # it vouches for the other files, so it goes first and comes last
     write_arrays(arrays_path(path), arrays)
+    if maps is not None:
+        write_dataset(maps_path(path), maps)
     write_record(path, record, fingerprint)

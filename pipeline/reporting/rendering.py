@@ -1,6 +1,6 @@
 """Gather the verdict, the tables and the figures, and fill the template."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -8,13 +8,15 @@ from zipfile import BadZipFile
 import jinja2
 import matplotlib.style
 import numpy as np
+import xarray as xr
 
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import DataError
-from pipeline.evaluation.records import FORMAT_VERSION, arrays_path
+from pipeline.evaluation.records import FORMAT_VERSION, arrays_path, maps_path
 from pipeline.evaluation.results import (
     AnyResult,
     ClipResult,
+    PlaceResult,
     PredictionResult,
     TranslationResult,
     read_result,
@@ -22,6 +24,8 @@ from pipeline.evaluation.results import (
 from pipeline.files import check_format
 from pipeline.metrics.scores import ENOUGH_KEPT
 from pipeline.reporting import clips, curves, maps, wording
+from pipeline.reporting.by_place.section import place_section
+from pipeline.reporting.by_place.verdict import judge_places
 from pipeline.reporting.drawing import STYLE, Evidence, embedded
 from pipeline.reporting.prediction import predictions_figure, scores_table
 from pipeline.reporting.sweep import Sweep, effects_table, rungs_figure, settings_figure, trials_table
@@ -29,6 +33,7 @@ from pipeline.reporting.tables import score_tables
 from pipeline.reporting.verdict import judge
 from pipeline.version import VERSION
 
+OF_FILES = "from sim2obs evaluate"  # the stamp by which that command knows its own pages
 _IMAGES = ("examples", "joint", "bias", "predictions")  # the other figures are lines
 
 
@@ -38,6 +43,8 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
     # The user's matplotlibrc could ask for LaTeX, or for colours that the captions do not describe.
     with matplotlib.style.context(["default", STYLE]):
         page = _contents(result, arrays)
+        if result.operation == "translate" and result.by_place:
+            page["places"] = place_section(result.by_place, _read_maps(maps_path(evaluation_path)))
         page["figures"]["training"] = curves.training(history_path, result.model.epoch)
         if sweep:
             page["tables"] |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
@@ -46,6 +53,19 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
             name: figure and embedded(figure, "png" if name in _IMAGES else "svg")
             for name, figure in page["figures"].items()
         }
+    settings_text = dump_yaml(result.model.settings | result.settings)
+    return _filled(dict(result) | page, stamp=stamp, verdict=judge(result), sweep=sweep, settings_text=settings_text)
+
+
+def render_files(result: PlaceResult, arrays: xr.Dataset, settings: dict[str, Any], beside: Sequence[str]) -> str:
+    """The page on files that any tool has adjusted. `beside` names the files that hold its numbers."""
+    with matplotlib.style.context(["default", STYLE]):
+        page = {"template": "files.html", "places": place_section(result, arrays), "beside": beside}
+    no_model = {"figures": {"training": None}, "sweep": None, "methods": None}
+    return _filled(page | no_model, stamp=OF_FILES, verdict=judge_places(result), settings_text=dump_yaml(settings))
+
+
+def _filled(page: Mapping[str, Any], **more: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.reporting"),
         autoescape=True,
@@ -54,14 +74,7 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
         lstrip_blocks=True,
     )
     environment.filters |= {"number": wording.number, "counted": wording.counted, "listing": wording.listing}
-    return environment.get_template(page["template"]).render(
-        dict(result) | page,
-        stamp=stamp,
-        version=VERSION,
-        verdict=judge(result),
-        sweep=sweep,
-        settings_text=dump_yaml(result.model.settings | result.settings),
-    )
+    return environment.get_template(page["template"]).render(page, version=VERSION, **more)
 
 
 def _contents(result: AnyResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -80,11 +93,15 @@ def _of_translation(result: TranslationResult, arrays: Mapping[str, np.ndarray])
         "spectra": curves.spectra,
         "zonal": curves.zonal_bias,
     }
+    # The sections by place show the bias better, and stations have neither maps nor texture.
+    left_out = {"bias", "zonal"} if result.by_place else set()
+    left_out |= {"examples"} if result.by_place and result.data.series["reference"].grid[0] == 1 else set()
     return {
         "template": "translation.html",
         "tables": score_tables(result)
         | {"sampling": result.sampling and clips.clip_tables(result.sampling, "sample")["clips"]},
-        "figures": {name: draw(evidence) for name, draw in drawings.items()},
+        "figures": {name: None if name in left_out else draw(evidence) for name, draw in drawings.items()},
+        "places": None,
         "names": evidence.names,
         "tiles_move": bool(arrays["reference.moves"]),
         "enough_kept": ENOUGH_KEPT,
@@ -106,6 +123,13 @@ def _of_clips(result: ClipResult, arrays: Mapping[str, np.ndarray]) -> dict[str,
         "examples": clips.examples(evidence),
         "names": evidence.names,
     }
+
+
+def _read_maps(path: Path) -> xr.Dataset:
+    try:
+        return xr.load_dataset(path, engine="netcdf4", decode_timedelta=False)
+    except (OSError, ValueError) as error:
+        raise DataError(f"{path}: cannot read it: {error}. Delete it, and the model is evaluated again.") from None
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

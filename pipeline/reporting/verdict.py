@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pipeline.evaluation.results import (
     AnyResult,
@@ -11,6 +12,7 @@ from pipeline.evaluation.results import (
 )
 from pipeline.evaluation.summary import score_table
 from pipeline.metrics.scores import ENOUGH_KEPT
+from pipeline.reporting.by_place.verdict import judge_places, terminal_text
 from pipeline.reporting.clip_verdict import judge_clips
 from pipeline.reporting.wording import (
     ASPECTS,
@@ -39,6 +41,9 @@ def judge(result: AnyResult) -> Verdict:
         return _judge_prediction(result)
     if result.operation != "translate":
         return judge_clips(result)
+    if result.by_place:
+        verdict = judge_places(result.by_place)
+        return replace(verdict, cautions=[*_about_the_data(result), *verdict.cautions])
     rival = "identity" if result.is_baseline else "quantile"
     outcome, headline = _headline(result, rival)
     findings = [
@@ -53,6 +58,8 @@ def judge(result: AnyResult) -> Verdict:
 
 def terminal_summary(result: AnyResult) -> str:
     verdict = judge(result)
+    if result.operation == "translate" and result.by_place:
+        return terminal_text(result.by_place, verdict, _further(result))
     rows = {
         label: {key: estimate.value for key, estimate in result.estimates[series].items()}
         for series, label in series_names(result).items()
@@ -177,17 +184,21 @@ def _time_and_weather(result: TranslationResult) -> str:
     return " ".join(sentences)
 
 
+def _about_the_data(result: TranslationResult) -> Iterator[str]:
+    if result.data.synthetic:
+        yield SYNTHETIC
+    if not result.data.as_trained:
+        yield f"{OTHER_DATA} Quantile mapping was fitted to the present data."
+
+
 def _cautions(result: TranslationResult) -> Iterator[str]:
     data, scores, estimates = result.data, result.scores, result.estimates
-    if data.synthetic:
-        yield SYNTHETIC
+    yield from _about_the_data(result)
     if data.by_place:
         yield (
-            "The model is fitted by place, but these scores pool all cells and seasons. They do not show its errors in "
-            "single cells, nor in the dependence between distant ones."
+            "The model is fitted by place, but too few years are held out to score it so. These scores pool all cells "
+            "and seasons, and do not show its errors in single cells, nor in the dependence between distant ones."
         )
-    if not data.as_trained:
-        yield f"{OTHER_DATA} Quantile mapping was fitted to the present data."
     if estimates["model - identity"]["score"].low is None:
         blocks = min(data.series[key].blocks for key in ("identity", "reference"))
         yield (

@@ -11,9 +11,10 @@ from pipeline.config.generation import UsageConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.datasets.identity import find_files
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
-from pipeline.evaluation.records import arrays_path, has_fingerprint, read_record
+from pipeline.evaluation.records import arrays_path, has_fingerprint, maps_path, read_record
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
@@ -26,7 +27,7 @@ from pipeline.runs.train import ModelRun, model_run, prerequisite_run
 
 _FILES = ("sim", "obs", "dataset_folder")
 _SCORING_FLAGS = {
-    "translate": ("two_sample_steps", "extractor", "extractor_patch", "radiation"),
+    "translate": ("two_sample_steps", "extractor", "extractor_patch", "radiation", "scenario"),
     "sample": ("extractor", "test_samples", "denoising_levels"),
     "fill": ("extractor", "extractor_patch", "test_samples"),
     "reconstruct": ("extractor", "extractor_patch", "test_samples"),
@@ -133,10 +134,24 @@ class EvaluationRun(Run):
         return prerequisite_run(self, SURROGATE.key, self.data) if (used if wanted is None else wanted) else None
 
     @cached_property
+    def scenario(self) -> PreparationRun | None:
+        """The simulation's future, which is read and regridded as its past is."""
+        if not (files := self.settings(EvaluationConfig).scenario):
+            return None
+        data = self.data.settings(DataConfig)
+        if not (data.sim and data.obs) or self.settings(UsageConfig).direction != "sim2obs":
+            raise ConfigError("--scenario needs --sim and --obs, and the direction sim2obs. Leave it out.")
+        find_files(files, "--scenario")
+        of_the_past = dict.fromkeys(("period", "sim_period", "holdout_period", "labels"))
+        future = {"sim": list(map(str, files)), "obs_period": None if data.holdout_period else data.period_of("obs")}
+        return self.dependency_with(PreparationRun, self.data.resolved() | of_the_past | future)
+
+    @cached_property
     def scoring(self) -> dict[str, Any]:
         """What decides how a model is scored."""
         config = self.settings(EvaluationConfig)
-        return config.hashed() | {"extractor": config.extractor and extractor_hash(config.extractor)}
+        contents = {"extractor": config.extractor and extractor_hash(config.extractor)}
+        return config.hashed() | contents | ({"scenario": self.scenario.digests} if self.scenario else {})
 
     @property
     def usage(self) -> dict[str, Any]:
@@ -145,8 +160,8 @@ class EvaluationRun(Run):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.fingerprint()  # a bad extractor shows before any training
         self.refuse_idle_flags(request.flags)
+        self.fingerprint()  # a bad extractor or scenario shows before any training
 
     def refuse_idle_flags(self, flags: Collection[str]) -> None:
         if not self.trained:
@@ -169,13 +184,21 @@ class EvaluationRun(Run):
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
     def requires(self) -> list[Run]:
-        return [run for run in (self.surrogate_run, self.trained, self.data) if run]
+        return [run for run in (self.scenario, self.surrogate_run, self.trained, self.data) if run]
 
     def target_paths(self) -> list[Path]:
         return [arrays_path(self.evaluation_path), self.evaluation_path]
 
     def is_current(self) -> bool:
-        return super().is_current() and has_fingerprint(self.evaluation_path, self.fingerprint())
+        path = self.evaluation_path
+        if not (super().is_current() and has_fingerprint(path, self.fingerprint())):
+            return False
+        return maps_path(path).exists() or "by_place" not in read_record(path)
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        """Without the scenario, since a change to that must not outdate the model beside which the scores lie."""
+        return self.data.data_files
 
     def work(self) -> None:
         from pipeline.operations.evaluate import evaluate
@@ -187,6 +210,7 @@ class EvaluationRun(Run):
             self.settings(EvaluationConfig),
             self.settings(RuntimeConfig),
             surrogate=self.surrogate_run.model_path if self.surrogate_run else None,
+            scenario=self.scenario.store_path if self.scenario else None,
             data_settings=None if self.trained else self.data.settings(DataConfig).hashed(),
             path=self.evaluation_path,
             fingerprint=self.fingerprint(),

@@ -1,0 +1,132 @@
+"""The records that are compared, all on the same cells. They are held in memory, so a large grid is thinned."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from cf_units import Unit
+
+from pipeline.config.quantities import RAIN_NAMES, RAIN_UNITS
+from pipeline.datasets.places import NoPlaces
+from pipeline.datasets.succession import regular_step
+
+MOST_VALUES = 2**25  # of one record
+SEASONS = ("DJF", "MAM", "JJA", "SON")
+TASMIN, TAS, TASMAX = ("tasmin", "tmin", "tn", "mn2t"), ("tas", "tmean", "tg", "t2m"), ("tasmax", "tmax", "tx", "mx2t")
+
+
+@dataclass(frozen=True)
+class Record:
+    maps: np.ndarray  # (steps, variables, y, x), in the order of time; NaN is missing
+    days: np.ndarray  # since some midnight
+    month: np.ndarray  # 1 to 12
+    year: np.ndarray  # a winter of a record of winters has one
+
+    def take(self, steps: np.ndarray) -> "Record":
+        return Record(self.maps[steps], self.days[steps], self.month[steps], self.year[steps])
+
+    def of_years(self, years: np.ndarray) -> "Record":
+        return self.take(np.isin(self.year, years))
+
+    @cached_property
+    def years(self) -> np.ndarray:
+        return np.unique(self.year)
+
+    @cached_property
+    def season(self) -> np.ndarray:
+        """An index of SEASONS."""
+        return self.month % 12 // 3
+
+    @cached_property
+    def time_step(self) -> float:
+        return regular_step(self.days)
+
+    @cached_property
+    def hour(self) -> np.ndarray:
+        """0 if the steps are days or longer."""
+        return (self.days % 1 * 24 + 0.01).astype(int) % 24 * (self.time_step < 0.75)
+
+    def follows(self, lag: int = 1) -> np.ndarray:
+        """For each step but the last `lag`, whether no gap lies between it and the one `lag` steps later."""
+        gaps = np.diff(self.days)
+        breaks = np.r_[0, np.cumsum((gaps <= 0) | (gaps >= 1.5 * self.time_step))]
+        return breaks[lag:] == breaks[:-lag]
+
+    def by_year(self, values: np.ndarray) -> np.ndarray:
+        """Sums over the first axis, which holds the first so many steps. NaN counts as nothing."""
+        year = self.year[: len(values)]
+        return np.stack([np.nansum(values[year == each], axis=0, dtype="f8") for each in self.years])
+
+
+@dataclass(frozen=True)
+class Variables:
+    units: Mapping[str, str]  # by name, in the order of the maps
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.units)
+
+    def is_rain(self, name: str) -> bool:
+        return name.lower() in (*RAIN_NAMES, "rr") and self.units[name] in RAIN_UNITS
+
+    @property
+    def rain(self) -> str | None:
+        """Total precipitation, rather than its convective or frozen part."""
+        return next((name for name in self.names if self.is_rain(name) and name not in ("prc", "prsn")), None)
+
+    def temperature(self, *known_as: str) -> str | None:
+        by_lower = {name.lower(): name for name, units in self.units.items() if _is_temperature(units)}
+        return next((by_lower[name] for name in known_as if name in by_lower), None)
+
+
+@dataclass(frozen=True)
+class Records:
+    """The series have the keys of evaluation.json: identity is the input, and reference what it should be like."""
+
+    variables: Variables
+    positions: np.ndarray | None  # (2, y, x): latitudes and longitudes
+    stride: int  # in cells of the grid that was given
+    reference: Record
+    other_years: Record | None  # of the reference's side. Without them, halves of the reference give the floor.
+    translations: Mapping[str, Record]  # identity, quantile and the models, on the same steps
+    scenario: Mapping[str, tuple[Record, Record]] = field(default_factory=dict)  # their past and their future
+
+    def in_shared_months(self) -> "Records":
+        months = np.intersect1d(self.reference.month, self.translations["identity"].month)
+        if not len(months):
+            raise NoPlaces("the scored steps of the two sides share no month")
+
+        def cut(record: Record) -> Record:
+            return record if (kept := np.isin(record.month, months)).all() else record.take(kept)
+
+        return replace(
+            self,
+            reference=cut(self.reference),
+            other_years=self.other_years and cut(self.other_years),
+            translations={key: cut(record) for key, record in self.translations.items()},
+            scenario={key: (cut(past), cut(future)) for key, (past, future) in self.scenario.items()},
+        )
+
+
+def stride_for(steps: int, variables: int, height: int, width: int) -> int:
+    """The smallest at which a record has no more than MOST_VALUES, or else a single cell."""
+    fits = (
+        stride
+        for stride in range(1, max(height, width))
+        if steps * variables * math.ceil(height / stride) * math.ceil(width / stride) <= MOST_VALUES
+    )
+    return next(fits, max(height, width))
+
+
+def spread_over(items: np.ndarray, count: int) -> np.ndarray:
+    """No more than `count` of them, evenly spread."""
+    return items if count >= len(items) else items[((np.arange(count) + 0.5) * len(items) / count).astype(int)]
+
+
+def _is_temperature(units: str) -> bool:
+    try:
+        return bool(Unit(units).is_convertible("K"))
+    except ValueError:
+        return False

@@ -1,4 +1,4 @@
-"""Score xsdba on the cases of benchmarks.quality, which has to have run on the scenes, and draw the scenes.
+"""Score xsdba on the cases of benchmarks.quality. If that has trained on the scenes, also draw them.
 
 pip install -e '.[bench]'
 OMP_NUM_THREADS=1 python -m benchmarks.peers
@@ -90,6 +90,7 @@ def main() -> None:
         if name == "scenes":
             floor = by_seed([refereed(case, load(case, "obs"))], SCORES)
             save("pooled", [{"case": name, "method": "other observations, input ignored", **floor}], labels=2)
+        if name == "scenes" and (case / "cyclegan0.nc").exists():
             ends = {"sim2obs CycleGAN": load(case, "cyclegan0"), "observed (another day)": load(case, "obs_test")}
             draw({"simulated": load(case, "sim_test"), **shown, **ends}, PICTURE)
 

@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--cases", default=",".join(CASES))
     parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--family", default="cyclegan", choices=["cyclegan", "consistency"])
+    parser.add_argument("--family", default="cyclegan", choices=["quantile", "cyclegan", "consistency"])
     parser.add_argument("--noise-levels", default="", help="Also score a consistency model at these.")
     args = parser.parse_args()
 
@@ -77,9 +77,9 @@ def main() -> None:
                     for s in seeds
                 ]
         else:
-            for family, method in METHODS.items():
-                runs[method] = [by_sim2obs(case, f"{family}{s}", **settings(family, s)) for s in seeds]
-            for seed in seeds if "pr" in load(case, "sim") else ():
+            for family in dict.fromkeys(["quantile", args.family]):
+                runs[METHODS[family]] = [by_sim2obs(case, f"{family}{s}", **settings(family, s)) for s in seeds]
+            for seed in seeds if args.family == "cyclegan" and "pr" in load(case, "sim") else ():
                 for method, adapted in with_parts_left_out(case, case / f"work-cyclegan{seed}", seed).items():
                     runs.setdefault(method, []).append(refereed(case, adapted))
         rows = [{"case": name, "method": method, **by_seed(each, SCORES)} for method, each in runs.items()]

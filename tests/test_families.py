@@ -33,6 +33,7 @@ SHARED = {
     "beta1": 0.5,
     "beta2": 0.1,
 }
+LEAST_EFFECT = 1e-3  # about ten thousand roundings of a float32
 # A family, its base settings, and another value of each setting that is to be tried on them.
 CASES = {
     "cyclegan": (
@@ -271,6 +272,14 @@ CASES = {
         },
     ),
 }
+# In six steps these have an effect only a little above rounding, unless other settings make room for it.
+STRONG_CRITIC = {"gan_lambda": 5, "gan_start": 0, "disc_lr": 0.1}
+TRIED_WITH = {
+    ("reference", "reg"): {
+        f"{loss}_lambda": 0 for loss in ("gan", "cycled", "identity", "water_path", "segmentation_consistency")
+    },
+    **{("vqgan", name): STRONG_CRITIC for name in ("disc_beta1", "disc_beta2", "gan_loss")},
+}
 # These have tests of their own, in test_trainer.py and in their families' files.
 TRIED_ELSEWHERE = {
     "patience",
@@ -315,6 +324,11 @@ def applied(model_path, store_path):
 
 def output(task):
     return applied(task.model_path, task.data.store_path)
+
+
+def effect(before, after):
+    """The largest change of a value, as a share of its own size plus the typical one."""
+    return np.max(np.abs(after - before) / (np.abs(before) + np.abs(before).mean()))
 
 
 def history(task):
@@ -372,9 +386,13 @@ def test_every_hashed_setting_is_tried(family):
     ("case", "name"), [(case, name) for case, (_, _, changes) in CASES.items() for name in changes]
 )
 def test_every_setting_changes_the_result(case, name, shared_folder):
-    base, changed = train(case, shared_folder), train(case, shared_folder, **{name: CASES[case][2][name]})
+    further = TRIED_WITH.get((case, name), {})
+    base, changed = (train(case, shared_folder, **further | own) for own in ({}, {name: CASES[case][2][name]}))
     assert changed.run_folder != base.run_folder
-    assert not np.array_equal(output(changed), output(base))
+    before, after = output(base), output(changed)
+    assert np.isfinite(before).all()
+    assert np.isfinite(after).all()
+    assert before.shape != after.shape or effect(before, after) > LEAST_EFFECT
 
 
 @pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.recipe])

@@ -6,6 +6,7 @@ from pathlib import Path
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
@@ -105,6 +106,25 @@ def test_icon(file, name):
     seen = read(found(f"formats/{file}"), variables="lwp,rsut", grid=45)
     assert_allclose(np.nanmean(seen["lwp"]), 1000 * as_the_library_reads(f"formats/{file}", name)[0].mean(), rtol=1e-3)
     assert "1999-12-16" in seen.notes
+
+
+@pytest.mark.parametrize(("obs", "grid"), [("eobs", "obs"), ("stations", "auto")])
+def test_a_rotated_grid_goes_to_the_observed_places(tmp_path, obs, grid):
+    output = adapted(tmp_path, "iberia_winters/racmo_historical.nc", f"iberia_winters/{obs}.nc", grid=grid)
+    result, observed = load(output), load(found(f"iberia_winters/{obs}.nc"))
+    assert_array_equal(result["lat"], observed["lat"])
+    assert_array_equal(result["lon"], observed["lon"])
+    for name in ("tas", "pr"):
+        errors = (result[name].mean("time") - observed[name].mean("time")).values
+        assert np.isfinite(errors).sum() >= observed[name].notnull().any("time").sum() - 2  # islands beyond RACMO
+        assert np.sqrt(np.nanmean(errors**2)) < 0.1
+    assert cf_problems(output) == []
+
+
+def test_grib(tmp_path):
+    path = next(found("sequences").glob("*.grib"))
+    given = xr.load_dataset(path, engine="cfgrib", indexpath="")["t2m"]
+    assert_allclose(read(path)["t2m"], given.sortby("latitude"), rtol=1e-6)
 
 
 def test_a_swath():

@@ -42,7 +42,8 @@ class Patches:
         (steps, _, height, width), (rows, columns) = split.shape, size
         self._shape = rows + 2 * halo, columns + 2 * halo
         self._whole_shape = max(height, rows) + 2 * halo, max(width, columns) + 2 * halo
-        self.steps, self._classes = clips or (np.arange(steps)[:, None], np.zeros(steps, dtype=int))
+        self.steps = clips[0] if clips else np.arange(steps)[:, None]
+        self._classes = clips[1] if clips else np.zeros(steps, dtype=int)
         # How many clips there are, and how many rows and columns for a corner.
         self.origins = np.array([len(self.steps), max(height - rows, 0) + 1, max(width - columns, 0) + 1])
         self.channels = len(self._from_store(0, 0, 0))

@@ -32,7 +32,7 @@ _OF_LUIGI = {
 class CheckingFlag(luigi.BoolParameter):
     """Luigi has no hook before it parses, but it asks each parameter how to declare its flag."""
 
-    def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
         _check(tuple(sys.argv))
         return super()._parser_kwargs(*args, **kwargs)
 

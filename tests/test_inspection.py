@@ -17,7 +17,8 @@ def inspect(capsys):
 
 
 def test_variables_units_grid_and_calendar(tmp_path, inspect):
-    data = maps(steps=40).convert_calendar("noleap")
+    data = maps(steps=40)
+    data["time"].attrs["calendar"] = "noleap"
     text = inspect(save(data, tmp_path / "a.nc"))
     assert "6 x 8 cells of 1 x 1 degrees" in text
     assert "40 steps, 1 day apart, 2001-01-01 to 2001-02-09, noleap calendar" in text
@@ -57,8 +58,12 @@ def test_the_flags_that_fit_reads_with(tmp_path, inspect):
     data["tas"][0, 0, 0] = 250
     path = save(data, tmp_path / "a.nc")
     assert "(no units)" in inspect(path)
-    text = inspect(path, "--variables", "t", "--obs-names", "{t: tas}", "--sim-units", "{tas: K}", "--missing-values", "250")
-    assert "t = tas" in text and " K; 1 value missing in 1 cell" in text and "other" not in text
+    text = inspect(
+        path, "--variables", "t", "--obs-names", "{t: tas}", "--sim-units", "{tas: K}", "--missing-values", "250"
+    )
+    assert "t = tas" in text
+    assert " K; 1 value missing in 1 cell" in text
+    assert "other" not in text
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import adjust, evaluate, fit, jobs, settings, tune, work_folder
+from pipeline.cli import adjust, evaluate, fit, inspect, jobs, settings, tune, work_folder
 from pipeline.cli.command import Parser
 from pipeline.cluster.stopping import Stopped
 from pipeline.console import show_messages
@@ -17,6 +17,7 @@ COMMANDS = (
     adjust.COMMAND,
     tune.COMMAND,
     evaluate.COMMAND,
+    inspect.COMMAND,
     settings.COMMAND,
     work_folder.STATUS,
     work_folder.CLEAN,

@@ -36,6 +36,7 @@ from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.protocols import Translator
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.mapping import quantile_mapping
 

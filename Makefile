@@ -6,7 +6,7 @@ LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test pytest test-lowest test-newest lint bench tables
+.PHONY: install demo train submit test pytest test-lowest test-newest lint bench tables docs
 
 install: $(VENV)/installed
 
@@ -32,6 +32,11 @@ bench: install
 
 tables: install
 	$(BIN)/python -m benchmarks.tables
+
+# It fails on a broken link. --fresh-env, because the references come from code that Sphinx does not watch.
+docs: install
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/index.html"
 
 test: lint pytest
 

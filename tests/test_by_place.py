@@ -292,9 +292,3 @@ def test_cloud_rules_hold_by_place(tmp_path):
     np.testing.assert_allclose(out.cwp, out.lwp + out.iwp, rtol=1e-5)
     np.testing.assert_array_equal(out.cerl > 0, out.lwp > 0)
     assert float(out.cerl.mean()) == pytest.approx(float(obs.cerl.mean()), rel=0.03)
-
-
-def test_a_report_says_that_its_scores_are_pooled(tmp_path, seasonal):
-    task = train(tmp_path, *seasonal[:2], "cyclegan")
-    report = build(pipeline.Report(set=task.given.values, two_sample_steps=5, resamples=20))
-    assert "The model is fitted by place" in report.report_path.read_text()

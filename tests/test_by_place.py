@@ -18,7 +18,7 @@ from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Reach
 from pipeline.models.translation.local.tables import second_pass
-from tests.helpers import build, run_cli
+from tests.helpers import run_cli
 from tests.regions import Region, fitted, rms, train
 
 BOTH = pytest.mark.parametrize("family", ["quantile", "cyclegan"])

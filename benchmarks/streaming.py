@@ -17,6 +17,9 @@ import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
+from benchmarks.stored import Row, save
+
+SIZES = [1, 10]  # those of the table in the docs
 SHAPE = 180, 360
 STEPS_PER_FILE = 120
 UNITS = {"cwp": "g m-2", "lwp": "g m-2", "iwp": "g m-2", "tsurf": "K"}
@@ -91,19 +94,27 @@ def measure(gigabytes: float, scratch: Path | None, tasks: list[str]) -> dict[st
     return costs
 
 
+def as_row(task: str, small: Cost, large: Cost) -> Row:
+    growth = large.cpu_seconds / small.cpu_seconds
+    return {
+        "Task": f"`{task}`",
+        "Peak memory, GB": f"{small.peak_gb:.2f} → {large.peak_gb:.2f}",
+        "CPU seconds": f"{small.cpu_seconds:.0f} → {large.cpu_seconds:.0f} ({growth:.1f} times)",
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=float, nargs=2, default=[1, 10], help="gigabytes of input, both sides together")
+    parser.add_argument("--sizes", type=float, nargs=2, default=SIZES, help="gigabytes of input, both sides together")
     parser.add_argument("--scratch", type=Path, help="where the files go until the benchmark ends")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     arguments = parser.parse_args()
     small, large = (measure(size, arguments.scratch, arguments.tasks) for size in arguments.sizes)
 
-    print(f"| Task | Peak memory, GB | CPU seconds | Wall seconds |\n{'|---' * 4}|")
     misses = []
     for task in arguments.tasks:
-        pairs = zip(vars(small[task]).values(), vars(large[task]).values(), strict=True)
-        print(f"| {task} | {' | '.join(f'{a:.3g} → {b:.3g} (×{b / a:.2f})' for a, b in pairs)} |")
+        if arguments.sizes == SIZES:
+            save("memory", [as_row(task, small[task], large[task])])
         if large[task].peak_gb >= min(MAX_GB, MAX_MEMORY_GROWTH * small[task].peak_gb):
             misses.append(f"the memory of {task}")
         allowed = MAX_TIME_GROWTH * arguments.sizes[1] / arguments.sizes[0] * small[task].cpu_seconds

@@ -34,7 +34,10 @@ class Borrowing:
 
     def __str__(self) -> str:
         parts = {"the annual cycle": self.cycle, "the shape": self.shape}
-        return ", ".join(f"{reach.days:g} days and {reach.cells:g} cells for {what}" for what, reach in parts.items())
+        return ", ".join(
+            f"{reach.days:g} days and {reach.cells:g} cell{'s' * (reach.cells != 1)} for {what}"
+            for what, reach in parts.items()
+        )
 
 
 def choose_borrowing(sources: Iterable[Source], quantities: Sequence[Quantity], hours: int) -> list[Borrowing]:

@@ -40,7 +40,7 @@ docs: install
 
 test: lint pytest
 
-# Two workers fill a laptop, so threads must not spin while they wait.
+# Two workers fill a laptop, so threads must not spin while they wait. Some tests import torch before pipeline.
 pytest: install
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 

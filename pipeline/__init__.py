@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
+from pipeline import threads as _threads
 from pipeline.api import Model, fit, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.tasks.catalogue import (
@@ -26,6 +27,8 @@ from pipeline.tasks.catalogue import (
     TuneSweep,
 )
 from pipeline.version import VERSION as __version__
+
+_threads.let_waiting_threads_sleep()
 
 __all__ = [
     "ApplyModel",

@@ -1,11 +1,20 @@
-"""Spread numpy's work over the threads that torch has been given."""
+"""How torch's threads wait, and spreading numpy's work over as many."""
 
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
 
 FEWEST_VALUES = 2**17  # for less, starting threads costs more than they save
+
+
+def let_waiting_threads_sleep() -> None:
+    """Threads that spin make training many times slower once another program takes a core.
+
+    OpenMP reads this when torch is imported.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def for_each_channel(work: Callable[[int], None], shape: tuple[int, ...]) -> None:

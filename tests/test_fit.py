@@ -1,5 +1,6 @@
 """`pipeline.fit`, and what importing the package leaves alone."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -112,6 +113,15 @@ def test_a_mistake_is_named(sides, nowhere, change, error, message):
     with pytest.raises(error, match=message):
         pipeline.fit(**{"sim": sides[0], "obs": sides[1]} | change)
     assert not list(nowhere.glob("sim2obs*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
+@pytest.mark.parametrize(("given", "spins"), [({}, False), ({"OMP_WAIT_POLICY": "active"}, True)])
+def test_waiting_threads_sleep_unless_the_user_says_otherwise(given, spins):
+    env = {name: value for name, value in environment().items() if "OMP_" not in name}
+    env |= {"OMP_DISPLAY_ENV": "verbose"} | given
+    done = subprocess.run([sys.executable, "-c", "import pipeline, torch"], env=env, capture_output=True, text=True)
+    assert (int(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)[-1]) > 0) == spins
 
 
 def test_importing_the_package_reads_no_arguments_and_leaves_logging_alone(tmp_path):

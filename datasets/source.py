@@ -7,6 +7,11 @@ from typing import Protocol
 import numpy as np
 
 BATCH_VALUES = 2**21  # bounds the memory of everything that streams
+_MONTH_LENGTHS = {
+    360: [30] * 12,
+    365: [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
+    366: [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,18 @@ class Timeline:
 
     def take(self, steps: np.ndarray | slice) -> "Timeline":
         return Timeline(self.days[steps], self.season[steps])
+
+    def months(self) -> np.ndarray:
+        """From 1 to 12. A store has no calendar, but two steps of one year show how long that year is."""
+        months, days = _months_in(365, self.season), np.diff(self.days)
+        for length in _MONTH_LENGTHS:
+            fits = (days > 0) & np.isclose(np.diff(self.season) * length, days, rtol=1e-4, atol=0)
+            months = np.where(np.r_[fits, False] | np.r_[False, fits], _months_in(length, self.season), months)
+        return months
+
+
+def _months_in(year_length: int, season: np.ndarray) -> np.ndarray:
+    return 1 + np.searchsorted(np.cumsum(_MONTH_LENGTHS[year_length])[:-1], season * year_length + 1e-6)
 
 
 @dataclass(frozen=True)

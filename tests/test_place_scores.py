@@ -4,6 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+import cftime
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,6 +12,7 @@ from scipy.stats import genextreme
 
 from benchmarks import local_cases, local_referee
 from pipeline.config.evaluation import EvaluationConfig
+from pipeline.datasets.io.times import SECONDS, Times
 from pipeline.evaluation.by_place import indices, records
 from pipeline.evaluation.by_place.assessment import assess
 from pipeline.evaluation.by_place.of_datasets import Named, records_of
@@ -117,6 +119,16 @@ def test_the_compound_event_is_hot_and_dry():
     apart = region.fields(tas=280 + heat, pr=5.0 * (region.rng.random(heat.shape) < 0.5))
     shares = scored(apart, obs, apart)[1]["compound"].mean(("y", "x"))
     np.testing.assert_allclose(shares.sel(series=["reference", "model"]), [0.25, 0.125], atol=0.015)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "all_leap", "360_day"])
+@pytest.mark.parametrize("step", ["6h", "D", "MS", "ME"])
+def test_a_stored_timeline_knows_the_month_of_each_step(calendar, step):
+    dates = xr.date_range("1999-01-01", "2001-12-30", freq=step, calendar=calendar, use_cftime=True)
+    winters = dates[np.isin(dates.month, (12, 1, 2))]
+    for steps in (dates, winters):
+        times = Times(cftime.date2num(steps, SECONDS, calendar, has_year_zero=True) / 86400, calendar)
+        np.testing.assert_array_equal(times.timeline().months(), steps.month)
 
 
 def test_the_indices_of_winters_are_those_counted_by_hand():

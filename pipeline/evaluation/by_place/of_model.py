@@ -29,8 +29,6 @@ from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
 
-_MONTH_STARTS = np.cumsum([0, 31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30]) / 365.25  # a store has no calendar
-
 
 def score_by_place(
     model: ModelFile,
@@ -150,8 +148,7 @@ class HeldOutYears:
         else:
             stream = (values for _, values in quietly(by.translate(source, self.config)))
         maps = np.concatenate([pick_cells(values, cells) for values in stream])
-        month = np.searchsorted(_MONTH_STARTS, source.timeline.season + 0.7 / 365, side="right")
-        return Record(maps, source.timeline.days, month, year_numbers(whole.timeline)[steps])
+        return Record(maps, source.timeline.days, whole.timeline.months()[steps], year_numbers(whole.timeline)[steps])
 
     def _check_scenario(self, scenario: Store, domain: str) -> None:
         past, future = (each.source(domain, WHOLE) for each in (self.store, scenario))

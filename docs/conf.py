@@ -38,7 +38,7 @@ html_show_copyright = html_copy_source = False
 
 def contents(readme: str) -> Iterator[str]:
     """Sphinx warns of a page that this leaves out."""
-    for part in readme.partition("\n## Documentation\n")[2].split("\n\n"):
+    for part in readme.partition("\n## Documentation\n")[2].strip().split("\n\n"):
         if caption := re.match(r"\| (.+?) \|", part):
             pages = re.findall(r"\]\((docs/[\w-]+)\.md\)", part)
             yield "\n".join(["```{toctree}", ":hidden:", f":caption: {caption[1]}", *pages, "```"])

@@ -27,7 +27,7 @@ LANGUAGES = {"": "bash", "sh": "bash", "shell": "bash", "py": "python", "yml": "
 
 # A luigi.cfg lies below all flags, so the commands run as they are written, only briefly.
 BRIEFLY = {
-    "sim2obs": helpers.TINY_DATA | {"threads": 1, "resamples": 5, "two_sample_steps": 2},
+    "sim2obs": helpers.TINY_DATA | {"threads": 1, "resamples": 20, "two_sample_steps": 2},
     "cyclegan": helpers.TINY_TRAINING | {"epochs": 1},
     "supervised": helpers.TINY_SUPERVISED,
     "consistency": helpers.TINY_CONSISTENCY,

@@ -43,13 +43,13 @@ def test_the_site_builds_with_every_setting_and_public_name(tmp_path):
     assert {*pipeline.__all__, "Model.adjust", "Model.save"} - described == {"__version__"}
 
 
-def test_the_build_names_each_kind_of_broken_link(tmp_path):
+def test_the_build_names_each_kind_of_broken_link(tmp_path, tmp_path_factory):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs" / "unlisted.md").write_text("# Title")
     links = "[a](docs/no-page.md) [b](docs/unlisted.md#no-heading) [c](#not-here) ![d](no-picture.png) [e](no-file.py)"
     (tmp_path / "README.md").write_text(f"# Title\n\n{links}")
     with pytest.raises(AssertionError) as failure:
-        build_site(tmp_path, tmp_path)
+        build_site(tmp_path, tmp_path_factory.mktemp("site"))
     for cause in ("no-page", "no-heading", "not-here", "no-picture.png", "no-file.py", "in any toctree"):
         assert cause in str(failure.value)
 
@@ -159,7 +159,7 @@ def test_the_tutorial_runs_on_its_real_data_and_does_what_its_page_says(tmp_path
     for script in (*TUTORIAL.glob("*.py"), TUTORIAL / "run.sh"):
         shutil.copy(script, tmp_path)
     (tmp_path / "climate4r").symlink_to(TUTORIAL_DATA)
-    brief = {"sim2obs": {"resamples": 5, "two_sample_steps": 0}, "cyclegan": {"epochs": 1, "steps_per_epoch": 5}}
+    brief = {"sim2obs": {"resamples": 20, "two_sample_steps": 0}, "cyclegan": {"epochs": 1, "steps_per_epoch": 5}}
     documented.write_brief_settings(tmp_path, brief)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(

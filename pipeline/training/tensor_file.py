@@ -33,7 +33,7 @@ def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any
     buffer = io.BytesIO()
     torch.save({"kind": kind, "format": version, **_on_cpu(contents)}, buffer)
     with atomic(path) as aside:
-        aside.write_bytes(buffer.getbuffer())
+        aside.write_bytes(buffer.getvalue())  # a view in a traceback crashes Python 3.12.1
         if backup and path.exists():
             path.replace(backup)
 

@@ -34,6 +34,13 @@ BRIEFLY = {
     "frames": helpers.TINY_FRAMES,
     "tgan": helpers.TINY_TGAN,
 }
+# pipeline.fit reads no luigi.cfg.
+BRIEF_FIT = """
+import pipeline
+def briefly(*sides, _fit=pipeline.fit, **settings):
+    return _fit(*sides, **settings, **({} if "family" in settings else {"epochs": 1, "steps_per_epoch": 5}))
+pipeline.fit = briefly
+"""
 
 # Importing these takes longer than most examples, so each example is forked from a process that has them.
 _FORKS = multiprocessing.get_context("forkserver")

@@ -91,10 +91,13 @@ def check(examples, folder):
             name = next(iter(re.findall(r"\A# (\w+\.yaml)", example.text)), "example.yaml")
             (folder / name).write_text(example.text)
             task = "TrainSupervised" if "optimizer" in example.text else "TuneSweep"
-            check_command(["luigi", "--module", "pipeline", task, "--config", name, "--dry-run"], folder)
+            check_command(
+                ["luigi", "--module", "pipeline", task, "--local-scheduler", "--config", name, "--dry-run"], folder
+            )
     if script := "\n".join(example.text for example in examples if example.language == "python"):
         # A preset outranks luigi.cfg, and this one trains for days.
-        (folder / "example.py").write_text(script.replace('config="reference"', 'config="reference,brief.yaml"'))
+        script = script.replace('config="reference"', 'config="reference,brief.yaml"')
+        (folder / "example.py").write_text(documented.BRIEF_FIT + script)
         assert "ERROR" not in run_python(folder, "example.py")  # luigi.build does not raise
 
 

@@ -52,7 +52,10 @@ def trials(task):
 def install_wheel(folder):
     """A new environment with the wheel in it. It borrows the dependencies, but not this checkout."""
     source, python = folder / "source", folder / "venv" / "bin" / "python"
-    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    left_out = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+    shutil.copytree(
+        ROOT, source, symlinks=True, ignore=lambda at, names: left_out(at, names) if Path(at) == ROOT else ()
+    )
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "wheel", *offline, "--wheel-dir", folder, source], check=True)

@@ -37,7 +37,7 @@ def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict
         names, records = tuple(shared), {key: selected(config, files, shared) for key, files in sides.items()}
     any_time = config.model_copy(update=dict.fromkeys(("period", "sim_period")))
     records |= {key: selected(any_time if key in futures else config, files, names) for key, files in others.items()}
-    records = in_working_units(records)[2]
+    _, units, records = in_working_units(records)
     for record in records.values():
         if not times_of(record).known or grid_of(record).kind == "moving":
             raise DataError(
@@ -46,7 +46,7 @@ def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict
             )
     cells = observed_cells(records["obs"])
     remaps = {key: observed.to_observed(cells, grid_of(each), files_of(each).label) for key, each in records.items()}
-    return {key: _plain(regridded(record, remaps[key])) for key, record in records.items()}
+    return {key: _plain(regridded(record, remaps[key]), units) for key, record in records.items()}
 
 
 def _like(sim: FileSet, paths: Sequence[Path], names: Sequence[str]) -> FileSet:
@@ -56,8 +56,8 @@ def _like(sim: FileSet, paths: Sequence[Path], names: Sequence[str]) -> FileSet:
     return max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
 
 
-def _plain(record: xr.Dataset) -> xr.Dataset:
-    fields = {name: (DIMS, v.data.astype("f4"), {"units": v.attrs["units"]}) for name, v in fields_of(record).items()}
+def _plain(record: xr.Dataset, units: Mapping[str, str]) -> xr.Dataset:
+    fields = {name: (DIMS, v.data.astype("f4"), {"units": units[name]}) for name, v in fields_of(record).items()}
     coordinates = {key: record.variables[key] for key in ("lat", "lon") if key in record.variables}
     if stations := grid_of(record).stations:
         coordinates["station"] = xr.Variable("x", np.array(stations))

@@ -114,7 +114,7 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
         notes += [
             f"{key}: {note}" for note in (summary, *dict.fromkeys(files.notes), *agreement.doubts(found[key], key))
         ]
-        about[key] = Side(reading=reading, found=found[key], **_credits(records[key]))
+        about[key] = Side(reading=reading, found=found[key], **_credits(records[key], config.holdout_period))
     variables = tuple(Variable(name=name, units=units) for name, units in working.items())
     return Inputs(
         Schema(variables=variables, sides=about, resolution=resolution),
@@ -249,9 +249,11 @@ def description(record: xr.Dataset) -> str:
     return f"found {', '.join(parts)}"
 
 
-def _credits(record: xr.Dataset) -> dict[str, Any]:
+def _credits(record: xr.Dataset, holdout: str | None) -> dict[str, Any]:
     """What an output says of the data that its model learned from."""
     times, attrs = times_of(record), origins(record)[0][0].dataset.attrs
+    if holdout and (learned := ~within(record, holdout)).any():
+        times = times.take(np.flatnonzero(learned))
     years = (
         [date.year for date in times.take(np.array([times.days.argmin(), times.days.argmax()])).dates()]
         if times.known

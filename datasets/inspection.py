@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from pipeline.datasets.succession import SLACK, regular_step, step_text
 from pipeline.errors import DataError
 
 MOST_COUNTED = 2**26  # values of a variable; of more, missing ones are counted in a sample of the steps
+MOST_RANKED = 2**20  # values from which the usual range is taken
 _KINDS = {"regular": "regular", "curved": "rotated or curvilinear", "moving": "tiles", "plain": "without positions"}
 
 
@@ -85,7 +87,12 @@ def _time(record: xr.Dataset) -> list[str]:
 def _variable(record: xr.Dataset, name: str) -> list[str]:
     found, every = described(record)[name], -(-record[name].size // MOST_COUNTED)
     source = RecordSource(take(record, np.arange(0, record.sizes["time"], every)))
-    missing = np.asarray(sum(np.isnan(fields.values[:, 0]).sum(axis=0) for fields in batches(source)))
+    missing, sample, thin = np.zeros(source.shape[2:], int), [], 1 + prod(source.shape) // MOST_RANKED
+    for fields in batches(source):
+        missing += np.isnan(fields.values[:, 0]).sum(axis=0)
+        sample.append(fields.values[np.isfinite(fields.values)][::thin].copy())
+    if (values := np.concatenate(sample)).size:
+        found = found.model_copy(update={"typical": tuple(np.percentile(values, [1, 50, 99]))})
     steps, place = source.shape[0], "station" if grid_of(record).stations else "cell"
     never, partly = missing == steps, missing[missing < steps]
     lacks = [f"no value ever in {never.sum():,} of {_counted(never.size, place)}"] * bool(never.any())
@@ -96,9 +103,9 @@ def _variable(record: xr.Dataset, name: str) -> list[str]:
     parts = [
         f"mostly {in_words(found).removesuffix(' 1' * (found.units == '1'))}" + " (no units)" * (not found.units)
     ] * bool(found.typical)
-    sample = f" (in {steps:,} of the steps)" * (every > 1)
+    counted = f" (in {steps:,} of the steps)" * (every > 1)
     files_of(record).notes += doubts({name: found}, "sim")
-    return [f"  {title}: {'; '.join([*parts, *(lacks or ['no missing values'])])}{sample}"]
+    return [f"  {title}: {'; '.join([*parts, *(lacks or ['no missing values'])])}{counted}"]
 
 
 def _counted(count: float, noun: str) -> str:

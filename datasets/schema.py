@@ -32,7 +32,7 @@ class Side(Section):
     found: dict[str, FileVariable] = {}  # noqa: RUF012
     files: str = ""  # the name of the first, without its folder, and how many more
     source: str = ""  # what they call themselves
-    period: str = ""  # the first and last year that were read, as 1981-2010
+    period: str = ""  # the first and last year that were learned from, as 1981-2010
 
 
 class Resolution(Section):

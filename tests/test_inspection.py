@@ -26,6 +26,12 @@ def test_variables_units_grid_and_calendar(tmp_path, inspect):
     assert " K; no missing values" in text.partition("tas: ")[2]
 
 
+def test_the_usual_range_is_that_of_the_whole_record(tmp_path, inspect):
+    data = maps(steps=400, shape=(2, 2))
+    data["tas"][:] = np.random.default_rng(0).permutation(np.linspace(200, 300, 400))[:, None, None]
+    assert "tas: mostly 201 to 299 K" in inspect(save(data, tmp_path / "a.nc"))
+
+
 def test_gaps_in_time_and_in_values_are_counted(tmp_path, inspect):
     data = maps(steps=40).drop_isel(time=[5, 20, 21, 22])
     data["tas"][:, 0, :3] = np.nan

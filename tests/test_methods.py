@@ -31,6 +31,10 @@ def fitted(folder, family="quantile", **settings):
     return read_model(train(folder, weather(0), weather(1), family, **settings).model_path)
 
 
+def test_years_that_were_held_out_are_not_said_to_be_learned_from(folder):
+    assert "obs.nc, 1991-1992" in methods_paragraph(fitted(folder, holdout_period="1993/1993"), DEFAULTS)
+
+
 def test_quantile_mapping_by_place_names_its_data_signal_and_rules_and_no_network(folder):
     text = methods_paragraph(fitted(folder), DEFAULTS)
     for part in (

@@ -70,6 +70,7 @@ def test_files_of_any_tool_get_a_whole_report(capsys):
     assert means == pytest.approx({"identity": 3, "quantile": 0, "model": 0, "model2": 1}, abs=0.25)
     assert [found["estimates"][s]["signal/tas"][0] for s in ("model", "model2")] == pytest.approx([0, 0.5], abs=0.01)
     assert found["estimates"]["model2"]["local/tas"][0] == pytest.approx(1, abs=1e-3)
+    assert "measured from the 4 years from 1995 to 1998" in found["about"]["cautions"][-1]
     assert found["about"]["origins"]["quantile"].endswith("4 years from 1991 to 1994.")
     np.testing.assert_allclose(maps["scores"].sel(series="model", score="cross"), found["estimates"]["model"]["cross"])
 
@@ -81,6 +82,18 @@ def test_files_of_any_tool_get_a_whole_report(capsys):
             assert "Made by <i>me</i>." in text
             assert tab.evaluate("document.querySelectorAll('b, i').length") == 0
             assert not {"nan", "None", "inf"} & set(text.split())
+
+
+def test_rain_given_as_a_flux_is_scored_as_rain():
+    assert evaluate(f"{FILES} --adapted good.nc --output usual.html") == 0
+    for name in ("sim.nc", "obs.nc", "good.nc"):
+        fields = xr.load_dataset(name)
+        fields.assign(pr=(fields["pr"] / 86400).assign_attrs(units="kg m-2 s-1")).to_netcdf(name)
+    assert evaluate(f"{FILES} --adapted good.nc") == 0
+    usual, found = scores("usual.json"), scores()
+    assert found["scores"] == usual["scores"]  # with their units
+    for key in ("mean/pr", "wet/pr", "dry/pr"):
+        assert found["estimates"]["model"][key][0] == pytest.approx(usual["estimates"]["model"][key][0], rel=0.02)
 
 
 def test_stations_are_scored_against_a_grid_and_an_earlier_report_is_replaced(caplog):

@@ -44,7 +44,10 @@ def choose_variables(asked: Sequence[str], sides: Sequence[FileSet], notes: list
         chosen += [name for name in more if terms([name]) - used]
     if not chosen:
         held = "; ".join(f"{files.label} has {', '.join(list(files.holders)[:20])}" for files in sides)
-        raise DataError(f"The two sides share no variable: {held}. Pair them, as in --sim-names '{{pr: precip}}'.")
+        raise DataError(
+            f"The two sides share no variable: {held}. Pair them with --obs-names or --sim-names, as in"
+            " --obs-names '{pr: its_name}'."
+        )
     return _largest_group(chosen, sides, notes)
 
 

@@ -31,6 +31,7 @@ class RangeWatch:
         self._is_seen[start : start + len(beyond)] = True
         if is_new.any() and self._counts.any() and self._is_seen.all():
             steps, _, height, width = self._shape
-            counts = ", ".join(f"{name} {n:,}" for name, n in zip(self._names, self._counts, strict=True) if n)
-            total = f"{steps * height * width:,}"
-            log.warning("Input values beyond the training range, of %s a variable: %s.", total, counts)
+            total = steps * height * width
+            counts = ", ".join(f"{n:,} of {name}" for name, n in zip(self._names, self._counts, strict=True) if n)
+            advice = " That is a large share, so check the input's units." * bool(self._counts.max() > total / 4)
+            log.warning("Input values beyond the training range: %s, out of %s each.%s", counts, f"{total:,}", advice)

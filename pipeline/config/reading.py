@@ -54,7 +54,7 @@ class Reading(Section):
 
 class ReadingConfig(Section):
     sim_names: Table = setting({}, "Where the simulation keeps each variable, as in {lwp: clwvi - clivi, pr: precip}.")
-    obs_names: Table = setting({}, "Where the observations keep each variable, given like --sim-names.")
+    obs_names: Table = setting({}, "Where the observations keep each variable, as in {tas: tg, pr: rr}.")
     sim_units: Table = setting({}, "Units that the simulation's files lack or get wrong, as in {ts: K}.")
     obs_units: Table = setting({}, "Units that the observations' files lack or get wrong.")
     sim_preset: Preset = setting("auto", "The simulation's naming: auto, cmip, icon, cloud_cci or none.")

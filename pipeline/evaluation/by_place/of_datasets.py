@@ -21,7 +21,7 @@ FitMapping = Callable[[xr.Dataset, xr.Dataset], Adjust]  # of sim and obs
 
 METHODS_ATTRIBUTE = "sim2obs_methods"
 _UNKNOWN_TRAINING = (
-    "The files do not say which years the adjustment learned from. If those are scored here, the scores flatter it."
+    "If an adjustment learned from the years that are scored here, the scores flatter it. That was not checked."
 )
 _IN_SAMPLE = (
     "There are too few years besides the scored ones, so quantile mapping learned from those and has an advantage"
@@ -123,13 +123,19 @@ def records_of(
         "floor": f"{obs.name}, from {_span(obs_years[others])}." if held_out else "The scored years, in two halves.",
         "reference": f"{obs.name}, {_span(obs_years[observed])}.",
     }
+    cautions = [_UNKNOWN_TRAINING, *[_IN_SAMPLE] * (not held_out), *[_OTHER_PERIODS] * (not len(shared))]
+    if futures and len(np.unique(past_years)) < len(np.unique(sim_years)):
+        cautions.append(
+            f"The change is measured from the {_span(past_years)} that all adjusted files have. A method that keeps the"
+            " change from a longer past can seem to alter it. To avoid that, let each method adjust all of --sim."
+        )
     return records, Compared(
         labels={"identity": "raw sim", "quantile": "quantile mapping"}
         | {key: each.name for key, each in given.items()}
         | {"floor": "other obs", "reference": "obs"},
         origins=origins,
         held_out=held_out,
-        cautions=[_UNKNOWN_TRAINING, *[_IN_SAMPLE] * (not held_out), *[_OTHER_PERIODS] * (not len(shared))],
+        cautions=cautions,
         methods={key: str(text) for key, each in given.items() if (text := each.fields.attrs.get(METHODS_ATTRIBUTE))},
     )
 

@@ -123,7 +123,7 @@ class HeldOutYears:
             origins["identity"] += f" The change is from all of it to {scenario.files[own]}."
         borrowed = (
             f"The test split has under {FEWEST_BLOCKS} years, so the validation years are scored too. If they chose"
-            " this model, as in a sweep, the scores flatter it. Raise --test-share to leave them out."
+            " this model, as in a sweep, the scores flatter it. Hold out more years to avoid that."
         )
         labels |= {"floor": f"other {other}", "reference": other}
         return records, Compared(

@@ -187,7 +187,7 @@ def test_settings_lists_each_setting_under_the_families_that_have_it(capsys):
         shown[name] = capsys.readouterr().out
         assert max(Counter(listed(shown[name])).values()) == 1
         assert set(map(flag_of, family.config.model_fields)) <= set(listed(shown[name]))
-    assert set(map(flag_of, KNOWN_SETTINGS)) - set(listed("\n".join(shown.values()))) == {"--sweep"}
+    assert set(map(flag_of, KNOWN_SETTINGS)) <= set(listed("\n".join(shown.values())))
     assert not {"--codes", "--count"} & set(listed(shown["cyclegan"]))
     assert not set(map(flag_of, RetiredConfig.model_fields)) & set(listed(shown["quantile"]))
     assert re.search(r"--split-blocks [^-]*Default: 16\.", " ".join(shown["tgan"].split()))

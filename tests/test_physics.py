@@ -50,7 +50,7 @@ def test_values_beyond_the_training_range_stay_ordered_and_are_counted(rng, capl
         adapted = translate(fit({name: sim}, {name: rng.uniform(50, 200, SHAPE)}), {name: values})[name][1, 0, :6]
     assert np.isfinite(adapted).all()
     assert (np.diff(adapted) > 0).all()
-    assert f"{name} 4." in caplog.text
+    assert f"range: 4 of {name}, out of {values.size:,} each" in caplog.text
 
 
 @pytest.mark.parametrize("seed", range(6))

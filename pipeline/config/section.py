@@ -43,7 +43,8 @@ class Section(BaseModel):
     @classmethod
     def among(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
         """From those of `values` that belong to this section."""
-        return cls.parse({key: value for key, value in values.items() if key in cls.model_fields}, origins)
+        own = cls.model_fields  # a slow property
+        return cls.parse({key: value for key, value in values.items() if key in own}, origins)
 
     def plain(self) -> dict[str, Any]:
         """Every setting as JSON-like data, which parses back to an equal section."""

@@ -7,7 +7,6 @@ from math import prod
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from scipy.special import ndtri
 from torch import Tensor
 
@@ -114,6 +113,8 @@ class Record:
 
 def noise_bank(area: Area, memory: np.ndarray, channels: int, rng: np.random.Generator) -> np.ndarray:
     """(steps, variables, channels, cells), from which clips of noise are cut."""
+    from scipy.signal import lfilter  # slow to import, and of no use to a pooled training
+
     shape = len(memory), channels, *area.known.shape
     steps = int(np.clip(NOISE_VALUES // max(prod(shape), 1), 8 * CLIP, NOISE_STEPS))
     white = rng.standard_normal((steps, *shape), dtype="f4")

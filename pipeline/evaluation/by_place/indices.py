@@ -147,11 +147,11 @@ def _by_year_and_day(record: Record, daily: pd.DataFrame) -> np.ndarray:
     )
 
 
-def _xclim_indices() -> ModuleType:
+def _xclim() -> ModuleType:
     # Its import logs to the root logger, which would give that a handler and print all our messages twice.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
-        return import_module("xclim.indices")
+        return import_module("xclim")
     finally:
         logging.root.removeHandler(placeholder)
 
@@ -161,4 +161,7 @@ def _by_xclim(index: Index, daily: np.ndarray) -> np.ndarray:
         time = xr.date_range("2001", periods=len(daily) * _YEAR, calendar="all_leap", use_cftime=True)
         units = "mm/d" if index.variable == "pr" else "degC"
         series = xr.DataArray(np.concatenate(daily), {"time": time}, ("time", "cell"), attrs={"units": units})
-        return getattr(_xclim_indices(), index.function)(series, **index.arguments).transpose("time", "cell").to_numpy()
+        xclim = _xclim()
+        with xclim.set_options(run_length_ufunc=False):  # its routine for single cells is slow to compile
+            yearly = getattr(xclim.indices, index.function)(series, **index.arguments)
+        return yearly.transpose("time", "cell").to_numpy()

@@ -42,7 +42,8 @@ test: lint pytest
 
 # Two workers fill a laptop, so threads must not spin while they wait. Some tests import torch before pipeline.
 pytest: install
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONPATH="$(CURDIR)/tests/quick_start" \
+		$(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # The two ends of what setup.cfg allows, each in an environment of its own.
 test-lowest: .venvs/lowest.txt

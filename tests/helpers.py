@@ -13,6 +13,7 @@ from pipeline.runs.base import Run
 from pipeline.tasks.base import task_for
 
 ROOT = Path(__file__).resolve().parent.parent
+QUICK_START = ROOT / "tests" / "quick_start"
 TRAINERS = {name: getattr(pipeline, family.task) for name, family in FAMILIES.items()}
 TINY_DATA = {"scene_steps": 32, "scene_size": 16}
 TINY_TRAINING = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 4, "patch_size": 8, "df_gen": 4, "df_disc": 4}
@@ -69,7 +70,7 @@ def command(task, *flags, **settings):
 
 
 def environment(**extra):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | extra
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(QUICK_START)])} | extra
 
 
 def run_cli(task, *flags, cwd, env=None, **settings):

@@ -100,6 +100,11 @@ def sessions(folder):
     return [each for record in folder.glob("runs/*/run.json") for each in json.loads(record.read_text())["sessions"]]
 
 
+def trial_processes(sweep_folder):
+    """Ray's spare workers, which run no trial, may write to the log too."""
+    return set(re.findall(r"RungTrainable pid=(\d+)", sweep_folder.log.read_text()))
+
+
 def test_a_sweep_longer_than_the_time_limit_finishes_by_requeueing_itself(slurm, tmp_path):
     (cwd := tmp_path / AWKWARD).mkdir()
     # A budget of over a minute needs a second job on any machine.
@@ -120,7 +125,7 @@ def test_a_sweep_longer_than_the_time_limit_finishes_by_requeueing_itself(slurm,
     assert TuneSweep(**settings).complete()
     assert_nothing_trained_twice(cwd / "w")
     assert {(each["job_id"], each["threads"]) for each in sessions(cwd / "w")} == {(job.id, 1)}
-    assert len(set(re.findall(r"pid=(\d+)", TuneSweep(**settings).plan.folder.log.read_text()))) <= restarts + 1
+    assert 1 <= len(trial_processes(TuneSweep(**settings).plan.folder)) <= restarts + 1
     assert not list(tmp_path.rglob("owned"))
 
 
@@ -192,5 +197,5 @@ def test_a_job_brings_up_ray_on_its_nodes(slurm, tmp_path):
     assert job.finish() == ("COMPLETED", "0:0", 0), job.output()
     folder = TuneSweep(**settings).plan.folder
     assert len(pd.read_csv(folder.trials)) == 2
-    assert len(set(re.findall(r"pid=(\d+)", folder.log.read_text()))) == 2  # one CPU each, so one process on each
+    assert len(trial_processes(folder)) == 2  # one CPU each, so one process on each
     assert "ip=127.0.0.2" in folder.log.read_text()

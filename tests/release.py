@@ -11,8 +11,8 @@ import luigi
 
 import pipeline
 from tests import release_of_files
+from tests.families import CASES, train
 from tests.helpers import build
-from tests.test_families import CASES, train
 from tests.test_search import plan_for, sweep
 
 SMALL = {"variables": "cwp,lwp,iwp", "scene_size": 12, "scene_steps": 32, "labels": None, "until_epoch": 1}

@@ -9,11 +9,11 @@ from luigi.task_register import Register
 
 from pipeline import TrainCycleGAN, TuneSweep
 from pipeline.tuning.ledger import Ledger
+from tests.families import applied
 from tests.helpers import ROOT, TINY, build
 from tests.regions import train
 from tests.release import SMALL, interface
 from tests.release_of_files import NAMED, TRAINERS, USES, adjusted, climates, first_target, write_files
-from tests.test_families import applied
 
 RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())
 FIXED_BY_DESIGN = {"overwrite", "by_place", "holdout_period"}

@@ -159,3 +159,25 @@ def test_two_tgan_ranks_draw_different_latents_and_end_with_the_same_weights(tmp
         (latents, ours), (other_latents, theirs) = work(ranks)
     assert not torch.equal(latents, other_latents)
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+LEAVING = """
+import pathlib, sys, torch
+from pipeline.cluster.launch import Launch
+from pipeline.config.runtime import RuntimeConfig
+from pipeline.training.ranks import _joined
+
+def has_gloo():
+    return any("gloo" in each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm"))
+
+with _joined(RuntimeConfig(device="cpu"), Launch(1, 0, 0, f"file://{sys.argv[1]}")):
+    torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))])
+    assert has_gloo()
+assert not has_gloo()
+"""
+
+
+def test_no_thread_of_the_group_is_left_to_abort_a_rank_at_its_exit(tmp_path):
+    require_isolation()
+    with background([sys.executable, "-c", LEAVING, tmp_path / "store"], tmp_path) as rank:
+        rank.finish()

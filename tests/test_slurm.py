@@ -76,6 +76,9 @@ class Job:
     def output(self):
         return Path(self.log).read_text() if Path(self.log).exists() else ""
 
+    def state(self):
+        return re.search(r"JobState=(\w+)", self.slurm("scontrol", "show", "job"))[1]
+
     def finish(self):
         """Its state, exit code and number of restarts."""
         wait_for(lambda: time.sleep(1) or not self.slurm("squeue", "--noheader", "--jobs"), seconds=900)
@@ -168,17 +171,29 @@ def test_a_cancelled_job_on_two_nodes_saves_and_does_not_come_back(slurm, tmp_pa
     assert all_have_saved(tmp_path), job.output()
 
 
-@pytest.mark.parametrize("partition", ["debug", "graceful"])
-def test_a_preempted_job_on_two_nodes_saves_and_waits_in_the_queue(slurm, tmp_path, partition):
-    job = start_slow_steps(slurm, tmp_path, "TrainCycleGAN", "--partition", partition)
+def preempt_until_it_waits(job, folder):
     urgent = ["sbatch", "--parsable", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=sleep 600"]
-    rival = subprocess.run(urgent, cwd=tmp_path, env=slurm, capture_output=True, text=True, check=True).stdout.strip()
+    rival = subprocess.run(urgent, cwd=folder, env=job.env, capture_output=True, text=True, check=True).stdout.strip()
     try:
-        wait_for(lambda: time.sleep(1) or "JobState=PENDING" in job.slurm("scontrol", "show", "job"))
+        wait_for(lambda: time.sleep(1) or job.state() not in ("RUNNING", "SIGNALING", "COMPLETING"))
+        assert job.state() == "PENDING", job.output()
     finally:
         job.slurm("scancel", rival)
     assert job.finish()[2] == 1
+
+
+@pytest.mark.parametrize("partition", ["debug", "graceful"])
+def test_a_preempted_job_on_two_nodes_saves_and_waits_in_the_queue(slurm, tmp_path, partition):
+    job = start_slow_steps(slurm, tmp_path, "TrainCycleGAN", "--partition", partition)
+    preempt_until_it_waits(job, tmp_path)
     assert all_have_saved(tmp_path), job.output()
+
+
+def test_a_job_that_is_preempted_before_it_can_save_waits_in_the_queue_too(slurm, tmp_path):
+    flags = "--nodes", "2", "--cpus", "1", "--partition", "graceful"
+    job = Job(slurm, tmp_path, "TrainCycleGAN", *flags, **TINY | {"steps_per_epoch": 1_000_000, "folder": tmp_path})
+    wait_for(lambda: f"{job.id}.0" in job.slurm("squeue", "--steps", "--jobs"))
+    preempt_until_it_waits(job, tmp_path)
 
 
 def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, tmp_path):

@@ -38,10 +38,14 @@ def run_job(work: Work) -> int:
     with ExitStack() as stack:
         code, received = _run(_command(work, stack))
     # SIGTERM comes from scancel, which must stay final, or from pre-emption, after which SLURM requeues by itself.
-    if code != EXIT_STOPPED or received & {signal.SIGTERM, signal.SIGINT}:
+    if code == 0 or received & {signal.SIGTERM, signal.SIGINT}:
         return code
-    if not work.progress() - before:
-        raise Sim2ObsError(f"Job {job_id} saved no work, so it is not requeued. Submit again with a longer --time.")
+    # In a grace time only the job's steps get the signal, which may have ended them before they could save.
+    if not slurm.is_preempted(job_id):
+        if code != EXIT_STOPPED:
+            return code
+        if not work.progress() - before:
+            raise Sim2ObsError(f"Job {job_id} saved no work, so it is not requeued. Submit again with a longer --time.")
     log.info("Requeueing job %s", job_id)
     slurm.call("scontrol", "requeue", job_id)
     return code

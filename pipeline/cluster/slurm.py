@@ -39,6 +39,14 @@ def job_end() -> float | None:
         return None
 
 
+def is_preempted(job: str) -> bool:
+    """Whether the job is in the grace time before it must make room for another."""
+    try:
+        return bool(re.search(r"\bPreemptTime=\d", call("scontrol", "show", "job", job)))
+    except Sim2ObsError:
+        return False
+
+
 def allotted_memory() -> int | None:
     """The bytes that the job has on this node, if it has a limit."""
     per_node, per_cpu, cpus = (

@@ -125,6 +125,9 @@ def _follow(work: Callable[[Ranks], None], runtime: RuntimeConfig, launch: Launc
 
 @contextmanager
 def _joined(runtime: RuntimeConfig, launch: Launch) -> Iterator[Ranks]:
+    # An optimiser imports this. Its default arguments would then keep the group's threads alive, to abort at the exit.
+    import torch.distributed.nn
+
     device = _device(runtime, launch.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)

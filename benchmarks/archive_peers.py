@@ -1,6 +1,6 @@
 """What the benchmark of archives runs beside sim2obs, from NetCDF to NetCDF. Each gives its seconds.
 
-xsdba is run as its manual advises: on dask arrays that are chunked in space alone, with the fitted factors loaded before
+xsdba is run as its manual advises: on dask arrays chunked in space alone, with the fitted factors loaded before
 adjusting. Its compiled functions are warmed up first, and its imports are not timed. It writes without compression.
 """
 

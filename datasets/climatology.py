@@ -1,6 +1,7 @@
 """The training period's means by month and latitude, against which an input's climate signal is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -46,20 +47,25 @@ def _months(fields: Fields) -> np.ndarray:
 def _by_band(fields: Fields, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sums and counts of valid cells, each (steps, BANDS + 1, variables)."""
     steps, variables = values.shape[:2]
-    latitude = np.full(values[:, 0].shape, np.nan) if fields.latitude is None else fields.latitude
-    band = np.nan_to_num(((latitude + 90) * (BANDS / 180)).clip(0, BANDS - 1), nan=BANDS).astype(np.intp)
-    bins = (band + np.arange(steps)[:, None, None] * (BANDS + 1)).ravel()
-
+    latitude = np.broadcast_to(np.nan, values[:, 0].shape) if fields.latitude is None else fields.latitude
+    if latitude.strides[0] and steps > 1:  # tiles that move
+        of_steps = (_by_band(replace(fields, latitude=latitude[[i]]), values[[i]]) for i in range(steps))
+        sums, counts = map(np.concatenate, zip(*of_steps, strict=True))
+        return sums, counts
+    band = np.nan_to_num(((latitude[0] + 90) * (BANDS / 180)).clip(0, BANDS - 1), nan=BANDS).astype(np.intp).ravel()
     # Cells of one band come in runs, so most of the adding needs no binning.
-    runs = np.flatnonzero(np.diff(bins, prepend=-1))
+    runs = np.flatnonzero(np.diff(band, prepend=-1))
 
-    def total(weights: np.ndarray) -> np.ndarray:
-        by_run = (np.add.reduceat(weights[:, c].ravel(), runs, dtype="f8") for c in range(variables))
-        sums = [np.bincount(bins[runs], each, steps * (BANDS + 1)) for each in by_run]
-        return np.stack(sums, axis=1).reshape(steps, BANDS + 1, variables)
+    def total(by_run: np.ndarray) -> np.ndarray:
+        sums = np.zeros((BANDS + 1, steps, variables))
+        np.add.at(sums, band[runs], np.moveaxis(by_run, -1, 0))
+        return sums.swapaxes(0, 1)
 
-    valid = ~np.isnan(values)
-    return total(values if valid.all() else np.where(valid, values, 0)), total(valid)
+    add = partial(np.add.reduceat, indices=runs, axis=2, dtype="f8")
+    values = values.reshape(steps, variables, -1)
+    if (missing := np.isnan(values)).any():
+        return total(add(np.where(missing, 0, values))), total(add(~missing))
+    return total(add(values)), total(np.broadcast_to(np.diff(runs, append=band.size), (steps, variables, len(runs))))
 
 
 def _ratio(sums: np.ndarray, counts: np.ndarray, fallback: np.ndarray | float) -> np.ndarray:

@@ -48,7 +48,8 @@ class Physics(Section):
     def without_clear(self, values: np.ndarray, domain: str) -> np.ndarray:
         """The values that the distributions describe: within bounds, and NaN under a clear sky."""
         seen = self.clip(values)
-        np.copyto(seen, np.float32("nan"), where=self.clear_cells(values, domain))
+        if self.needs:
+            np.copyto(seen, np.float32("nan"), where=self.clear_cells(values, domain))
         return seen
 
     def with_clear(self, values: np.ndarray, clear: np.ndarray, domain: str) -> np.ndarray:

@@ -8,13 +8,13 @@ from scipy.spatial import KDTree
 from pipeline.datasets.io.grids import unit_vectors
 from pipeline.datasets.source import Provenance, Source, Timeline
 from pipeline.datasets.splits import years_of_data
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.succession import are_alike, regular_step, step_text
+from pipeline.datasets.tiling import Window
 from pipeline.datasets.views import Cells
 from pipeline.errors import DataError
 
 FEWEST_YEARS, FEWEST_STEPS = 2, 100
-MOST_TABLES = 250_000  # cells × variables × steps of a day
 SHARED_AREA = 0.5  # of the smaller side
 
 
@@ -23,6 +23,10 @@ class NoPlaces(DataError):
 
 
 class TimeStepsDiffer(NoPlaces):
+    pass
+
+
+class TooManyPlaces(NoPlaces):
     pass
 
 
@@ -40,7 +44,13 @@ class Places:
         """Parts of the day that have distributions of their own."""
         return int(np.clip(round(1 / self.time_step), 1, 24))
 
-    def source(self, store: Store, domain: str, split: str) -> Source:
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.cells["sim"].shape
+
+    def source(self, store: Store, domain: str, split: Split, window: Window | None = None) -> Source:
+        if window:
+            return Cells(store.source(domain, split), self.cells[domain][window], Provenance(True), False)
         return Cells(store.source(domain, split), self.cells[domain], Provenance(True, self.positions), self.periodic)
 
     def __str__(self) -> str:
@@ -75,13 +85,7 @@ def find_places(store: Store) -> Places:
     own = np.arange(partners.size).reshape(partners.shape)[rows, columns]
     positions = None if sim.provenance.positions is None else sim.provenance.positions[:, rows, columns]
     periodic = sim.periodic and own.shape[1] == sim.shape[3]
-    places = Places({"sim": own, "obs": partners[rows, columns]}, positions, periodic, steps["sim"])
-    if (tables := own.size * sim.shape[1] * places.hours) > MOST_TABLES:
-        raise NoPlaces(
-            f"cells × variables × steps of a day come to {tables:,}, and the limit is {MOST_TABLES:,}"
-            " (--region and --variables lower that)"
-        )
-    return places
+    return Places({"sim": own, "obs": partners[rows, columns]}, positions, periodic, steps["sim"])
 
 
 def is_a_climate(timeline: Timeline) -> bool:

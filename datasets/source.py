@@ -114,9 +114,14 @@ def provenance_of(source: Source) -> Provenance:
     return getattr(source, "provenance", Provenance())
 
 
-def batches(source: Source) -> Iterator[Fields]:
-    """All of `source` in order, in pieces of bounded size."""
-    steps, variables, height, width = source.shape
-    size = max(1, BATCH_VALUES // (variables * height * width))
-    for start in range(0, steps, size):
-        yield source.read(start, min(start + size, steps))
+def batch_steps(source: Source, small: bool = False) -> int:
+    """A `small` batch fits in a core's cache, for work that goes over it many times."""
+    _, variables, height, width = source.shape
+    return max(1, BATCH_VALUES // (8 if small else 1) // (variables * height * width))
+
+
+def batches(source: Source, span: slice = slice(None), small: bool = False) -> Iterator[Fields]:
+    """The steps of `source` in order, a bounded number at a time."""
+    (first, stop, _), size = span.indices(source.shape[0]), batch_steps(source, small)
+    for start in range(first, stop, size):
+        yield source.read(start, min(start + size, stop))

@@ -17,7 +17,7 @@ from pipeline.datasets.source import Source, batches, provenance_of
 from pipeline.datasets.splits import SPLITS, split_steps, whole_years, with_given, with_held_out
 from pipeline.datasets.store import FORMAT, StoredSplit
 from pipeline.datasets.succession import succession
-from pipeline.datasets.transforms import fit_transforms
+from pipeline.datasets.transforms import Each, fit_transforms
 from pipeline.errors import DataError
 from pipeline.files import atomic
 
@@ -30,6 +30,7 @@ def stage(
     digests: Mapping[str, str],
     path: Path,
     datasets: Mapping[str, xr.Dataset] | None = None,
+    each: Each = map,
 ) -> None:
     inputs = open_inputs(config, datasets)
     check_names(physics, inputs.schema.names)
@@ -41,11 +42,12 @@ def stage(
     with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0) as file:
         for domain in inputs.sources:
             _write_steps(file.create_group(domain), domain, inputs, config)
-        for domain, source in inputs.sources.items():
-            empty = _write_maps(group := file[domain], source, inputs.fluxes.get(domain))
+        empties = each(lambda d: _write_maps(file[d], inputs.sources[d], inputs.fluxes.get(d)), inputs.sources)
+        for (domain, source), empty in zip(inputs.sources.items(), empties, strict=True):
+            group = file[domain]
             group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
         training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
-        transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION)
+        transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION, each)
         _write_tree(file.create_group("transforms"), transforms.plain())
         about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
         about |= {"by_place": "no" if config.edition == 1 else config.by_place, "holdout_period": config.holdout_period}
@@ -94,8 +96,9 @@ def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.
     missing = np.zeros((steps, variables))
     for fields in batches(source):
         stored[fields.start : fields.start + len(fields.values)] = fields.values
-        missing[fields.start : fields.start + len(fields.values)] = np.isnan(fields.values).mean(axis=(2, 3))
-        if fields.latitude is not None:
+        if (is_missing := np.isnan(fields.values)).any():
+            missing[fields.start : fields.start + len(fields.values)] = is_missing.mean(axis=(2, 3))
+        if fields.latitude is not None and not (fields.start and provenance_of(source).is_fixed):
             _write_latitude(group, fields.latitude.astype("f4"), fields.start, steps)
     group["missing_share"] = missing.mean(axis=0)
 

@@ -18,14 +18,18 @@ from pipeline.files import check_format
 FORMAT = 2
 WHOLE = "all"  # in place of a split: every step
 
+Split = str | tuple[str, ...]
+
 
 class StoredSplit:
-    """One split of one domain, as a source."""
+    """One split of one domain, or several together, as a source."""
 
-    def __init__(self, group: h5py.Group, split: str, array: str = "fields", most_steps: int | None = None) -> None:
-        self._values = group[array]
+    def __init__(self, group: h5py.Group, split: Split, array: str = "fields", most_steps: int | None = None) -> None:
+        self._values, self._made_of = group[array], (group.file.filename, group.name, split, array, most_steps)
         self._latitude, self._next = group.get("latitude"), group["next"]
-        wanted = range(len(SPLITS)) if split == WHOLE else SPLITS.index(split)
+        wanted = [
+            i for i, name in enumerate(SPLITS) if split in (WHOLE, name) or (isinstance(split, tuple) and name in split)
+        ]
         self.steps = np.flatnonzero(np.isin(group["split"][:], wanted))  # their indices in the whole domain
         if most_steps and most_steps < len(self.steps):
             self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
@@ -48,13 +52,24 @@ class StoredSplit:
         steps = self.steps[start:stop]
         # HDF5 reads a slice many times faster than a list of indices.
         runs = [slice(run[0], run[-1] + 1) for run in np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)]
-        values = np.concatenate([self._values[run, :, rows, columns] for run in runs])
+        parts = [self._values[run, :, rows, columns] for run in runs]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         latitude = None
         if self._latitude is not None and self._latitude.ndim == 2:
             latitude = np.broadcast_to(self._latitude[rows, columns], values[:, 0].shape)
         elif self._latitude is not None:
             latitude = np.concatenate([self._latitude[run, rows, columns] for run in runs])
         return Fields(values, latitude, self.timeline.season[start:stop], start)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, self._made_of
+
+
+def _reopened(path: str, group: str, *arguments: Any) -> StoredSplit:
+    return StoredSplit(h5py.File(path, "r", locking=False)[group], *arguments)
 
 
 class Store:
@@ -81,6 +96,9 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.path,)
+
     @cached_property
     def transforms(self) -> Transforms:
         return Transforms.from_plain(_read_tree(self._file["transforms"]))
@@ -89,7 +107,7 @@ class Store:
     def schema(self) -> Schema:
         return self.transforms.schema
 
-    def source(self, domain: str, split: str, most_steps: int | None = None) -> StoredSplit:
+    def source(self, domain: str, split: Split, most_steps: int | None = None) -> StoredSplit:
         return StoredSplit(self._file[domain], split, "fields", most_steps)
 
     def fluxes(self, domain: str, split: str, most_steps: int | None = None) -> StoredSplit | None:

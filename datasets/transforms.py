@@ -1,6 +1,6 @@
 """Everything that is fitted to the training split. The store and every model file hold a copy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -19,6 +19,8 @@ from pipeline.datasets.source import Source, batches
 from pipeline.errors import DataError
 
 SAMPLE_CELLS = 1_000_000
+
+Each = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # as `map`; it may take the domains side by side
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ class Transforms:
             int(plain.get("edition", 1)),
         )
 
-    def refitted(self, sources: Mapping[str, Source]) -> "Transforms":
+    def refitted(self, sources: Mapping[str, Source], each: Each = map) -> "Transforms":
         """With the distributions of other steps, and the same rules and scaling."""
-        fitted = {
-            domain: _fit_domain(source, _sample(source), self.physics, domain) for domain, source in sources.items()
-        }
+        found = each(
+            lambda domain: _fit_domain(sources[domain], _sample(sources[domain]), self.physics, domain), sources
+        )
+        fitted = dict(zip(sources, found, strict=True))
         return replace(
             self,
             marginals={domain: marginals for domain, (marginals, _) in fitted.items()},
@@ -91,13 +94,14 @@ def fit_transforms(
     training: Mapping[str, Source],
     labels: Mapping[str, str],
     edition: int = EDITION,
+    each: Each = map,
 ) -> Transforms:
-    samples = {}
-    for domain, source in training.items():
-        samples[domain] = _sample(source)
-        _check_variables(samples[domain], schema, labels[domain])
+    samples = dict(zip(training, each(_sample, training.values()), strict=True))
+    for domain, sample in samples.items():
+        _check_variables(sample, schema, labels[domain])
     physics = resolve_physics(config, schema, samples, edition)
-    fitted = {domain: _fit_domain(source, samples[domain], physics, domain) for domain, source in training.items()}
+    found = each(lambda domain: _fit_domain(training[domain], samples[domain], physics, domain), training)
+    fitted = dict(zip(training, found, strict=True))
     reference = "obs" if "obs" in samples else "sim"
     clear = physics.clear_cells(samples[reference], reference)
     return Transforms(
@@ -122,7 +126,8 @@ def sample_cells(pieces: Iterable[np.ndarray], cells: int) -> np.ndarray:
     for piece in pieces:
         by_cell = np.moveaxis(piece, 1, -1)
         chosen = rng.random(by_cell.shape[:-1], dtype="f4") < SAMPLE_CELLS / cells
-        kept.append(by_cell[chosen & ~np.isnan(piece).all(axis=1)])
+        drawn = by_cell[np.unravel_index(np.flatnonzero(chosen), chosen.shape)]
+        kept.append(drawn[~np.isnan(drawn).all(axis=1)])
     return np.concatenate(kept)
 
 

@@ -5,9 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.datasets.source import Fields, Provenance, Source, Timeline, batches, provenance_of
-
-HELD_VALUES = 2**25  # a source up to this size may stay in memory between passes
+from pipeline.datasets.source import (
+    BATCH_VALUES,
+    Fields,
+    Provenance,
+    Source,
+    Timeline,
+    Windowed,
+    batches,
+    provenance_of,
+)
 
 
 class View:
@@ -32,10 +39,13 @@ class View:
             self._last = last = joined([_cut(last, first, end), rest]) if first < end else rest
         return _cut(last, start, stop)
 
-    def hold(self) -> "View":
-        """For a source that is read several times."""
-        if np.prod(self.shape) <= HELD_VALUES:
-            self._last = joined(list(batches(self)))
+    def hold(self, most_values: int) -> "View":
+        """For a source that is read several times, and whose latitudes are not needed."""
+        if np.prod(self.shape) <= most_values:
+            values = np.empty(self.shape, dtype="f4")
+            for fields in batches(self, small=True):
+                values[fields.start : fields.start + len(fields.values)] = fields.values
+            self._last = Fields(values, None, self.timeline.season, 0)
         return self
 
     def _compute(self, start: int, stop: int) -> Fields:
@@ -69,36 +79,39 @@ class Selection:
     def read(self, start: int, stop: int) -> Fields:
         wanted = self.steps[start:stop]
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-        return replace(joined([self.whole.read(int(run[0]), int(run[-1]) + 1) for run in runs]), start=start)
+        parts = [self.whole.read(int(run[0]), int(run[-1]) + 1) for run in runs]
+        return replace(parts[0] if len(parts) == 1 else joined(parts), start=start)
 
 
-@dataclass(frozen=True)
 class Cells:
     """Some cells of a source, as a source. `cells` is a map of flat indices, with -1 for a cell that is missing."""
 
-    whole: Source
-    cells: np.ndarray
-    provenance: Provenance = Provenance()  # noqa: RUF009
-    periodic: bool = False
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return *self.whole.shape[:2], self.cells.shape[0], self.cells.shape[1]
-
-    @property
-    def timeline(self) -> Timeline:
-        return self.whole.timeline
+    def __init__(self, whole: Windowed, cells: np.ndarray, provenance: Provenance, periodic: bool) -> None:
+        self._whole, self.timeline, self.provenance, self.periodic = whole, whole.timeline, provenance, periodic
+        self.shape = *whole.shape[:2], cells.shape[0], cells.shape[1]
+        y, x = np.divmod(np.where(cells >= 0, cells, max(cells.max(), 0)), whole.shape[3])
+        self._window = slice(y.min(), y.max() + 1), slice(x.min(), x.max() + 1)
+        self._cells = np.where(cells >= 0, (y - y.min()) * (np.ptp(x) + 1) + x - x.min(), -1)
+        self._is_window = np.array_equal(
+            self._cells, np.arange((np.ptp(y) + 1) * (np.ptp(x) + 1)).reshape(-1, np.ptp(x) + 1)
+        )
+        # The window may be far larger than the cells that are taken from it.
+        self._steps = max(1, BATCH_VALUES // (whole.shape[1] * (np.ptp(y) + 1) * (np.ptp(x) + 1)))
 
     def read(self, start: int, stop: int) -> Fields:
-        # The whole may be far larger than this part of it.
-        parts = [
-            pick_cells(fields.values, self.cells) for fields in batches(Selection(self.whole, np.arange(start, stop)))
-        ]
-        return Fields(np.concatenate(parts), None, self.timeline.season[start:stop], start)
+        if self._is_window:
+            values = self._whole.read(start, stop, *self._window).values
+        else:
+            parts = (
+                self._whole.read(i, min(i + self._steps, stop), *self._window) for i in range(start, stop, self._steps)
+            )
+            values = np.concatenate([pick_cells(fields.values, self._cells) for fields in parts])
+        return Fields(values, None, self.timeline.season[start:stop], start)
 
 
 def pick_cells(maps: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    return np.where(cells >= 0, maps.reshape(*maps.shape[:-2], -1)[..., cells], np.float32("nan"))
+    picked = maps.reshape(*maps.shape[:-2], -1).take(cells, axis=-1)
+    return picked if (cells >= 0).all() else np.where(cells >= 0, picked, np.float32("nan"))
 
 
 def times_of(fields: Fields, source: Source) -> Timeline:

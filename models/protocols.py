@@ -11,6 +11,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import ClipShape, Schema, Targets
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.views import View, alongside
+from pipeline.parallel.scratch import Scratch
 
 
 @runtime_checkable
@@ -20,8 +21,13 @@ class Translator(Protocol):
     def schema(self) -> Schema: ...
 
     @abstractmethod
-    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
-        """Of the same shape and in working units. It is computed as it is read, which is quickest in order."""
+    def translation(
+        self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
+    ) -> Source:
+        """Of the same shape and in working units. It is quickest to read in order.
+
+        With a `scratch`, the workers compute it there at once. Without, it may be computed as it is read.
+        """
 
     def translate(
         self, source: Source, config: TranslationConfig, member: int = 0

@@ -34,8 +34,10 @@ class Model:
     """A trained model. Get one from `pipeline.fit` or `pipeline.load`. `path` is its file, once it has one."""
 
     def __init__(self, path: Path | None, contents: "ModelFile") -> None:
+        from pipeline.training.stored_arrays import Archive
+
         self.path, self._contents = path, contents
-        self._bytes = contents.path.read_bytes()  # the file may be gone or replaced by the time of `save`
+        self._file = Archive(contents.path)  # the file may be gone or replaced by the time of `save`
 
     @property
     def family(self) -> str:
@@ -54,7 +56,7 @@ class Model:
     def save(self, path: FilePath) -> None:
         """Write the model file, for `pipeline.load` or `sim2obs adjust`. A file at `path` is replaced."""
         with atomic(place := absolute_path(path), through_links=True) as aside:
-            aside.write_bytes(self._bytes)
+            self._file.copy_to(aside)
         self.path, self._contents = place, replace(self._contents, path=place)
 
     def adjust(self, dataset: Data, *, lazy: bool = False, **settings: Any) -> Data:

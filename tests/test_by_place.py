@@ -1,6 +1,7 @@
 """Distributions by cell, season and hour, and when they are pooled instead."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,12 +13,14 @@ from pipeline.config.quantities import CLOUD
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.splits import SPLITS, whole_years
 from pipeline.datasets.store import Store
-from pipeline.models.model_file import read_model
+from pipeline.models.model_file import read_contents, read_model
 from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Reach
+from pipeline.models.translation.local.shapes import Sampled
 from pipeline.models.translation.local.tables import second_pass
+from pipeline.training.device import named_device
 from tests.helpers import run_cli
 from tests.regions import Region, fitted, rms, train
 
@@ -93,13 +96,20 @@ def test_scores_and_values_are_inverse_and_rise_together(seed):
         (Quantity(name="amount", bounds=(0, None)), np.maximum(rng.gamma(0.8, 4, (1100, 1, 2, 3)) - 1, 0)),
         (Quantity(name="fraction", bounds=(0, 1)), rng.normal(0.6, 0.3, (1100, 1, 2, 3)).clip(0, 1)),
     ][seed % 3]
-    source, reach = ArraySource(values, times := Timeline(days, days % 365 / 365)), Reach(40, seed % 2)
+    source, reach = Sampled(ArraySource(values, times := Timeline(days, days % 365 / 365))), Reach(40, seed % 2)
     (sample,) = second_pass(source, collect_sums(source, [quantity], 1), [quantity], [Borrowing(reach, reach)])
     quantiles, given = sample.distribution(reach).at(times), values[:, 0].astype("f4")
-    scores = quantiles.scores(given, rng.random(given.shape))
+    scores = quantiles.scores(given, ties := rng.normal(size=given.shape))
     assert stats.kstest(scores.ravel(), "norm").statistic < 0.02
     assert np.quantile(np.abs(quantiles.values(scores) - given), 0.995) < 2e-3
     assert (quantiles.values(scores + rng.random(given.shape).astype("f4")) >= quantiles.values(scores)).all()
+
+    # The same in torch, with its own normal distribution, on a GPU if there is one.
+    twin = replace(sample.distribution(reach), device=named_device("auto")).at(times)
+    given[0], wide = np.nan, 2 * scores
+    wide[0] = np.nan
+    np.testing.assert_allclose(twin.scores(given, ties), quantiles.scores(given, ties), atol=2e-3)
+    np.testing.assert_allclose(twin.values(wide), quantiles.values(wide), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("index", [0.0, 0.2])
@@ -108,7 +118,7 @@ def test_rain_has_the_return_levels_of_its_true_tail(tmp_path, index):
     truth = stats.genpareto(index, scale=5)
     observed = truth.rvs((len(b.time), 8, 8), random_state=1) * (b.rng.random((len(b.time), 8, 8)) < 0.3)
     task = train(tmp_path, a.fields(pr=a.rain(0.8, 2)), b.fields(pr=observed))
-    (table,) = read_model(task.model_path).translator.tables.scores.distributions["obs"]
+    (table,) = read_model(task.model_path).translator.tables.scores.atlases["obs"].whole()
     times = Timeline(np.arange(12) * 30.0, np.arange(12) / 12)
     for years in (1, 10, 100):  # the last is ten times as long as the record
         chance = 1 / (365 * years)
@@ -161,8 +171,8 @@ def test_whole_years_are_held_out_and_the_delivered_model_has_learned_from_them(
     warmer = obs + 10.0 * obs.time.dt.year.isin(list(years["test"]))
     path = train(tmp_path / "warmer", sim, warmer.assign(tas=warmer.tas.assign_attrs(units="K"))).model_path
     scored, delivered = (read_model(path, held_out=held).translator.tables.scores for held in (True, False))
-    assert scored.distributions["obs"][0].mean.mean() == pytest.approx(283, abs=0.1)
-    assert delivered.distributions["obs"][0].mean.mean() == pytest.approx(284, abs=0.1)
+    assert scored.atlases["obs"].whole()[0].mean.mean() == pytest.approx(283, abs=0.1)
+    assert delivered.atlases["obs"].whole()[0].mean.mean() == pytest.approx(284, abs=0.1)
 
 
 @pytest.mark.parametrize("is_dated", [True, False])
@@ -202,9 +212,11 @@ def test_the_log_says_why_distributions_are_pooled_and_yes_is_refused(tmp_path, 
             train(tmp_path, sim, obs, by_place="yes")
 
 
-def test_a_grid_past_the_limit_is_pooled(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.datasets.places.MOST_TABLES", 29)
-    assert "come to 30, and the limit is 29" in train(tmp_path, *seasonal_pair(years=2)).data.summary()
+def test_a_grid_past_the_networks_limit_is_pooled_with_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("pipeline.models.cyclegan.recipe.MOST_TABLES", 29)
+    assert "local" not in read_contents(train(tmp_path, *seasonal_pair(years=2), "cyclegan").model_path)
+    assert any(r.levelname == "WARNING" and "30, and this family's limit is 29" in r.message for r in caplog.records)
+    assert "local" in read_contents(train(tmp_path, *seasonal_pair(years=2)).model_path)
 
 
 def test_different_time_steps_are_refused_with_both_named(tmp_path, seasonal):

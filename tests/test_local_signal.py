@@ -7,8 +7,7 @@ from scipy.special import ndtr
 
 import pipeline
 from pipeline.datasets import source as sources
-from pipeline.datasets import views
-from pipeline.models.translation.local.planned import running_periods
+from pipeline.models.translation.local.climates import running_periods
 from tests.helpers import build
 from tests.regions import Region, fitted, rms, train
 
@@ -100,7 +99,6 @@ def test_files_and_batches_change_nothing(case, tmp_path, monkeypatch):
     for year, piece in future.groupby("time.year"):
         piece.to_netcdf(tmp_path / "in" / f"{year}.nc")
     monkeypatch.setattr(sources, "BATCH_VALUES", 60 * 97)
-    monkeypatch.setattr(views, "HELD_VALUES", 0)
     paths = {"input_path": tmp_path / "in", "output_path": tmp_path / "out", "folder": tmp_path / "runs"}
     build(pipeline.ApplyModel(model=model.path, signal_years=3, threads=1, **paths))
     pieces = xr.concat([xr.load_dataset(path) for path in sorted((tmp_path / "out").glob("*.nc"))], "time")

@@ -1,6 +1,7 @@
 """A record in working units and on another grid, and as the source of blocks that models work on."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -35,6 +36,12 @@ class RecordSource:
             positions=np.stack([record["lat"].values, record["lon"].values]) if is_placed else None,
             simulation=" ".join(str(attrs[key]) for key in (*_OF_THE_MODEL, *_OF_THE_MEMBER) if key in attrs),
         )
+
+    def __copy__(self) -> "RecordSource":
+        """For another thread, which is at other steps."""
+        twin = object.__new__(RecordSource)
+        vars(twin).update(vars(self), _blocks=copy(self._blocks))
+        return twin
 
     def read(self, start: int, stop: int) -> Fields:
         maps = self._blocks.rows(start, stop)

@@ -6,7 +6,7 @@ model is quickest, and needs the least memory, when it goes through one member a
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from math import prod
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -21,6 +22,7 @@ import xarray as xr
 from pipeline.datasets.io.axes import position_kind, referenced
 from pipeline.datasets.io.blocks import Blocks
 from pipeline.datasets.io.damage import needs_extra
+from pipeline.datasets.io.deflating import write_chunks
 from pipeline.datasets.io.times import SECONDS, decode
 from pipeline.datasets.io.units import conversion
 
@@ -32,6 +34,7 @@ _NOT_FOR_COORDINATES = ("_FillValue", "missing_value", "valid_range", "valid_min
 _HDF5_OWN = ("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
 
 Put = Callable[[Any, np.ndarray], None]
+Show = Callable[[list[Any]], Iterable[Any]]  # goes through the blocks, and may show progress
 
 
 def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
@@ -47,19 +50,21 @@ def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
     return result if lazy else result.load()
 
 
-def write(outputs: Mapping[Path, xr.Dataset]) -> None:
+def write(outputs: Mapping[Path, xr.Dataset], threads: int = 1, show: Show = iter) -> None:
     """Each encoding names the `fields`, which may have missing values. All else describes them."""
     jobs: list[tuple[da.Array, Put]] = []
     for path, output in outputs.items():
         is_zarr, time = path.suffix.lower() == ".zarr", output.encoding.get("time")
         output = _conforming(output, output.encoding["fields"], is_zarr)
         (_lay_out_zarr if is_zarr else partial(_lay_out_netcdf, time=time))(path, output)
-        put = _put_zarr if is_zarr else _put_netcdf
-        jobs += [(v.data, partial(put, path, str(name))) for name, v in output.variables.items() if v.chunks]
-    _fill(jobs)
+        for name, variable in ((str(name), v) for name, v in output.variables.items() if v.chunks):
+            is_deflated = "zlib" in variable.encoding and name not in output.dims
+            put: Any = _put_zarr if is_zarr else partial(_put_deflated, threads) if is_deflated else _put_netcdf
+            jobs.append((variable.data, partial(put, path, name)))
+    _fill(jobs, show)
 
 
-def _fill(jobs: Sequence[tuple[da.Array, Put]]) -> None:
+def _fill(jobs: Sequence[tuple[da.Array, Put]], show: Show = iter) -> None:
     if not jobs:
         return
     blocks, todo = Blocks([values for values, _ in jobs]), []
@@ -68,7 +73,7 @@ def _fill(jobs: Sequence[tuple[da.Array, Put]]) -> None:
             key = values.name, *index
             needs = [k[:2] for k in blocks.tasks([key]) if str(k[0]).startswith(RESULTS)]
             todo.append((min(needs, default=()), key, region, put))
-    for _, key, region, put in sorted(todo, key=operator.itemgetter(0)):
+    for _, key, region, put in show(sorted(todo, key=operator.itemgetter(0))):
         put(region, *blocks.compute([key]))
 
 
@@ -84,6 +89,11 @@ def _put_netcdf(path: Path, name: str, region: Any, values: np.ndarray) -> None:
         file[name].set_auto_maskandscale(False)
         fill = getattr(file[name], "_FillValue", np.nan) if values.dtype.kind == "f" else None
         file[name][region] = values if fill is None else np.where(np.isnan(values), fill, values)
+
+
+def _put_deflated(threads: int, path: Path, name: str, region: Any, values: np.ndarray) -> None:
+    with _full_disk_reported(), h5py.File(path, "r+", locking=False, rdcc_nbytes=0) as file:
+        write_chunks(file[name], region, values, threads)
 
 
 def _lay_out_zarr(path: Path, output: xr.Dataset) -> None:
@@ -122,7 +132,9 @@ def _conforming(output: xr.Dataset, fields: Sequence[str], is_zarr: bool) -> xr.
         encoding |= {"_FillValue": np.nan if is_zarr else values.dtype.type(FILL)} if is_field else {}
         if variable.ndim > 1 and values.dtype.kind in "fiu":
             chunks = _chunks(variable, time, LARGEST_CHUNK if is_zarr else SMALLEST_CHUNK)
-            encoding |= {"chunks": chunks} if is_zarr else {"zlib": True, "complevel": 1, "chunksizes": chunks}
+            encoding |= (
+                {"chunks": chunks} if is_zarr else {"zlib": True, "shuffle": True, "complevel": 1, "chunksizes": chunks}
+            )
         made[name] = xr.Variable([clashes.get(str(dim), dim) for dim in variable.dims], values, attrs, encoding)
     return xr.Dataset(
         made, attrs=storable({"title": "Fields from sim2obs", **output.attrs, "Conventions": CONVENTIONS})

@@ -28,6 +28,7 @@ from pipeline.models.translation.noise import Noise
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.refining import Calibrating, Refining
 from pipeline.models.translation.rules import Rules
+from pipeline.parallel.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +59,12 @@ class ConsistencyTranslator(ConsistencySampler, Translator):
         stages = Rules(transforms), PooledScores(transforms), *network
         self._translator = Chain(transforms, stages, contents.get("noise_memory", {}))
 
-    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
+    def translation(
+        self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
+    ) -> Source:
         if config.direction != "sim2obs":
             raise ConfigError("A consistency model knows only what obs look like. For obs2sim, use the CycleGAN.")
-        return self._translator.translation(source, config, member)
+        return self._translator.translation(source, config, member, scratch)
 
 
 def restore_model(contents: Mapping[str, Any], device: torch.device) -> ConsistencySampler:

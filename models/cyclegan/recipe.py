@@ -15,7 +15,7 @@ from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defi
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, UnpairedBatch, UnpairedBatches, patch_size
-from pipeline.models.cyclegan.by_place.recipe import RecipeByPlace
+from pipeline.models.cyclegan.by_place.recipe import MOST_TABLES, RecipeByPlace
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.critics import make_critic
 from pipeline.models.cyclegan.generators import GENERATORS, crop, make_generators
@@ -148,7 +148,7 @@ def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
         if setup.store.by_place == "yes":
             raise ConfigError(f"--by-place yes: {reason}. Leave out the one or the other.")
         log.info("Distributions are pooled over cells and seasons, because %s.", reason)
-    elif places := places_to_fit(setup.store):
+    elif places := places_to_fit(setup.store, MOST_TABLES):
         if idle := config.idle_by_place:
             log.warning("By place, these have no effect: %s. --by-place no trains on patches.", ", ".join(idle))
         return RecipeByPlace(config, setup, places, LocalTables.fit(setup.store, places))

@@ -1,18 +1,22 @@
 """A translation goes forward through a chain of stages, and then back through them in the other domain."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, provenance_of
+from pipeline.datasets.tiling import whole_map
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
 from pipeline.models.protocols import Translator
-from pipeline.models.shared.checks import RangeWatch
+from pipeline.models.shared.checks import RangeWatch, warn_beyond_training
 from pipeline.models.translation.noise import Noises
+from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps, for_each_batch
 
 DIRECTIONS = {"sim2obs": ("sim", "obs"), "obs2sim": ("obs", "sim")}
 
@@ -23,7 +27,15 @@ class Job:
 
     config: TranslationConfig
     noises: Noises
-    warns: bool = True  # the members of an ensemble would all say the same
+
+    @property
+    def member(self) -> int:
+        return self.noises.member
+
+    @property
+    def warns(self) -> bool:
+        """The members of an ensemble would all say the same."""
+        return self.member == 0
 
     @property
     def origin(self) -> str:
@@ -49,11 +61,18 @@ class Stage:
         return result
 
 
-def run_stages(stages: Sequence[Stage], given: Source, job: Job) -> Source:
-    if not stages:
+def plan_stages(stages: Sequence[Stage], given: Source, job: Job) -> list[Stage]:
+    planned = []
+    for stage in stages:
+        planned.append(stage.planned(given, job))
+        given = planned[-1].forward(given, job)
+    return planned
+
+
+def run_stages(planned: Sequence[Stage], given: Source, job: Job) -> Source:
+    if not planned:
         return given
-    stage = stages[0].planned(given, job)
-    return stage.inverse(run_stages(stages[1:], stage.forward(given, job), job), given, job)
+    return planned[0].inverse(run_stages(planned[1:], planned[0].forward(given, job), job), given, job)
 
 
 @dataclass(frozen=True)
@@ -69,14 +88,40 @@ class Chain(Translator):
     def job(self, source: Source, config: TranslationConfig, member: int = 0) -> Job:
         memory = self.memory.get(DIRECTIONS[config.direction][1], 0.0)
         noises = Noises(config, member, self.transforms.edition, memory, self.schema, provenance_of(source).simulation)
-        return Job(config, noises, warns=member == 0)
+        return Job(config, noises)
 
-    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
-        given, job = View(source), self.job(source, config, member)
-        result, watch = run_stages(self.stages, given, job), RangeWatch(self.schema.names, source)
+    def translation(
+        self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
+    ) -> Source:
+        job = self.job(source, config, member)
+        if scratch:
+            return self._in_pieces(source, job, scratch)
+        given, watch = View(source), RangeWatch(self.schema.names, source)
+        result = run_stages(plan_stages(self.stages, source, job), given, job)
 
         def watched(fields: Fields) -> np.ndarray:
             watch.count(fields.start, self.transforms.beyond_training(alongside(fields, given).values, job.origin))
             return fields.values
 
         return View(result, watched) if job.warns else result
+
+    def warn_beyond_training(self, source: Source, job: Job) -> None:
+        counts = for_each_batch("Checking the input", source, partial(_count_beyond, self.transforms, job.origin))
+        warn_beyond_training(self.schema.names, source, np.sum(counts, axis=0))
+
+    def _in_pieces(self, source: Source, job: Job, scratch: Scratch) -> Source:
+        result = scratch.planned(f"result-{job.member}", source, [whole_map(source.shape[2:])])
+        if not scratch.is_finished("Translating", result):
+            afresh = partial(_afresh, plan_stages(self.stages, source, job), source, job)
+            scratch.make("Translating", result, afresh, bytes_for_maps(source, NETWORK_COPIES))
+        if job.warns:
+            self.warn_beyond_training(source, job)
+        return result
+
+
+def _afresh(planned: Sequence[Stage], source: Source, job: Job, _piece: int) -> Source:
+    return run_stages(planned, View(copy(source)), job)
+
+
+def _count_beyond(transforms: Transforms, domain: str, fields: Fields) -> list[int]:
+    return [int(np.count_nonzero(each)) for each in transforms.beyond_training(fields.values, domain).swapaxes(0, 1)]

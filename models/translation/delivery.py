@@ -11,6 +11,7 @@ from typing import Any
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.translation.noise import residual_memory
+from pipeline.parallel.workers import side_by_side
 
 Contents = dict[str, Any]
 
@@ -27,10 +28,11 @@ def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Con
     contents["noise_memory"] = {
         domain: float(residual_memory(store.source(domain, "train"), partial(transforms.scaled, domain=domain)).mean())
         for domain in store.domains
+        if "local" not in trained  # by place, each variable has its own
     }
     whole = {domain: store.source(domain, WHOLE) for domain in store.domains}
     if refit is None or store.holdout_period or not all(source.timeline.is_dated for source in whole.values()):
         return contents
-    of_all = transforms.refitted(whole)
+    of_all = transforms.refitted(whole, partial(side_by_side, "Pooling all years"))
     refitted = {"transforms": of_all.plain(), **refit(of_all)}
     return contents | refitted | {"held_out": {key: contents[key] for key in refitted}}

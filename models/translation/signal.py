@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.transforms import Transforms
+from pipeline.parallel.scratch import for_each_batch
 
 CLIMATE_STEPS = 30  # in a shorter input, a departure is weather unless it is large
 LARGE = 3.0  # standard errors
@@ -36,7 +37,11 @@ def measure_signal(source: Source, transforms: Transforms, domain: str, years: f
     if not (kinds := {name: kind for name, kind in physics.signals.items() if kind != "bounded"}):
         return signal
     channels = [physics.at(name) for name in kinds]
-    by_step = [climatology.compare(f, physics.without_clear(f.values, domain), channels) for f in batches(source)]
+    by_step = for_each_batch(
+        "Measuring the climate",
+        source,
+        lambda f: climatology.compare(f, physics.without_clear(f.values, domain), channels),
+    )
     found, expected, cells = np.concatenate(by_step, axis=1)
     found, expected, cells, steps = (
         _running_sum(series, source.timeline.days, years * 365.25) for series in (found, expected, cells, cells > 0)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,8 +26,11 @@ from pipeline.datasets.io.layout import Variables, by_file, laid_out
 from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
+from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
+from pipeline.parallel.progress import with_progress
+from pipeline.parallel.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +50,9 @@ class Application(ABC):
     def _settings(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+    def _outputs(
+        self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
+    ) -> Iterator[tuple[str, xr.Dataset]]:
         """Lazy datasets, each with the input file that it takes after."""
 
     def to_dataset(self, dataset: xr.Dataset, lazy: bool = False) -> xr.Dataset:
@@ -62,19 +68,28 @@ class Application(ABC):
             if not outputs.is_folder or len(outputs.inputs) == 1:
                 raise
             log.warning("The inputs are not one series, so each is adapted on its own. %s", str(reason).split(". ")[0])
-            written = [path for source in outputs.inputs for path in self._write_series([source], outputs)]
+            written = []
+            for source in outputs.inputs:
+                done = outputs.path_for(source)
+                written += [done] if outputs.is_current(done) else self._write_series([source], outputs)
         outputs.record(written)
 
     def _write_series(self, inputs: Sequence[Path], outputs: Outputs) -> list[Path]:
         """Files that continue each other are translated together, so that they share one climate signal."""
         files = FileSet.of_paths(inputs, self._origin, self._reading, self.model.model.schema.names)
-        made = {outputs.path_for(Path(file)): output for file, output in self._outputs(files, outputs.is_folder)}
+        scratch = Scratch(kept=f"{outputs.fingerprint}/{digest(inputs)}")
+        lazy = self._outputs(files, outputs.is_folder, scratch)
+        made = {outputs.path_for(Path(file)): output for file, output in lazy}
         for output in made.values():
             ours = outputs.attributes() | metadata.model_attributes(self.model)
             output.attrs = metadata.global_attributes(output.attrs, self._history) | ours
         with ExitStack() as publish:
             asides = {publish.enter_context(outputs.writing(path)): output for path, output in made.items()}
-            (prediction.write_csv if outputs.is_table else write)(asides)
+            if outputs.is_table:
+                prediction.write_csv(asides)
+            else:
+                write(asides, scratch.workers.threads, partial(with_progress, "Writing"))
+        scratch.clear()
         return list(made)
 
     def _with_methods(self, output: xr.Dataset, config: Section) -> xr.Dataset:
@@ -111,7 +126,9 @@ class Translating(Application):
     def _settings(self) -> dict[str, Any]:
         return self.translation.plain() | self.output.plain()
 
-    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+    def _outputs(
+        self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
+    ) -> Iterator[tuple[str, xr.Dataset]]:
         translator, like_input = self.model.translator, self.output.like_input
         schema, goal = translator.schema, self.translation.direction.split("2")[1]
         given = ModelInput(schema, files, self.output.keep_grid)
@@ -119,7 +136,7 @@ class Translating(Application):
         describe = metadata.inherited_attributes if like_input else metadata.variable_attributes
 
         def reader(member: int) -> Reader:
-            translated = translator.translation(given.source, self.translation, member)
+            translated = translator.translation(given.source, self.translation, member, scratch)
             return lambda start, stop: from_working(schema, goals, translated.read(start, stop).values)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
@@ -144,7 +161,9 @@ class Filling(Application):
     def _settings(self) -> dict[str, Any]:
         return self.filling.plain() | self.gaps.plain()
 
-    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+    def _outputs(
+        self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
+    ) -> Iterator[tuple[str, xr.Dataset]]:
         yield "", self._with_methods(Gaps(self.model.filler, files, self.filling, self.gaps).filled(), self.filling)
 
 
@@ -171,7 +190,9 @@ class Predicting(Application):
     def _settings(self) -> dict[str, Any]:
         return self.config.plain() | {"domain": self._origin}
 
-    def _outputs(self, files: FileSet, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+    def _outputs(
+        self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
+    ) -> Iterator[tuple[str, xr.Dataset]]:
         predictor = self.model.predictor
         given = ModelInput(predictor.schema, files, self.config.keep_grid)
         if self._gives_maps:

@@ -122,11 +122,14 @@ class Outputs:
     def written(self) -> list[Path]:
         """The files, if all are there, unchanged, and made from this model, these inputs and these settings."""
         if not self.is_folder:
-            return [self.path] if self.fingerprint in self._fingerprints(self.path) else []
-        if self.fingerprint not in self._fingerprints(self.target):
+            return [self.path] if self.is_current(self.path) else []
+        if not self.is_current(self.target):
             return []
         paths = [self.path / name for name in self._listing()["files"]]
-        return paths if all(self.fingerprint in self._fingerprints(path) for path in paths) else []
+        return paths if all(map(self.is_current, paths)) else []
+
+    def is_current(self, path: Path) -> bool:
+        return self.fingerprint in self._fingerprints(path)
 
     def left_over(self) -> list[Path]:
         """The outputs in the folder that earlier calls made from inputs which are not among these."""

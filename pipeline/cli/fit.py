@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def _fit(options: argparse.Namespace) -> None:
     trained.make()
     if output and content_digest(output) != content_digest(trained.model_path):
         with atomic(output, through_links=True) as aside:
-            aside.write_bytes(trained.model_path.read_bytes())
+            shutil.copyfile(trained.model_path, aside)
     paths = {"Model": output or trained.model_path, "Work": trained.run_folder.path}
     if not options.no_report:
         _score(report, paths["Model"])

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import field_validator
 
-from pipeline.config.section import AbsolutePath, CommaList, Duration, Section, setting
+from pipeline.config.section import AbsolutePath, CommaList, Duration, Section, Size, setting
 
 
 class RuntimeConfig(Section):
@@ -17,7 +17,17 @@ class RuntimeConfig(Section):
         hashed=False,
         pattern=r"^(auto|cpu|cuda(:\d+)?)$",
     )
-    threads: int | None = setting(None, "CPU threads. Default: the CPUs allotted, up to 8.", hashed=False, ge=1)
+    threads: int | None = setting(
+        None, "CPU threads. Default: the CPUs allotted; in training, up to 8.", hashed=False, ge=1
+    )
+    ram_budget: Size | None = setting(
+        None,
+        "Memory for fitting tables and adjusting, as in 8G. Default: half of the job's or the machine's.",
+        hashed=False,
+    )
+    dask_address: str | None = setting(
+        None, "A dask scheduler whose workers fit tables and adjust, as in tcp://node:8786.", hashed=False
+    )
     processes: int | None = setting(
         None,
         "Processes that share each batch, one per GPU. Default: those of torchrun or srun, else 1.",

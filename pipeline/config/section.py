@@ -155,6 +155,18 @@ def seconds(duration: str) -> float:
     return int(days or 0) * 86400 + sum(int(n or 0) * _SECONDS[unit] for n, unit in zip(clock, units, strict=False))
 
 
+def size_in_bytes(size: str) -> int:
+    """Read `8G`, `500 MB` or `1.5GiB`. As in SLURM, each unit is 1,024 of the one before."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([MGT])(?:I?B)?", size.upper())):
+        raise ValueError("write a size with its unit, as in 8G or 1500M")
+    return int(float(found[1]) * 1024 ** (2 + "MGT".index(found[2])))
+
+
+def _check_size(value: Any) -> str:
+    size_in_bytes(text := str(value).strip())
+    return text
+
+
 def _check_duration(value: Any) -> str:
     text = str(value).strip()
     if seconds(text) <= 0:
@@ -171,3 +183,4 @@ Names = Annotated[tuple[str, ...], CommaList]
 AbsolutePath = Annotated[Path, AfterValidator(absolute_path)]
 Paths = Annotated[tuple[AbsolutePath, ...], BeforeValidator(_split_paths)]
 Duration = Annotated[str, BeforeValidator(_check_duration)]
+Size = Annotated[str, BeforeValidator(_check_size)]

@@ -1,6 +1,7 @@
 """From the user's data to a store."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
@@ -10,6 +11,7 @@ from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets import staging
 from pipeline.datasets.summary import write_summary
 from pipeline.files import remove_partials
+from pipeline.parallel.workers import side_by_side
 
 
 def prepare(
@@ -23,5 +25,5 @@ def prepare(
     """Write the store, and say in words what it holds. `datasets`, by domain, take the place of files."""
     remove_partials([store_path, summary_path])
     if not store_path.exists():
-        staging.stage(data, physics, digests, store_path, datasets)
+        staging.stage(data, physics, digests, store_path, datasets, partial(side_by_side, "Preparing"))
     write_summary(store_path, summary_path)

@@ -101,6 +101,14 @@ class ApplicationRun(Run):
         target = real(self.outputs.target)  # one lock for all links to it
         return target.with_name(f".{target.name}.lock")
 
+    @property
+    def kept_pieces(self) -> str:
+        return self.outputs.fingerprint
+
+    def work_files(self) -> list[Path]:
+        assert self.pieces_folder
+        return [*self.target_paths(), *(self.pieces_folder / self.kept_pieces).rglob("*.f4")]
+
     def summary(self) -> str:
         if names := [path.name for path in self.outputs.left_over()]:
             more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)

@@ -22,6 +22,7 @@ from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import unused_name
 from pipeline.models.families import DEFAULT_FOR, FAMILIES, SURROGATE
 from pipeline.models.family import TASK_FOR, Family, Operation, Prerequisite
+from pipeline.parallel.workers import workers_for
 from pipeline.runs.lock import locked
 from pipeline.runs.request import FamilyChoice, Request, Sections
 from pipeline.runs.staleness import record_inputs, rewritten_inputs
@@ -159,6 +160,16 @@ class Run(ABC):
         """The lock that is held during the work, so that two processes which want one target make it once."""
         return next((path.with_name(f".{path.name}.lock") for path in self.target_paths()), None)
 
+    @property
+    def pieces_folder(self) -> Path | None:
+        """Beside the lock, whose holder alone uses it."""
+        return lock.with_name(f"{lock.name.removesuffix('.lock')}.pieces") if (lock := self.lock_path()) else None
+
+    @property
+    def kept_pieces(self) -> str | None:
+        """A name for all that its pieces follow from, if a later call is to go on from them."""
+        return None
+
     def work_files(self) -> list[Path]:
         """The files that are written only when the run has got further."""
         return self.target_paths()
@@ -207,7 +218,8 @@ class Run(ABC):
                 stack.enter_context(locked(lock))
                 self._record_inputs()
             if self.is_still_needed():
-                self.work()
+                with workers_for(self.settings(RuntimeConfig), self.pieces_folder, self.kept_pieces):
+                    self.work()
                 self.has_worked = True
             for path in self._rewritten_inputs():
                 raise DataError(f"{path} was rewritten while {self.name} ran. Run the same command again.")

@@ -15,11 +15,13 @@ import torch
 from pipeline.errors import DataError
 from pipeline.files import atomic, check_format
 from pipeline.training.run_folder import RunFolder
+from pipeline.training.stored_arrays import Archive, StoredArrays
 
 log = logging.getLogger(__name__)
 
 
 CHECKPOINT_FORMAT = 1
+SHEETS = "archive/sheets/"  # further members of torch's zip file, which torch.load passes over
 State = dict[str, Any]
 
 
@@ -30,40 +32,53 @@ class DamagedFile(DataError):
 def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any], backup: Path | None = None) -> None:
     """The file that was at `path` moves to `backup`, once the new one is written."""
     # Through memory, because torch reports a full disk as an obscure RuntimeError.
-    buffer = io.BytesIO()
-    torch.save({"kind": kind, "format": version, **_on_cpu(contents)}, buffer)
+    buffer, sheets = io.BytesIO(), list[StoredArrays]()
+    torch.save({"kind": kind, "format": version, **_on_cpu(contents, sheets)}, buffer)
     with atomic(path) as aside:
         aside.write_bytes(buffer.getvalue())  # a view in a traceback crashes Python 3.12.1
+        if sheets:
+            with zipfile.ZipFile(aside, "a") as archive:
+                for number, sheet in enumerate(sheets):
+                    archive.writestr(zipfile.ZipInfo(f"{SHEETS}{number}"), sheet.stored())
         if backup and path.exists():
             path.replace(backup)
 
 
 def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
-        stored = path.open("rb")
+        archive = Archive(path)
     except OSError as error:
         raise DataError(f"{path}: cannot read the {kind}: {error.strerror}. Check the path.") from None
     try:
-        with zipfile.ZipFile(stored) as archive:
-            if archive.testzip() is not None:  # torch does not check the sums that it writes
-                raise zipfile.BadZipFile
-        stored.seek(0)
-        contents = torch.load(stored, map_location="cpu", weights_only=True)
+        # torch does not check the sums that it writes. Those of a large file's sheets are checked as they are read.
+        for name in (name for name in archive.zip.namelist() if archive.is_held or not name.startswith(SHEETS)):
+            archive.zip.read(name)
+        archive.file.seek(0)
+        contents = torch.load(archive.file, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError):
         raise DamagedFile(f"{path}: this is not a sim2obs {kind}, or it is damaged. Copy or make it again.") from None
-    finally:
-        stored.close()
     is_ours = isinstance(contents, dict) and contents.get("kind") == kind
     check_format(path, kind, contents.get("format") if is_ours else None, version)
-    return contents
+    return _with_sheets(contents, archive) if f"{SHEETS}0" in archive.zip.namelist() else contents
 
 
-def _on_cpu(node: Any) -> Any:
+def _on_cpu(node: Any, sheets: list[StoredArrays]) -> Any:
     if isinstance(node, Mapping):
-        return {key: _on_cpu(value) for key, value in node.items()}
+        return {key: _on_cpu(value, sheets) for key, value in node.items()}
+    if isinstance(node, StoredArrays):
+        sheets.append(node)
+        return {"member": f"{SHEETS}{len(sheets) - 1}"}
     if isinstance(node, np.ndarray):
         return torch.tensor(node)
     return node.detach().cpu() if isinstance(node, torch.Tensor) else node
+
+
+def _with_sheets(node: Any, archive: Archive) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if str(member := node.get("member")).startswith(SHEETS):
+        return StoredArrays((archive, str(member), archive.zip.getinfo(str(member)).CRC))
+    return {key: _with_sheets(value, archive) for key, value in node.items()}
 
 
 def save_state(run: RunFolder, state: State) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.translation.local.distribution import KNOT_GAP, TOP_SCORE
+from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE
 
 Means = dict[str, Tensor]
 LAGS = 1, 2

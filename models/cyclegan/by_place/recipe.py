@@ -32,6 +32,7 @@ from pipeline.training.schedules import linear_decay, triangular
 from pipeline.training.stepper import Stepper
 
 TURNS = ("sim2obs", "sim2obs", "obs2sim")  # the way back is seldom used, and gets less of the time
+MOST_TABLES = 250_000  # cells × variables × steps of a day; training holds whole maps of hundreds of steps
 GROUP_STEPS = 48
 LAST_SHARE = 0.15  # of a run's steps, which follow it on all years
 VALIDATION_CLIPS = 128
@@ -157,9 +158,9 @@ class RecipeByPlace:
 
     def _records(self, examples: dict[str, Examples]) -> dict[str, Record]:
         rng, records = np.random.default_rng(self.config.seed), {}
-        for d, distributions in self.tables.scores.distributions.items():
+        for d, atlas in self.tables.scores.atlases.items():
             noise = noise_bank(self.area, self.memory[d], self.config.noise_channels, rng)
-            records[d] = Record(examples[d], distributions, self.area, self.places.time_step, noise, self.device)
+            records[d] = Record(examples[d], atlas.whole(), self.area, self.places.time_step, noise, self.device)
         return records
 
     def _parts_of(self, records: dict[str, Record], number: int) -> dict[str, Part]:

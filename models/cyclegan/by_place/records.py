@@ -13,12 +13,14 @@ from torch import Tensor
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import ArraySource, Source, batches, provenance_of
 from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import Selection, joined
+from pipeline.datasets.views import Selection
 from pipeline.models.cyclegan.by_place.inputs import Area, steps_around
 from pipeline.models.translation.chain import Chain
-from pipeline.models.translation.local.distribution import KNOTS, RAREST, Distribution
+from pipeline.models.translation.local.distribution import KNOTS, Distribution
+from pipeline.models.translation.local.quantity import RAREST
 from pipeline.models.translation.local.seasons import read_table
 from pipeline.models.translation.local.translator import LocalTables
+from pipeline.parallel.scratch import Scratch
 
 CLIP = 8  # steps
 SEASONS = 4
@@ -37,12 +39,13 @@ class Examples:
 def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> Examples:
     config = TranslationConfig(direction="sim2obs" if domain == "sim" else "obs2sim")
     job, ranged = Chain(transforms, ()).job(source, config, member=1), tables.ranges.forward(source)
-    scores, steps = tables.scores.planned(ranged, job).forward(ranged, job), source.shape[0]
+    scratch, steps = Scratch(), source.shape[0]
     stretches = -(-steps // STRETCH)
-    fitting = max(4 * SEASONS, min(MOST_VALUES // prod(scores.shape[1:]), MOST_STEPS) // STRETCH)
+    fitting = max(4 * SEASONS, min(MOST_VALUES // prod(ranged.shape[1:]), MOST_STEPS) // STRETCH)
     chosen = np.random.default_rng(0).permutation(stretches)[:fitting]
     kept = np.flatnonzero(np.isin(np.arange(steps) // STRETCH, chosen))
-    of_scores, values = (joined(list(batches(Selection(each, kept)))).values for each in (scores, ranged))
+    scores = tables.at_work(source, job, scratch).scores(scratch, kept)
+    of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(ranged, kept)))
     timeline = source.timeline.take(kept)
     return Examples(ArraySource(of_scores, timeline, None, source.periodic, provenance_of(source)), values)
 

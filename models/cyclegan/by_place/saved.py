@@ -10,6 +10,7 @@ from torch import nn
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
+from pipeline.datasets.tiling import whole_map
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, pick_cells, times_of
 from pipeline.models.cyclegan.by_place.inputs import Area, Surroundings, steps_around, steps_last
@@ -22,8 +23,10 @@ from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Reach
+from pipeline.models.translation.local.shapes import Sampled
 from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
 from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
+from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps
 
 AT_ONCE = 2**16  # cells × steps
 CALIBRATION = Borrowing(cycle=Reach(70), shape=Reach(70))
@@ -46,11 +49,16 @@ class Network(Stage):
         quantities, outputs = [Quantity(name=each.name) for each in self.tables.ranges.quantities], {}
         for direction, (origin, _) in DIRECTIONS.items():
             config = TranslationConfig.parse({"direction": direction, "calibrate": False})
-            made = View(self.forward(scores[origin], Chain(transforms, ()).job(scores[origin], config))).hold()
+            made = Sampled(self._on_workers(scores[origin], Chain(transforms, ()).job(scores[origin], config)))
             sums = collect_sums(made, quantities, hours=self.tables.scores.hours)
             samples = second_pass(made, sums, quantities, [CALIBRATION] * len(quantities), shape_nodes=4)
             outputs[direction] = [sample.distribution(CALIBRATION.shape) for sample in samples]
         return replace(self, outputs=outputs)
+
+    def _on_workers(self, scores: Source, job: Job) -> Source:
+        scratch, needed = Scratch(is_local=True), bytes_for_maps(scores, NETWORK_COPIES)
+        made = scratch.planned("network", scores, [whole_map(scores.shape[2:])])
+        return scratch.make("Calibrating", made, lambda _: self.forward(scores, job), needed)
 
     def plain(self) -> dict[str, Any]:
         return {
@@ -80,7 +88,7 @@ class Network(Stage):
             steps = around[fields.start : fields.start + len(fields.values)]
             scores = pick_cells(given.read(steps.min(), steps.max() + 1).values, cells)
             change = self._change(scores, steps - steps.min(), noise.draw(fields, shape), fields, given, job)
-            return fields.values + outward(change) * outward.is_reached
+            return fields.values + outward(change)
 
         return View(given, changed)
 
@@ -120,4 +128,5 @@ def restore_by_place(contents: Mapping[str, Any], config: CycleGANConfig, device
     generators.load_state_dict(contents["generators"])
     memory = {domain: np.asarray(each) for domain, each in contents["memory_by_variable"].items()}
     outputs = {way: [Distribution.from_plain(d) for d in own.values()] for way, own in contents["outputs"].items()}
-    return LocalTranslator(transforms, tables, [Network(generators, area, tables, memory, config, device, outputs)])
+    network = Network(generators, area, tables, memory, config, device, outputs)
+    return LocalTranslator(transforms, tables, network, None if device.type == "cpu" else device)

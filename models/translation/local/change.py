@@ -42,11 +42,7 @@ class Change:
 
     def values(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
         """The observed quantiles at `scores`, changed as the simulated ones have. `given` are the input's values."""
-        return self.below_clear_sky(self._changed(scores, given, times), times)
-
-    def below_clear_sky(self, values: np.ndarray, times: Timeline) -> np.ndarray:
-        """No climate brings more sunlight than a cloudless sky lets through."""
-        return np.minimum(values, self.goal.at(times).top) if self.quantity.is_sunlight else values
+        return below_clear_sky(self._changed(scores, given, times), self.goal, times)
 
     def within_table(self, given: np.ndarray, times: Timeline) -> np.ndarray:
         """What lies beyond the input's table is added to the translation as it is."""
@@ -56,21 +52,22 @@ class Change:
         return given.clip(quantiles.bottom, quantiles.top)
 
     def _changed(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
-        observed = self.goal.at(times)
-        goal = observed.values(scores)
         if self.now is self.past:
-            return goal
-        if self.quantity.signal != "relative":
+            return self.goal.at(times).values(scores)
+        observed, simulated, current = (each.at(times) for each in (self.goal, self.past, self.now))
+        if self.quantity.signal == "relative":
+            goal, past, now = observed.values_with(scores, simulated, current)
+        else:
             # At the input's own rank, or a change in the spread would also stretch the texture that a network adds.
-            scores = np.nan_to_num(self.ranking.at(times).scores(given))
-        simulated = self.past.at(times)
-        past, now = simulated.values(scores), self.now.at(times).values(scores)
+            own = self.ranking.at(times).scores(given)
+            own[np.isnan(own)] = 0
+            goal, past, now = observed.values(scores), *simulated.values_with(own, current)
         if self.quantity.signal != "relative" or self.wetting is None:
             return carried(self.quantity, goal, past, now)
         growth = _growth(read_table(self.past.mean, times), read_table(self.now.mean, times))
         ours, theirs = LIGHT * observed.spread, LIGHT * simulated.spread
         stretch = np.minimum((now / np.maximum(growth, TINY) + theirs) / (past + theirs + TINY), MOST_STRETCH)
-        scaled = np.where(goal > 0, growth * np.maximum((goal + ours) * stretch - ours, 0), 0)
+        scaled = (goal > 0) * growth * np.maximum((goal + ours) * stretch - ours, 0)
         # New rain: in a season that has none, or on days that were dry on both sides.
         is_new = np.maximum(self._dryness(times), (goal <= 0) & (past <= 0))
         return scaled + is_new * read_table(self.wetting, times) * np.maximum(now - past, 0)
@@ -100,6 +97,11 @@ def carried(quantity: Quantity, goal: np.ndarray, past: np.ndarray, now: np.ndar
                 room = np.abs(goal - bound) / np.maximum(np.abs(past - bound), np.abs(goal - bound) + TINY)
                 change = np.where(moves, change * room, change)
     return goal + change
+
+
+def below_clear_sky(values: np.ndarray, goal: Distribution, times: Timeline) -> np.ndarray:
+    """No climate brings more sunlight than a cloudless sky lets through."""
+    return np.minimum(values, goal.at(times).top) if goal.quantity.is_sunlight else values
 
 
 def without_outliers(values: np.ndarray, past: Distribution, times: Timeline) -> np.ndarray:

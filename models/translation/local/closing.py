@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.change import Change, carried
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import MONTHS, TINY, Reach, add_rows, between, read_table
+from pipeline.models.translation.local.seasons import MONTHS, TINY, Reach, between, kernels, listed, read_table
 
 SEASON = Reach(25)
 # Ratios by season do not add up to the ratio of the year if the bias has a season too. The year's wins, up to this.
@@ -26,7 +26,7 @@ class Closing:
         change, known = self._change, np.isfinite(given + translated)
         goal, past, now = (read_table(each.mean, times) for each in (change.goal, change.past, change.now))
         terms = {
-            "count": 1,
+            "count": known,
             "past": past,
             "goal": goal,
             "now": now,
@@ -35,11 +35,9 @@ class Closing:
             "found": translated - change.added_mean(times),
             "lever": _lever(change.quantity, translated),
         }
-        first, second, weight = between(times, MONTHS, change.past.mean.shape[1])
+        places, by_cell = between(times, MONTHS, change.past.mean.shape[1]), known.reshape(len(known), -1)
         for name, term in terms.items():
-            maps = np.where(known, term, 0)
-            add_rows(self._sums[name], first, maps * (1 - weight))
-            add_rows(self._sums[name], second, maps * weight)
+            kernels().add_between(self._sums[name].reshape(-1, by_cell.shape[1]), *places, listed(term), by_cell)
 
     def correction(self) -> np.ndarray:
         """A table for `corrected`."""

@@ -5,20 +5,20 @@ the annual cycle closely. The shape changes slowly, and is a few knots.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import torch
+from scipy.special import ndtr
 
 from pipeline.datasets.source import Timeline
-from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import TINY, between, read_table
+from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE, Quantity
+from pipeline.models.translation.local.seasons import TINY, between, kernels, listed
 
-TOP_SCORE, KNOT_GAP = 4.2, 0.3
 KNOTS = np.linspace(-TOP_SCORE, TOP_SCORE, round(2 * TOP_SCORE / KNOT_GAP) + 1)
-NONE = np.zeros((1, 1, 1, 1), dtype="f4")  # in place of a table that is zero throughout
-RAREST = 1e-7
+NONE = np.zeros((1, 1, 1, 1), dtype="f4")  # in place of a shape that is yet to be fitted
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,18 @@ class Distribution:
     spread: np.ndarray | None = None
     share_low: np.ndarray | None = None
     share_high: np.ndarray | None = None
+    device: torch.device | None = None  # that looks values up, in place of the compiled loops
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
-        return {name: table for name, table in vars(self).items() if isinstance(table, np.ndarray)}
+        return {f.name: table for f in fields(self) if isinstance(table := getattr(self, f.name), np.ndarray)}
 
     def plain(self) -> dict[str, Any]:
         return {"quantity": self.quantity.model_dump_json(), **self.tables}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Distribution":
-        tables = {name: np.asarray(table) for name, table in plain.items() if name != "quantity"}
+        tables: dict[str, Any] = {name: np.asarray(table) for name, table in plain.items() if name != "quantity"}
         return cls(Quantity.model_validate_json(plain["quantity"]), **tables)
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Distribution":
@@ -61,7 +62,30 @@ class Distribution:
         return replace(self, mean=mean, centre=self.centre + quantity.linked(mean) - quantity.linked(self.mean))
 
     def at(self, times: Timeline) -> "Quantiles":
-        return Quantiles(self, times)
+        if self.device is None:
+            return Quantiles(self, times)
+        from pipeline.models.translation.local.on_device import DeviceQuantiles
+
+        return DeviceQuantiles(self, times)
+
+    @cached_property
+    def uploaded(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return torch.from_numpy(self.cycle).to(self.device), torch.from_numpy(self.knots).to(self.device)
+
+    @cached_property
+    def cycle(self) -> np.ndarray:
+        """(rows, 4, cells): centre, spread and the two shares."""
+        tables = (self.mean, self.deviation) if self.quantity.kind == "free" else (self.centre, self.spread)
+        filled = [
+            np.zeros_like(self.mean) if each is None else each for each in (*tables, self.share_low, self.share_high)
+        ]
+        return np.stack(filled, axis=2, dtype="f4").reshape(-1, 4, self.mean[0, 0].size)
+
+    @cached_property
+    def knots(self) -> np.ndarray:
+        """(rows, knots, cells)."""
+        nodes, hours, *_, knots = self.shape.shape
+        return self.shape.reshape(nodes * hours, -1, knots).swapaxes(1, 2).astype("f4", order="C")
 
 
 class Quantiles:
@@ -69,70 +93,75 @@ class Quantiles:
 
     def __init__(self, distribution: Distribution, times: Timeline) -> None:
         self.quantity, self._distribution, self._times = distribution.quantity, distribution, times
-        is_free = self.quantity.kind == "free"
-        tables = (distribution.mean, distribution.deviation) if is_free else (distribution.centre, distribution.spread)
-        self.centre, self.spread, self.share_low, self.share_high = (
-            read_table(NONE if table is None else table, times)
-            for table in (*tables, distribution.share_low, distribution.share_high)
-        )
-        self.share_inside = np.maximum(1 - self.share_low - self.share_high, 0)
+        self._in_cycle = distribution.cycle, *between(times, *distribution.mean.shape[:2]), self.quantity.numbers
+        self._in_shape = between(times, *distribution.shape.shape[:2])
+        self._grid, self._run = (len(times.days), *distribution.mean.shape[2:]), kernels()
+
+    @property
+    def spread(self) -> np.ndarray:
+        return self._of_cycle(self._run.SPREAD).reshape(self._grid)
 
     @property
     def bottom(self) -> np.ndarray | float:
         """The least value that the table holds."""
-        return self._from_standard(self._knots()(np.array(0))) if self.quantity.kind == "free" else self.quantity.low
+        return self._at_knot(0) if self.quantity.kind == "free" else self.quantity.low
 
     @property
     def top(self) -> np.ndarray:
         """The greatest value that the table holds."""
-        inside = self._from_standard(self._knots()(np.array(len(KNOTS) - 1)))
-        inside = np.where(self.share_inside > 0, inside, self.quantity.low)
-        return np.where(self.share_high > 0, self.quantity.high, inside)
+        top = self._at_knot(-1)
+        if self.quantity.kind != "free":
+            low, high = (each.reshape(self._grid) for each in self._shares)
+            np.copyto(top, self.quantity.low, where=1 - low - high <= 0)
+            np.copyto(top, self.quantity.high, where=high > 0)
+        return top
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         """NaN on a bound."""
-        standard = (self.quantity.linked(values) - self.centre) / np.maximum(self.spread, np.float32(1e-20))
-        return np.where(self.quantity.is_inside(values), standard, np.float32("nan"))
+        return self._run.standardised(listed(values), *self._in_cycle).reshape(self._grid)
 
-    def scores(self, values: np.ndarray, uniform: np.ndarray | float = 0.5) -> np.ndarray:
-        """`uniform` ranks the values that are tied on a bound."""
-        standard, knot = self.standardised(values), self._knots()
-        below = np.zeros(values.shape, dtype=np.int8)
-        for stride in (16, 8, 4, 2, 1):
-            ahead = np.minimum(below + np.int8(stride), len(KNOTS) - 2)
-            below = np.where(knot(ahead) <= standard, ahead, below)
-        start = knot(below)
-        within = ((standard - start) / np.maximum(knot(below + 1) - start, np.float32(1e-20))).clip(0, 1)
-        inner = (below + within) * np.float32(KNOT_GAP) - np.float32(TOP_SCORE)
-        if self.quantity.kind == "free":
-            return inner
-        level = self.share_low + self.share_inside * ndtr(inner.astype("f8"))
-        level = np.where(values <= self.quantity.low, uniform * self.share_low, level)
-        level = np.where(values >= self.quantity.high, 1 - uniform * self.share_high, level)
-        return ndtri(level.clip(RAREST, 1 - RAREST)).astype("f4")
+    def scores(self, values: np.ndarray, ties: np.ndarray | None = None) -> np.ndarray:
+        """`ties` are standard normal, and rank the values that are tied on a bound. Without, all get the middle."""
+        values = listed(values)
+        scores = self._run.standardised(values, *self._in_cycle)
+        self._run.onto_knots(scores, self._distribution.knots, *self._in_shape)
+        if self.quantity.kind != "free":
+            ties = np.zeros_like(values) if ties is None else listed(ties)
+            self._run.among_all(scores.ravel(), values.ravel(), ties.ravel(), *self._shares, self.quantity.numbers)
+        return scores.reshape(self._grid)
 
     def values(self, scores: np.ndarray) -> np.ndarray:
+        return self.values_with(scores)[0]
+
+    def values_with(self, scores: np.ndarray, *others: "Quantiles") -> list[np.ndarray]:
+        """Also of other distributions of the quantity, which share the costly step from scores to levels."""
         if self.quantity.kind == "free":
-            return self._of_inner(scores)
-        level = (ndtr(scores.astype("f8")) - self.share_low) / np.maximum(self.share_inside, 1e-20)
-        inside = self._of_inner(ndtri(level.clip(0, 1)).astype("f4"))
-        if self.quantity.kind == "fraction":
-            inside = np.where((level >= 1) & (self.share_high > 0), np.float32(self.quantity.high), inside)
-        return np.where(level < 0, np.float32(self.quantity.low), inside)
+            return [each._of_inner(scores) for each in (self, *others)]
+        levels = ndtr(scores.astype("f8"))
+        return [each._of_levels(levels) for each in (self, *others)]
+
+    def _of_levels(self, levels: np.ndarray) -> np.ndarray:
+        inner = self._run.among_inside(levels.ravel(), *self._shares)
+        values = self._of_inner(inner.reshape(self._grid))
+        self._run.put_on_bounds(values.ravel(), inner, self.quantity.numbers)
+        return values
 
     def _of_inner(self, scores: np.ndarray) -> np.ndarray:
-        place, knot = (scores.clip(-TOP_SCORE, TOP_SCORE) + TOP_SCORE) / KNOT_GAP, self._knots()
-        below = np.fmin(place, len(KNOTS) - 2).astype(np.int8)
-        return self._from_standard((start := knot(below)) + (place - below) * (knot(below + 1) - start))
+        standard = listed(scores).copy()
+        self._run.from_knots(standard, self._distribution.knots, *self._in_shape)
+        return self._from_standard(standard)
+
+    def _at_knot(self, knot: int) -> np.ndarray:
+        return self._from_standard(self._run.interpolated(listed(self._distribution.knots[:, knot]), *self._in_shape))
 
     def _from_standard(self, standard: np.ndarray) -> np.ndarray:
-        return self.quantity.unlinked(self.centre + self.spread * standard)
+        self._run.unstandardise(standard, *self._in_cycle)
+        return standard.reshape(self._grid)
 
-    def _knots(self) -> Callable[[np.ndarray], np.ndarray]:
-        """From the number of a knot, for each value, to the shape there."""
-        shape = self._distribution.shape
-        nodes, hours, height, width, knots = shape.shape
-        *rows, weight = between(self._times, nodes, hours)
-        cells, flat = np.arange(height * width).reshape(height, width), shape.reshape(-1)
-        early, late = ((row[:, None, None] * cells.size + cells) * knots for row in rows)
-        return lambda knot: (first := flat.take(early + knot)) + weight * (flat.take(late + knot) - first)
+    def _of_cycle(self, which: int) -> np.ndarray:
+        cycle, rows, weights, _ = self._in_cycle
+        return self._run.interpolated(listed(cycle[:, which]), rows, weights).ravel()
+
+    @cached_property
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._of_cycle(self._run.LOW), self._of_cycle(self._run.HIGH)

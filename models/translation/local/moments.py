@@ -1,7 +1,7 @@
 """The annual cycle of a variable's mean, spread and shares on its bounds, from sums that one pass collects."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,28 +9,22 @@ from pipeline.datasets.source import Source, batches
 from pipeline.datasets.views import times_of
 from pipeline.models.translation.local.distribution import NONE, Distribution
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import DAYS, TINY, Reach, add_rows, annual_cycle, rows_of
+from pipeline.models.translation.local.seasons import DAYS, TINY, Reach, annual_cycle, kernels, listed, rows_of
 
 Sums = dict[str, np.ndarray]  # each is (DAYS, hours, y, x)
+SUMS = "count", "total", "squares", "inside", "high", "odds", "odds squared"
+SUMS_KEPT = {"free": 3, "amount": 4, "fraction": 7}
 DRY_NODES = 1  # on either side, so about a month in all
 MISSED_STEPS = 8  # that would be wet at the year's rate; if none of them is, that is no accident
 
 
 def collect_sums(source: Source, quantities: Sequence[Quantity], hours: int) -> list[Sums]:
-    collected: list[Sums] = [defaultdict(lambda: np.zeros((DAYS, hours, *source.shape[2:]))) for _ in quantities]
-    for fields in batches(source):
+    collected = [np.zeros((SUMS_KEPT[each.kind], DAYS, hours, *source.shape[2:])) for each in quantities]
+    for fields in batches(source, small=True):
         rows = rows_of(times_of(fields, source), DAYS, hours)
         for quantity, sums, values in zip(quantities, collected, fields.values.swapaxes(0, 1), strict=True):
-            known = np.nan_to_num(values).astype("f8")
-            terms = {"count": np.isfinite(values), "total": known, "squares": known**2}
-            if quantity.kind != "free":
-                terms["inside"] = inside = quantity.is_inside(values)
-            if quantity.kind == "fraction":
-                odds = np.where(inside, quantity.linked(known), 0)
-                terms |= {"high": values >= quantity.high, "odds": odds, "odds squared": odds**2}
-            for name, maps in terms.items():
-                add_rows(sums[name], rows, maps)
-    return [dict(sums) for sums in collected]
+            kernels().add_sums(sums.reshape(len(sums), DAYS * hours, -1), rows, listed(values), quantity.numbers)
+    return [dict(zip(SUMS, sums, strict=False)) for sums in collected]
 
 
 def mean_cycle(sums: Sums, quantity: Quantity, reach: Reach) -> np.ndarray:
@@ -53,7 +47,8 @@ def without_shape(sums: Sums, quantity: Quantity, reach: Reach, spread_reach: Re
         tables["share_high"] = np.minimum(_share(sums["high"], count, reach), 1 - low)
         tables["centre"] = centre = annual_cycle(sums["odds"], sums["inside"], reach, is_positive=False)
         tables["spread"] = _deviation(sums["odds"], sums["odds squared"], sums["inside"], centre, spread_reach)
-    return Distribution(quantity, shape=NONE, **{name: table.astype("f4") for name, table in tables.items()})
+    single: dict[str, Any] = {name: table.astype("f4") for name, table in tables.items()}
+    return Distribution(quantity, shape=NONE, **single)
 
 
 def _share(hits: np.ndarray, count: np.ndarray, reach: Reach) -> np.ndarray:

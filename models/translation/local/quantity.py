@@ -3,13 +3,17 @@
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from pipeline.config.physics import SignalKind
 from pipeline.config.section import Section
 from pipeline.datasets.physics import Physics
 
+# Numba keeps these in its cache, so after changing one, touch kernels.py.
 MARGIN = 1e-3  # of a bounded range; it keeps the log odds finite
+TOP_SCORE, KNOT_GAP = 4.2, 0.3
+RAREST = 1e-7
+FREE, AMOUNT, FRACTION = range(3)
 
 
 class Quantity(Section):
@@ -36,14 +40,13 @@ class Quantity(Section):
         """An amount has a share of zeros and a scale. A fraction has a share at each bound, and log odds between."""
         return "fraction" if None not in self.bounds else "amount" if self.bounds == (0, None) else "free"
 
-    def is_inside(self, values: np.ndarray) -> np.ndarray:
-        return np.isfinite(values) if self.kind == "free" else (values > self.low) & (values < self.high)
+    @property
+    def numbers(self) -> tuple[int, float, float]:
+        """For compiled loops."""
+        return {"free": FREE, "amount": AMOUNT, "fraction": FRACTION}[self.kind], float(self.low), float(self.high)
 
     def linked(self, values: np.ndarray) -> np.ndarray:
         """On the scale on which a place's distribution is a shifted and stretched copy of its neighbour's."""
         if self.kind != "fraction":
             return values
         return logit(((values - self.low) / (self.high - self.low)).clip(MARGIN, 1 - MARGIN))
-
-    def unlinked(self, linked: np.ndarray) -> np.ndarray:
-        return self.low + (self.high - self.low) * expit(linked) if self.kind == "fraction" else linked

@@ -1,9 +1,13 @@
 """Tables over the year and the day, of shape (nodes, hours, ...). Node i is in the middle of the year's i-th part."""
 
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib import import_module
+from math import prod
+from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
 from pipeline.datasets.source import Timeline
 
@@ -26,7 +30,19 @@ class Reach:
         apart = np.abs((place[:, None] - place + 365.25 / 2) % 365.25 - 365.25 / 2)
         weights = np.maximum(np.exp(-0.5 * (apart / self.days) ** 2), FAINT).astype(sums.dtype)
         smooth = np.tensordot(weights, sums, 1)
-        return gaussian_filter(smooth, self.cells, mode="constant", axes=(2, 3)) if self.cells else smooth
+        for axis in (2, 3) if self.cells else ():
+            # On a tile, a product of matrices is many times quicker than a filter.
+            before, length = prod(smooth.shape[:axis]), smooth.shape[axis]
+            spread = _gaussian(length, self.cells).astype(sums.dtype)
+            is_last = axis == smooth.ndim - 1
+            smooth = smooth.reshape(before, length) @ spread if is_last else spread @ smooth.reshape(before, length, -1)
+            smooth = smooth.reshape(sums.shape)
+        return smooth
+
+
+@lru_cache(16)
+def _gaussian(length: int, cells: float) -> np.ndarray:
+    return gaussian_filter1d(np.eye(length), cells, mode="constant")
 
 
 def rows_of(times: Timeline, nodes: int, hours: int) -> np.ndarray:
@@ -34,25 +50,28 @@ def rows_of(times: Timeline, nodes: int, hours: int) -> np.ndarray:
     return (times.season * nodes).astype(int) * hours + _hours(times, hours)
 
 
-def between(times: Timeline, nodes: int, hours: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows of the nodes before and after each step, and the weight of the second, shaped for maps."""
-    place = times.season * nodes - 0.5
-    first, hour = np.floor(place).astype(int), _hours(times, hours)
-    weight = (place - first).astype("f4")[:, None, None]
-    return first % nodes * hours + hour, (first + 1) % nodes * hours + hour, weight
+def between(times: Timeline, nodes: int, hours: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the nodes before and after each step, and the weight of the second."""
+    season = np.require(times.season, "f8", ["C", "W"])
+    return kernels().rows_between(season, _hours(times, hours), nodes, hours)
 
 
 def read_table(table: np.ndarray, times: Timeline) -> np.ndarray:
     """(steps, y, x): a table of maps, interpolated through the year."""
-    first, second, weight = between(times, *table.shape[:2])
-    maps = table.reshape(-1, *table.shape[2:])
-    return (early := maps[first]) + weight * (maps[second] - early)
+    nodes, hours, *grid = table.shape
+    rows = np.require(table, requirements=["C", "W"]).reshape(nodes * hours, -1)
+    return kernels().interpolated(rows, *between(times, nodes, hours)).reshape(-1, *grid)
 
 
-def add_rows(table: np.ndarray, rows: np.ndarray, maps: np.ndarray) -> None:
-    order = np.argsort(rows, kind="stable")
-    used, starts = np.unique(rows[order], return_index=True)
-    table.reshape(-1, *table.shape[2:])[used] += np.add.reduceat(maps[order], starts, dtype=table.dtype)
+@cache
+def kernels() -> Any:
+    return import_module("pipeline.models.translation.local.kernels")
+
+
+def listed(maps: np.ndarray) -> np.ndarray:
+    """(steps, cells), in the one form that the kernels are compiled for."""
+    values = np.ascontiguousarray(maps, dtype="f4").reshape(len(maps), -1)
+    return values if values.flags.writeable else values.copy()
 
 
 def annual_cycle(sums: np.ndarray, counts: np.ndarray, reach: Reach, is_positive: bool) -> np.ndarray:
@@ -75,5 +94,7 @@ def annual_cycle(sums: np.ndarray, counts: np.ndarray, reach: Reach, is_positive
 
 
 def _hours(times: Timeline, hours: int) -> np.ndarray:
+    if hours == 1:
+        return np.zeros(times.days.shape, dtype=int)
     # The minute keeps a step that is stamped on the hour from falling into the part before it.
     return ((times.days + 1 / 1440) % 1 * hours).astype(int)

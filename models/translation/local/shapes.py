@@ -1,15 +1,16 @@
 """The shape of a distribution, from histograms of standardised values. Borrowing is then a sum of histograms."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 from scipy.special import boxcox, ndtr, ndtri
 
-from pipeline.datasets.source import Source, batches
-from pipeline.datasets.views import Selection, times_of
+from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.views import View, times_of
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import TINY, Reach, rows_of
+from pipeline.models.translation.local.seasons import TINY, Reach, kernels, listed, rows_of
 
 EDGE_SCORES = np.linspace(-3.9, 3.9, 53)
 OUTER_EDGES = np.array([0.25, 0.5, 1.0])  # beyond those, in units of the distance from the median
@@ -22,18 +23,27 @@ TAIL_REACH = Reach(days=60, cells=2)
 TAIL_INDEX = -0.3, 0.35
 
 
-def choose_edges(source: Source, distributions: Sequence[Distribution]) -> list[np.ndarray]:
-    """For each variable, bins that are about evenly wide in normal score."""
-    steps = source.shape[0]
-    count = min(steps, max(FEWEST_SAMPLE_STEPS, SAMPLE_VALUES // (source.shape[2] * source.shape[3])))
-    # Drawn at random, because an even spacing could meet one hour of the day alone.
-    sample = Selection(source, np.sort(np.random.default_rng(0).choice(steps, count, replace=False)))
-    found: list[list[np.ndarray]] = [[] for _ in distributions]
-    for fields in batches(sample):
-        for c, distribution in enumerate(distributions):
-            standard = distribution.at(times_of(fields, sample)).standardised(fields.values[:, c])
-            found[c].append(standard[np.isfinite(standard)])
-    return [_edges(np.concatenate(parts)) for parts in found]
+class Sampled(View):
+    """Keeps some steps of a source while a pass goes over it. They are what the bins are chosen from."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        steps, channels, *grid = source.shape
+        count = min(steps, max(FEWEST_SAMPLE_STEPS, SAMPLE_VALUES // prod(grid)))
+        # Drawn at random, because an even spacing could meet one hour of the day alone.
+        self._steps = np.sort(np.random.default_rng(0).choice(steps, count, replace=False))
+        self._kept = np.full((count, channels, *grid), np.nan, dtype="f4")
+
+    def edges(self, distributions: Sequence[Distribution]) -> list[np.ndarray]:
+        """For each variable, bins that are about evenly wide in normal score."""
+        times = self.timeline.take(self._steps)
+        found = (each.at(times).standardised(self._kept[:, c]) for c, each in enumerate(distributions))
+        return [_edges(standard[np.isfinite(standard)]) for standard in found]
+
+    def read(self, start: int, stop: int) -> Fields:
+        fields, here = super().read(start, stop), slice(*self._steps.searchsorted([start, stop]))
+        self._kept[here] = fields.values[self._steps[here] - start]
+        return fields
 
 
 def collect_histograms(
@@ -42,15 +52,12 @@ def collect_histograms(
     """Each is (nodes, hours, y, x, bins)."""
     hours, grid = distributions[0].mean.shape[1], source.shape[2:]
     histograms = [np.zeros((nodes, hours, *grid, len(each) - 1), dtype="f4") for each in edges]
-    cells = np.arange(np.prod(grid)).reshape(grid)
-    for fields in batches(source):
+    for fields in batches(source, small=True):
         times = times_of(fields, source)
-        places = rows_of(times, nodes, hours)[:, None, None] * cells.size + cells
         for c, (distribution, counts) in enumerate(zip(distributions, histograms, strict=True)):
-            standard = distribution.at(times).standardised(fields.values[:, c])
-            known = np.isfinite(standard)
-            bins = np.searchsorted(edges[c][1:-1], standard[known])
-            np.add.at(counts.reshape(-1), places[known] * counts.shape[-1] + bins, np.float32(1))
+            standard = listed(distribution.at(times).standardised(fields.values[:, c]))
+            by_cell = counts.reshape(nodes * hours, standard.shape[1], -1)
+            kernels().count_in_bins(by_cell, rows_of(times, nodes, hours), standard, edges[c][1:-1])
     return histograms
 
 
@@ -78,18 +85,18 @@ def fit_shape(counts: np.ndarray, edges: np.ndarray, reach: Reach, quantity: Qua
 
 
 def _edges(sample: np.ndarray) -> np.ndarray:
-    inner = np.quantile(sample, ndtr(EDGE_SCORES)) if sample.size else np.zeros(1)
+    inner = (
+        np.interp(ndtr(EDGE_SCORES) * (sample.size - 1), np.arange(sample.size), np.sort(sample))
+        if sample.size
+        else np.zeros(1)
+    )
     outer = inner[-1] + OUTER_EDGES * max(inner[-1] - np.median(inner), 1e-3)
     return np.unique(np.r_[inner, outer].astype("f4"))
 
 
 def _quantiles(levels: np.ndarray, edges: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    columns = []
-    for level in wanted.astype("f4"):
-        below = (levels[..., 1:-1] < level).sum(axis=-1, keepdims=True)
-        start, end = (np.take_along_axis(levels, below + i, axis=-1) for i in (0, 1))
-        columns.append(edges[below] + np.diff(edges)[below] * ((level - start) / (end - start + TINY)).clip(0, 1))
-    return np.concatenate(columns, axis=-1)
+    found = kernels().quantiles(listed(levels.reshape(-1, len(edges))), edges, wanted.astype("f4"))
+    return found.reshape(*levels.shape[:-1], -1)
 
 
 def _extended(shape: np.ndarray, last: np.ndarray) -> np.ndarray:

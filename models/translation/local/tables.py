@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from pipeline.datasets.places import cell_diagonal, points
 from pipeline.datasets.source import Source, provenance_of
+from pipeline.datasets.tiling import Tile, Window, sides_of
 from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import Sums, without_shape
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import MONTHS, Reach
-from pipeline.models.translation.local.shapes import choose_edges, collect_histograms, fit_shape
+from pipeline.models.translation.local.shapes import Sampled, collect_histograms, fit_shape
 
 NEAREST = 4
 SAME_PLACE = 1e-2  # of a cell's diagonal
+# Measured: what a tile takes for its batches, and for each cell, variable and hour with the tables of five periods.
+TILE_BYTES, TABLE_BYTES = 2**26, 40_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Sample:
 
 
 def second_pass(
-    source: Source,
+    source: Sampled,
     sums: Sequence[Sums],
     quantities: Sequence[Quantity],
     borrowing: Sequence[Borrowing],
@@ -43,7 +47,7 @@ def second_pass(
         without_shape(own, quantity, reach.cycle, reach.spread)
         for own, quantity, reach in zip(sums, quantities, borrowing, strict=True)
     ]
-    edges = choose_edges(source, rough)
+    edges = source.edges(rough)
     histograms = collect_histograms(source, rough, edges, shape_nodes)
     return [Sample(*each) for each in zip(rough, histograms, edges, strict=True)]
 
@@ -52,13 +56,12 @@ def second_pass(
 class Interpolation:
     """From the known cells of one grid to all cells of another, by inverse squared distance."""
 
-    known: np.ndarray  # a mask of the first grid
     cells: np.ndarray  # (y, x, NEAREST): flat indices into the first grid
     weights: np.ndarray  # likewise, and all zero where no known cell is near
 
     @classmethod
     def between(cls, ours: np.ndarray, known: np.ndarray, theirs: np.ndarray) -> "Interpolation":
-        """Both grids are given as `points`."""
+        """Both grids are given as `points`, and `known` is a mask of the first."""
         reach = min(cell_diagonal(ours), cell_diagonal(theirs) if ours.size == 3 else np.inf, 1e9)
         distance, nearest = KDTree(ours[known]).query(theirs, NEAREST, distance_upper_bound=1.05 * reach)
         if np.array_equal(ours, theirs):  # two stations may share a position
@@ -66,21 +69,31 @@ class Interpolation:
         is_exact = distance[..., :1] <= SAME_PLACE * reach
         weights = np.where(is_exact, np.arange(NEAREST) == 0, 1 / np.maximum(distance, 1e-12) ** 2)
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)
-        return cls(known, np.flatnonzero(known).take(nearest, mode="clip"), weights.astype("f4"))
+        return cls(np.flatnonzero(known).astype("i4").take(nearest, mode="clip"), weights.astype("f4"))
 
     @property
     def is_reached(self) -> np.ndarray:
         return self.weights[..., 0] > 0
 
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        """Axes 2 and 3 are the grid's. A cell that is not reached gets the mean of all that are known."""
-        flat, trailing = table.reshape(*table.shape[:2], -1, *table.shape[4:]), [1] * (table.ndim - 4)
-        moved = np.zeros((*table.shape[:2], *self.cells.shape[:2], *table.shape[4:]), dtype="f4")
+    def window(self, window: Window) -> "Interpolation":
+        """To these cells of the second grid alone."""
+        return replace(self, cells=self.cells[window], weights=self.weights[window])
+
+    def __call__(self, maps: np.ndarray) -> np.ndarray:
+        """The last two axes are the grid's. A cell that is not reached gets zero."""
+        flat, moved = maps.reshape(*maps.shape[:-2], -1), np.zeros((*maps.shape[:-2], *self.cells.shape[:2]), "f4")
         for cells, weights in zip(np.moveaxis(self.cells, -1, 0), np.moveaxis(self.weights, -1, 0), strict=True):
             if weights.any():
-                moved += flat[:, :, cells] * weights.reshape(*weights.shape, *trailing)
-        moved[:, :, ~self.is_reached] = table[:, :, self.known].mean(axis=2, keepdims=True)
+                moved += flat.take(cells, axis=-1) * weights
         return moved
+
+
+def bytes_for_tile(tiles: Sequence[Tile], channels: int, hours: int) -> int:
+    return TILE_BYTES + TABLE_BYTES * max(prod(sides_of(tile.wide)) for tile in tiles) * channels * hours
+
+
+def cut_to(window: Window, table: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(table[:, :, *window])
 
 
 def grids_of(

@@ -3,38 +3,49 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
+import torch
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.physics import Physics
-from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, find_places
+from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, TooManyPlaces, find_places
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Source, provenance_of
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.store import Split, Store
 from pipeline.datasets.succession import are_alike, regular_step, step_text
+from pipeline.datasets.tiling import Window
 from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import Selection, View
 from pipeline.errors import DataError
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.chain import Chain, Stage
-from pipeline.models.translation.local.borrowing import Borrowing, choose_borrowing
-from pipeline.models.translation.local.planned import described
+from pipeline.models.translation.chain import Chain, Job, Stage
+from pipeline.models.translation.local.borrowing import Borrowing, busiest_window, choose_borrowing
+from pipeline.models.translation.local.climates import described
 from pipeline.models.translation.local.ranges import Ranges
-from pipeline.models.translation.local.scores import LocalScores
+from pipeline.models.translation.local.scores import Fitting, LocalScores
+from pipeline.models.translation.local.tiled import Tiled
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.rules import Rules
+from pipeline.parallel.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
+KNOWN = "train", "validation"
 MONTH = 27  # days, at least
 
 
-def places_to_fit(store: Store) -> Places | None:
+def places_to_fit(store: Store, most_tables: float = np.inf) -> Places | None:
     """None if the distributions are pooled. The log says which, and why."""
     try:
         places = find_places(store)
+        if (tables := prod(places.grid) * len(store.schema.names) * places.hours) > most_tables:
+            raise TooManyPlaces(
+                f"cells × variables × steps of a day come to {tables:,}, and this family's limit is {most_tables:,}"
+                " (--family quantile has none, and --region and --variables lower the count)"
+            )
     except NoPlaces as reason:
         files = " and ".join(store.files.values())
         if isinstance(reason, TimeStepsDiffer):
@@ -47,7 +58,8 @@ def places_to_fit(store: Store) -> Places | None:
                 f"{files}: they cannot be fitted by place, because {reason}. Give --by-place auto."
             ) from None
         if store.transforms.edition > 1:
-            log.info("Distributions are pooled over cells and seasons, because %s.", reason)
+            level = logging.WARNING if isinstance(reason, TooManyPlaces) else logging.INFO
+            log.log(level, "Distributions are pooled over cells and seasons, because %s.", reason)
             _warn_if_steps_differ(store)
         return None
     log.info("Distributions are fitted %s, because both sides are dated records of one region.", places)
@@ -66,28 +78,22 @@ class LocalTables:
         """To the training split. The validation years help to choose how far to borrow."""
         training = {domain: places.source(store, domain, "train") for domain in store.domains}
         ranges = Ranges.fit(training, store.transforms.physics)
-        chosen_on = [
-            described(ranges.forward(_without_test(store, places, domain)), ranges.physics, domain)
-            for domain in store.domains
-        ]
+        window = busiest_window([places.source(store, domain, KNOWN) for domain in store.domains], places.hours)
+        chosen_on = [_seen(store, places, ranges, KNOWN, domain, window) for domain in store.domains]
         borrowing = choose_borrowing(chosen_on, ranges.quantities, places.hours)
         for quantity, chosen in zip(ranges.quantities, borrowing, strict=True):
             log.info("%s borrows over %s, which predicts held-out years best.", quantity.name, chosen)
-        return cls._fitted(training, places, ranges, borrowing)
+        return cls(ranges, LocalScores.fit(_fitting(store, places, ranges, "train", borrowing)))
 
     def refitted(self, store: Store, places: Places, split: str) -> "LocalTables":
-        sources = {domain: places.source(store, domain, split) for domain in store.domains}
-        refitted = self._fitted(sources, places, self.ranges, self.scores.borrowing)
-        # A network has weights for the cells that were known to it.
-        return replace(refitted, scores=replace(refitted.scores, known=self.scores.known))
+        """On the same cells, for which a network has weights."""
+        fitting = _fitting(store, places, self.ranges, split, self.scores.borrowing)
+        return replace(self, scores=LocalScores.fit(fitting, self.scores.known))
 
-    @classmethod
-    def _fitted(
-        cls, sources: Mapping[str, Source], places: Places, ranges: Ranges, borrowing: Sequence[Borrowing]
-    ) -> "LocalTables":
-        seen = {d: described(ranges.forward(source), ranges.physics, d).hold() for d, source in sources.items()}
-        scores = LocalScores.fit(seen, ranges.physics, ranges.quantities, borrowing, places.hours, places.time_step)
-        return cls(ranges, scores)
+    def at_work(self, source: Source, job: Job, scratch: Scratch) -> Tiled:
+        ways = self.scores.interpolations(source)
+        assert ways
+        return Tiled.of(self.ranges, self.scores, ways, job, source, scratch)
 
     def plain(self) -> dict[str, Any]:
         return {"ranges": [list(pair) for pair in self.ranges.pairs], "scores": self.scores.plain()}
@@ -95,28 +101,36 @@ class LocalTables:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], physics: Physics) -> "LocalTables":
         ranges = Ranges(physics, [(low, high) for low, high in plain["ranges"]])
-        return cls(ranges, LocalScores.from_plain(plain["scores"], physics))
+        return cls(ranges, LocalScores.from_plain(plain["scores"]))
 
 
 @dataclass(frozen=True)
 class LocalTranslator(Translator):
     transforms: Transforms
     tables: LocalTables
-    network: Sequence[Stage] = ()  # none in quantile mapping
+    network: Stage | None = None  # none in quantile mapping
+    device: torch.device | None = None  # the network's, if that is not the CPU
 
     @property
     def schema(self) -> Schema:
         return self.transforms.schema
 
-    def translation(self, source: Source, config: TranslationConfig, member: int = 0) -> Source:
-        stages = [self.tables.ranges, self.tables.scores, *self.network]
+    def translation(
+        self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
+    ) -> Source:
+        rules = Rules(self.transforms)
+        pooled = Chain(self.transforms, [rules, PooledScores(self.transforms, spreads_ties=True)])
         if lack := self.lack(source):
-            stages = [PooledScores(self.transforms, spreads_ties=True)]
             if member == 0:
                 log.warning("The input %s, so it gets pooled quantile mapping, and nothing by place.", lack)
-        else:
-            self._check_time_step(source, warns=member == 0)
-        return Chain(self.transforms, [Rules(self.transforms), *stages]).translation(source, config, member)
+            return pooled.translation(source, config, member, scratch)
+        job, scratch = pooled.job(source, config, member), scratch or Scratch()
+        self._check_time_step(source, job.warns)
+        tiled = replace(self.tables.at_work(source, job, scratch), device=self.device)
+        if job.warns:
+            self.tables.scores.warn_of_the_unseen(tiled.given, tiled.ways)
+            pooled.warn_beyond_training(tiled.given, job)
+        return tiled.translation(scratch, rules, self.network)
 
     def lack(self, source: Source) -> str | None:
         """Why an input gets pooled quantile mapping, if it does."""
@@ -139,9 +153,15 @@ class LocalTranslator(Translator):
             log.warning("%s They are taken to be a selection of such steps, and not means over several.", both)
 
 
-def _without_test(store: Store, places: Places, domain: str) -> Source:
-    steps = np.union1d(*(store.source(domain, split).steps for split in ("train", "validation")))
-    return View(Selection(places.source(store, domain, WHOLE), steps))
+def _seen(store: Store, places: Places, ranges: Ranges, split: Split, domain: str, window: Window) -> Source:
+    return described(ranges.forward(places.source(store, domain, split, window)), ranges.physics, domain)
+
+
+def _fitting(store: Store, places: Places, ranges: Ranges, split: str, borrowing: Sequence[Borrowing]) -> Fitting:
+    source_of = partial(_seen, store, places, ranges, split)
+    return Fitting(
+        source_of, places.grid, places.positions, ranges.quantities, borrowing, places.hours, places.time_step
+    )
 
 
 def _warn_if_steps_differ(store: Store) -> None:

@@ -1,0 +1,118 @@
+"""A dask cluster that the user has started. Its scheduler places the pieces, and repeats those of a lost worker."""
+
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import ConfigError, Sim2ObsError
+from pipeline.version import VERSION
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 10
+AGAIN = "Run the same command again to go on."
+
+
+class ClusterError(Sim2ObsError):
+    """The fault is the cluster's, and the pieces that it has finished are good."""
+
+
+class Cluster:
+    """It connects when it is first needed."""
+
+    def __init__(self, address: str, folder: Path) -> None:
+        self._address, self._folder = address, folder
+        self._client: Any = None
+        self._heard: set[str] = set()
+
+    def compute(self, graph: dict[Any, Any], keys: list[Any], one_done: Callable[[], None]) -> list[Any]:
+        self._client = self._client or self._connect()
+        from distributed import KilledWorker, as_completed
+
+        self._folder.mkdir(parents=True, exist_ok=True)
+        graph = graph | {key: (partial(_on_worker, self._folder, graph[key][0]), *graph[key][1:]) for key in keys}
+        results = {}
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")  # it holds the model, once
+                futures = self._client.get(graph, keys, sync=False)
+            for future in as_completed(futures):
+                results[future.key], messages = future.result()
+                for message in (each for each in messages if each not in self._heard):
+                    self._heard.add(message)
+                    log.warning(message)
+                one_done()
+        except KilledWorker:
+            raise ClusterError(
+                f"--dask-address: several workers of {self._address} died on one piece. Give them more memory or fewer"
+                f" threads. {AGAIN}"
+            ) from None
+        except (CancelledError, ConnectionError, OSError) as error:
+            if isinstance(error, OSError) and self._client.status == "running":
+                raise  # of a disk, on a worker
+            raise ClusterError(f"--dask-address: lost contact with {self._address}. {AGAIN}") from None
+        return [results[key] for key in keys]
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    def _connect(self) -> Any:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ConfigError("--dask-address needs dask's distributed. Run: pip install distributed") from None
+        try:
+            client = Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise ClusterError(
+                f"--dask-address: no dask scheduler answers at {self._address} ({error}). Check the address."
+            ) from None
+        versions: Any = client.get_versions(packages=["pipeline"])
+        if any(
+            each["packages"]["pipeline"] != VERSION for each in (versions["scheduler"], *versions["workers"].values())
+        ):
+            client.close()
+            raise ClusterError(
+                f"--dask-address: the cluster at {self._address} lacks sim2obs {VERSION}. Start its scheduler and its"
+                " workers in the environment of this command."
+            )
+        count = len(versions["workers"])
+        log.info(
+            "The dask cluster has %s.", f"{count} worker{'s' * (count > 1)}" if count else "no worker yet. Waiting"
+        )
+        return client
+
+
+def _on_worker(folder: Path, work: Callable[..., Any], *arguments: Any) -> tuple[Any, list[str]]:
+    """The result, and the warnings about the user's files, which nobody would read in a worker's log."""
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    if not os.path.isdir(folder):
+        raise ClusterError(f"--dask-address: a worker cannot see {folder}. Use a file system that all nodes share.")
+    torch.set_num_threads(1)  # a worker's cores are its threads
+    threadpool_limits(1, "blas")
+    logging.getLogger("pipeline").addHandler(listener := _Listener())
+    try:
+        return work(*arguments), listener.messages
+    finally:
+        logging.getLogger("pipeline").removeHandler(listener)
+
+
+class _Listener(logging.Handler):
+    """Keeps the warnings of the thread that made it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages, self._thread = list[str](), threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.messages.append(record.getMessage())

@@ -1,0 +1,150 @@
+"""Who computes the pieces of a job: threads of this process, or a dask cluster. Runs import this, so it is light."""
+
+import os
+import shutil
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.cluster.slurm import allotted_memory
+from pipeline.config.runtime import RuntimeConfig, allotted_cpus
+from pipeline.config.section import size_in_bytes
+from pipeline.errors import ConfigError
+from pipeline.parallel.dask_cluster import Cluster, ClusterError
+from pipeline.parallel.progress import progress
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+MB = 2**20
+PROGRAM_BYTES = 600 * MB  # Python, its libraries and the open files
+
+_workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
+_is_abandoned: ContextVar[threading.Event | None] = ContextVar("is_abandoned", default=None)
+
+
+def default_budget() -> int:
+    return (allotted_memory() or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) // 2
+
+
+@dataclass(frozen=True)
+class Workers:
+    threads: int
+    budget: int = field(default_factory=default_budget)  # bytes
+    folder: Path | None = None  # for pieces. A cluster's workers see it too
+    cluster: Cluster | None = None
+
+    @property
+    def local(self) -> "Workers":
+        """For work on what is in this process's memory."""
+        return replace(self, cluster=None)
+
+    def at_once(self, bytes_each: int) -> int:
+        """How many pieces this process works on side by side."""
+        if PROGRAM_BYTES + bytes_each > self.budget:
+            raise ConfigError(
+                f"The budget of {self.budget // MB:,} MB is too small for these fields. Give --ram-budget"
+                f" {-(-(PROGRAM_BYTES + bytes_each) // MB)}M or more."
+            )
+        return min(self.threads, (self.budget - PROGRAM_BYTES) // max(bytes_each, 1))
+
+    def spare(self, bytes_each: int) -> int:
+        """What each piece may take beyond `bytes_each`, to be quicker."""
+        return (self.budget - PROGRAM_BYTES) // self.at_once(bytes_each) - bytes_each
+
+    def map(
+        self, title: str, work: Callable[[Shared, Item], T], shared: Shared, items: Sequence[Item], bytes_each: int
+    ) -> list[T]:
+        """`work(shared, item)` for each item, as one dask graph. `work` must give the same if it is run twice."""
+        threads, name = self.at_once(bytes_each), f"sim2obs-{uuid.uuid4().hex}"
+        keys = [(name, i) for i in range(len(items))]
+        # In partials, so that dask does not search them for keys.
+        graph: dict[Any, Any] = {f"shared-{name}": (partial(_itself, shared),)}
+        graph |= {key: (partial(_call, work, item), f"shared-{name}") for key, item in zip(keys, items, strict=True)}
+        with progress(title, len(items)) as one_done:
+            if self.cluster and items:
+                return self.cluster.compute(graph, keys, one_done)
+            return _in_threads(graph, keys, one_done, min(threads, len(items) or 1), self.threads)
+
+
+def side_by_side(title: str, work: Callable[[Item], T], items: Iterable[Item], bytes_each: int = 0) -> list[T]:
+    """In threads of this process."""
+    return current_workers().local.map(title, lambda _, item: work(item), None, list(items), bytes_each)
+
+
+def current_workers() -> Workers:
+    """Those of the run that is at work. Outside of one, as many threads as torch has."""
+    return _workers.get() or Workers(sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1)
+
+
+@contextmanager
+def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = None) -> Iterator[None]:
+    """`folder` is this process's own. Its subfolder `kept` outlasts a stop, a kill and the loss of the cluster."""
+    budget = size_in_bytes(runtime.ram_budget) if runtime.ram_budget else default_budget()
+    cluster = Cluster(runtime.dask_address, folder) if runtime.dask_address and folder else None
+    _clear(folder, kept)
+    token = _workers.set(Workers(runtime.threads or allotted_cpus(), budget, folder, cluster))
+    try:
+        yield
+        kept = None
+    except Exception as error:
+        kept = kept if isinstance(error, ClusterError) else None
+        raise
+    finally:
+        _workers.reset(token)
+        if cluster:
+            cluster.close()
+        _clear(folder, kept)
+
+
+def raise_if_abandoned() -> None:
+    """A thread cannot be interrupted, so a long piece asks between its batches whether it is still wanted."""
+    if (event := _is_abandoned.get()) and event.is_set():
+        raise InterruptedError
+
+
+def _clear(folder: Path | None, kept: str | None) -> None:
+    if folder and folder.is_dir():
+        is_needed = kept and (folder / kept).is_dir()
+        for path in [each for each in folder.iterdir() if each.name != kept] if is_needed else [folder]:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _itself(shared: Shared) -> Shared:
+    return shared
+
+
+def _call(work: Callable[[Shared, Item], T], item: Item, shared: Shared) -> T:
+    return work(shared, item)
+
+
+def _in_threads(graph: dict[Any, Any], keys: list[Any], one_done: Callable[[], None], count: int, cores: int) -> Any:
+    from dask.local import get_async, get_sync
+
+    def after_task(key: Any, *_: object) -> None:
+        if isinstance(key, tuple):
+            one_done()
+
+    callbacks, abandoned = [(None, None, None, after_task, None)], threading.Event()
+    if count == 1:
+        return list(get_sync(graph, keys, callbacks=callbacks))
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as stack:
+        # The cores are dealt out here, so the libraries must not spread each piece over all of them again.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(cores // count)
+        pool = stack.enter_context(ThreadPoolExecutor(count, initializer=_is_abandoned.set, initargs=(abandoned,)))
+        stack.callback(abandoned.set)
+        return list(get_async(pool.submit, count, graph, keys, callbacks=callbacks, chunksize=1))

@@ -1,0 +1,1 @@
+"""Many simulations at once: finding them, and the table that compares them."""

@@ -9,6 +9,7 @@ from pipeline.models.tgan import TGAN
 from pipeline.models.vqgan import VQGAN
 from pipeline.runs.ablations import AblationRun
 from pipeline.runs.apply import AdjustmentRun, FillingRun, PredictionRun, SamplingRun
+from pipeline.runs.batch import BatchRun
 from pipeline.runs.evaluate import EvaluationRun, TranslatorValidationRun, ValidationRun
 from pipeline.runs.prepare import PreparationRun
 from pipeline.runs.report import ReportRun
@@ -111,6 +112,12 @@ class ApplyModel(Task):
     """Adapt --input with --model, or with the model that the other settings train, and write --output."""
 
     kind = AdjustmentRun
+
+
+class RunBatch(Task):
+    """Fit a model to each of --simulations, adjust all their experiments into --output, and write one table."""
+
+    kind = BatchRun
 
 
 class Predict(Task):

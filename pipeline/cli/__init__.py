@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import adjust, evaluate, fit, inspect, jobs, settings, tune, work_folder
+from pipeline.cli import adjust, batch, evaluate, fit, inspect, jobs, settings, tune, work_folder
 from pipeline.cli.command import Parser
 from pipeline.cluster.stopping import Stopped
 from pipeline.console import show_messages
@@ -15,6 +15,7 @@ from pipeline.version import VERSION
 COMMANDS = (
     fit.COMMAND,
     adjust.COMMAND,
+    batch.COMMAND,
     tune.COMMAND,
     evaluate.COMMAND,
     inspect.COMMAND,

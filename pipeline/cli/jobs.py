@@ -12,6 +12,7 @@ from pipeline.config.layers import Layer, merge
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.errors import ConfigError
+from pipeline.runs.batch import BatchRun
 from pipeline.runs.settings_list import flag_of
 from pipeline.runs.sweep import SweepRun
 from pipeline.tasks.command_line import parse_run, with_scheduler
@@ -49,6 +50,8 @@ def _submit(options: argparse.Namespace) -> None:
     runtime, is_sweep = run.settings(RuntimeConfig), isinstance(run, SweepRun)
     if is_sweep and run.settings(SweepConfig).ray_address:
         raise ConfigError("A job starts its own Ray. Leave out --ray-address.")
+    if isinstance(run, BatchRun) and job.nodes > 1:
+        raise ConfigError("A batch runs on one node. Leave out --nodes, or submit a job for each part of the tree.")
     if not is_sweep and runtime.processes is None:
         parse_run([*arguments, "--processes", str(job.nodes * max(job.gpus, 1))])  # can they share a batch?
     logs = runtime.folder / "jobs"

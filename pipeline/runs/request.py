@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
+from pipeline.config.batch import BatchConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice, ValidationConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig, UsageConfig
@@ -49,7 +50,7 @@ MODEL_SECTIONS = sections_for()
 # One config file can serve every run, so a key is known if any run has it.
 ALL_SECTIONS: Sections = (
     *MODEL_SECTIONS,
-    *(UsageConfig, ValidationConfig, EvaluationConfig, SavedModelChoice, SweepChoice, SweepConfig),
+    *(UsageConfig, ValidationConfig, EvaluationConfig, SavedModelChoice, SweepChoice, SweepConfig, BatchConfig),
     *(InputConfig, UseConfig, OutputConfig, PredictionConfig, GapConfig, SampleChoice, RetiredConfig),
 )
 KNOWN_SETTINGS = dict.fromkeys(name for section in ALL_SECTIONS for name in section.model_fields)
@@ -68,7 +69,8 @@ def sections_of_family(family: Family) -> Sections:
     files: Sections = (UseConfig, InputConfig) if using else ()
     tuning: Sections = (SweepConfig, SweepChoice) if family.recipe else ()
     fitting: Sections = *DATA_SECTIONS, FamilyChoice, family.config, *family.further_sections
-    return *fitting, *files, *using, ValidationConfig, EvaluationConfig, *tuning
+    many: Sections = (BatchConfig,) if family.can("translate") else ()
+    return *fitting, *files, *many, *using, ValidationConfig, EvaluationConfig, *tuning
 
 
 def family_named(name: object) -> Family:

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
+from pipeline.config.batch import BatchConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice, ValidationConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
@@ -26,6 +27,7 @@ from pipeline.runs.request import FamilyChoice, Sections
 MODEL = "The model"
 TOPICS: dict[str, Sections] = {
     "Model, input and output": (UseConfig, InputConfig, SavedModelChoice, SweepChoice),
+    "Many simulations": (BatchConfig,),
     "Data": (DataConfig,),
     "Reading files": (ReadingConfig,),
     "Physical rules": (PhysicsConfig,),

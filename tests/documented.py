@@ -92,6 +92,12 @@ def write_files(folder):
         region = Region(seed, years=5, shape=(3, 4), start=start)
         tas = 283 + warmer - 8 * region.winter + 3 * region.weather()
         region.fields(tas=tas, pr=region.rain(0.4 + warmer / 20, 4)).to_netcdf(folder / f"{name}.nc")
+    for model, bias in {"CanESM5": 0, "MIROC6": -3}.items():
+        for experiment, name in {"historical": "historical", "ssp585": "future"}.items():
+            (place := folder / "cmip6" / model / experiment).mkdir(parents=True)
+            fields = xr.load_dataset(folder / f"{name}.nc")
+            fields["tas"].values += bias
+            fields.to_netcdf(place / "day.nc")
     for name, domain in {"icon": "sim", "cci": "obs"}.items():
         (folder / name).mkdir()
         _clouds(domain).to_netcdf(folder / name / "2010.nc")

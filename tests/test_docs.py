@@ -23,8 +23,8 @@ TUTORIAL_DATA = ROOT / ".venvs" / "climate4r"  # .ci/run installs it
 FIT = "sim2obs fit --sim historical.nc --obs observed.nc --output model.pt --no-report"
 ADJUST = "sim2obs adjust --model model.pt --input historical.nc --output adjusted.nc"
 
-# Sweeps, jobs and several processes have tests of their own. Here their flags, settings and inputs are checked.
-ONLY_PLANNED = {"tune", "submit", "TuneSweep", "RunAblations", "--processes", "srun", "torchrun"}
+# Sweeps, batches, jobs and several processes have their own tests. Here their flags, settings and inputs are checked.
+ONLY_PLANNED = {"tune", "batch", "submit", "TuneSweep", "RunAblations", "--processes", "srun", "torchrun"}
 # These install or set something, and are not ours.
 NOT_RUN = {"cd", "export", "git", "micromamba", "pip", "source"}
 
@@ -90,6 +90,8 @@ def check(examples, folder):
         elif example.language == "yaml":
             name = next(iter(re.findall(r"\A# (\w+\.yaml)", example.text)), "example.yaml")
             (folder / name).write_text(example.text)
+            if name == "simulations.yaml":  # no settings: the page's next command reads it
+                continue
             task = "TrainSupervised" if "optimizer" in example.text else "TuneSweep"
             check_command(
                 ["luigi", "--module", "pipeline", task, "--local-scheduler", "--config", name, "--dry-run"], folder

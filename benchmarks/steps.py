@@ -71,11 +71,12 @@ def our_reference(**settings: Any) -> float:
 
 def default_rates(**settings: Any) -> tuple[float, float, float]:
     """GFLOP/s of the default step's convolutions and products, and of a large matrix product; and a step's seconds."""
+    # The counter sees only its own thread, and on one thread the step makes the same operations.
+    with stepper(**settings | {"threads": 1}) as ours, Arithmetic() as counter:
+        ours.step(0)
+        ours.step(1)
     with stepper(**settings) as ours:
         seconds = seconds_for(ours.step, 20, ours.ranks.device) / 20
-        with Arithmetic() as counter:
-            ours.step(0)
-            ours.step(1)
     matrix = torch.randn(2048, 2048, device=ours.ranks.device)
     product = 2 * 2048**3 / seconds_for(lambda _: matrix @ matrix, 1, matrix.device)
     return counter.flops / 2 / seconds / 1e9, product / 1e9, seconds

@@ -50,7 +50,7 @@ def undated(values, **more):
 def test_the_penalty_of_a_linear_critic_is_its_squared_weight_times_the_area():
     weights = torch.randn(2, 4, 4)
     penalty = losses.gradient_penalty(
-        lambda x: (x * weights).sum(dim=(1, 2, 3)), *torch.randn(2, 5, 2, 4, 4), "zero_centred"
+        lambda x: (x * weights).sum(dim=(1, 2, 3)), torch.randn(5, 2, 4, 4), "zero_centred"
     )
     assert penalty.item() == pytest.approx(16 * weights.square().sum().item())
 
@@ -64,7 +64,7 @@ def test_block_error_sees_weather_and_not_texture():
 def test_sliced_distance_of_a_shift_is_its_mean_squared_projection():
     torch.manual_seed(0)
     fields = torch.randn(4, 2, 8, 8)
-    distances = [losses.sliced_wasserstein(fields + 2, fields).item() for _ in range(40)]
+    distances = [losses.sliced_wasserstein(fields + 2, fields, losses.draw_slices(fields)).item() for _ in range(40)]
     assert np.mean(distances) == pytest.approx(4 / 3, rel=0.1)  # a third of the features are values
 
 

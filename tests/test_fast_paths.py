@@ -1,5 +1,6 @@
 """Each fast path computes what the plain one does. Those for a GPU also run on the CPU, where they can."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipeline.evaluation.records import read_record
 from pipeline.metrics.histograms import all_counts
 from pipeline.metrics.spectra import ring_power
 from pipeline.models.shared.layers import Dropout
+from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.patch_pool import PatchPool, Rotation
 from pipeline.training.recipe import Setup
 from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build
@@ -102,7 +104,8 @@ def test_the_reference_recipe_has_the_loss_and_gradients_of_plain_pytorch(tmp_pa
         twin.data = own.data.clone()
     for generator in theirs.generators:
         generator.dropout.p = 0
-    loss, _ = recipe.objective.loss(batch, recipe.objective.translate(batch, recipe.generators, False), False, 0)
+    translations = recipe.objective.translate(batch, recipe.generators, False)
+    loss = sum(part()[0] for part in recipe.objective.of_each_direction(batch, translations, False, 0))
     expected = theirs.generator_loss([g(fields) for g, fields in zip(theirs.generators, theirs.fields, strict=True)])
     (loss + expected).backward()
     torch.testing.assert_close(loss, expected, rtol=1e-3, atol=1e-3)
@@ -161,6 +164,46 @@ def test_training_from_a_rotating_pool_resumes_exactly(tmp_path, monkeypatch):
         build(TrainCycleGAN(**settings, folder=tmp_path / "b")).model_path.read_bytes()
         == straight.model_path.read_bytes()
     )
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_jobs_side_by_side_halve_the_threads_and_keep_the_callers_mode(two_threads):
+    lanes = SideBySide()
+    with torch.no_grad():
+        assert lanes.run([torch.get_num_threads, torch.is_grad_enabled]) == [1, False]
+    assert lanes.run([torch.is_grad_enabled, torch.get_num_threads]) == [True, 1]
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    with pytest.raises(ZeroDivisionError):
+        lanes.run([int, lambda: 1 / 0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_critic": 2, "reg": True, "critic": "strided", "difference": "cells"}])
+def test_directions_side_by_side_learn_the_same_whichever_is_first(tmp_path, monkeypatch, two_threads, settings):
+    def learned(threads):
+        torch.manual_seed(0)
+        with stepper(**TINY | settings | {"threads": threads}, folder=tmp_path) as ours:
+            assert type(ours.recipe.lanes) is (SideBySide if threads == 2 else InTurn)
+            statistics = [ours.step(step) for step in range(4)]
+        return statistics, [group.network.state_dict() for group in ours.recipe.groups.values()]
+
+    in_turn, together = learned(1), learned(2)
+    torch.testing.assert_close(together, in_turn, rtol=1e-3, atol=1e-4)
+    run = SideBySide.run
+
+    def second_first(lanes, jobs):
+        second = run(lanes, [int, jobs[1]])[1]
+        return [run(lanes, [jobs[0], int])[0], second]
+
+    monkeypatch.setattr(SideBySide, "run", second_first)
+    torch.testing.assert_close(learned(2), together, rtol=0, atol=0)
 
 
 class Operations(TorchDispatchMode):

@@ -126,7 +126,10 @@ def test_the_generator_is_as_published(recipe, normtype):
 def test_each_loss_of_the_generators_and_their_sum(recipe, wstein, pretrains):
     made, batch = recipe(**SEARCHED, wstein=wstein, diagnose_clt=False)
     translations = made.objective.translate(batch, made.generators, pretrains)
-    total, terms = made.objective.loss(batch, translations, pretrains, update=0)
+    (total, there), (other, back) = (
+        loss() for loss in made.objective.of_each_direction(batch, translations, pretrains, 0)
+    )
+    total, terms = total + other, {name: there[name] + back[name] for name in there}
     expected = dict.fromkeys(("adversarial", "identity", "cycled", "water_path"), 0)
     for origin, goal in (("sim", "obs"), ("obs", "sim")):
         given = batch.inputs[origin]
@@ -182,10 +185,10 @@ def test_the_critics_losses():
 
 @pytest.mark.parametrize("patches", [1, 7])
 def test_the_penalties_of_a_linear_critic(patches):
-    weights, (real, fake) = torch.randn(2, 4, 4), torch.randn(2, patches, 2, 4, 4)
+    weights, fields = torch.randn(2, 4, 4), torch.randn(patches, 2, 4, 4)
     for mode, expected in (("gulrajani", (weights.norm() - 1) ** 2), ("meschederreal", weights.square().sum())):
         torch.testing.assert_close(
-            losses.gradient_penalty(lambda x: (x * weights).sum((1, 2, 3)), real, fake, mode), expected
+            losses.gradient_penalty(lambda x: (x * weights).sum((1, 2, 3)), fields, mode), expected
         )
 
 
@@ -194,7 +197,8 @@ def test_gulrajani_blends_each_patch_by_itself_and_r1_takes_the_real_one():
     real, fake = torch.ones(20_000, 1, 2, 2), torch.zeros(20_000, 1, 2, 2)
 
     def penalty(mode):
-        return losses.gradient_penalty(lambda x: x.square().sum((1, 2, 3)) / 2, real, fake, mode).item()
+        patches = losses.penalised_patches(real, fake, mode)
+        return losses.gradient_penalty(lambda x: x.square().sum((1, 2, 3)) / 2, patches, mode).item()
 
     assert penalty("gulrajani") == pytest.approx(1 / 3, rel=0.03)  # the mean of (2u − 1)²
     assert penalty("meschederreal") == 4

@@ -28,8 +28,10 @@ class Generator(nn.Module):
         self.variables, self.noise_channels = variables, config.noise_channels
         self.inputs = variables + CHANNELS_PER_CONDITION * len(config.conditions) + config.noise_channels
 
-    def with_noise(self, fields: Tensor, conditions: Tensor) -> Tensor:
-        noise = torch.randn(len(fields), self.noise_channels, *fields.shape[2:], device=fields.device)
+    def noise_for(self, fields: Tensor) -> Tensor:
+        return torch.randn(len(fields), self.noise_channels, *fields.shape[2:], device=fields.device)
+
+    def with_noise(self, fields: Tensor, conditions: Tensor, noise: Tensor) -> Tensor:
         return self(torch.cat([fields, conditions, noise], dim=1))
 
 

@@ -15,12 +15,19 @@ SLICED_CELLS = 1024
 NEIGHBOUR_GAIN = 3.0  # differences between neighbours are small beside the values
 SPECTRUM_MEMORY = 0.8
 
+Slices = tuple[Tensor, Tensor]  # some cells, and the directions along which they are compared
 
-def gradient_penalty(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, mode: str) -> Tensor:
-    """From the norm of each patch's gradient: at real patches for meschederreal, and else at blends with fakes."""
-    _, gradients = slopes(critic, real if mode == "meschederreal" else blend(real, fake))
+
+def penalised_patches(real: Tensor, fake: Tensor, mode: str) -> Tensor:
+    """The real ones for meschederreal, and else random blends with fakes."""
+    return real if mode == "meschederreal" else blend(real, fake)
+
+
+def gradient_penalty(critic: Callable[[Tensor], Tensor], patches: Tensor, mode: str) -> Tensor:
+    """From the norm of each patch's gradient."""
+    _, gradients = slopes(critic, patches)
     # The paired critic is a mean over cells, so the patch's area makes its penalty independent of size.
-    area = real.shape[2] * real.shape[3] if mode == "zero_centred" else 1
+    area = patches.shape[2] * patches.shape[3] if mode == "zero_centred" else 1
     return slope_penalty(gradients, toward_one=mode == "gulrajani") * area
 
 
@@ -49,11 +56,15 @@ def straying(translated: Tensor, scores: Tensor) -> Tensor:
     return functional.softshrink(translated - scores, LEASH).square().mean()
 
 
-def sliced_wasserstein(fake: Tensor, real: Tensor) -> Tensor:
+def draw_slices(fields: Tensor) -> Slices:
+    patches, variables, height, width = fields.shape
+    cells = torch.randint(patches * (height - 1) * (width - 1), (SLICED_CELLS,), device=fields.device)
+    return cells, functional.normalize(torch.randn(SLICES, 3 * variables, device=fields.device), dim=1)
+
+
+def sliced_wasserstein(fake: Tensor, real: Tensor, slices: Slices) -> Tensor:
     """Squared distance between the distributions of cells with their two neighbours, along random directions."""
-    patches, variables, height, width = fake.shape
-    cells = torch.randint(patches * (height - 1) * (width - 1), (SLICED_CELLS,), device=fake.device)
-    directions = functional.normalize(torch.randn(SLICES, 3 * variables, device=fake.device), dim=1)
+    (cells, directions), variables = slices, fake.shape[1]
 
     def projected(fields: Tensor) -> Tensor:
         here = fields[..., 1:, 1:]

@@ -1,8 +1,12 @@
-"""What the generators make of a batch, and what they minimise."""
+"""What the generators make of a batch, and what they minimise.
+
+The two directions may run side by side. So their random numbers are drawn beforehand, always in the same order.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
@@ -20,7 +24,8 @@ from pipeline.models.cyclegan.spaces import Space
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.shared.scaler import Scaler, channels
 from pipeline.models.translation.chain import DIRECTIONS
-from pipeline.training.recipe import Statistics
+from pipeline.training.lanes import InTurn
+from pipeline.training.recipe import Loss, Statistics
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +52,9 @@ class Objective:
         spectra: nn.ModuleDict,
         radiation: Radiation | None,
         device: torch.device,
+        lanes: InTurn,
     ) -> None:
+        self.lanes = lanes
         self.config, self.generators, self.critics, self.spectra = config, generators, critics, spectra
         self.radiation, self.halo, names = radiation, GENERATORS[config.generator].halo, space.transforms.schema.names
         self.renderers = {domain: space.renderer(domain).to(device) for domain in DOMAINS}
@@ -59,39 +66,62 @@ class Objective:
 
     def translate(self, batch: UnpairedBatch, generators: nn.ModuleDict, pretrains: bool) -> dict[str, Translation]:
         """By the domain that they imitate."""
-        translations = {}
+        jobs = {}
         for direction, (origin, goal) in DIRECTIONS.items():
-            output = cast(Generator, generators[direction]).with_noise(batch.inputs[origin], batch.conditions[origin])
-            fields, error = self.renderers[goal](output) * batch.mask, None
-            if self.radiation and not pretrains and (self.config.diagnose_clt or torch.is_grad_enabled()):
-                predicted, error = self.radiation(fields, batch.mask, batch.radiation[origin])
-                if self.config.diagnose_clt:
-                    output = self.radiation.with_cloud_cover(output, predicted)
-                    fields = output * batch.mask
-            translations[goal] = Translation(output, fields, error)
-        return translations
+            generator = cast(Generator, generators[direction])
+            noise = generator.noise_for(batch.inputs[origin])
+            jobs[goal] = partial(self._translate, batch, generator, noise, origin, goal, pretrains)
+        return dict(zip(jobs, self.lanes.run(list(jobs.values())), strict=True))
 
-    def loss(
+    def of_each_direction(
         self, batch: UnpairedBatch, translations: Mapping[str, Translation], pretrains: bool, update: int
+    ) -> list[Loss]:
+        """The generators minimise their sum."""
+        config, ways = self.config, DIRECTIONS.values()
+        cycles = config.cycled_lambda and update % self._cycled_every == self._cycled_every - 1
+        slices = [losses.draw_slices(batch.mask) if config.sliced_lambda else None for _ in ways]
+        noises = [self._noise_of_return(batch, origin, goal) if cycles else None for origin, goal in ways]
+        return [
+            partial(self._loss, batch, translations[goal], origin, goal, pretrains, along, noise)
+            for (origin, goal), along, noise in zip(ways, slices, noises, strict=True)
+        ]
+
+    @property
+    def _cycled_every(self) -> int:
+        return CYCLED_EVERY if self.config.difference == "blocks" else 1
+
+    def _translate(
+        self, batch: UnpairedBatch, generator: Generator, noise: Tensor, origin: str, goal: str, pretrains: bool
+    ) -> Translation:
+        output = generator.with_noise(batch.inputs[origin], batch.conditions[origin], noise)
+        fields, error = self.renderers[goal](output) * batch.mask, None
+        if self.radiation and not pretrains and (self.config.diagnose_clt or torch.is_grad_enabled()):
+            predicted, error = self.radiation(fields, batch.mask, batch.radiation[origin])
+            if self.config.diagnose_clt:
+                output = self.radiation.with_cloud_cover(output, predicted)
+                fields = output * batch.mask
+        return Translation(output, fields, error)
+
+    def _loss(
+        self,
+        batch: UnpairedBatch,
+        translation: Translation,
+        origin: str,
+        goal: str,
+        pretrains: bool,
+        slices: losses.Slices | None,
+        noise_of_return: Tensor | None,
     ) -> tuple[Tensor, Statistics]:
         config, easing = self.config, PRETRAINING_FACTOR if pretrains else 1
-        there, back = (
-            dict(self._terms(batch, translations[goal], origin, goal)) for origin, goal in DIRECTIONS.values()
-        )
-        statistics = {name: there[name] + back[name] for name in there}
-        every = CYCLED_EVERY if config.difference == "blocks" else 1
-        if config.cycled_lambda and update % every == every - 1:
-            trips = [
-                self._round_trip_error(batch, translations[goal].output, origin, goal)
-                for origin, goal in DIRECTIONS.values()
-            ]
-            statistics["cycled"] = trips[0] + trips[1]
+        statistics = dict(self._terms(batch, translation, origin, goal, slices))
+        if noise_of_return is not None:
+            statistics["cycled"] = self._round_trip_error(batch, translation.output, origin, goal, noise_of_return)
         if config.reg:
-            statistics["l2"] = losses.squared_kernels(self.generators)
+            statistics["l2"] = losses.squared_kernels(self.generators[f"{origin}2{goal}"])
         weights = {
             "adversarial": config.gan_lambda,
             "identity": config.identity_lambda * easing,
-            "cycled": config.cycled_lambda * easing * every,
+            "cycled": config.cycled_lambda * easing * self._cycled_every,
             "sliced": config.sliced_lambda,
             "spectrum": config.spectrum_lambda,
             "water_path": config.water_path_lambda,
@@ -102,7 +132,7 @@ class Objective:
         return torch.stack([weights[name] * value for name, value in statistics.items()]).sum(), statistics
 
     def _terms(
-        self, batch: UnpairedBatch, translation: Translation, origin: str, goal: str
+        self, batch: UnpairedBatch, translation: Translation, origin: str, goal: str, slices: losses.Slices | None
     ) -> Iterator[tuple[str, Tensor]]:
         config, fake, given = self.config, translation.fields, crop(batch.inputs[origin], self.halo)
         unchanged = self.renderers[goal](given) * batch.mask  # from scores, that is quantile mapping
@@ -111,8 +141,8 @@ class Objective:
         yield "identity", (self._difference(fake, unchanged, batch.mask) * self.identity_weights).mean()
         if config.scaling == "scores":
             yield "straying", losses.straying(translation.output, given)
-        if config.sliced_lambda:
-            yield "sliced", losses.sliced_wasserstein(fake, batch.fields[goal])
+        if slices:
+            yield "sliced", losses.sliced_wasserstein(fake, batch.fields[goal], slices)
         if config.spectrum_lambda:
             yield "spectrum", self.spectra[goal](fake, batch.mask)
         if config.water_path_lambda and self.water_paths:
@@ -129,10 +159,19 @@ class Objective:
             return losses.block_error(first, second)
         return losses.absolute_error(first, second, mask)
 
-    def _round_trip_error(self, batch: UnpairedBatch, translated: Tensor, origin: str, goal: str) -> Tensor:
-        share = CYCLED_SHARE if self.config.difference == "blocks" else 1
-        some = slice(max(1, round(share * len(translated))))
+    def _noise_of_return(self, batch: UnpairedBatch, origin: str, goal: str) -> Tensor:
+        """For as many patches as make the round trip."""
+        share, given = CYCLED_SHARE if self.config.difference == "blocks" else 1, batch.inputs[origin]
+        return self._way_back(origin, goal).noise_for(given[: max(1, round(share * len(given)))])
+
+    def _way_back(self, origin: str, goal: str) -> Generator:
+        return cast(Generator, self.generators[f"{goal}2{origin}"])
+
+    def _round_trip_error(
+        self, batch: UnpairedBatch, translated: Tensor, origin: str, goal: str, noise: Tensor
+    ) -> Tensor:
+        some = slice(len(noise))
         padded = functional.pad(translated[some], (self.halo,) * 4, mode="replicate") if self.halo else translated[some]
-        back = cast(Generator, self.generators[f"{goal}2{origin}"]).with_noise(padded, batch.conditions[origin][some])
+        back = self._way_back(origin, goal).with_noise(padded, batch.conditions[origin][some], noise)
         mask = batch.mask[some]
         return self._difference(self.renderers[origin](back) * mask, batch.fields[origin][some], mask).mean()

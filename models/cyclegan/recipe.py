@@ -28,7 +28,8 @@ from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.local.translator import LocalTables, places_to_fit
-from pipeline.training.recipe import Phase, Recipe, Setup, Statistics, adam_group
+from pipeline.training.lanes import InTurn, SideBySide
+from pipeline.training.recipe import Loss, Phase, Recipe, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,10 @@ class CycleGANRecipe:
             d: make_critic(config, len(names), patch_size(config, self.store), self.device) for d in DOMAINS
         }
         spectra = self._spectrum_losses() if config.spectrum_lambda else nn.ModuleDict()
-        self.objective = Objective(config, space, self.generators, self.critics, spectra, self.radiation, self.device)
+        self.lanes = lanes_for(config, setup)
+        self.objective = Objective(
+            config, space, self.generators, self.critics, spectra, self.radiation, self.device, self.lanes
+        )
         ours, theirs = (partial(self._rate, full) for full in (config.lr, config.disc_lr or config.lr))
         betas = config.beta1, config.beta2
         self.groups = {
@@ -70,11 +74,11 @@ class CycleGANRecipe:
         self.generators.train()
         with torch.set_grad_enabled(generators_learn):  # both phases use these translations
             translations = self.objective.translate(batch, self.generators, pretrains)
-        yield Phase("critic", partial(self._critic_loss, batch, {d: t.fields for d, t in translations.items()}, step))
+        of_critics = [self._critic_loss(batch, translations[way[1]].fields, *way, step) for way in DIRECTIONS.values()]
+        yield SummedPhase("critic", of_critics, self.lanes)
         if generators_learn:
-            yield Phase(
-                "generator", partial(self.objective.loss, batch, translations, pretrains, step // self.config.n_critic)
-            )
+            ours = self.objective.of_each_direction(batch, translations, pretrains, step // self.config.n_critic)
+            yield SummedPhase("generator", ours, self.lanes)
 
     def validate(self) -> dict[str, float]:
         """For early stopping: the mean JSD improvement from sim to obs, always on the same validation patches."""
@@ -104,21 +108,23 @@ class CycleGANRecipe:
     def _saved_generators(self) -> nn.ModuleDict:
         return cast(nn.ModuleDict, self.groups["generator"].saved.eval())
 
-    def _critic_loss(self, batch: UnpairedBatch, fakes: dict[str, Tensor], step: int) -> tuple[Tensor, Statistics]:
-        config, verdicts, penalties = self.config, [], []
-        for origin, goal in DIRECTIONS.values():
-            critic, real, fake = self.critics[goal], batch.fields[goal], fakes[goal].detach()
-            conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
-            verdicts.append(critic_loss(*critic.on_both((real, fake), conditions), config.gan_loss))
-            if config.gradient_penalty_mode != "none" and step % config.gradient_penalty_every == 0:
+    def _critic_loss(self, batch: UnpairedBatch, fake: Tensor, origin: str, goal: str, step: int) -> Loss:
+        """Its random numbers are drawn now, since the two critics may then run side by side."""
+        config, critic, both = self.config, self.critics[goal], (batch.fields[goal], fake.detach())
+        conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
+        mode, every = config.gradient_penalty_mode, config.gradient_penalty_every
+        penalised = losses.penalised_patches(*both, mode) if mode != "none" and step % every == 0 else None
+
+        def compute() -> tuple[Tensor, Statistics]:
+            loss = critic_loss(*critic.on_both(both, conditions), config.gan_loss)
+            statistics = {"wasserstein": -loss} if config.gan_loss == "wasserstein" else {}
+            if penalised is not None:
                 judge = partial(critic, conditions=conditions[0])
-                penalties.append(losses.gradient_penalty(judge, real, fake, config.gradient_penalty_mode))
-        loss = torch.stack(verdicts).sum()
-        statistics = {"wasserstein": -loss} if config.gan_loss == "wasserstein" else {}
-        if penalties:
-            statistics["penalty"] = torch.stack(penalties).sum()
-            loss = loss + config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
-        return loss, statistics
+                statistics["penalty"] = losses.gradient_penalty(judge, penalised, mode)
+                loss = loss + config.gradient_penalty_weight * every * statistics["penalty"]
+            return loss, statistics
+
+        return compute
 
     @torch.no_grad()
     def _clip(self) -> None:
@@ -140,6 +146,14 @@ class CycleGANRecipe:
             for domain in DOMAINS:
                 spectra[domain].append(losses.power_spectrum(batch.fields[domain], batch.mask))
         return nn.ModuleDict({d: losses.SpectrumLoss(torch.stack(each).mean(dim=0)) for d, each in spectra.items()})
+
+
+def lanes_for(config: CycleGANConfig, setup: Setup) -> InTurn:
+    """The two directions run side by side if the threads can be halved, and if nothing ties the one to the other."""
+    # A separable generator has dropout and running statistics. Autocast and the compiler belong to one thread.
+    independent = config.generator == "residual" and config.precision == "fp32" and not setup.compile
+    halves = setup.device.type == "cpu" and torch.get_num_threads() % 2 == 0
+    return SideBySide() if independent and halves else InTurn()
 
 
 def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:

@@ -1,6 +1,6 @@
 """What a family gives the trainer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pipeline.datasets.store import Store
+from pipeline.training.lanes import InTurn
 from pipeline.training.schedules import Curve, Schedule
 
 Statistics = dict[str, Tensor]
+Loss = Callable[[], tuple[Tensor, Statistics]]
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,16 @@ class Group:
 class Phase:
     """One update of one group. Several losses are those of equal parts of the batch, and are taken in turn."""
 
-    def __init__(self, group: str, *losses: Callable[[], tuple[Tensor, Statistics]]) -> None:
-        self.group, self.losses = group, losses
+    def __init__(self, group: str, *losses: Loss) -> None:
+        self.group, self.losses, self.divisor, self.lanes = group, losses, len(losses), InTurn()
+
+
+class SummedPhase(Phase):
+    """Its losses add up. They share no part of their graphs, so `lanes` may take them side by side."""
+
+    def __init__(self, group: str, losses: Sequence[Loss], lanes: InTurn) -> None:
+        super().__init__(group, *losses)
+        self.divisor, self.lanes = 1, lanes
 
 
 def micro_batches(size: int, most: int | None) -> list[slice]:

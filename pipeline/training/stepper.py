@@ -9,7 +9,7 @@ import torch
 from pipeline.config.training import TrainingConfig
 from pipeline.training.randomness import seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Group, Learner, Phase, Statistics
+from pipeline.training.recipe import Group, Learner, Loss, Phase, Statistics
 from pipeline.training.schedules import History
 
 T = TypeVar("T")
@@ -42,16 +42,19 @@ class Stepper:
             return work()
 
     def _accumulate(self, phase: Phase) -> Statistics:
-        name, parts = phase.group, len(phase.losses)
-        self.recipe.groups[name].optimizer.zero_grad()
-        means: Statistics = {}
-        for part in phase.losses:
-            loss, statistics = self._forward(part)
-            # Only these parameters, although the loss may pass through another group.
-            self.scalers[name].scale(loss / parts).backward(inputs=self._parameters[name])
-            for key, value in {f"{name}_loss": loss, **statistics}.items():
-                means[key] = means.get(key, 0) + value.detach().float() / parts
-        return means
+        self.recipe.groups[phase.group].optimizer.zero_grad()
+        totals: Statistics = {}
+        for statistics in phase.lanes.run([partial(self._backward, phase, part) for part in phase.losses]):
+            for key, value in statistics.items():
+                totals[key] = totals.get(key, 0) + value
+        return totals
+
+    def _backward(self, phase: Phase, part: Loss) -> Statistics:
+        name, (loss, statistics) = phase.group, self._forward(part)
+        # Only these parameters, although the loss may pass through another group.
+        self.scalers[name].scale(loss / phase.divisor).backward(inputs=self._parameters[name])
+        statistics = {f"{name}_loss": loss, **statistics}
+        return {key: value.detach().float() / phase.divisor for key, value in statistics.items()}
 
     def _update(self, name: str, step: int, history: History) -> None:
         group, scaler, parameters = self.recipe.groups[name], self.scalers[name], self._parameters[name]

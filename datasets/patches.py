@@ -40,24 +40,25 @@ class Patches:
     ) -> None:
         self._split, self._size, self._halo, self._prepare = split, size, halo, prepare
         (steps, _, height, width), (rows, columns) = split.shape, size
-        self._shape = rows + 2 * halo, columns + 2 * halo
-        self._whole_shape = max(height, rows) + 2 * halo, max(width, columns) + 2 * halo
+        self.shape = rows + 2 * halo, columns + 2 * halo
+        grid = max(height, rows) + 2 * halo, max(width, columns) + 2 * halo
         self.steps = clips[0] if clips else np.arange(steps)[:, None]
-        self._classes = clips[1] if clips else np.zeros(steps, dtype=int)
+        self.classes = clips[1] if clips else np.zeros(steps, dtype=int)
         # How many clips there are, and how many rows and columns for a corner.
         self.origins = np.array([len(self.steps), max(height - rows, 0) + 1, max(width - columns, 0) + 1])
         self.channels = len(self._from_store(0, 0, 0))
-        self.bytes = 4 * steps * self.channels * prod(self._whole_shape)  # if all were in memory
+        self.whole_shape = steps, self.channels, *grid
+        self.bytes = 4 * prod(self.whole_shape)  # if all were in memory
         self._resident: np.ndarray | None = None
         if self.bytes <= RESIDENT_BYTES if resident is None else resident:
-            self._resident = np.empty((steps, self.channels, *self._whole_shape), dtype="f4")
+            self._resident = np.empty(self.whole_shape, dtype="f4")
             for start, maps in self.whole():
                 self._resident[start : start + len(maps)] = maps
 
     def whole(self) -> Iterator[tuple[int, np.ndarray]]:
         """All maps, prepared and with their halo, in batches. Each comes with its first step."""
         for fields in batches(self._split):
-            yield fields.start, self._prepare(_placed(fields, self._halo, self._halo, self._whole_shape))
+            yield fields.start, self._prepare(_placed(fields, self._halo, self._halo, self.whole_shape[2:]))
 
     def at(self, places: np.ndarray) -> np.ndarray:
         """Tiles of (channels, y, x) for `places`: rows of step, y and x, each as a share in [0, 1)."""
@@ -71,13 +72,23 @@ class Patches:
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Clips from anywhere, and their classes."""
 
-        def anywhere(count: int, _: int) -> tuple[np.ndarray, ...]:
-            origins = rng.integers(self.origins, size=(count, 3))
+        def look(origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             clips = self.cut(origins.tolist())
-            return _valid_share(clips), clips, self._classes[origins[:, 0]]
+            return valid_share(np.isfinite(clips)), clips
 
-        clips, classes = mostly_valid(anywhere, count, ENOUGH_VALID)
-        return clips, classes
+        origins, clips = self.choose(rng, count, look)
+        return clips, self.classes[origins[:, 0]]
+
+    def choose(
+        self, rng: np.random.Generator, count: int, look: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    ) -> list[np.ndarray]:
+        """Origins from anywhere, and what `look` saw there. It gives each clip's valid share, and what it saw."""
+
+        def anywhere(count: int, _: int) -> tuple[np.ndarray, ...]:
+            valid, seen = look(origins := rng.integers(self.origins, size=(count, 3)))
+            return valid, origins, seen
+
+        return mostly_valid(anywhere, count, ENOUGH_VALID)
 
     def spread(self, count: int) -> Spread:
         """Up to `count` different clips, always the same, in order of time. Neighbours overlap by about half."""
@@ -90,19 +101,19 @@ class Patches:
         count = min(count, prod(grid), max(FEWEST_CLIPS, fitting))
         clip, row, column = np.unravel_index(np.sort(np.random.default_rng(0).choice(prod(grid), count, False)), grid)
         values = self.cut(np.column_stack([clip, corners[0][row], corners[1][column]]).tolist())
-        kept = (valid := _valid_share(values)) >= min(ENOUGH_VALID, valid.max())
-        return Spread(values[kept], self._classes[clip[kept]], self.steps[clip[kept], 0])
+        kept = (valid := valid_share(np.isfinite(values))) >= min(ENOUGH_VALID, valid.max())
+        return Spread(values[kept], self.classes[clip[kept]], self.steps[clip[kept], 0])
 
     def _frame(self, step: int, y: int, x: int) -> np.ndarray:
         if self._resident is None:
             return self._from_store(step, y, x)
-        return self._resident[step, :, y : y + self._shape[0], x : x + self._shape[1]]
+        return self._resident[step, :, y : y + self.shape[0], x : x + self.shape[1]]
 
     def _from_store(self, step: int, y: int, x: int) -> np.ndarray:
         top, left = y - self._halo, x - self._halo
-        window = slice(max(top, 0), top + self._shape[0]), slice(max(left, 0), left + self._shape[1])
+        window = slice(max(top, 0), top + self.shape[0]), slice(max(left, 0), left + self.shape[1])
         fields = self._split.read(step, step + 1, *window)
-        return self._prepare(_placed(fields, max(-top, 0), max(-left, 0), self._shape))[0]
+        return self._prepare(_placed(fields, max(-top, 0), max(-left, 0), self.shape))[0]
 
 
 def mostly_valid(draw: Callable[[int, int], tuple[np.ndarray, ...]], count: int, enough: float) -> list[np.ndarray]:
@@ -122,9 +133,9 @@ def mostly_valid(draw: Callable[[int, int], tuple[np.ndarray, ...]], count: int,
     return wanted
 
 
-def _valid_share(clips: np.ndarray) -> np.ndarray:
+def valid_share(is_valid: np.ndarray) -> np.ndarray:
     """Of each clip's poorest frame."""
-    return np.isfinite(clips).mean(axis=(2, 3, 4)).min(axis=1)
+    return is_valid.mean(axis=(2, 3, 4)).min(axis=1)
 
 
 def _placed(fields: Fields, top: int, left: int, shape: tuple[int, ...]) -> Fields:

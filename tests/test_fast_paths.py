@@ -22,10 +22,8 @@ from pipeline.models.shared.layers import Dropout
 from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.patch_pool import PatchPool, Rotation
 from pipeline.training.recipe import Setup
+from tests.devices import DEVICES, needs_gpu
 from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.mark.parametrize("seed", range(12))

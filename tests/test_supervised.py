@@ -11,7 +11,7 @@ from pipeline import ApplyModel, ConfigError, DataError, Evaluate, EvaluateJSD, 
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.models.shared import tiles
-from pipeline.models.shared.augmentation import disturb, moved
+from pipeline.models.shared.augmentation import disturb, draw_moves, moved
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.examples import balanced_choice
 from pipeline.models.supervised.networks import Network
@@ -174,7 +174,7 @@ def test_a_pass_takes_each_example_once_and_ranks_share_it(bars):
         count = store.source("obs", "train").shape[0]
         examples = SupervisedRecipe(task.training, Setup(store, torch.device("cpu"))).examples["train"]
         first, second = (
-            examples.training(n * count, count, np.random.default_rng(0))[0].sum(axis=(1, 2, 3)) for n in (0, 1)
+            examples.training(n * count, count, np.random.default_rng(0))[0].numpy().sum(axis=(1, 2, 3)) for n in (0, 1)
         )
     assert pd.read_csv(task.run_folder.history)["step"][0] == -(-count // 10)
     assert len(set(first)) == count
@@ -226,10 +226,10 @@ def test_augmentations_move_all_channels_together():
     rng = np.random.default_rng(0)
     patches = np.tile(np.arange(64.0).reshape(8, 8), (200, 2, 1, 1))
     for kinds, variants in ((["flip"], 2), (["turn"], 4), (["flip", "turn"], 8), (["crop"], 9)):
-        changed = np.nan_to_num(moved(patches, kinds, rng), nan=-1)
+        changed = moved(torch.from_numpy(patches), draw_moves(200, (8, 8), kinds, rng)).nan_to_num(-1).numpy()
         np.testing.assert_array_equal(changed[:, 0], changed[:, 1])
         assert len(np.unique(changed, axis=0)) == variants
-    disturb(patches, ["cutout", "colour"], rng)
+    disturb(torch.from_numpy(patches), ["cutout", "colour"], rng)
     assert (np.isnan(patches).sum(axis=(2, 3)) == 4).all()
     assert len(np.unique(np.nanmax(patches, axis=(2, 3)))) == 400
 

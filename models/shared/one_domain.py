@@ -14,10 +14,11 @@ from pipeline.datasets.clips import clip_patches, clip_shape, patches_in_a_pass
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
-from pipeline.models.shared.augmentation import moved
+from pipeline.models.shared.augmentation import draw_moves, moved
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.training.device import upload
+from pipeline.training.device_patches import DevicePatches
 from pipeline.training.recipe import Setup
 
 VALIDATION_BATCHES, VALIDATION_BATCH = 16, 16
@@ -37,14 +38,26 @@ class ClipBatch:
 
 class ClipBatches:
     def __init__(self, setup: Setup, split: str, shape: ClipShape, coding: Coding) -> None:
-        self._patches, self._device = clip_patches(setup.store, split, shape, coding.encode), setup.device
+        patches = clip_patches(setup.store, split, shape, coding.encode, resident=False)
+        self._patches = DevicePatches(patches, setup.device)
 
     def draw(self, rng: np.random.Generator, count: int, augment: Collection[str] = ()) -> ClipBatch:
-        clips, classes = self._patches.draw(rng, count)
-        clips = moved(clips.reshape(count, -1, *clips.shape[3:]), augment, rng).reshape(clips.shape)
-        valid = ~np.isnan(clips)
-        parts = clips if valid.all() else fill_missing(clips), valid.astype("f4"), classes
-        return ClipBatch(*(upload(part, self._device) for part in parts))
+        """`augment` may flip and turn."""
+        clips, missing, classes = self._patches.draw(rng, count)
+        clips = moved(clips, moves := draw_moves(count, clips.shape[3:], augment, rng))
+        if missing is None:
+            return ClipBatch(clips, torch.ones_like(clips), upload(classes, clips.device))
+        filled = _filled(clips, moved(torch.from_numpy(missing), moves).numpy())
+        return ClipBatch(filled, (~clips.isnan()).float(), upload(classes, clips.device))
+
+
+def _filled(clips: Tensor, missing: np.ndarray) -> Tensor:
+    """As `fill_missing` would. The host finds each hole's nearest valid cell, for which it needs no values."""
+    cells = np.arange(missing[0, 0, 0].size, dtype="f4").reshape(missing.shape[3:])
+    holes = np.flatnonzero(missing)
+    nearest = fill_missing(np.where(missing, np.float32("nan"), cells)).take(holes).astype(int)
+    to, source = upload(np.stack([holes, holes - holes % cells.size + nearest]), clips.device)
+    return clips.put(to, clips.take(source).nan_to_num())  # a map without a valid cell gets zeros
 
 
 class OneDomainRecipe(Generic[Config]):

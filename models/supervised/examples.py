@@ -6,19 +6,25 @@ from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pipeline.datasets.patches import Patches
+from pipeline.datasets.schema import OF_STEPS
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
 from pipeline.datasets.targets import Labelled
 from pipeline.errors import DataError
-from pipeline.models.shared.augmentation import disturb, moved
+from pipeline.models.shared.augmentation import disturb, draw_moves, moved
+from pipeline.models.shared.scaler import Scaler
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.encoding import Encoding
 from pipeline.models.supervised.problem import Problem, find_problem
+from pipeline.training.device import upload
+from pipeline.training.device_patches import DevicePatches
 
 PIXEL_PATCH = 16
-Batch = tuple[np.ndarray, np.ndarray]  # encoded inputs, and the truth in working units
+Batch = tuple[Tensor, Tensor]  # encoded inputs, and the standardised truth or its class
 
 
 class Tiling:
@@ -74,12 +80,14 @@ def examples_in_a_pass(config: SupervisedConfig, store: Store) -> int:
 
 
 class Examples:
-    def __init__(self, config: SupervisedConfig, tiling: Tiling, encoding: Encoding) -> None:
-        self._config, self._tiling, self._encoding = config, tiling, encoding
+    def __init__(self, config: SupervisedConfig, tiling: Tiling, encoding: Encoding, device: torch.device) -> None:
+        self._config, self._tiling, self._encoding, self._device = config, tiling, encoding, device
         self._patches = [
-            Patches(source, tiling.size, 0, partial(self._prepare, domain))
+            DevicePatches(Patches(source, tiling.size, 0, partial(self._prepare, domain), resident=False), device)
             for source, domain in zip(tiling.sources, encoding.domains, strict=True)
         ]
+        self._standardise = Scaler(encoding.target_scaling).to(device)
+        self._edges = upload(np.array(encoding.targets.edges, dtype="f8"), device)
         self._order = lru_cache(maxsize=2)(self._order_of_pass)
 
     def training(self, first: int, count: int, rng: np.random.Generator) -> Batch:
@@ -110,10 +118,28 @@ class Examples:
         return np.concatenate([self._encoding.inputs(replace(fields, values=inputs), domain), targets], axis=1)
 
     def _batch(self, places: list[tuple[int, ...]], augment: Collection[str], rng: np.random.Generator) -> Batch:
-        patches = np.concatenate([self._patches[domain].cut([origin])[0] for domain, *origin in places])
-        inputs, maps = np.split(moved(patches, augment, rng), [self._encoding.channels], axis=1)
+        patches = moved(self._cut(np.array(places)), draw_moves(len(places), self._tiling.size, augment, rng))
+        inputs, maps = patches.tensor_split([self._encoding.channels], dim=1)
         variables = inputs[:, : len(self._encoding.schema.names)]
-        truth = self._encoding.targets.truth(maps)
-        truth = np.where(self._encoding.unpredictable(variables), np.float32("nan"), truth)
+        truth = self._standardise(self._truth(maps, variables.isnan()))
         disturb(variables, augment, rng)
         return inputs, truth
+
+    def _cut(self, places: np.ndarray) -> Tensor:
+        domains = places[:, 0]
+        parts = [self._patches[d].cut(places[domains == d, 1:])[:, 0] for d in np.unique(domains)]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts).index_select(0, upload(domains.argsort(kind="stable").argsort(), self._device))
+
+    def _truth(self, maps: Tensor, missing: Tensor) -> Tensor:
+        """`Targets.truth` for tensors, and unknown where `Encoding.unpredictable` says so of the `missing` inputs."""
+        targets = self._encoding.targets
+        if targets.granularity == "field":
+            maps = maps.double().nanmean(dim=(2, 3), keepdim=True)
+            unknown = maps.isnan() | missing.all(dim=(1, 2, 3), keepdim=True)
+        else:
+            unknown = maps.isnan() | missing.any(dim=1, keepdim=True)
+        if targets.classes and targets.names[0] not in OF_STEPS:
+            maps = torch.bucketize(maps.double().contiguous(), self._edges, right=True)
+        return maps.float().masked_fill(unknown, np.nan)

@@ -21,7 +21,6 @@ from pipeline.models.supervised.networks import Network
 from pipeline.models.supervised.predictor import ARCHITECTURE, NetworkPredictor, make_network
 from pipeline.models.supervised.problem import find_problem
 from pipeline.training.by_name import optimizer_by_name
-from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, Statistics
 from pipeline.training.schedules import Curve, Schedule, TorchSchedule, milestone_rate
 
@@ -39,7 +38,9 @@ class SupervisedRecipe:
         self.groups, self.extras = {"training": training_group(self.network, config)}, dict[str, nn.Module]()
         setup.speed_up(self.network.backbone)
         splits = ("train", "validation") if config.valid_iters else ("train",)
-        self.examples = {s: Examples(config, Tiling(config, setup.store, problem, s), self.encoding) for s in splits}
+        self.examples = {
+            s: Examples(config, Tiling(config, setup.store, problem, s), self.encoding, setup.device) for s in splits
+        }
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         count = self.config.batch_size
@@ -52,8 +53,8 @@ class SupervisedRecipe:
             return {}
         sums, loss = [], np.zeros(2)
         most_batches = config.valid_iters if config.valid_iters > 0 else None
-        for batch in self.examples["validation"].in_order(config.batch_size * self.setup.processes, most_batches):
-            inputs, truth = self._on_device(batch)
+        count = config.batch_size * self.setup.processes
+        for inputs, truth in self.examples["validation"].in_order(count, most_batches):
             outputs = network(inputs)
             loss += [term.item() for term in self._total_loss(outputs.double(), truth)]
             predicted = (outputs.softmax(dim=1) if targets.classes else outputs).cpu().numpy()
@@ -68,7 +69,7 @@ class SupervisedRecipe:
         return cast(Network, self.groups["training"].saved.eval())
 
     def _loss(self, batch: Batch, backbone_learns: bool) -> tuple[Tensor, Statistics]:
-        inputs, truth = self._on_device(batch)
+        inputs, truth = batch
         self.network.train()
         self.network.backbone.train(backbone_learns)  # a frozen one keeps its running statistics too
         with torch.set_grad_enabled(backbone_learns):
@@ -79,10 +80,6 @@ class SupervisedRecipe:
         return total / count.clamp(min=1), {
             "accuracy": hits.sum() / count.clamp(min=1)
         } if self.encoding.targets.classes else {}
-
-    def _on_device(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        inputs, truth = batch[0], self.encoding.target_scaling.apply(batch[1])
-        return upload(inputs, self.setup.device), upload(truth, self.setup.device)
 
     def _total_loss(self, outputs: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         """The sum over the known targets, and their number."""

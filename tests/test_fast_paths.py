@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import plain
 from benchmarks.steps import REFERENCE, stepper
-from pipeline import EvaluateJSD, TrainCycleGAN, TrainFrameModel, TrainTGAN
+from pipeline import EvaluateJSD, TrainCycleGAN, TrainFrameModel, TrainSupervised, TrainTGAN
 from pipeline.datasets import patches
 from pipeline.datasets.interpolation import Interpolation
 from pipeline.datasets.marginals import SCORES, Marginals
@@ -23,7 +23,7 @@ from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.patch_pool import PatchPool, Rotation
 from pipeline.training.recipe import Setup
 from tests.devices import DEVICES, needs_gpu
-from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build
+from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, build
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -232,7 +232,11 @@ def test_a_step_never_waits_for_the_device(tmp_path, device, settings):
     assert not operations.seen & {"_local_scalar_dense", "nonzero", "masked_select", "index", "equal"}
 
 
-def test_compiled_generators_train_as_eager_ones_do(tmp_path):
+@pytest.mark.parametrize(
+    ("trainer", "settings", "weights"),
+    [(TrainCycleGAN, TINY, "generators"), (TrainSupervised, TINY_SUPERVISED | {"valid_iters": 0}, "network")],
+)
+def test_compiled_networks_train_as_eager_ones_do(tmp_path, trainer, settings, weights):
     graphs = []
 
     def backend(graph, _):
@@ -240,9 +244,9 @@ def test_compiled_generators_train_as_eager_ones_do(tmp_path):
         return graph
 
     with torch.compiler.set_stance(force_backend=backend):  # real code generation takes a minute
-        eager, compiled = (build(TrainCycleGAN(**TINY, folder=tmp_path / str(on), compile=on)) for on in (False, True))
+        eager, compiled = (build(trainer(**settings, folder=tmp_path / str(on), compile=on)) for on in (False, True))
     assert graphs
-    torch.testing.assert_close(*(torch.load(task.model_path)["generators"] for task in (eager, compiled)))
+    torch.testing.assert_close(*(torch.load(task.model_path)[weights] for task in (eager, compiled)))
 
 
 def test_a_gpu_is_not_asked_for_cuda_graphs(monkeypatch):

@@ -51,6 +51,15 @@ def attend(stacked: Tensor, heads: int) -> Tensor:
     return functional.scaled_dot_product_attention(query, key, value).transpose(2, 3).reshape(count, -1, height, width)
 
 
+class Compilable(nn.Sequential):
+    """`compile` does nothing to a plain Sequential, because the compiler never starts inside torch's own code."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self:
+            features = layer(features)
+        return features
+
+
 class SelfAttention(nn.Module):
     """What attention adds to a map of features."""
 

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.models.shared.layers import Compilable
+
 FCN_REACH = 2  # cells that it looks to each side
 _STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
@@ -73,7 +75,7 @@ class Network(nn.Module):
             layers, features = _resnet9(channels, width or 64)
         else:
             layers, features = _resnet(channels, width or 64, int(backbone.removeprefix("resnet")))
-        self.backbone = nn.Sequential(*layers)
+        self.backbone = Compilable(*layers)
         hidden = [_conv(features, features, 1), nn.BatchNorm2d(features), nn.ReLU()] if head == "mlp" else []
         self.head = nn.Sequential(*hidden, nn.Conv2d(features, outputs, 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -6,7 +6,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.shared.layers import Dropout, SelfAttention, channels_last, conv, normalisation, padded_to, zeroed
+from pipeline.models.shared.layers import (
+    Compilable,
+    Dropout,
+    SelfAttention,
+    channels_last,
+    conv,
+    normalisation,
+    padded_to,
+    zeroed,
+)
 from pipeline.models.vqgan.config import VQGANConfig
 
 FIRST_SPREAD = 0.05
@@ -97,7 +106,7 @@ def _encoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
         conv(width, config.z_channels),
         conv(config.z_channels, config.code_size, 1),
     )
-    return nn.Sequential(*layers, *_middle(config, width), *head)
+    return Compilable(*layers, *_middle(config, width), *head)
 
 
 def _decoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:

@@ -6,7 +6,7 @@ LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test pytest test-lowest test-newest lint bench tables docs
+.PHONY: install demo train submit test pytest test-lowest test-newest lint bench gpu-check tables docs
 
 install: $(VENV)/installed
 
@@ -29,6 +29,10 @@ submit: install
 bench: install
 	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e '.[bench]'
 	$(ISOLATED) $(BIN)/python -m benchmarks.speed $(ARGS)
+
+# It installs nothing, since a GPU node often has no network. Without $(VENV), it takes the active environment.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 tables: install
 	$(BIN)/python -m benchmarks.tables

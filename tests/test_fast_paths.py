@@ -1,5 +1,6 @@
 """Each fast path computes what the plain one does. Those for a GPU also run on the CPU, where they can."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import plain
 from benchmarks.steps import REFERENCE, stepper
-from pipeline import EvaluateJSD, TrainCycleGAN, TrainFrameModel, TrainTGAN
+from pipeline import EvaluateJSD, TrainCycleGAN, TrainFrameModel, TrainSupervised, TrainTGAN
 from pipeline.datasets import patches
 from pipeline.datasets.interpolation import Interpolation
 from pipeline.datasets.marginals import SCORES, Marginals
@@ -18,12 +19,11 @@ from pipeline.evaluation.records import read_record
 from pipeline.metrics.histograms import all_counts
 from pipeline.metrics.spectra import ring_power
 from pipeline.models.shared.layers import Dropout
+from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.patch_pool import PatchPool, Rotation
 from pipeline.training.recipe import Setup
-from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_TGAN, build
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+from tests.devices import DEVICES, needs_gpu
+from tests.helpers import TINY, TINY_DATA, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, build
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -102,7 +102,8 @@ def test_the_reference_recipe_has_the_loss_and_gradients_of_plain_pytorch(tmp_pa
         twin.data = own.data.clone()
     for generator in theirs.generators:
         generator.dropout.p = 0
-    loss, _ = recipe.objective.loss(batch, recipe.objective.translate(batch, recipe.generators, False), False, 0)
+    translations = recipe.objective.translate(batch, recipe.generators, False)
+    loss = sum(part()[0] for part in recipe.objective.of_each_direction(batch, translations, False, 0))
     expected = theirs.generator_loss([g(fields) for g, fields in zip(theirs.generators, theirs.fields, strict=True)])
     (loss + expected).backward()
     torch.testing.assert_close(loss, expected, rtol=1e-3, atol=1e-3)
@@ -163,6 +164,46 @@ def test_training_from_a_rotating_pool_resumes_exactly(tmp_path, monkeypatch):
     )
 
 
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_jobs_side_by_side_halve_the_threads_and_keep_the_callers_mode(two_threads):
+    lanes = SideBySide()
+    with torch.no_grad():
+        assert lanes.run([torch.get_num_threads, torch.is_grad_enabled]) == [1, False]
+    assert lanes.run([torch.is_grad_enabled, torch.get_num_threads]) == [True, 1]
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    with pytest.raises(ZeroDivisionError):
+        lanes.run([int, lambda: 1 / 0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_critic": 2, "reg": True, "critic": "strided", "difference": "cells"}])
+def test_directions_side_by_side_learn_the_same_whichever_is_first(tmp_path, monkeypatch, two_threads, settings):
+    def learned(threads):
+        torch.manual_seed(0)
+        with stepper(**TINY | settings | {"threads": threads}, folder=tmp_path) as ours:
+            assert type(ours.recipe.lanes) is (SideBySide if threads == 2 else InTurn)
+            statistics = [ours.step(step) for step in range(4)]
+        return statistics, [group.network.state_dict() for group in ours.recipe.groups.values()]
+
+    in_turn, together = learned(1), learned(2)
+    torch.testing.assert_close(together, in_turn, rtol=1e-3, atol=1e-4)
+    run = SideBySide.run
+
+    def second_first(lanes, jobs):
+        second = run(lanes, [int, jobs[1]])[1]
+        return [run(lanes, [jobs[0], int])[0], second]
+
+    monkeypatch.setattr(SideBySide, "run", second_first)
+    torch.testing.assert_close(learned(2), together, rtol=0, atol=0)
+
+
 class Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -191,7 +232,11 @@ def test_a_step_never_waits_for_the_device(tmp_path, device, settings):
     assert not operations.seen & {"_local_scalar_dense", "nonzero", "masked_select", "index", "equal"}
 
 
-def test_compiled_generators_train_as_eager_ones_do(tmp_path):
+@pytest.mark.parametrize(
+    ("trainer", "settings", "weights"),
+    [(TrainCycleGAN, TINY, "generators"), (TrainSupervised, TINY_SUPERVISED | {"valid_iters": 0}, "network")],
+)
+def test_compiled_networks_train_as_eager_ones_do(tmp_path, trainer, settings, weights):
     graphs = []
 
     def backend(graph, _):
@@ -199,9 +244,9 @@ def test_compiled_generators_train_as_eager_ones_do(tmp_path):
         return graph
 
     with torch.compiler.set_stance(force_backend=backend):  # real code generation takes a minute
-        eager, compiled = (build(TrainCycleGAN(**TINY, folder=tmp_path / str(on), compile=on)) for on in (False, True))
+        eager, compiled = (build(trainer(**settings, folder=tmp_path / str(on), compile=on)) for on in (False, True))
     assert graphs
-    torch.testing.assert_close(*(torch.load(task.model_path)["generators"] for task in (eager, compiled)))
+    torch.testing.assert_close(*(torch.load(task.model_path)[weights] for task in (eager, compiled)))
 
 
 def test_a_gpu_is_not_asked_for_cuda_graphs(monkeypatch):

@@ -5,18 +5,15 @@ gigabytes of free disk. The exit status is 1 if memory or time grows more than i
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
+from benchmarks.cost import Cost, cost_of
 from benchmarks.stored import Row, save
 
 SIZES = [1, 10]  # those of the table in the docs
@@ -26,13 +23,6 @@ UNITS = {"cwp": "g m-2", "lwp": "g m-2", "iwp": "g m-2", "tsurf": "K"}
 TASKS = "PrepareData", "TrainCycleGAN", "Evaluate", "ApplyModel"
 SMALL_NETWORK = "--epochs 1 --steps-per-epoch 50 --df-gen 4 --df-disc 4"
 MAX_GB, MAX_MEMORY_GROWTH, MAX_TIME_GROWTH = 2.0, 1.2, 1.2  # the last is on top of the growth in size
-
-
-@dataclass(frozen=True)
-class Cost:
-    peak_gb: float
-    cpu_seconds: float
-    wall_seconds: float
 
 
 def write_side(folder: Path, domain: str, steps: int) -> None:
@@ -58,28 +48,9 @@ def write_side(folder: Path, domain: str, steps: int) -> None:
 
 
 def run(task: str, folder: Path) -> Cost:
-    flags = f"--module pipeline {task} --local-scheduler --sim sim --obs obs --folder runs --threads 1"
+    flags = "--sim sim --obs obs --folder runs"
     flags += f" {SMALL_NETWORK}" * (task != "PrepareData") + " --input sim --output adapted.nc" * (task == "ApplyModel")
-    start = time.perf_counter()
-    # A process inherits the peak memory of the one that forks it, so a small go-between forks the task.
-    go_between = subprocess.run(
-        [sys.executable, "-c", _GO_BETWEEN, sys.executable, "-m", "luigi", *flags.split()],
-        cwd=folder,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    kilobytes, cpu_seconds = map(float, go_between.stdout.split())
-    return Cost(kilobytes * 1024 / 1e9, cpu_seconds, time.perf_counter() - start)
-
-
-_GO_BETWEEN = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_maxrss, used.ru_utime + used.ru_stime)
-"""
+    return cost_of(task, flags.split(), folder, threads=1)
 
 
 def measure(gigabytes: float, scratch: Path | None, tasks: list[str]) -> dict[str, Cost]:

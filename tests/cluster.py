@@ -1,6 +1,7 @@
 """Tools for tests that start, watch and kill processes."""
 
 import os
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from tests.helpers import environment
+from tests.helpers import ROOT, environment
 
 
 def require(is_there, what):
@@ -22,6 +23,18 @@ def require_isolation():
     """Tests of Ray, torch.distributed and SLURM must not be able to reach a network, whatever the product does."""
     up = {name for name, interface in psutil.net_if_stats().items() if interface.isup}
     require(up == {"lo"}, "a network namespace with only loopback: run under .ci/loopback-only, as root")
+
+
+@contextmanager
+def slurm_cluster():
+    """The environment in which SLURM's commands reach a cluster of our own."""
+    require_isolation()
+    require(os.geteuid() == 0 and shutil.which("slurmctld") and shutil.which("munged"), "root, slurm-wlm and munge")
+    keep_up = [ROOT / ".ci" / "with-slurm", "sh", "-c", "echo $SLURM_CONF; cat"]
+    with subprocess.Popen(keep_up, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        configuration = cluster.stdout.readline().strip()
+        assert configuration, "SLURM did not start"
+        yield environment(SLURM_CONF=configuration)
 
 
 def wait_for(condition, seconds=300, process=None):

@@ -1,10 +1,8 @@
 """Job scripts, and jobs under a real SLURM."""
 
 import json
-import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -15,8 +13,8 @@ import pytest
 
 from pipeline import TrainCycleGAN, TuneSweep
 from pipeline.cli import main
-from tests.cluster import assert_nothing_trained_twice, logged_epochs, require, require_isolation, wait_for
-from tests.helpers import ROOT, TINY, command, environment
+from tests.cluster import assert_nothing_trained_twice, logged_epochs, slurm_cluster, wait_for
+from tests.helpers import TINY, command
 
 AWKWARD = """it's "$(touch owned)" #1 %j; é"""
 
@@ -89,14 +87,8 @@ class Job:
 
 @pytest.fixture(scope="module")
 def slurm():
-    """The environment in which SLURM's commands reach a cluster of our own."""
-    require_isolation()
-    require(os.geteuid() == 0 and shutil.which("slurmctld") and shutil.which("munged"), "root, slurm-wlm and munge")
-    keep_up = [ROOT / ".ci" / "with-slurm", "sh", "-c", "echo $SLURM_CONF; cat"]
-    with subprocess.Popen(keep_up, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
-        configuration = cluster.stdout.readline().strip()
-        assert configuration, "SLURM did not start"
-        yield environment(SLURM_CONF=configuration)
+    with slurm_cluster() as env:
+        yield env
 
 
 def sessions(folder):

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import pickle
 import threading
+import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
@@ -31,18 +33,22 @@ class Cluster:
         self._client: Any = None
         self._heard: set[str] = set()
 
-    def compute(self, graph: dict[Any, Any], keys: list[Any], one_done: Callable[[], None]) -> list[Any]:
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any], one_done: Callable[[], None]) -> list[Any]:
         self._client = self._client or self._connect()
+        import cloudpickle
         from distributed import KilledWorker, as_completed
 
         self._folder.mkdir(parents=True, exist_ok=True)
-        graph = graph | {key: (partial(_on_worker, self._folder, graph[key][0]), *graph[key][1:]) for key in keys}
+        # As bytes, so that the scheduler opens no files, and each piece has a copy of its own.
+        name = f"sim2obs-{uuid.uuid4().hex}"
+        tasks = {(name, i): (partial(_on_worker, self._folder, item), f"work-{name}") for i, item in enumerate(items)}
+        graph, keys = {f"work-{name}": (bytes, cloudpickle.dumps(work)), **tasks}, list(tasks)
         results = {}
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")  # it holds the model, once
                 futures = self._client.get(graph, keys, sync=False)
-            for future in as_completed(futures):
+            for future in as_completed(futures, loop=self._client.loop):
                 results[future.key], messages = future.result()
                 for message in (each for each in messages if each not in self._heard):
                     self._heard.add(message)
@@ -74,10 +80,9 @@ class Cluster:
             raise ClusterError(
                 f"--dask-address: no dask scheduler answers at {self._address} ({error}). Check the address."
             ) from None
-        versions: Any = client.get_versions(packages=["pipeline"])
-        if any(
-            each["packages"]["pipeline"] != VERSION for each in (versions["scheduler"], *versions["workers"].values())
-        ):
+        versions: Any = client.get_versions(packages=["sim2obs"])
+        everyone = versions["client"], versions["scheduler"], *versions["workers"].values()
+        if len({each["packages"]["sim2obs"] for each in everyone}) > 1:
             client.close()
             raise ClusterError(
                 f"--dask-address: the cluster at {self._address} lacks sim2obs {VERSION}. Start its scheduler and its"
@@ -90,7 +95,7 @@ class Cluster:
         return client
 
 
-def _on_worker(folder: Path, work: Callable[..., Any], *arguments: Any) -> tuple[Any, list[str]]:
+def _on_worker(folder: Path, item: Any, work: bytes) -> tuple[Any, list[str]]:
     """The result, and the warnings about the user's files, which nobody would read in a worker's log."""
     import torch
     from threadpoolctl import threadpool_limits
@@ -101,7 +106,7 @@ def _on_worker(folder: Path, work: Callable[..., Any], *arguments: Any) -> tuple
     threadpool_limits(1, "blas")
     logging.getLogger("pipeline").addHandler(listener := _Listener())
     try:
-        return work(*arguments), listener.messages
+        return pickle.loads(work)(item), listener.messages
     finally:
         logging.getLogger("pipeline").removeHandler(listener)
 

@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -65,15 +64,13 @@ class Workers:
         self, title: str, work: Callable[[Shared, Item], T], shared: Shared, items: Sequence[Item], bytes_each: int
     ) -> list[T]:
         """`work(shared, item)` for each item, as one dask graph. `work` must give the same if it is run twice."""
-        threads, name = self.at_once(bytes_each), f"sim2obs-{uuid.uuid4().hex}"
-        keys = [(name, i) for i in range(len(items))]
-        # In partials, so that dask does not search them for keys.
-        graph: dict[Any, Any] = {f"shared-{name}": (partial(_itself, shared),)}
-        graph |= {key: (partial(_call, work, item), f"shared-{name}") for key, item in zip(keys, items, strict=True)}
+        threads = min(self.at_once(bytes_each), len(items) or 1)
         with progress(title, len(items)) as one_done:
             if self.cluster and items:
-                return self.cluster.compute(graph, keys, one_done)
-            return _in_threads(graph, keys, one_done, min(threads, len(items) or 1), self.threads)
+                return self.cluster.map(partial(work, shared), items, one_done)
+            # In partials, so that dask does not search them for keys.
+            graph = {("piece", i): (partial(work, shared, item),) for i, item in enumerate(items)}
+            return _in_threads(graph, one_done, threads, self.threads)
 
 
 def side_by_side(title: str, work: Callable[[Item], T], items: Iterable[Item], bytes_each: int = 0) -> list[T]:
@@ -119,22 +116,10 @@ def _clear(folder: Path | None, kept: str | None) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _itself(shared: Shared) -> Shared:
-    return shared
-
-
-def _call(work: Callable[[Shared, Item], T], item: Item, shared: Shared) -> T:
-    return work(shared, item)
-
-
-def _in_threads(graph: dict[Any, Any], keys: list[Any], one_done: Callable[[], None], count: int, cores: int) -> Any:
+def _in_threads(graph: dict[Any, Any], one_done: Callable[[], None], count: int, cores: int) -> Any:
     from dask.local import get_async, get_sync
 
-    def after_task(key: Any, *_: object) -> None:
-        if isinstance(key, tuple):
-            one_done()
-
-    callbacks, abandoned = [(None, None, None, after_task, None)], threading.Event()
+    keys, callbacks, abandoned = list(graph), [(None, None, None, lambda *_: one_done(), None)], threading.Event()
     if count == 1:
         return list(get_sync(graph, keys, callbacks=callbacks))
     from threadpoolctl import threadpool_limits

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from pipeline.models.translation.local.tables import Interpolation, bytes_for_ti
 from pipeline.models.translation.noise import blurred
 from pipeline.models.translation.rules import Rules
 from pipeline.parallel.pieces import Pieces, Spill
-from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps
+from pipeline.parallel.scratch import NETWORK_COPIES, PLAIN_COPIES, Scratch, bytes_for_maps
 
 TIE_CELLS, TIE_MEMORY = 2.0, np.array([0.3])  # dry days that become wet do so in patches and spells
 
@@ -46,10 +47,12 @@ class Tiled:
         job: Job,
         source: Source,
         scratch: Scratch,
+        has_network: bool = False,
     ) -> "Tiled":
         given = scratch.planned("input", source, tiles_of(source.shape[2:]), has_rims=True)
         tiled = cls(ranges, tables, ways, job, given)
-        scratch.workers.at_once(tiled._bytes_for_tile)  # a budget that is too small shows before the reading
+        for_maps = bytes_for_maps(source, NETWORK_COPIES if has_network else PLAIN_COPIES)
+        scratch.workers.at_once(max(tiled._bytes_for_tile, for_maps))  # too small a budget shows before the reading
         scratch.make("Reading", given, lambda _: copy(source), bytes_for_maps(source))
         return tiled
 
@@ -91,9 +94,7 @@ class Tiled:
             return self
         ties = self._planned(scratch, "ties", self.given, channels=len(tied))
         draw = partial(_Ties, ties, self.job, len(self.ways), tied)
-        return replace(
-            self, ties=scratch.make("Drawing noise", ties, draw, bytes_for_maps(ties, 8 * len(self.ways) // len(tied)))
-        )
+        return replace(self, ties=scratch.make("Drawing noise", ties, draw, bytes_for_maps(self.given)))
 
     def _stage(self, number: int) -> Planned:
         tile, job, tables, physics = self.given.tiles[number], self.job, self.tables, self.ranges.physics
@@ -132,9 +133,14 @@ class _Ties:
         self._drawn, self._tied = (channels, *like.shape[2:]), tied
 
     def read(self, start: int, stop: int) -> Fields:
+        # All channels are drawn, so a batch of the tied ones is made in parts.
+        ends = np.unique(np.linspace(start, stop, 1 + -(-self._drawn[0] // len(self._tied))).astype(int))
+        values = np.concatenate([self._blurred(first, last) for first, last in pairwise(ends.tolist())])
+        return Fields(values, None, self.timeline.season[start:stop], start)
+
+    def _blurred(self, start: int, stop: int) -> np.ndarray:
         steps = Fields(np.empty((stop - start, 0)), None, self.timeline.season[start:stop], start)
-        white = self._noise.draw(steps, self._drawn)[:, self._tied]
-        return replace(steps, values=blurred(white, TIE_CELLS, self.periodic))
+        return blurred(self._noise.draw(steps, self._drawn)[:, self._tied], TIE_CELLS, self.periodic)
 
 
 def _through(network: Stage, scores: Source, job: Job, _piece: int) -> Source:

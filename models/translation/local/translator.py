@@ -90,10 +90,10 @@ class LocalTables:
         fitting = _fitting(store, places, self.ranges, split, self.scores.borrowing)
         return replace(self, scores=LocalScores.fit(fitting, self.scores.known))
 
-    def at_work(self, source: Source, job: Job, scratch: Scratch) -> Tiled:
+    def at_work(self, source: Source, job: Job, scratch: Scratch, has_network: bool = False) -> Tiled:
         ways = self.scores.interpolations(source)
         assert ways
-        return Tiled.of(self.ranges, self.scores, ways, job, source, scratch)
+        return Tiled.of(self.ranges, self.scores, ways, job, source, scratch, has_network)
 
     def plain(self) -> dict[str, Any]:
         return {"ranges": [list(pair) for pair in self.ranges.pairs], "scores": self.scores.plain()}
@@ -126,7 +126,7 @@ class LocalTranslator(Translator):
             return pooled.translation(source, config, member, scratch)
         job, scratch = pooled.job(source, config, member), scratch or Scratch()
         self._check_time_step(source, job.warns)
-        tiled = replace(self.tables.at_work(source, job, scratch), device=self.device)
+        tiled = replace(self.tables.at_work(source, job, scratch, self.network is not None), device=self.device)
         if job.warns:
             self.tables.scores.warn_of_the_unseen(tiled.given, tiled.ways)
             pooled.warn_beyond_training(tiled.given, job)

@@ -1,0 +1,192 @@
+"""Work in pieces gives the same values however it is shared out, keeps to its budget, and outlasts a kill."""
+
+import logging
+import re
+import shutil
+import threading
+import zipfile
+from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pipeline
+from pipeline.cli import main
+from pipeline.config.section import size_in_bytes
+from pipeline.datasets import tiling
+from pipeline.datasets.source import Timeline
+from pipeline.models.translation.local.distribution import Quantiles
+from pipeline.models.translation.local.on_device import DeviceQuantiles
+from pipeline.parallel import progress
+from pipeline.parallel.workers import MB, PROGRAM_BYTES, Workers
+from pipeline.training import stored_arrays
+from tests.cluster import background, wait_for
+from tests.continent import HILLS, SEA, TILES, Continent, as_process, assert_alike, finished_pieces
+from tests.devices import DEVICES
+from tests.regions import Region, fitted, rms
+
+
+@pytest.fixture(scope="module")
+def continent(tmp_path_factory):
+    return Continent(tmp_path_factory.mktemp("continent"))
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.integers(1, 200), st.integers(1, 1500), st.integers(1, 100_000))
+def test_every_cell_is_in_one_tile_and_every_step_in_one_span(rows, columns, steps):
+    cells, times = np.zeros((rows, columns), int), np.zeros(steps, int)
+    numbers = np.arange(cells.size).reshape(cells.shape)
+    for tile in tiling.tiles_of(cells.shape):
+        cells[tile.own] += 1
+        assert cells[tile.own].size <= tiling.TILE_SIDE**2
+        assert np.array_equal(numbers[tile.wide][tile.within_wide], numbers[tile.own])
+    for span in tiling.spans_of((steps, 2, rows, columns)):
+        times[span] += 1
+    assert (cells == 1).all()
+    assert (times == 1).all()
+
+
+def test_each_cell_of_each_tile_loses_its_own_bias_and_keeps_the_signal(continent):
+    tas, pr = (continent.adjusted[name].values for name in ("tas", "pr"))
+    is_land = np.ones(HILLS.shape, bool)
+    is_land[SEA] = False
+    assert np.array_equal(np.isfinite(tas + pr), np.broadcast_to(is_land, tas.shape))
+    assert np.nanmax(np.abs(tas.mean(axis=0) - 286 - HILLS)) < 1.2
+    for tile in (tile for tile in TILES if is_land[tile.own].any()):
+        own = np.s_[:, *tile.own]
+        assert np.nanmean(tas[own] - HILLS[tile.own]) == pytest.approx(286, abs=0.1)
+        assert np.nanmean(pr[own]) == pytest.approx(0.4 * 6, rel=0.05)
+        assert (pr[own] > 0).sum() / np.isfinite(pr[own]).sum() == pytest.approx(0.4, abs=0.02)
+
+
+def test_tiles_leave_no_seams(continent, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_SIDE", 100)
+    model = continent.fit(tmp_path / "model.pt")
+    apart = continent.adjust(tmp_path / "whole.nc", f"--model={model}") - continent.adjusted
+    at_seams = apart.isel(lat=[TILES[0].own[0].stop - 1, TILES[0].own[0].stop])
+    assert 0 < rms(at_seams["tas"]) < 0.03  # the weather has 3 K
+    assert 0 < rms(at_seams["pr"]) < 0.15  # and 5 mm
+
+
+def test_the_values_are_the_same_for_any_threads_budget_and_chunks(continent, tmp_path):
+    model = continent.fit(tmp_path / "model.pt", "--threads=3")
+    future = xr.load_dataset(continent.folder / "future.nc")
+    future.to_netcdf(tmp_path / "columns.nc", encoding={name: {"chunksizes": (700, 5, 9)} for name in future})
+    flags = f"--model={model}", f"--input={tmp_path}/columns.nc", "--threads=4", "--ram-budget=1100M"
+    assert_alike(continent.adjust(tmp_path / "shared.nc", *flags), continent.adjusted)
+    assert not list(tmp_path.rglob("*.pieces"))
+    in_python = pipeline.load(model).adjust(future.chunk(time=333, lon=40), lazy=True)
+    assert_alike(in_python.compute(), continent.adjusted)
+
+
+@pytest.mark.parametrize("by_place", ["yes", "no"])
+def test_a_network_gives_the_same_values_in_any_spans(continent, tmp_path, monkeypatch, by_place):
+    model = continent.small_network(tmp_path, by_place=by_place)
+    flags = f"--model={model}", f"--input={tmp_path}/sim.nc"
+    at_once = continent.adjust(tmp_path / "at-once.nc", *flags, "--threads=1")
+    monkeypatch.setattr(tiling, "SPAN_VALUES", 1)
+    in_spans = continent.adjust(tmp_path / "in-spans.nc", *flags, "--threads=2")
+    assert_alike(in_spans, at_once, rtol=1e-5, atol=2e-3)
+
+
+@pytest.mark.parametrize(("threads", "spare", "expected"), [(3, 10_000, 3), (3, 250, 2), (3, 100, 1), (2, 10_000, 2)])
+def test_as_many_pieces_are_at_work_as_the_threads_and_the_budget_allow(threads, spare, expected):
+    together, seen = threading.Barrier(expected, timeout=60), set()
+
+    def work(factor, item):
+        seen.add(threading.get_ident())
+        together.wait()
+        return factor * item
+
+    assert Workers(threads, PROGRAM_BYTES + spare * MB).map("", work, 2, range(6), 100 * MB) == [0, 2, 4, 6, 8, 10]
+    assert len(seen) == expected
+
+
+def test_a_budget_that_is_too_small_names_one_that_will_do(continent, tmp_path, capsys):
+    output = tmp_path / "out.nc"
+    assert main(continent.adjusting(output, "--ram-budget=0.5G")) != 0
+    (enough,) = re.findall(r"512 MB is too small .* --ram-budget (\d+M) or more", capsys.readouterr().err)
+    assert not list(tmp_path.iterdir())
+    assert_alike(continent.adjust(output, f"--ram-budget={enough}"), continent.adjusted)
+
+
+def test_sizes_as_people_type_them(continent, tmp_path, capsys):
+    assert {size_in_bytes(size) for size in ("1.5G", "1536M", "1536 mb", "1.5GiB", "1.5 g")} == {1536 * MB}
+    assert main(continent.adjusting(tmp_path / "out.nc", "--ram-budget=8")) != 0
+    assert "as in 8G" in capsys.readouterr().err
+
+
+def test_a_log_is_told_the_time_left(caplog, monkeypatch):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
+    with caplog.at_level(logging.INFO, "pipeline"):
+        Workers(1).map("Translating", max, 0, range(4), 0)
+    assert caplog.messages[0] == "Translating: 1 of 4 pieces (about 3 min left)"
+
+
+def test_a_killed_adjustment_goes_on_from_its_whole_pieces(continent, tmp_path):
+    arguments = continent.adjusting(output := tmp_path / "out.nc", "--members=3", "--threads=1")
+    with background(as_process(arguments), tmp_path) as process:
+        wait_for(lambda: len(finished_pieces(output)) >= 3, process=process)
+        process.kill()
+    assert not output.exists()
+    damaged, *whole = finished_pieces(output, "result-0")
+    with damaged.open("r+b") as file:
+        file.write(bytes(4096))
+    with background(as_process(arguments), tmp_path) as process:
+        assert f"Translating: {len(whole)} of 6 pieces were finished before" in process.finish()
+    assert_alike(xr.load_dataset(output).isel(member=0, drop=True), continent.adjusted)
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_pieces_of_another_input_are_never_taken(continent, tmp_path):
+    given = shutil.copy(continent.folder / "sim.nc", tmp_path / "given.nc")
+    arguments = continent.adjusting(output := tmp_path / "out.nc", f"--input={given}", "--threads=1")
+    with background(as_process(arguments), tmp_path) as process:
+        wait_for(lambda: finished_pieces(output, "input"), process=process)
+        process.kill()
+    shutil.copy(continent.folder / "future.nc", given)
+    assert main(arguments) == 0
+    continent.assert_as_alone(output)
+
+
+def test_a_large_model_is_read_tile_by_tile(continent, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_arrays, "HELD_BYTES", 0)
+    with zipfile.ZipFile(path := shutil.copy(continent.model, tmp_path)) as archive:
+        sheets = [each for each in archive.infolist() if "/sheets/" in each.filename]
+    assert len(sheets) % 5 == 0  # the sea has none
+    assert sum(each.file_size for each in sheets) > 0.97 * continent.model.stat().st_size
+    assert torch.load(path, weights_only=True)["kind"] == "model file"
+    with open(path, "r+b") as file:
+        for sheet in sheets[4::5]:  # of the last tile
+            file.seek(sheet.header_offset + 5000)
+            file.write(bytes(100))
+    model, future = pipeline.load(path), xr.load_dataset(continent.folder / "future.nc")
+    assert model.adjust(future.isel(lat=slice(8), lon=slice(8)))["tas"].notnull().all()
+    with pytest.raises(pipeline.DataError, match="model file is damaged"):
+        model.adjust(future)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_tables_give_the_same_on_a_device(tmp_path, device):
+    def side(seed):
+        region = Region(seed, years=4)
+        damp = np.clip(70 + 20 * region.weather(), 0, 100)
+        return region.fields(tas=280 + region.weather(), pr=region.rain(0.5, 4), hurs=damp)
+
+    tables = fitted(tmp_path, sim := side(0), side(1))._contents.translator.tables.scores
+    days = np.arange(sim.sizes["time"], dtype=float)
+    times, rng = Timeline(days, days / 365.25 % 1), np.random.default_rng(0)
+    for each in tables.atlases["sim"].whole():
+        values = sim[each.quantity.name].values
+        values[3, 1, 2] = np.nan
+        ties = rng.normal(size=values.shape).astype("f4")
+        here, there = Quantiles(each, times), DeviceQuantiles(replace(each, device=torch.device(device)), times)
+        scores = here.scores(values, ties)
+        np.testing.assert_allclose(there.scores(values, ties), scores, atol=2e-3)
+        np.testing.assert_allclose(there.values(scores), here.values(scores), rtol=1e-4, atol=2e-3)

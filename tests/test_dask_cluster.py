@@ -97,13 +97,14 @@ def test_a_wrong_address_is_named(continent, tmp_path, capsys, monkeypatch, addr
 
 
 JOBQUEUE = """
-import subprocess, sys
+import os, subprocess, sys
 from dask_jobqueue import SLURMCluster
 
 quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 with SLURMCluster(cores=1, memory="3GB", scheduler_options=quiet, worker_extra_args=["--host=127.0.0.1"]) as cluster:
     cluster.scale(jobs=1)
-    sys.exit(subprocess.run([*sys.argv[1:], "--dask-address", cluster.scheduler_address]).returncode)
+    done = subprocess.run([*sys.argv[1:], "--dask-address", cluster.scheduler_address])
+os._exit(done.returncode)  # the destructors of dask-jobqueue print tracebacks at an ordinary exit
 """
 
 

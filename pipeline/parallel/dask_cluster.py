@@ -42,12 +42,12 @@ class Cluster:
         # As bytes, so that the scheduler opens no files, and each piece has a copy of its own.
         name = f"sim2obs-{uuid.uuid4().hex}"
         tasks = {(name, i): (partial(_on_worker, self._folder, item), f"work-{name}") for i, item in enumerate(items)}
-        graph, keys = {f"work-{name}": (bytes, cloudpickle.dumps(work)), **tasks}, list(tasks)
-        results = {}
+        graph: dict[Any, Any] = {f"work-{name}": (bytes, cloudpickle.dumps(work))}
+        keys, results = list(tasks), {}
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")  # it holds the model, once
-                futures = self._client.get(graph, keys, sync=False)
+                futures = self._client.get(graph | tasks, keys, sync=False)
             for future in as_completed(futures, loop=self._client.loop):
                 results[future.key], messages = future.result()
                 for message in (each for each in messages if each not in self._heard):
@@ -68,12 +68,14 @@ class Cluster:
     def close(self) -> None:
         if self._client:
             self._client.close()
+        logging.getLogger("distributed.client").removeFilter(_has_no_traceback)
 
     def _connect(self) -> Any:
         try:
             from distributed import Client
         except ImportError:
             raise ConfigError("--dask-address needs dask's distributed. Run: pip install distributed") from None
+        logging.getLogger("distributed.client").addFilter(_has_no_traceback)
         try:
             client = Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -93,6 +95,11 @@ class Cluster:
             "The dask cluster has %s.", f"{count} worker{'s' * (count > 1)}" if count else "no worker yet. Waiting"
         )
         return client
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """A client that loses its scheduler logs several, beside the error that we give."""
+    return not record.exc_info
 
 
 def _on_worker(folder: Path, item: Any, work: bytes) -> tuple[Any, list[str]]:

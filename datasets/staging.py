@@ -11,6 +11,7 @@ import xarray as xr
 
 from pipeline.config.data import EDITION, DataConfig
 from pipeline.config.physics import PhysicsConfig
+from pipeline.datasets.chunks import LAYOUT, Chunks, create_maps
 from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches, provenance_of
@@ -20,8 +21,6 @@ from pipeline.datasets.succession import succession
 from pipeline.datasets.transforms import Each, fit_transforms
 from pipeline.errors import DataError
 from pipeline.files import atomic
-
-CHUNK_SIDE = 64  # training reads patches, so a chunk is a small piece of one step
 
 
 def stage(
@@ -39,7 +38,7 @@ def stage(
             raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
     if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
         raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
-    with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0) as file:
+    with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0, libver=LAYOUT) as file:
         for domain in inputs.sources:
             _write_steps(file.create_group(domain), domain, inputs, config)
         empties = each(lambda d: _write_maps(file[d], inputs.sources[d], inputs.fluxes.get(d)), inputs.sources)
@@ -92,10 +91,10 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
 def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.ndarray:
     """Returns which steps have no value."""
     steps, variables = source.shape[:2]
-    stored = _create(group, "fields", source.shape)
+    stored = Chunks(create_maps(group, "fields", source.shape))
     missing = np.zeros((steps, variables))
     for fields in batches(source):
-        stored[fields.start : fields.start + len(fields.values)] = fields.values
+        stored.write(fields.start, fields.values)
         if (is_missing := np.isnan(fields.values)).any():
             missing[fields.start : fields.start + len(fields.values)] = is_missing.mean(axis=(2, 3))
         if fields.latitude is not None and not (fields.start and provenance_of(source).is_fixed):
@@ -103,9 +102,9 @@ def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.
     group["missing_share"] = missing.mean(axis=0)
 
     if fluxes is not None:
-        stored = _create(group, "fluxes", fluxes.shape)
+        stored = Chunks(create_maps(group, "fluxes", fluxes.shape))
         for fields in batches(fluxes):
-            stored[fields.start : fields.start + len(fields.values)] = fields.values
+            stored.write(fields.start, fields.values)
     return (missing == 1).all(axis=1)
 
 
@@ -118,16 +117,10 @@ def _write_latitude(group: h5py.Group, latitude: np.ndarray, start: int, steps: 
         if np.array_equal(latitude, np.broadcast_to(fixed, latitude.shape), equal_nan=True):
             return
         del group["latitude"]
-        moving = _create(group, "latitude", (steps, *fixed.shape))
+        moving = create_maps(group, "latitude", (steps, *fixed.shape))
         for step in range(start):
             moving[step] = fixed
     group["latitude"][start : start + len(latitude)] = latitude
-
-
-def _create(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Dataset:
-    # Chunks of equal size, because HDF5 stores a part-filled one whole.
-    sides = [-(-side // -(-side // CHUNK_SIDE)) for side in shape[-2:]]
-    return group.create_dataset(name, shape, "f4", chunks=(1, *shape[1:-2], *sides))
 
 
 def _write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:

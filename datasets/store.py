@@ -8,6 +8,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from pipeline.datasets.chunks import Chunks, is_in_one_piece
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Provenance, Timeline
 from pipeline.datasets.splits import SPLITS
@@ -26,6 +27,7 @@ class StoredSplit:
 
     def __init__(self, group: h5py.Group, split: Split, array: str = "fields", most_steps: int | None = None) -> None:
         self._values, self._made_of = group[array], (group.file.filename, group.name, split, array, most_steps)
+        self._chunks = Chunks(self._values) if is_in_one_piece(self._values) else None
         self._latitude, self._next = group.get("latitude"), group["next"]
         wanted = [
             i for i, name in enumerate(SPLITS) if split in (WHOLE, name) or (isinstance(split, tuple) and name in split)
@@ -48,15 +50,21 @@ class StoredSplit:
         places[self.steps] = np.arange(len(self.steps))
         return places[self._next[:][self.steps]]
 
+    @cached_property
+    def _fixed_latitude(self) -> np.ndarray | None:
+        return self._latitude[:] if self._latitude is not None and self._latitude.ndim == 2 else None
+
     def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
         steps = self.steps[start:stop]
         # HDF5 reads a slice many times faster than a list of indices.
         runs = [slice(run[0], run[-1] + 1) for run in np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1)]
-        parts = [self._values[run, :, rows, columns] for run in runs]
-        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if self._chunks:
+            values = self._chunks.read(steps, rows, columns)
+        else:
+            values = np.concatenate([self._values[run, :, rows, columns] for run in runs])
         latitude = None
-        if self._latitude is not None and self._latitude.ndim == 2:
-            latitude = np.broadcast_to(self._latitude[rows, columns], values[:, 0].shape)
+        if self._fixed_latitude is not None:
+            latitude = np.broadcast_to(self._fixed_latitude[rows, columns], values[:, 0].shape)
         elif self._latitude is not None:
             latitude = np.concatenate([self._latitude[run, rows, columns] for run in runs])
         return Fields(values, latitude, self.timeline.season[start:stop], start)

@@ -129,6 +129,14 @@ def test_a_log_is_told_the_time_left(caplog, monkeypatch):
     assert caplog.messages[0] == "Translating: 1 of 4 pieces (about 3 min left)"
 
 
+def test_what_the_first_block_sets_off_is_not_in_the_time_left(caplog, monkeypatch):
+    monkeypatch.setattr(progress, "time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
+    with caplog.at_level(logging.INFO, "pipeline"):
+        for seconds in progress.with_progress("Writing", [9000, 60, 60, 60]):
+            clock.now += seconds
+    assert caplog.messages[0] == "Writing: 1 of 3 pieces (about 2 min left)"
+
+
 def test_a_killed_adjustment_goes_on_from_its_whole_pieces(continent, tmp_path):
     arguments = continent.adjusting(output := tmp_path / "out.nc", "--members=3", "--threads=1")
     with background(as_process(arguments), tmp_path) as process:

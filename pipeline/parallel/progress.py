@@ -37,7 +37,9 @@ def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def with_progress(title: str, items: Sequence[T]) -> Iterator[T]:
-    with progress(title, len(items)) as one_done:
-        for item in items:
+    """From the second item on. The first may start long work of its own, which says nothing of the time left."""
+    yield from items[:1]
+    with progress(title, len(items[1:])) as one_done:
+        for item in items[1:]:
             yield item
             one_done()

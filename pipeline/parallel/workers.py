@@ -17,6 +17,7 @@ from pipeline.cluster.slurm import allotted_memory
 from pipeline.config.runtime import RuntimeConfig, allotted_cpus
 from pipeline.config.section import size_in_bytes
 from pipeline.errors import ConfigError
+from pipeline.parallel.allocator import keep_freed_memory
 from pipeline.parallel.dask_cluster import Cluster, ClusterError
 from pipeline.parallel.progress import progress
 
@@ -89,6 +90,7 @@ def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = 
     budget = size_in_bytes(runtime.ram_budget) if runtime.ram_budget else default_budget()
     cluster = Cluster(runtime.dask_address, folder) if runtime.dask_address and folder else None
     _clear(folder, kept)
+    keep_freed_memory()
     token = _workers.set(Workers(runtime.threads or allotted_cpus(), budget, folder, cluster))
     try:
         yield

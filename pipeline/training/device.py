@@ -1,11 +1,9 @@
-import ctypes
-import platform
-
 import numpy as np
 import torch
 
 from pipeline.config.runtime import RuntimeConfig, allotted_cpus
 from pipeline.errors import ConfigError
+from pipeline.parallel.allocator import keep_freed_memory
 
 MAX_DEFAULT_THREADS = 8  # a cap for shared login nodes; the default networks have little work to spread
 
@@ -13,7 +11,7 @@ MAX_DEFAULT_THREADS = 8  # a cap for shared login nodes; the default networks ha
 def select_device(runtime: RuntimeConfig) -> torch.device:
     """Set the CPU threads, and return the device to compute on."""
     torch.set_num_threads(runtime.threads or min(allotted_cpus(), MAX_DEFAULT_THREADS))
-    _keep_freed_memory()
+    keep_freed_memory()
     device = named_device(runtime.device)
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already
@@ -34,12 +32,3 @@ def named_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise ConfigError(f"device is '{name}', but PyTorch sees {gpus} GPUs. Use --device cpu or auto.")
     return device
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and every step then pays for the page faults again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 * 2**20)
-        libc.mallopt(trim_threshold, 128 * 2**20)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import ndtr
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE, Quantity
@@ -137,11 +136,11 @@ class Quantiles:
         """Also of other distributions of the quantity, which share the costly step from scores to levels."""
         if self.quantity.kind == "free":
             return [each._of_inner(scores) for each in (self, *others)]
-        levels = ndtr(scores.astype("f8"))
+        levels = self._run.levels_of(listed(scores).ravel())
         return [each._of_levels(levels) for each in (self, *others)]
 
     def _of_levels(self, levels: np.ndarray) -> np.ndarray:
-        inner = self._run.among_inside(levels.ravel(), *self._shares)
+        inner = self._run.among_inside(levels, *self._shares)
         values = self._of_inner(inner.reshape(self._grid))
         self._run.put_on_bounds(values.ravel(), inner, self.quantity.numbers)
         return values

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from scipy.special import ndtr
 
 from pipeline.models.translation.local.quantity import AMOUNT, FRACTION, FREE, KNOT_GAP, MARGIN, RAREST, TOP_SCORE
 
@@ -20,6 +21,8 @@ Bounds = tuple[int, float, float]
 
 f4 = np.float32
 SMALL = f4(1e-20)
+TABLED_SCORE, PER_SCORE = 6.0, 512
+LEVELS = ndtr(np.arange(2 * TABLED_SCORE * PER_SCORE + 2) / PER_SCORE - TABLED_SCORE)
 CENTRE, SPREAD, LOW, HIGH = range(4)  # along the second axis of a `cycle`
 
 
@@ -35,21 +38,27 @@ inlined = njit(inline="always", error_model="numpy")
 
 
 @inlined
-def level_of(score: float) -> float:
-    return 0.5 * math.erfc(-0.7071067811865476 * score)
+def _level_of(score: float) -> float:
+    """From a table, which is five times as quick as the error function. A score comes back to within 0.00001."""
+    place = (min(score, TABLED_SCORE) + TABLED_SCORE if score > -TABLED_SCORE else 0.0) * PER_SCORE
+    below = np.uint32(place)
+    return _between(LEVELS[below], LEVELS[below + np.uint32(1)], place - below)
 
 
 @inlined
-def score_of(level: float) -> float:
-    """Wichura (1988), algorithm AS 241, to seven digits. For levels from RAREST to 1 − RAREST."""
-    q = level - 0.5
-    if abs(q) <= 0.425:
-        r = 0.180625 - q * q
-        above = ((59.109374720 * r + 159.29113202) * r + 50.434271938) * r + 3.3871327179
-        return q * above / (((67.187563600 * r + 78.757757664) * r + 17.895169469) * r + 1)
-    r = math.sqrt(-math.log(min(level, 1 - level))) - 1.6
-    above = ((0.17023821103 * r + 1.3067284816) * r + 2.7568153900) * r + 1.4234372777
-    return math.copysign(above / ((0.12021132975 * r + 0.73700164250) * r + 1), q)
+def _put_scores(levels: Array, scores: Array) -> None:
+    """Wichura (1988), algorithm AS 241, to seven digits. The first loop has no branch, and so takes vectors."""
+    for i in range(len(levels)):
+        q = f4(levels[i] - 0.5)
+        r = f4(0.180625) - q * q
+        above = ((f4(59.109374720) * r + f4(159.29113202)) * r + f4(50.434271938)) * r + f4(3.3871327179)
+        scores[i] = q * above / (((f4(67.187563600) * r + f4(78.757757664)) * r + f4(17.895169469)) * r + f4(1))
+    for i in range(len(levels)):
+        if abs(levels[i] - 0.5) > 0.425:
+            r = f4(math.sqrt(-math.log(f4(max(min(levels[i], 1 - levels[i]), RAREST))))) - f4(1.6)
+            above = ((f4(0.17023821103) * r + f4(1.3067284816)) * r + f4(2.7568153900)) * r + f4(1.4234372777)
+            score = above / ((f4(0.12021132975) * r + f4(0.73700164250)) * r + f4(1))
+            scores[i] = math.copysign(score, levels[i] - 0.5)
 
 
 @inlined
@@ -154,33 +163,39 @@ def unstandardise(standard: Array, cycle: Array, rows: Array, weights: Array, bo
 def count_in_bins(counts: Array, rows: Array, standard: Array, inner_edges: Array) -> None:
     """`counts` are (rows, cells, bins). Comparing with every edge takes vector instructions, and beats a search."""
     bins = np.empty(standard.shape[1], np.int32)
+    sixes = np.full((-(-len(inner_edges) // 6), 6), np.inf, f4)
+    sixes.ravel()[: len(inner_edges)] = inner_edges
     for step, row in enumerate(rows):
-        values = standard[step]
+        values, by_cell = standard[step], counts[row]
         bins[:] = 0
-        for edge in inner_edges:
+        for a, b, c, d, e, f in sixes:
             for cell in range(len(values)):
-                bins[cell] += np.int32(edge < values[cell])
+                x = values[cell]
+                bins[cell] += np.int32((a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x))
         for cell in range(len(values)):
-            counts[row, cell, np.uint32(bins[cell])] += f4(not math.isnan(values[cell]))
+            by_cell[cell, np.uint32(bins[cell])] += f4(not math.isnan(values[cell]))
 
 
 @compiled
 def onto_knots(standard: Array, shape: Array, rows: Array, weights: Array) -> None:
     """In place, from standardised values to their scores. `shape` is (rows, knots, cells)."""
-    below = np.empty(standard.shape[1], np.int32)
+    below, starts, ends = np.empty((3, standard.shape[1]), f4)
     for step in range(len(rows)):
         early, late, weight, values = shape[rows[step, 0]], shape[rows[step, 1]], weights[step], standard[step]
         below[:] = 0
-        for knot in range(1, shape.shape[1] - 1):
-            first, second = early[knot], late[knot]
-            for cell in range(len(values)):
-                below[cell] += np.int32(_between(first[cell], second[cell], weight) <= values[cell])
+        for k in range(1, shape.shape[1] - 1, 3):  # the 27 inner knots, three in a pass
+            a, b, c, d, e, f = early[k], late[k], early[k + 1], late[k + 1], early[k + 2], late[k + 2]
+            for i in range(len(values)):
+                knots = _between(a[i], b[i], weight), _between(c[i], d[i], weight), _between(e[i], f[i], weight)
+                below[i] += f4(knots[0] <= values[i]) + f4(knots[1] <= values[i]) + f4(knots[2] <= values[i])
         for cell in range(len(values)):
-            at, after = np.uint32(below[cell]), np.uint32(below[cell] + 1)
-            start = _between(early[at, cell], late[at, cell], weight)
-            width = max(_between(early[after, cell], late[after, cell], weight) - start, SMALL)
-            within = np.minimum(np.maximum((values[cell] - start) / width, f4(0)), f4(1))
-            values[cell] = (f4(at) + within) * f4(KNOT_GAP) - f4(TOP_SCORE)
+            at, after = np.uint32(below[cell]), np.uint32(below[cell] + f4(1))
+            starts[cell] = _between(early[at, cell], late[at, cell], weight)
+            ends[cell] = _between(early[after, cell], late[after, cell], weight)
+        for cell in range(len(values)):
+            within = (values[cell] - starts[cell]) / max(ends[cell] - starts[cell], SMALL)
+            within = f4(0) if within < 0 else f4(1) if within > 1 else within
+            values[cell] = (below[cell] + within) * f4(KNOT_GAP) - f4(TOP_SCORE)
 
 
 @compiled
@@ -201,32 +216,42 @@ def from_knots(scores: Array, shape: Array, rows: Array, weights: Array) -> None
 
 
 @compiled
+def levels_of(scores: Array) -> Array:
+    levels = np.empty(len(scores))
+    for i in range(len(scores)):
+        levels[i] = _level_of(scores[i])
+    for i in range(len(scores)):
+        level = levels[i]
+        levels[i] = np.nan if math.isnan(scores[i]) else level
+    return levels
+
+
+@compiled
 def among_all(inner: Array, values: Array, ties: Array, low: Array, high: Array, bounds: Bounds) -> None:
     """In place, from scores among the values inside the bounds to scores among all. `low` and `high` are shares."""
+    floor, ceiling = f4(bounds[1]), f4(bounds[2])
     for i in range(len(inner)):
-        if values[i] <= f4(bounds[1]):
-            level = level_of(ties[i]) * low[i]
-        elif values[i] >= f4(bounds[2]):
-            level = 1 - level_of(ties[i]) * high[i]
-        elif math.isnan(values[i]):
-            continue
-        else:
-            level = low[i] + max(f4(1) - low[i] - high[i], f4(0)) * level_of(inner[i])
-        inner[i] = score_of(min(max(level, RAREST), 1 - RAREST))
+        tie, own = ties[i], inner[i]
+        inner[i] = tie if (values[i] <= floor) | (values[i] >= ceiling) else own
+    levels = levels_of(inner)
+    for i in range(len(inner)):
+        inside = low[i] + max(f4(1) - low[i] - high[i], f4(0)) * levels[i]
+        on_floor, on_ceiling = levels[i] * low[i], 1 - levels[i] * high[i]
+        levels[i] = on_floor if values[i] <= floor else on_ceiling if values[i] >= ceiling else inside
+    _put_scores(levels, inner)
 
 
 @compiled
 def among_inside(levels: Array, low: Array, high: Array) -> Array:
     """The reverse, from levels. A value on a bound gets an infinite score."""
-    found = np.empty(len(levels), f4)
+    inside, on_bound, found = np.empty(len(levels)), np.empty(len(levels), f4), np.empty(len(levels), f4)
     for i in range(len(levels)):
         level = (levels[i] - low[i]) / max(f4(1) - low[i] - high[i], SMALL)
-        if level < 0:
-            found[i] = -np.inf
-        elif level >= 1 and high[i] > 0:
-            found[i] = np.inf
-        else:
-            found[i] = level if math.isnan(level) else score_of(min(max(level, RAREST), 1 - RAREST))
+        is_low, is_high = level < 0, (level >= 1) & (high[i] > 0)
+        inside[i] = 0.5 if is_low | is_high else level
+        on_bound[i] = f4(-np.inf) if is_low else f4(np.inf) if is_high else f4(0)
+    _put_scores(inside, found)
+    found += on_bound
     return found
 
 

@@ -1,0 +1,12 @@
+import ctypes
+import platform
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and every batch then pays for the page faults again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 128 * 2**20)
+        libc.mallopt(top_pad, 64 * 2**20)  # or the heaps of other threads are unmapped whenever they are empty

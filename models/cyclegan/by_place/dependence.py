@@ -32,12 +32,15 @@ class Rendered:
     @classmethod
     def of(cls, scores: Tensor, onsets: Tensor, tables: Tensor) -> "Rendered":
         """A variable leaves its lower bound at the scores `onsets`. `tables` is (variables, cells, knots)."""
+        floor = _looked_up(tables, onsets) * (onsets > -TOP_SCORE)
+        return cls.with_amounts(scores, onsets, _looked_up(tables, torch.maximum(scores, onsets)) - floor)
+
+    @classmethod
+    def with_amounts(cls, scores: Tensor, onsets: Tensor, amounts: Tensor) -> "Rendered":
         soft = torch.sigmoid((scores - onsets) / SOFTNESS)
         is_wet = (scores > onsets) + (soft - soft.detach())
         tied = torch.special.ndtr(onsets) / 2
-        levels = tied + is_wet * (torch.special.ndtr(scores) - tied) - 0.5
-        floor = _looked_up(tables, onsets) * (onsets > -TOP_SCORE)
-        return cls(levels, _looked_up(tables, torch.maximum(scores, onsets)) - floor, is_wet)
+        return cls(tied + is_wet * (torch.special.ndtr(scores) - tied) - 0.5, amounts, is_wet)
 
     def masked(self, is_known: Tensor) -> "Rendered":
         return Rendered(self.levels * is_known, self.amounts * is_known, self.is_wet * is_known)

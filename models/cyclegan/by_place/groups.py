@@ -1,6 +1,6 @@
 """The cells that a step learns from, and a record in those cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -77,10 +77,12 @@ class Part:
         clips, pairs = self.record.clips[season], self.group.pairs
         clips = clips[:: max(CLIP // 2, -(-clips.size * len(self._cells) // MOST_MEASURED))].T
         scores, is_known = self.scores(clips)
-        rendered = self.render(scores, self.onsets(clips, self.record.timeline), season)
         # The tables borrow from neighbours, so they would make the real fields look smoother than they are.
         amounts = self._at(self.record.anomalies[..., self._cells], clips)
-        sums = products(replace(rendered, amounts=amounts).masked(is_known), pairs)
+        rendered = Rendered.with_amounts(scores, self.onsets(clips, self.record.timeline), amounts)
+        if is_known.all():
+            return statistics(products(rendered, pairs), pairs)
+        sums = products(rendered.masked(is_known), pairs)
         shares = products(Rendered(is_known, is_known, is_known), pairs)
         enough = min(FEWEST_PAIRS / len(np.unique(clips)), 0.5)
         return statistics({k: (sums[k] / shares[k]).where(shares[k] >= enough, torch.nan) for k in sums}, pairs)

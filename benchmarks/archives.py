@@ -40,7 +40,7 @@ def errors(adjusted: Path, case: Path) -> dict[str, float]:
 def ours(case: Path, threads: int, family: str, budget: str = BUDGET) -> tuple[Cost, dict[str, float]]:
     """One command, from an empty work folder."""
     flags = [f"--{flag}={case / name}.nc" for flag, name in (("sim", "sim"), ("obs", "obs"), ("input", "sim_test"))]
-    flags += [f"--family={family}", f"--ram-budget={budget}", "--folder=work", "--output=adjusted.nc"]
+    flags += [f"--family={family}", f"--limit-memory={budget}", "--folder=work", "--output=adjusted.nc"]
     with tempfile.TemporaryDirectory(dir=case) as work:
         os.sync()  # or this run would wait for the writing of the last
         return cost_of("ApplyModel", flags, Path(work), threads), errors(Path(work, "adjusted.nc"), case)

@@ -78,7 +78,7 @@ def test_the_values_are_the_same_for_any_threads_budget_and_chunks(continent, tm
     model = continent.fit(tmp_path / "model.pt", "--threads=3")
     future = xr.load_dataset(continent.folder / "future.nc")
     future.to_netcdf(tmp_path / "columns.nc", encoding={name: {"chunksizes": (700, 5, 9)} for name in future})
-    flags = f"--model={model}", f"--input={tmp_path}/columns.nc", "--threads=4", "--ram-budget=1100M"
+    flags = f"--model={model}", f"--input={tmp_path}/columns.nc", "--threads=4", "--limit-memory=1100M"
     assert_alike(continent.adjust(tmp_path / "shared.nc", *flags), continent.adjusted)
     assert not list(tmp_path.rglob("*.pieces"))
     in_python = pipeline.load(model).adjust(future.chunk(time=333, lon=40), lazy=True)
@@ -110,15 +110,15 @@ def test_as_many_pieces_are_at_work_as_the_threads_and_the_budget_allow(threads,
 
 def test_a_budget_that_is_too_small_names_one_that_will_do(continent, tmp_path, capsys):
     output = tmp_path / "out.nc"
-    assert main(continent.adjusting(output, "--ram-budget=0.5G")) != 0
-    (enough,) = re.findall(r"512 MB is too small .* --ram-budget (\d+M) or more", capsys.readouterr().err)
+    assert main(continent.adjusting(output, "--limit-memory=0.5G")) != 0
+    (enough,) = re.findall(r"512 MB is too small .* --limit-memory (\d+M) or more", capsys.readouterr().err)
     assert not list(tmp_path.iterdir())
-    assert_alike(continent.adjust(output, f"--ram-budget={enough}"), continent.adjusted)
+    assert_alike(continent.adjust(output, f"--limit-memory={enough}"), continent.adjusted)
 
 
 def test_sizes_as_people_type_them(continent, tmp_path, capsys):
     assert {size_in_bytes(size) for size in ("1.5G", "1536M", "1536 mb", "1.5GiB", "1.5 g")} == {1536 * MB}
-    assert main(continent.adjusting(tmp_path / "out.nc", "--ram-budget=8")) != 0
+    assert main(continent.adjusting(tmp_path / "out.nc", "--limit-memory=8")) != 0
     assert "as in 8G" in capsys.readouterr().err
 
 

@@ -25,7 +25,7 @@ SHOWN = {
     "keep_signal": ("no", "Whether to keep the climate change. Default: yes."),
     "like_input": ("", "Keep the input's names, units and attributes."),
     "overwrite": ("", "Replace a file that sim2obs did not write."),
-    "ram_budget": ("SIZE", "As in 8G. Default: half of the memory."),
+    "limit_memory": ("SIZE", "As in 8G. Default: half of the memory."),
     "dask_address": ("URL", "Of a dask scheduler. Default: all local cores."),
 }
 

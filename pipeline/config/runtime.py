@@ -20,7 +20,7 @@ class RuntimeConfig(Section):
     threads: int | None = setting(
         None, "CPU threads. Default: the CPUs allotted; in training, up to 8.", hashed=False, ge=1
     )
-    ram_budget: Size | None = setting(
+    limit_memory: Size | None = setting(
         None,
         "Memory for fitting tables and adjusting, as in 8G. Default: half of the job's or the machine's.",
         hashed=False,

@@ -52,7 +52,7 @@ class Workers:
         """How many pieces this process works on side by side."""
         if PROGRAM_BYTES + bytes_each > self.budget:
             raise ConfigError(
-                f"The budget of {self.budget // MB:,} MB is too small for these fields. Give --ram-budget"
+                f"The budget of {self.budget // MB:,} MB is too small for these fields. Give --limit-memory"
                 f" {-(-(PROGRAM_BYTES + bytes_each) // MB)}M or more."
             )
         return min(self.threads, (self.budget - PROGRAM_BYTES) // max(bytes_each, 1))
@@ -87,7 +87,7 @@ def current_workers() -> Workers:
 @contextmanager
 def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = None) -> Iterator[None]:
     """`folder` is this process's own. Its subfolder `kept` outlasts a stop, a kill and the loss of the cluster."""
-    budget = size_in_bytes(runtime.ram_budget) if runtime.ram_budget else default_budget()
+    budget = size_in_bytes(runtime.limit_memory) if runtime.limit_memory else default_budget()
     cluster = Cluster(runtime.dask_address, folder) if runtime.dask_address and folder else None
     _clear(folder, kept)
     keep_freed_memory()

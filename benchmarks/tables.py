@@ -110,7 +110,22 @@ DISTANCES = {
     "Spectral distance": ("spectrum_distance", ".2f"),
     "Fréchet video distance": ("frechet_distance", ".2f"),
 }
+PEAK = {"Peak memory, GB": ("peak", ".1f")}
+RACE = (
+    {"Cells": ("case", "")}
+    | METHOD
+    | {"Seconds": ("seconds", ",.0f"), "Over ours": ("ratio", ".2f")}
+    | {"Error of tas, K": ("tas", ".2f"), "Error of pr, mm/day": ("pr", ".2f")}
+    | PEAK
+)
 LISTED: dict[str, tuple[Any, ...]] = {
+    "archives-quantile": ("archives_quantile", RACE),
+    "archives-default": ("archives_default", RACE),
+    "archives-scaling": (
+        "archives_scaling",
+        {"Job": ("job", ""), "Seconds": ("seconds", ".0f"), "Over the first": ("ratio", ".1f")} | PEAK,
+    ),
+    "archives-tables": ("archives_tables", {"Grid": ("grid", ""), "Model file, GB": ("gigabytes", ".2f")}),
     "places": (
         "places",
         CASE

@@ -1,6 +1,8 @@
 """The networks for data with places, and the noise that they are given."""
 
 import csv
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -105,6 +107,26 @@ def test_a_large_map_is_trained_by_tiles_with_interpolated_weights_and_resumes_e
     straight, resumed = (fitted(tmp_path / name, sim, obs, **length).adjust(sim) for name in ("straight", "paused"))
     np.testing.assert_array_equal(resumed.to_dataarray(), straight.to_dataarray())
     assert dependence(straight)["variables"] == pytest.approx(dependence(obs)["variables"], abs=0.12)
+
+
+def test_past_groups_of_cells_are_freed_without_a_garbage_collection(tmp_path, monkeypatch, request):
+    for module in (groups, recipe):
+        monkeypatch.setattr(module, "MOST_CELLS", 32)
+    monkeypatch.setattr(groups, "TILE", 4)
+    monkeypatch.setattr(recipe, "GROUP_STEPS", 3)
+    alive, counts = weakref.WeakSet(), []
+
+    def counted(*arguments):
+        alive.add(part := groups.Part(*arguments))
+        counts.append(len(alive))
+        return part
+
+    monkeypatch.setattr(recipe, "Part", counted)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    train(tmp_path, *pair(years=2), family="cyclegan", epochs=1, steps_per_epoch=24)
+    assert len(counts) >= 16
+    assert max(counts) <= 6  # a group for each side: the last, the next, and that of the refit
 
 
 CHANGES = {

@@ -1,7 +1,6 @@
 """The cells that a step learns from, and a record in those cells."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
@@ -48,7 +47,13 @@ class Part:
             each.index_select(-1, self._cells)
             for each in (record.layers[:, :, 0], record.is_known, record.onsets, record.noise)
         )
-        self.statistics = cache(self._statistics)
+        # Not functools.cache: its cycle of references would keep each past group until a full garbage collection.
+        self._measured: dict[int, Means] = {}
+
+    def statistics(self, season: int) -> Means:
+        if season not in self._measured:
+            self._measured[season] = self._statistics(season)
+        return self._measured[season]
 
     def inputs(self, clips: np.ndarray, noise: Tensor) -> Inputs:
         season = self.record.upload(self.record.timeline.season[clips.ravel()].astype("f4"))

@@ -3,6 +3,7 @@
 import csv
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ import pipeline
 from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.models.cyclegan.by_place import groups, networks, recipe
 from pipeline.models.cyclegan.by_place.dependence import CLOSEST, Rendered, products, statistics
+from pipeline.models.cyclegan.by_place.inputs import OFFSETS, SUMMARIES, Area, Inputs
+from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.translation.noise import DatedNoise, blurred, residual_memory
 from tests.regions import Region, fitted, train
 
@@ -127,6 +130,18 @@ def test_past_groups_of_cells_are_freed_without_a_garbage_collection(tmp_path, m
     train(tmp_path, *pair(years=2), family="cyclegan", epochs=1, steps_per_epoch=24)
     assert len(counts) >= 16
     assert max(counts) <= 6  # a group for each side: the last, the next, and that of the refit
+
+
+def test_interpolated_weights_get_the_same_gradient_each_time_on_several_threads(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    area, config = Area(np.ones((50, 50), dtype=bool), periodic=False), CycleGANConfig()
+    generator, cells = networks.Generator(area, 2, config), torch.randperm(area.size)
+    features = len(OFFSETS), SUMMARIES + config.noise_channels
+    maps = [torch.randn(2, count, area.size, 4) for count in features]
+    inputs = Inputs(*maps, torch.randn(2, area.districts.shape[1], 4), torch.randn(2, 4), cells)
+    first, *others = (torch.autograd.grad(generator(inputs).square().sum(), generator.own)[0] for _ in range(10))
+    assert all(torch.equal(first, each) for each in others)
 
 
 CHANGES = {

@@ -46,7 +46,9 @@ class Generator(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """(variables, cells, steps)."""
-        own = (self.shares[inputs.cells, :, None, None] * self.own[self.nodes[inputs.cells]]).sum(dim=1)
+        # With plain indexing, threads would add up the gradient of a shared node in any order.
+        of_nodes = self.own.index_select(0, (nodes := self.nodes[inputs.cells]).ravel()).unflatten(0, nodes.shape)
+        own = (self.shares[inputs.cells, :, None, None] * of_nodes).sum(dim=1)
         weights = (OWN_GAIN * own + self.shared).permute(1, 2, 0).contiguous()
         of_neighbours, of_summaries, of_variables, of_districts = weights.split(self.sizes, dim=1)
         linear = (inputs.neighbours * of_neighbours[..., None]).sum(dim=1)

@@ -1,6 +1,6 @@
 """Fit to and adjust synthetic archives, from NetCDF to NetCDF, beside xsdba: python -m benchmarks.archives
 
-The parts are quantile, default, scaling and tables. All of them take about an hour, and 30 GB of disk.
+The parts are quantile, default, scaling and tables. All of them take about 50 minutes, and 30 GB of disk.
 """
 
 import argparse

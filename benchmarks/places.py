@@ -56,7 +56,7 @@ def by_peer(case: Path, method: str) -> Path:
 
 def refereed(case: Path, folder: Path) -> dict[str, float]:
     sim, obs, training = (xr.load_dataset(case / f"{name}.nc") for name in ("sim_test", "obs_test", "obs"))
-    future = [xr.load_dataset(path) for path in (case / "sim_future.nc", folder / "sim_future.nc") if path.exists()]
+    future = [xr.load_dataset(each / "sim_future.nc") for each in (case, folder) if (folder / "sim_future.nc").exists()]
     errors = score(sim, obs, xr.load_dataset(folder / "sim_test.nc"), future)
     scores = summarised(errors, floor=score(training, obs, training))
     print(case.name, folder.name, json.dumps(scores), file=sys.stderr)

@@ -11,15 +11,17 @@ SEASONAL_GAP = 0.12  # of a year; longer than a month, so that monthly data have
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def split_steps(steps: int, blocks: int, validation_share: float, test_share: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each of at least three steps, its block and the index of its split."""
+def split_steps(
+    steps: int, blocks: int, validation_share: float, test_share: float, fold: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of at least three steps, its block and the index of its split. All folds have the same test steps."""
     blocks = min(blocks, steps)
     validation = int(np.clip(round(blocks * validation_share), 1, blocks - 2))
     test = int(np.clip(round(blocks * test_share), 1, blocks - 1 - validation))
     # Multiples of the golden ratio are evenly spread yet never periodic, so no split locks on to one season.
     order = np.argsort((np.arange(blocks) * _GOLDEN + 0.5) % 1)
     split_of_block = np.zeros(blocks, dtype="i1")
-    split_of_block[order[:validation]] = SPLITS.index("validation")
+    split_of_block[np.roll(order[: blocks - test], -fold * validation)[:validation]] = SPLITS.index("validation")
     split_of_block[order[blocks - test :]] = SPLITS.index("test")
     block = np.arange(steps) * blocks // steps
     return block, split_of_block[block]

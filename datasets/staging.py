@@ -59,11 +59,12 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     steps, series = source.shape[0], inputs.series[domain]
     # Clips that lie one after the other are dealt out whole.
     units = series if series[-1] >= len(SPLITS) - 1 and (np.diff(series) >= 0).all() else np.arange(steps)
-    dealt = split_steps(units[-1] + 1, config.split_blocks, config.validation_share, config.test_share)
+    dealing = config.split_blocks, config.validation_share, config.test_share, config.holdout_fold
+    dealt = split_steps(units[-1] + 1, *dealing)
     block, split = (each[units] for each in dealt)
     provenance, may_have_places = provenance_of(source), config.edition != 1 and config.by_place != "no"
     if provenance.is_fixed and may_have_places and (years := whole_years(source.timeline)) is not None:
-        split = split_steps(years.max() + 1, config.split_blocks, config.validation_share, config.test_share)[1][years]
+        split = split_steps(years.max() + 1, *dealing)[1][years]
         # Intervals resample blocks, so these stay shorter than the year or two that are held out.
         block = np.unique(years * config.split_blocks + block, return_inverse=True)[1]
     # A single map that is split by region has several steps for each label.

@@ -89,7 +89,7 @@ class Family:
     task: str  # the name of the Luigi task that makes its model file
     restore: Callable[[Mapping[str, Any], torch.device], AnyModel]  # from the contents of a model file
     recipe: Callable[[Any, Setup], Recipe] | None = None  # if it has a network
-    fit: Callable[[Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
+    fit: Callable[[Any, Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
     data_defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of PrepareData's

@@ -7,15 +7,15 @@ import time
 import pytest
 
 from pipeline import Sim2ObsError
+from pipeline.cluster.lock import holder, locked
 from pipeline.cluster.stopping import Stopped, stop_reason, stop_when
-from pipeline.runs.lock import holder, locked
 from tests.cluster import wait_for
 from tests.helpers import environment
 
 WORKER = """
 import os, sys, time
 from pathlib import Path
-from pipeline.runs.lock import locked
+from pipeline.cluster.lock import locked
 
 folder, rounds = Path(sys.argv[1]), int(sys.argv[2])
 for _ in range(rounds):

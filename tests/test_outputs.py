@@ -12,9 +12,9 @@ import pipeline
 from pipeline import ApplyModel, ConfigError, DataError, FillGaps, Predict, Sample, Sim2ObsError
 from pipeline.application import ownership
 from pipeline.cli import main
+from pipeline.cluster.lock import locked
 from pipeline.datasets.io import writing
 from pipeline.files import content_digest
-from pipeline.runs.lock import locked
 from tests.cluster import background, require, wait_for
 from tests.conformance import nco
 from tests.fields import apply, fit, load, maps, save

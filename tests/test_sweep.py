@@ -18,7 +18,7 @@ import pytest
 
 import pipeline
 from pipeline.cli import main
-from pipeline.runs.lock import holder, locked
+from pipeline.cluster.lock import holder, locked
 from pipeline.tuning.ledger import Ledger
 from tests.cluster import (
     assert_nothing_trained_twice,

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
 from pipeline.config.data import DataConfig
+from pipeline.config.local import LocalConfig
 from pipeline.config.quantities import CLOUD
 from pipeline.config.section import YamlText, setting
 from pipeline.config.training import (
@@ -31,7 +32,11 @@ LEFT_OUT = {
 }
 
 
-class CycleGANConfig(TrainingConfig):
+def _dependence_factor(between: str) -> Any:
+    return setting(1.0, f"By place: a factor on the part of that loss which is {between}.", hashed="if changed", ge=0)
+
+
+class CycleGANConfig(LocalConfig, TrainingConfig):
     patch_size: int = setting(16, "Height and width of the training patches, in cells.", ge=4, le=512)
     conditions: Conditions = conditions_setting()
     scaling: Literal["scores", "minmax"] = setting(
@@ -85,6 +90,9 @@ class CycleGANConfig(TrainingConfig):
         hashed="if changed",
         ge=0,
     )
+    dependence_space: float = _dependence_factor("between cells")
+    dependence_time: float = _dependence_factor("from step to step")
+    dependence_variables: float = _dependence_factor("between variables")
     water_path_lambda: float = setting(0.0, "Weight of the RMS of cwp - lwp - iwp, under minmax scaling.", ge=0)
     segmentation_consistency_lambda: float = setting(
         0.0, "Weight of radiative consistency. Above 0, a surrogate is trained first, from the fluxes.", ge=0
@@ -120,6 +128,11 @@ class CycleGANConfig(TrainingConfig):
         return self._changed(
             "patch_size", "augment", "cycled_lambda", "difference", "pretrain", "reg", "const", "gradient_penalty_mode"
         )
+
+    @property
+    def changed_by_place(self) -> list[str]:
+        of_dependence = "dependence_lambda", "dependence_space", "dependence_time", "dependence_variables"
+        return [*super().changed_by_place, *self._changed(*of_dependence)]
 
     def identity_weights_of(self, names: Sequence[str]) -> list[float]:
         for name in self.identity_weights.keys() - {*names, *CLOUD}:

@@ -162,8 +162,10 @@ def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
         if setup.store.by_place == "yes":
             raise ConfigError(f"--by-place yes: {reason}. Leave out the one or the other.")
         log.info("Distributions are pooled over cells and seasons, because %s.", reason)
-    elif places := places_to_fit(setup.store, MOST_TABLES):
+    elif places := places_to_fit(setup.store, config, MOST_TABLES):
         if idle := config.idle_by_place:
             log.warning("By place, these have no effect: %s. --by-place no trains on patches.", ", ".join(idle))
-        return RecipeByPlace(config, setup, places, LocalTables.fit(setup.store, places))
+        # A run that is given a pause, as a sweep's trials are, will need its tables again.
+        fit = LocalTables.shared if config.until_epoch else LocalTables.fit
+        return RecipeByPlace(config, setup, places, fit(setup.store, places, config))
     return CycleGANRecipe(config, setup)

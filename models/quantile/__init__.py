@@ -1,10 +1,11 @@
 """Quantile mapping with ties broken at random: the baseline, and a translator that needs no training."""
 
+from pipeline.config.local import LocalConfig
 from pipeline.config.training import FamilyConfig
 from pipeline.models.family import Family, ImportedOnUse
 
 
-class QuantileConfig(FamilyConfig):
+class QuantileConfig(LocalConfig, FamilyConfig):
     pass
 
 

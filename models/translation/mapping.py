@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from pipeline.config.local import LocalConfig
 from pipeline.datasets.places import NoPlaces, find_places
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.transforms import Transforms
@@ -16,11 +17,12 @@ from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.rules import Rules
 
 
-def fit_mapping(store: Store) -> dict[str, Any]:
+def fit_mapping(config: LocalConfig, store: Store) -> dict[str, Any]:
     """The contents of a model file."""
-    if not (places := places_to_fit(store)):
+    if not (places := places_to_fit(store, config)):
         return delivered(store, {}, lambda _: {})
-    tables = LocalTables.fit(store, places)
+    # Whoever changes a setting is likely to try several.
+    tables = LocalTables.fit(store, places, config, shares_choice=bool(config.changed_by_place))
     return delivered(
         store, {"local": tables.plain()}, lambda _: {"local": tables.refitted(store, places, WHOLE).plain()}
     )
@@ -43,4 +45,4 @@ def quantile_mapping(store: Store) -> Translator:
         places = find_places(store)
     except NoPlaces:
         return restore_mapping(delivered(store, {}))
-    return LocalTranslator(store.transforms, LocalTables.fit(store, places))
+    return LocalTranslator(store.transforms, LocalTables.fit(store, places, LocalConfig()))

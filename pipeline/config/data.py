@@ -117,6 +117,9 @@ class DataConfig(ReadingConfig):
     validation_share: float = setting(0.125, "Share of the time steps that is held out for validation.", gt=0, lt=1)
     test_share: float = setting(0.125, "Share of the time steps that is held out for the final test.", gt=0, lt=1)
     split_blocks: int = setting(64, "Blocks of time that the period is cut into and dealt out to the splits.", ge=3)
+    holdout_fold: int = setting(
+        0, "1, 2 and so on validate on other years or blocks, and test on the same.", hashed="if changed", ge=0, le=1000
+    )
     by_place: Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)] = setting(
         "auto",
         "Fit distributions by cell, season and hour: yes, no to pool them, or auto to do so where the data allow it.",
@@ -144,6 +147,12 @@ class DataConfig(ReadingConfig):
     def _leave_data_to_train_on(self) -> Self:
         if self.validation_share + self.test_share > 0.9:
             raise ValueError("validation_share and test_share leave under a tenth of the data to train on. Lower them")
+        return self
+
+    @model_validator(mode="after")
+    def _hold_out_one_way(self) -> Self:
+        if self.holdout_period:
+            self.refuse_changed(["holdout_fold"], "with holdout_period")
         return self
 
     @model_validator(mode="after")

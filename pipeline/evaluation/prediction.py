@@ -33,9 +33,9 @@ class Examples:
     periodic: bool
 
 
-def validate_predictor(model: ModelFile, store: Store, steps: int | None) -> dict[str, float]:
+def score_predictor(model: ModelFile, store: Store, split: str, steps: int | None) -> dict[str, float]:
     predictor, sums, count = model.predictor, [], 0
-    for some in _examples(model, store, "validation", lambda _: steps):
+    for some in _examples(model, store, split, lambda _: steps):
         predicted = predictor.predict(some.inputs, some.domain, some.periodic)
         sums.append(prediction_sums(predicted, some.truth, predictor.targets.classes))
         count += len(predicted)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail", "closure")
+BY_PLACE = ("place_error", "marginals", "dependence", "kept_area", "kept_local", "kept_signal")
 _OF_PREDICTIONS = ("accuracy", "balanced_accuracy", "cross_entropy", "r2", "rmse", "mae", "bias")
 _OF_CLIPS = (
     "score",
@@ -16,7 +17,7 @@ _OF_CLIPS = (
     "lag_correlation",
     "frechet_distance",
 )
-_RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "fingerprint")
+_RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "fingerprint", *BY_PLACE)
 
 
 def flat_scores(
@@ -47,7 +48,7 @@ def score_table(rows: Mapping[str, Mapping[str, Any]], operation: str) -> str:
     """The headline scores of each row, less those that no row has."""
     by_target = [key for key in next(iter(rows.values())) if key.startswith(("r2/", "rmse/"))]
     of_predictions = *_OF_PREDICTIONS, *(by_target if len(by_target) > 2 else ())
-    shown = {"predict": of_predictions, "translate": HEADLINE}.get(operation, _OF_CLIPS)
+    shown = {"predict": of_predictions, "translate": (*BY_PLACE[:3], *HEADLINE)}.get(operation, _OF_CLIPS)
     keys = [key for key in shown if any(scores.get(key) is not None for scores in rows.values())]
     width, widths = max(map(len, rows)), [max(10, len(key) + 2) for key in keys]
     lines = [" " * width + "".join(map(str.rjust, keys, widths))]

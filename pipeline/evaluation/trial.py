@@ -3,6 +3,7 @@
 import csv
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
+from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.store import Store
+from pipeline.evaluation.by_place.of_trial import TrialByPlace, places_of_trials
 from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import check_variables, compare_on
-from pipeline.evaluation.prediction import validate_predictor
+from pipeline.evaluation.prediction import score_predictor
 from pipeline.evaluation.summary import flat_scores
 from pipeline.files import atomic
 from pipeline.metrics.scores import score_series
@@ -34,17 +37,30 @@ def score_trial(
     """The flat scores. For a translator also each variable's JSD improvement, then the error of cwp = lwp + iwp."""
     started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime), held_out=True), None
     with Store(store_path) as store:
-        if model.operation == "predict":
-            scores = validate_predictor(model, store, steps)
-        elif model.operation == "translate":
+        if model.operation == "translate":
             scores, vector = _validate_translator(model, store, config, steps)
+            scores |= _by_place(model, store, config, steps)
         else:
-            sizes = EvaluationConfig(test_steps=steps, test_samples=VALIDATION_CLIPS[model.operation])
-            scores = score_clips(
-                model, model.operation, Testbed(store, "validation", sizes, model.device), config
-            ).scores["model"]
+            scores = score_other_model(model, store, config, "validation", steps)
     ending = {"epoch": model.epoch, "stopped_early": int(model.stopped_early), "duration": time.monotonic() - started}
     return scores | ending, vector
+
+
+def score_other_model(
+    model: ModelFile, store: Store, config: UsageConfig, split: str, steps: int | None
+) -> dict[str, float]:
+    """One that does not translate."""
+    if model.operation == "predict":
+        return score_predictor(model, store, split, steps)
+    sizes = EvaluationConfig(test_steps=steps, test_samples=VALIDATION_CLIPS[model.operation])
+    return score_clips(model, model.operation, Testbed(store, split, sizes, model.device), config).scores["model"]
+
+
+def _by_place(model: ModelFile, store: Store, config: TranslationConfig, steps: int | None) -> dict[str, float]:
+    if places := places_of_trials(store):
+        with suppress(NoPlaces):
+            return TrialByPlace(model.translator, store, places, config, "validation", steps).scores()
+    return {}
 
 
 def _validate_translator(

@@ -109,7 +109,7 @@ def fit_directly(family: Family, settings: Mapping[str, Any], store_path: Path, 
     """For a family that has no network."""
     assert family.fit is not None
     with Store(store_path) as store:
-        write_model(model_path, settings, 0, family.fit(store))
+        write_model(model_path, settings, 0, family.fit(family.config.among(settings), store))
 
 
 def calibrate(

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from pipeline.cluster.lock import locked
 from pipeline.cluster.slurm import job_end
 from pipeline.cluster.stopping import deadline_before, watch
 from pipeline.config.layers import S
@@ -23,7 +24,6 @@ from pipeline.files import unused_name
 from pipeline.models.families import DEFAULT_FOR, FAMILIES, SURROGATE
 from pipeline.models.family import TASK_FOR, Family, Operation, Prerequisite
 from pipeline.parallel.workers import workers_for
-from pipeline.runs.lock import locked
 from pipeline.runs.request import FamilyChoice, Request, Sections
 from pipeline.runs.staleness import record_inputs, rewritten_inputs
 

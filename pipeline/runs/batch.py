@@ -13,6 +13,7 @@ from pipeline.batch.search import Search
 from pipeline.batch.simulation import HISTORICAL, SUMMARY, Simulation, simulations_of
 from pipeline.batch.tree import read_tree
 from pipeline.cluster.launch import launched
+from pipeline.cluster.lock import locked
 from pipeline.cluster.stopping import watch
 from pipeline.config.application import OutputConfig, UseConfig
 from pipeline.config.batch import BatchConfig
@@ -28,7 +29,6 @@ from pipeline.folders import real
 from pipeline.reporting.wording import counted
 from pipeline.runs.base import Run
 from pipeline.runs.batch_part import OF_ONE_SIMULATION, BatchPart
-from pipeline.runs.lock import locked
 from pipeline.runs.request import Request, sections_for
 from pipeline.runs.settings_list import flag_of
 from pipeline.runs.staleness import RECORD

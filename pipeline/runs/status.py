@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from pipeline.cluster.lock import holder, locked
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.runs.lock import holder, locked
 from pipeline.runs.staleness import rewritten_inputs
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning.ledger import Ledger

@@ -37,13 +37,7 @@ GROUP_STEPS = 48
 LAST_SHARE = 0.15  # of a run's steps, which follow it on all years
 VALIDATION_CLIPS = 128
 # Each is multiplied by its setting. They make the defaults of the pooled recipe suit this one too.
-DEPENDENCE = {
-    "space": 1.0,
-    "near": 0.3,
-    "across": 1.0,
-    "lags": 1.0,
-    "spell": 0.5,
-}
+NEAR, SPELL = 0.3, 0.5
 GRAIN, IDENTITY, ADVERSARIAL, SLICED, PENALTY = 0.3, 1.3, 0.05, 0.1, 10.0
 WEATHER = 2.0  # of a change in the mean over the cells, beside that in each cell
 
@@ -182,9 +176,11 @@ class RecipeByPlace:
             del errors["lags"], errors["spell"]
         change = made.output - made.given
         moved = change.square().mean(dim=(1, 2)) + WEATHER * change.mean(dim=1).square().mean(dim=1)
+        space, time, across = config.dependence_space, config.dependence_time, config.dependence_variables
+        weights = {"space": space, "near": NEAR * space, "across": across, "lags": time, "spell": SPELL * time}
         terms = {
             "grain": (GRAIN * config.spectrum_lambda, errors.pop("grain")),
-            "dependence": (config.dependence_lambda, sum(DEPENDENCE[name] * each for name, each in errors.items())),
+            "dependence": (config.dependence_lambda, sum(weights[name] * each for name, each in errors.items())),
             "identity": (IDENTITY * config.identity_lambda, (moved * self.identity_weights).mean()),
         }
         if config.gan_lambda:

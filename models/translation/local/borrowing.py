@@ -1,13 +1,15 @@
 """How far each variable borrows from nearby days and cells: as far as predicts years that were held out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter
 
+from pipeline.config.local import LocalConfig
 from pipeline.datasets.source import Source
 from pipeline.datasets.splits import year_numbers
 from pipeline.datasets.tiling import Window
@@ -36,6 +38,18 @@ class Borrowing:
     def spread(self) -> Reach:
         """A spread is harder to measure than a mean."""
         return Reach(max(self.cycle.days, 25), self.cycle.cells)
+
+    def as_given(self, config: LocalConfig) -> "Borrowing":
+        """With what the user has set in place of what was chosen."""
+
+        def of(chosen: Reach, days: float | None) -> Reach:
+            return Reach(days or chosen.days, chosen.cells if config.smooth_cells is None else config.smooth_cells)
+
+        return Borrowing(of(self.cycle, config.smooth_days), of(self.shape, config.smooth_shape_days))
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Borrowing":
+        return cls(Reach(**plain["cycle"]), Reach(**plain["shape"]))
 
     def __str__(self) -> str:
         parts = {"the annual cycle": self.cycle, "the shape": self.shape}

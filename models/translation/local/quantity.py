@@ -21,6 +21,7 @@ class Quantity(Section):
     bounds: tuple[float | None, float | None] = (None, None)
     signal: SignalKind | None = None
     is_sunlight: bool = False
+    pareto_tail: bool = True  # if it is an amount
 
     @classmethod
     def of(cls, physics: Physics, name: str) -> "Quantity":

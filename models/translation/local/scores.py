@@ -18,7 +18,7 @@ from pipeline.models.translation.local.borrowing import Borrowing
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import DAYS, Reach, rows_of
+from pipeline.models.translation.local.seasons import DAYS, rows_of
 from pipeline.models.translation.local.shapes import Sampled
 from pipeline.models.translation.local.tables import Interpolation, bytes_for_tile, cut_to, grids_of, second_pass
 from pipeline.parallel.pieces import written
@@ -76,6 +76,10 @@ class LocalScores:
     def hours(self) -> int:
         return self.atlases["sim"].regional[0].mean.shape[1]
 
+    @property
+    def quantities(self) -> list[Quantity]:
+        return [each.quantity for each in self.atlases["sim"].regional]
+
     def plain(self) -> dict[str, Any]:
         return {
             "atlases": {domain: atlas.plain() for domain, atlas in self.atlases.items()},
@@ -90,7 +94,7 @@ class LocalScores:
     def from_plain(cls, plain: Mapping[str, Any]) -> "LocalScores":
         return cls(
             {domain: Atlas.from_plain(each, plain["known"].shape[1:]) for domain, each in plain["atlases"].items()},
-            [Borrowing(Reach(**each["cycle"]), Reach(**each["shape"])) for each in plain["borrowing"]],
+            [Borrowing.from_plain(each) for each in plain["borrowing"]],
             np.asarray(plain["known"]),
             np.asarray(plain["covered"]),
             None if plain["positions"] is None else np.asarray(plain["positions"]),

@@ -76,7 +76,7 @@ def fit_shape(counts: np.ndarray, edges: np.ndarray, reach: Reach, quantity: Qua
     last = np.searchsorted(KNOTS, trusted).clip(max=len(KNOTS) - 1)[..., None]
     if quantity.kind != "amount":
         shape = -_extended(-shape[..., ::-1], last)[..., ::-1]
-    if quantity.kind == "amount" and not quantity.is_sunlight:
+    if quantity.kind == "amount" and quantity.pareto_tail and not quantity.is_sunlight:
         wide = Reach(max(reach.days, TAIL_REACH.days), max(reach.cells, TAIL_REACH.cells))
         shape[..., TAIL_KNOT:] = shape[..., TAIL_KNOT, None] + _pareto_excess(counts, edges, wide)
     else:

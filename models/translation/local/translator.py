@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, TooManyPlaces, find_places
@@ -24,12 +25,14 @@ from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import Chain, Job, Stage
 from pipeline.models.translation.local.borrowing import Borrowing, busiest_window, choose_borrowing
 from pipeline.models.translation.local.climates import described
+from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.ranges import Ranges
 from pipeline.models.translation.local.scores import Fitting, LocalScores
 from pipeline.models.translation.local.tiled import Tiled
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.rules import Rules
 from pipeline.parallel.scratch import Scratch
+from pipeline.training.shared_stages import shared_stage
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +40,7 @@ KNOWN = "train", "validation"
 MONTH = 27  # days, at least
 
 
-def places_to_fit(store: Store, most_tables: float = np.inf) -> Places | None:
+def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf) -> Places | None:
     """None if the distributions are pooled. The log says which, and why."""
     try:
         places = find_places(store)
@@ -61,6 +64,8 @@ def places_to_fit(store: Store, most_tables: float = np.inf) -> Places | None:
             level = logging.WARNING if isinstance(reason, TooManyPlaces) else logging.INFO
             log.log(level, "Distributions are pooled over cells and seasons, because %s.", reason)
             _warn_if_steps_differ(store)
+        if idle := config.changed_by_place:
+            log.warning("These have no effect on pooled distributions: %s.", ", ".join(idle))
         return None
     log.info("Distributions are fitted %s, because both sides are dated records of one region.", places)
     return places
@@ -74,20 +79,29 @@ class LocalTables:
     scores: LocalScores
 
     @classmethod
-    def fit(cls, store: Store, places: Places) -> "LocalTables":
-        """To the training split. The validation years help to choose how far to borrow."""
-        training = {domain: places.source(store, domain, "train") for domain in store.domains}
-        ranges = Ranges.fit(training, store.transforms.physics)
-        window = busiest_window([places.source(store, domain, KNOWN) for domain in store.domains], places.hours)
-        chosen_on = [_seen(store, places, ranges, KNOWN, domain, window) for domain in store.domains]
-        borrowing = choose_borrowing(chosen_on, ranges.quantities, places.hours)
-        for quantity, chosen in zip(ranges.quantities, borrowing, strict=True):
-            log.info("%s borrows over %s, which predicts held-out years best.", quantity.name, chosen)
-        return cls(ranges, LocalScores.fit(_fitting(store, places, ranges, "train", borrowing)))
+    def shared(cls, store: Store, places: Places, config: LocalConfig) -> "LocalTables":
+        """Fitted once for all runs on this store that have these settings."""
+        settings = LocalConfig.among(config.plain()).plain()
+        plain = shared_stage(store.path, "tables", settings, lambda: cls.fit(store, places, config, True).plain())
+        return cls.from_plain(plain, store.transforms.physics)
+
+    @classmethod
+    def fit(cls, store: Store, places: Places, config: LocalConfig, shares_choice: bool = False) -> "LocalTables":
+        """To the training split. The validation years help to choose how far to borrow, whatever the settings."""
+        ranges = Ranges.fit({d: places.source(store, d, "train") for d in store.domains}, store.transforms.physics)
+        choose = partial(_best_borrowing, store, places, ranges)
+        choice = shared_stage(store.path, "borrowing", None, choose) if shares_choice else choose()
+        best = [Borrowing.from_plain(each) for each in choice["by_variable"]]
+        borrowing = [each.as_given(config) for each in best]
+        for quantity, chosen, used in zip(ranges.quantities, best, borrowing, strict=True):
+            reason = "which predicts held-out years best" if used == chosen else "as the settings ask"
+            log.info("%s borrows over %s, %s.", quantity.name, used, reason)
+        quantities = [each.model_copy(update={"pareto_tail": config.pareto_tails}) for each in ranges.quantities]
+        return cls(ranges, LocalScores.fit(_fitting(store, places, ranges, "train", quantities, borrowing)))
 
     def refitted(self, store: Store, places: Places, split: str) -> "LocalTables":
         """On the same cells, for which a network has weights."""
-        fitting = _fitting(store, places, self.ranges, split, self.scores.borrowing)
+        fitting = _fitting(store, places, self.ranges, split, self.scores.quantities, self.scores.borrowing)
         return replace(self, scores=LocalScores.fit(fitting, self.scores.known))
 
     def at_work(self, source: Source, job: Job, scratch: Scratch, has_network: bool = False) -> Tiled:
@@ -153,15 +167,26 @@ class LocalTranslator(Translator):
             log.warning("%s They are taken to be a selection of such steps, and not means over several.", both)
 
 
+def _best_borrowing(store: Store, places: Places, ranges: Ranges) -> dict[str, Any]:
+    window = busiest_window([places.source(store, domain, KNOWN) for domain in store.domains], places.hours)
+    chosen_on = [_seen(store, places, ranges, KNOWN, domain, window) for domain in store.domains]
+    return {"by_variable": [asdict(each) for each in choose_borrowing(chosen_on, ranges.quantities, places.hours)]}
+
+
 def _seen(store: Store, places: Places, ranges: Ranges, split: Split, domain: str, window: Window) -> Source:
     return described(ranges.forward(places.source(store, domain, split, window)), ranges.physics, domain)
 
 
-def _fitting(store: Store, places: Places, ranges: Ranges, split: str, borrowing: Sequence[Borrowing]) -> Fitting:
+def _fitting(
+    store: Store,
+    places: Places,
+    ranges: Ranges,
+    split: str,
+    quantities: Sequence[Quantity],
+    borrowing: Sequence[Borrowing],
+) -> Fitting:
     source_of = partial(_seen, store, places, ranges, split)
-    return Fitting(
-        source_of, places.grid, places.positions, ranges.quantities, borrowing, places.hours, places.time_step
-    )
+    return Fitting(source_of, places.grid, places.positions, quantities, borrowing, places.hours, places.time_step)
 
 
 def _warn_if_steps_differ(store: Store) -> None:

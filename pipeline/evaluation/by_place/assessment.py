@@ -11,7 +11,7 @@ import xarray as xr
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.evaluation.by_place import indices
 from pipeline.evaluation.by_place.records import SEASONS, Record, Records
-from pipeline.evaluation.by_place.scores import KINDS, Scoring, filled_cells, kind_of
+from pipeline.evaluation.by_place.scores import KINDS, LEAST_RATIO, Scoring, filled_cells, kind_of
 from pipeline.evaluation.by_place.statistics import Layout, lag_correlation, rank_anomalies, spell_starts, spells
 from pipeline.evaluation.results import Compared, PlaceResult, ScoreLabel
 from pipeline.files import atomic
@@ -32,7 +32,7 @@ def assess(records: Records, about: Compared, config: EvaluationConfig) -> tuple
     scoring = Scoring(records.in_shared_months())
     records, layout = scoring.records, scoring.layout
     # A method that has seen the scored years gets below the floor by fitting their chance, which earns nothing.
-    estimates = scoring.estimates(config.resamples, config.confidence, least_ratio=0.5 if about.held_out else 1.0)
+    estimates = scoring.estimates(config.resamples, config.confidence, LEAST_RATIO if about.held_out else 1.0)
     given = records.translations["identity"]
     wanted = (filled_cells(records.reference) & filled_cells(given)) & np.isfinite(given.maps)
     result = PlaceResult(

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from pipeline.config.evaluation import EvaluationConfig
+from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces, Places, find_places
@@ -75,7 +76,8 @@ class HeldOutYears:
             del translators["quantile"]
         elif not isinstance(baseline, LocalTranslator):
             with silenced("pipeline.models"):
-                translators["quantile"] = LocalTranslator(store.transforms, LocalTables.fit(store, self.places))
+                tables = LocalTables.fit(store, self.places, LocalConfig())
+            translators["quantile"] = LocalTranslator(store.transforms, tables)
 
         too_few = min(len(np.unique(self._years(domain, ("test",)))) for domain in store.domains) < FEWEST_BLOCKS
         splits = ("validation", "test") if too_few else ("test",)
@@ -85,7 +87,7 @@ class HeldOutYears:
 
         def record(source: Store, domain: str, steps: np.ndarray | None, by: Translator | None = None) -> Record:
             cells = self.places.cells[domain][::stride, ::stride]
-            return self._record(source.source(domain, WHOLE), steps, cells, by)
+            return record_of(source.source(domain, WHOLE), steps, cells, by, self.config)
 
         given, wanted = (self._limited(domain, splits) for domain in (own, other))
         training = self._steps(other, ("train",))
@@ -140,16 +142,6 @@ class HeldOutYears:
         steps, whole = self._steps(domain, splits), self.store.source(domain, WHOLE)
         return steps[excerpt(Selection(whole, steps), self._years(domain, splits), self.most_steps).steps]
 
-    def _record(self, whole: Source, steps: np.ndarray | None, cells: np.ndarray, by: Translator | None) -> Record:
-        steps = np.arange(whole.shape[0]) if steps is None else steps
-        source = Selection(whole, steps)
-        if by is None:
-            stream: Iterable[np.ndarray] = (fields.values for fields in batches(source))
-        else:
-            stream = (values for _, values in quietly(by.translate(source, self.config)))
-        maps = np.concatenate([pick_cells(values, cells) for values in stream])
-        return Record(maps, source.timeline.days, whole.timeline.months()[steps], year_numbers(whole.timeline)[steps])
-
     def _check_scenario(self, scenario: Store, domain: str) -> None:
         past, future = (each.source(domain, WHOLE) for each in (self.store, scenario))
         files = f"{scenario.files[domain]}: the scenario"
@@ -162,3 +154,16 @@ class HeldOutYears:
             raise DataError(f"{files} is on other cells than {self.store.files[domain]}. Give a run on the same grid.")
         if not are_alike(step := self.store.time_step(domain), scenario.time_step(domain)):
             raise DataError(f"{files} needs dates, in steps of {step_text(step)} as {self.store.files[domain]} has.")
+
+
+def record_of(
+    whole: Source, steps: np.ndarray | None, cells: np.ndarray, by: Translator | None, config: TranslationConfig
+) -> Record:
+    steps = np.arange(whole.shape[0]) if steps is None else steps
+    source = Selection(whole, steps)
+    if by is None:
+        stream: Iterable[np.ndarray] = (fields.values for fields in batches(source))
+    else:
+        stream = (values for _, values in quietly(by.translate(source, config)))
+    maps = np.concatenate([pick_cells(values, cells) for values in stream])
+    return Record(maps, source.timeline.days, whole.timeline.months()[steps], year_numbers(whole.timeline)[steps])

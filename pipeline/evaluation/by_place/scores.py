@@ -1,6 +1,6 @@
 """Each series' error in each statistic, with intervals from resampling whole years."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,7 @@ from pipeline.metrics.bootstrap import FEWEST_BLOCKS, half_width, resamples
 from pipeline.metrics.distances import mean_of_defined, ratio
 
 RESAMPLED_VALUES = 2**18  # of a variable; the intervals of quantiles come from so many
+LEAST_RATIO = 0.5  # of the floor: on held-out years, an error further below it is luck
 DRY_CLIMATE = 0.01  # mm, below which a change in % means nothing
 
 Draw = Mapping[int, np.ndarray]  # how often each year counts, by number of years
@@ -72,13 +73,14 @@ def kind_of(key: str) -> Kind:
     return KINDS[key.partition("/")[0]]
 
 
-class _EveryYearOnce(dict[int, np.ndarray]):
+class EveryYearOnce(dict[int, np.ndarray]):
     def __missing__(self, years: int) -> np.ndarray:
         return np.ones(years, dtype=int)
 
 
 class Scoring:
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Records, with_indices: bool = True) -> None:
+        self._with_indices = with_indices
         self.records, self.layout = records, Layout(records.variables, _shared_cells(records), records.reference)
         self._year_counts: set[int] = set()
         self._series = {key: self._measure(each) for key, each in records.translations.items()}
@@ -100,19 +102,33 @@ class Scoring:
     @cached_property
     def measured(self) -> dict[str, Measured]:
         """By series, with each year counted once."""
-        return self._measured(_EveryYearOnce(), every=1)
+        return self._measured(EveryYearOnce(), every=1)
+
+    @property
+    def years(self) -> int:
+        return min(len(each.years) for each in (self.records.reference, self.records.translations["identity"]))
+
+    def draws(self, count: int) -> Iterator[Draw]:
+        return resamples(list(self._year_counts), count)
+
+    def summaries(self, draw: Draw, least_ratio: float = LEAST_RATIO) -> Errors:
+        """Every error, and their summaries. The floor is always that of all years."""
+        every = -(-len(self.records.reference.days) * int(self.layout.cells.sum()) // RESAMPLED_VALUES)
+        measured = self.measured if isinstance(draw, EveryYearOnce) else self._measured(draw, every)
+        return _with_summaries(_errors(measured), self._floor_errors, least_ratio)
+
+    @cached_property
+    def _floor_errors(self) -> dict[str, float]:
+        return _errors(self.measured)["floor"]
 
     def estimates(self, count: int, confidence: float, least_ratio: float) -> Estimates:
         """By series or difference, then by score. An error counts in a summary as at least `least_ratio` floors."""
-        errors = _errors(self.measured)
-        values = _flat(_with_summaries(errors, errors["floor"], least_ratio))
-        years = min(len(each.years) for each in (self.records.reference, self.records.translations["identity"]))
+        values = _flat(self.summaries(EveryYearOnce(), least_ratio))
         widths = np.full(len(values), np.nan)
-        if years >= FEWEST_BLOCKS:
-            every = -(-len(self.records.reference.days) * int(self.layout.cells.sum()) // RESAMPLED_VALUES)
-            drawn = (_errors(self._measured(draw, every)) for draw in resamples(list(self._year_counts), count))
-            replicates = (_flat(_with_summaries(each, errors["floor"], least_ratio)) for each in drawn)
-            widths = half_width(np.array([[each[key] for key in values] for each in replicates]), years, confidence)
+        if self.years >= FEWEST_BLOCKS:
+            replicates = (_flat(self.summaries(draw, least_ratio)) for draw in self.draws(count))
+            table = np.array([[each[key] for key in values] for each in replicates])
+            widths = half_width(table, self.years, confidence)
         found: Estimates = {}
         for ((series, key), value), width in zip(values.items(), widths, strict=True):
             is_correlation = key.startswith(("kept/", "local/"))
@@ -123,9 +139,10 @@ class Scoring:
         return found
 
     def _measure(self, record: Record) -> Callable[[Draw, int], Measured]:
-        statistics, indices, years = Statistics(record, self.layout), Indices(record, self.layout), len(record.years)
+        statistics, years = Statistics(record, self.layout), len(record.years)
+        indices = Indices(record, self.layout) if self._with_indices else None
         self._year_counts.add(years)
-        return lambda draw, every: statistics(draw[years], every) | indices(draw[years])
+        return lambda draw, every: statistics(draw[years], every) | (indices(draw[years]) if indices else {})
 
     def _kept(self, record: Record) -> Callable[[Draw], Measured]:
         """How closely a translation follows the weather of its input."""
@@ -147,7 +164,7 @@ class Scoring:
         for key, kept in self._weather.items():
             found[key] |= kept(draw)
         for key, (past, future) in self.records.scenario.items():
-            found[key] |= self._change(past, future, draw, is_resample=not isinstance(draw, _EveryYearOnce))
+            found[key] |= self._change(past, future, draw, is_resample=not isinstance(draw, EveryYearOnce))
         return found | {"floor": floor, "reference": reference}
 
     def _change(self, past: Record, future: Record, draw: Draw, is_resample: bool) -> Measured:

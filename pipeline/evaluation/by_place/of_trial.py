@@ -1,0 +1,131 @@
+"""A sweep's objective on data with places: the report's summaries, with guards for the weather and the signal."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.config.translation import TranslationConfig
+from pipeline.console import silenced
+from pipeline.datasets.places import FEWEST_YEARS, NoPlaces, Places, find_places
+from pipeline.datasets.source import Source
+from pipeline.datasets.splits import year_numbers
+from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.views import View
+from pipeline.evaluation.by_place.of_model import places_to_score, record_of
+from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
+from pipeline.evaluation.by_place.scores import SUMMARIES, Draw, EveryYearOnce, Scoring
+from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
+from pipeline.metrics.distances import mean_of_defined, ratio
+from pipeline.models.protocols import Translator
+from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.models.translation.mapping import pooled_mapping
+
+# How much further than quantile mapping a model may stray from its input at no cost.
+ALLOWED = {"kept_area": 0.05, "kept_local": 0.1}
+LEAST_SIGNAL = 0.95
+PENALTY = 5.0  # so each hundredth beyond that counts as 5% more error
+WETTING = 0.3  # of an amount in the trial's made-up scenario, in which other variables rise by a standard deviation
+BLOCK_DAYS = 15
+
+
+def places_of_trials(store: Store) -> Places | None:
+    """None if trials are scored pooled alone."""
+    try:
+        find_places(store)
+        return places_to_score(store)
+    except NoPlaces:
+        return None
+
+
+class TrialByPlace:
+    """Raises NoPlaces if the split has too little to score."""
+
+    def __init__(
+        self,
+        translator: Translator,
+        store: Store,
+        places: Places,
+        usage: TranslationConfig,
+        split: str,
+        most_steps: int | None,
+    ) -> None:
+        self._translator, self._store, self._places, self._usage = translator, store, places, usage
+        self._own, other = usage.direction.split("2")
+        given, wanted = (self._whole_years(domain, split, most_steps) for domain in (self._own, other))
+        self._stride = stride_for(max(len(given), len(wanted)), len(store.schema.names), *places.grid)
+        reference = self._record(other, wanted)
+        floor = self._record(other, self._whole_years(other, "train", len(wanted)))
+        cut = _in_blocks if len(reference.years) < FEWEST_BLOCKS else _in_years
+        variables = Variables({variable.name: variable.units for variable in store.schema.variables})
+        translators = {"identity": None, "quantile": _without_network(translator, store), "model": translator}
+        translations = {key: cut(self._record(self._own, given, by)) for key, by in translators.items()}
+        records = Records(variables, None, self._stride, cut(reference), cut(floor), translations)
+        self.scoring = Scoring(records.in_shared_months(), with_indices=False)
+
+    def scores(self, draw: Draw | None = None) -> dict[str, float]:
+        found = self.scoring.summaries(draw or EveryYearOnce())
+        own, plain = (_kept(found[key]) for key in ("model", "quantile"))
+        shortfalls = [*(plain[key] - ALLOWED[key] - own[key] for key in ALLOWED), LEAST_SIGNAL - self._kept_signal]
+        error = found["model"]["overall"] * np.exp(PENALTY * np.nansum(np.maximum(shortfalls, 0)))
+        summaries = {key: float(found["model"][key]) for key in SUMMARIES}
+        return {"place_error": float(error), **summaries, **own, "kept_signal": self._kept_signal}
+
+    @cached_property
+    def _kept_signal(self) -> float:
+        """1 less the RMS over cells of the relative error in a made-up change of the mean, for the worst variable."""
+        signals = self._store.transforms.physics.signals if self._usage.keep_signal else {}
+        kinds = np.array([signals.get(name, "") for name in self._store.schema.names])
+        is_shifted, is_scaled, whole = kinds == "additive", kinds == "relative", self._store.source(self._own, WHOLE)
+        if not (is_shifted | is_scaled).any():
+            return np.nan
+        steps = np.flatnonzero(year_numbers(whole.timeline) <= FEWEST_YEARS)  # in a shorter input a change is weather
+        given = self._record(self._own, steps)
+        shift = (is_shifted * np.nanstd(given.maps, axis=(0, 2, 3)))[:, None, None].astype("f4")
+        factor = (1 + WETTING * is_scaled)[:, None, None].astype("f4")
+        future = View(whole, lambda fields: fields.values * factor + shift)
+        before, after = (_mean(self._record(self._own, steps, self._translator, each)) for each in (whole, future))
+        errors = ratio(after - before, before * (factor - 1) + shift)[is_shifted | is_scaled] - 1
+        return 1 - float(np.fmax.reduce([np.sqrt(mean_of_defined(each**2)) for each in errors]))
+
+    def _whole_years(self, domain: str, split: str, most_steps: int | None) -> np.ndarray:
+        """Steps. A part of a year would lack seasons."""
+        steps = self._store.source(domain, split).steps
+        years = year_numbers(self._store.source(domain, WHOLE).timeline)[steps]
+        every = np.unique(years)
+        count = max(1, round(len(every) * (most_steps or len(steps)) / len(steps)))
+        return steps[np.isin(years, spread_over(every, count))]
+
+    def _record(
+        self, domain: str, steps: np.ndarray, by: Translator | None = None, changed: Source | None = None
+    ) -> Record:
+        whole, cells = self._store.source(domain, WHOLE), self._places.cells[domain][:: self._stride, :: self._stride]
+        with silenced("pipeline.models"):
+            return record_of(changed or whole, steps, cells, by, self._usage)
+
+
+def _without_network(translator: Translator, store: Store) -> Translator:
+    if isinstance(translator, LocalTranslator):
+        return replace(translator, network=None)
+    return pooled_mapping(store.transforms, {})
+
+
+def _in_years(record: Record) -> Record:
+    return record
+
+
+def _in_blocks(record: Record) -> Record:
+    """A year or two cannot be resampled, so blocks of days take the place of years."""
+    return replace(record, year=merged_blocks((record.days - record.days[0]) // BLOCK_DAYS))
+
+
+def _kept(scores: dict[str, float]) -> dict[str, float]:
+    """Of the worst variable. One without weather, such as sunlight in the polar night, has no correlation."""
+    return {
+        name: float(np.fmin.reduce([value for key, value in scores.items() if key.startswith(kind)]))
+        for name, kind in (("kept_area", "kept/"), ("kept_local", "local/"))
+    }
+
+
+def _mean(record: Record) -> np.ndarray:
+    return ratio(np.nansum(record.maps, axis=0, dtype="f8"), np.isfinite(record.maps).sum(axis=0))

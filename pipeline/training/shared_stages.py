@@ -1,0 +1,25 @@
+"""What many runs on one store fit alike before they train. It is fitted once, and kept beside the store."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pipeline.cluster.lock import locked
+from pipeline.files import digest
+from pipeline.training.tensor_file import DamagedFile, load_tensors, save_tensors
+from pipeline.version import VERSION
+
+KIND, FORMAT = "shared stage", 1
+Plain = Mapping[str, Any]
+
+
+def shared_stage(store_path: Path, name: str, settings: Any, fit: Callable[[], Plain]) -> Plain:
+    """`settings` are all that `fit` depends on besides the store. Whoever comes second waits for the first."""
+    path = store_path.with_name("stages") / f"{name}-{digest(VERSION, settings)}.pt"
+    with locked(path.with_name(f".{path.name}.lock")):
+        if path.exists():
+            with suppress(DamagedFile):
+                return load_tensors(path, KIND, FORMAT)
+        save_tensors(path, KIND, FORMAT, fit())
+        return load_tensors(path, KIND, FORMAT)

@@ -53,12 +53,12 @@ def by_single_years(case: Path, folder: Path) -> list[float]:
     return found
 
 
-def measured(case: Path, family: str, change: str) -> dict[str, Any]:
+def measured(case: Path, family: str, change: str, share: float) -> dict[str, Any]:
     settings = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "noise", "threads": 1}
-    settings |= {"family": family, "set": change}
+    settings |= {"family": family, "set": change, "validation_share": share}
     pauses = [{"until_epoch": epoch} if epoch else {} for epoch in RUNGS[family]]
     rungs = [read_record(built(pipeline.EvaluateJSD(**settings, **pause)).metrics_path) for pause in pauses]
-    output = case / f"{family}-{change}"
+    output = case / f"{family}-{change}-{share}"
     built(pipeline.ApplyModel(**settings, input_path=case / "sim_test.nc", output_path=output / "sim_test.nc"))
     tested = refereed(case, output)
     return {
@@ -92,14 +92,20 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--case", default="stations")
     parser.add_argument("--family", default="cyclegan", choices=list(CHANGES))
+    parser.add_argument("--validation-share", type=float, default=0.3)
     args = parser.parse_args()
 
-    case, labels, runs = case_folder(args.folder, args.case), {"case": args.case, "family": args.family}, []
+    case, runs = case_folder(args.folder, args.case), []
+    labels = {"case": args.case, "family": args.family, "share": str(args.validation_share)}
     for change in CHANGES[args.family]:
-        runs.append(run := measured(case, args.family, change))
+        runs.append(run := measured(case, args.family, change, args.validation_share))
         shown = {key: run[key] for key in ("test", "marginals", "dependence", "kept")}
-        save("tuning_settings", [labels | {"change": change, "validation": run["rungs"][-1]} | shown], labels=3)
-    save("tuning_noise", [labels | in_short(pd.DataFrame(runs))], labels=2)
+        save(
+            "tuning_settings",
+            [labels | {"change": change, "first": run["rungs"][0], "validation": run["rungs"][-1]} | shown],
+            labels=4,
+        )
+    save("tuning_noise", [labels | in_short(pd.DataFrame(runs))], labels=3)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,14 @@ def test_the_held_out_years_alone_validate_and_test(tmp_path):
     assert (years(task, "validation"), years(task, "test")) == ([1995, 1997], [1996, 1998])
 
 
+def test_folds_validate_on_other_years_and_test_on_the_same(tmp_path):
+    tasks = [train(tmp_path, climate(0), climate(1), holdout_fold=fold) for fold in range(3)]
+    assert len({year for task in tasks for year in years(task, "validation")}) == 3
+    assert len({year for task in tasks for year in years(task, "test")}) == 1
+    with pytest.raises(pipeline.ConfigError, match="holdout_fold"):
+        train(tmp_path, climate(0), climate(1), holdout_fold=1, holdout_period="1995/1998")
+
+
 def test_they_may_lie_outside_the_period(tmp_path):
     task = train(tmp_path, climate(0), climate(1), period="1991/1993", holdout_period="1997/1998")
     assert [years(task, split) for split in ("train", "validation", "test")] == [[1991, 1992, 1993], [1997], [1998]]

@@ -11,8 +11,9 @@ from pipeline import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.tuning.bookkeeper import Bookkeeper
+from pipeline.tuning.final import is_done
 from pipeline.tuning.ledger import Ledger, Trial
-from pipeline.tuning.plan import Plan, SweepFolder, better_end
+from pipeline.tuning.plan import Candidate, Plan, SweepFolder, better_end
 from pipeline.tuning.search import next_values
 from pipeline.tuning.space import Choice, Range
 from pipeline.tuning.sweep import open_ledger
@@ -43,12 +44,21 @@ class Bowl:
 
 
 def plan_for(folder, seed=0, kinds=None, **settings):
-    config = SweepConfig(**{"reduction_factor": 3} | settings)
+    config = SweepConfig(**{"reduction_factor": 3, "metric": "score"} | settings)
     space, base = {"x": Range(0, 1), "y": Range(1e-3, 10, log=True)}, {"x": 0.1, "y": 5.0}
     if kinds:
         space, base = {"x": Choice((0.7,)), "y": Choice((0.01,)), "kind": Choice(kinds)}, {"x": 0.7, "y": 0.01}
         base["kind"] = kinds[0]
-    return Plan(config, RuntimeConfig(), SweepFolder(folder), "same", better_end(config), 9, seed, space, base, Bowl())
+    return Plan(
+        config,
+        RuntimeConfig(),
+        SweepFolder(folder),
+        "same",
+        better_end(config),
+        seed,
+        [Candidate(space, base, 9)],
+        Bowl(),
+    )
 
 
 def open_books(plan):
@@ -61,7 +71,7 @@ def sweep(plan, most_rungs=math.inf):
     books = open_books(plan)
     while not books.is_over() and most_rungs:
         trial = books.start_trial()
-        for epoch in [epoch for epoch in books.rungs if trial and epoch > trial.epochs]:
+        for epoch in books.rungs_ahead(trial) if trial else ():
             most_rungs -= 1
             if not books.record(trial, run_rung(plan, trial.values, epoch)) or not most_rungs:
                 break
@@ -124,7 +134,7 @@ def test_a_sweep_that_is_cut_and_extended_equals_one_left_alone(tmp_path, search
     whole = sweep(plan_for(tmp_path / "whole", searcher=searcher, num_samples=10))
     for count in (6, 10):
         plan = plan_for(tmp_path / "cut", searcher=searcher, num_samples=count)
-        while not (cut := sweep(plan, most_rungs=2)).is_done(plan.config):
+        while not is_done(cut := sweep(plan, most_rungs=2), plan.config):
             pass
     assert cut.trials == whole.trials
 

@@ -199,7 +199,7 @@ def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, t
 
 
 def test_a_job_brings_up_ray_on_its_nodes(slurm, tmp_path):
-    settings = TINY | {"resamples": 20, "variables": "lwp", "num_samples": 2, "folder": tmp_path}
+    settings = TINY | {"resamples": 20, "variables": "lwp", "num_samples": 2, "repeats": 0, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TuneSweep", "--nodes", "2", "--cpus", "1", **settings)
     assert job.finish() == ("COMPLETED", "0:0", 0), job.output()
     folder = TuneSweep(**settings).plan.folder

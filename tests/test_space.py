@@ -9,7 +9,8 @@ import pytest
 from pipeline import ConfigError, TuneSweep
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
-from pipeline.models.cyclegan.config import SPACE, CycleGANConfig
+from pipeline.models.consistency.config import ConsistencyConfig
+from pipeline.models.cyclegan.config import BY_PLACE_SPACE, SPACE, CycleGANConfig
 from pipeline.tuning.plan import better_end
 from pipeline.tuning.resources import trial_share
 from pipeline.tuning.space import Choice, Range, parse_space
@@ -65,6 +66,19 @@ def test_a_fixed_setting_leaves_the_default_space_and_a_given_space_replaces_it(
     assert plan.base == {"lr": 0.003, "df_gen": CycleGANConfig().df_gen}
 
 
+def test_further_families_share_the_data_and_what_was_set_but_keep_their_own_defaults():
+    plan = TuneSweep(candidates="all", width=6, batch_size=5, space={"lr": [1]}).plan
+    assert [(each.base["family"], each.epochs) for each in plan.candidates] == [
+        ("cyclegan", 9),
+        ("quantile", 0),
+        ("consistency", ConsistencyConfig().epochs),
+    ]
+    other = plan.runs.of_others["consistency"]
+    assert (other["width"], other["batch_size"], other["lr"]) == (6, 5, ConsistencyConfig().lr)
+    assert len({plan.runs.validation(each.base).trained.data.store_path for each in plan.candidates}) == 1
+    assert plan.candidates[2].space["lr"] != plan.space["lr"]
+
+
 def test_the_resolved_settings_name_the_same_sweep():
     task = TuneSweep(df_gen=8)
     assert TuneSweep(set=task.resolved()).plan.folder == task.plan.folder
@@ -86,9 +100,20 @@ def test_a_sweeps_name_follows_what_changes_its_result():
         {"noise_seed": 1},
         {"validation_steps": 3},
         {"start_from": "other"},
+        {"by_place_space": {"lr": [1]}},
+        {"candidates": "quantile"},
+        {"candidates": "all"},
     ]
     assert len({TuneSweep(**change).plan.folder for change in changes}) == len(changes)
-    passing = {"num_samples": 3, "time_budget": "1h", "cpus_per_trial": 2, "timelimit": "5", "device": "cpu"}
+    passing = {
+        "num_samples": 3,
+        "time_budget": "1h",
+        "cpus_per_trial": 2,
+        "timelimit": "5",
+        "repeats": 5,
+        "rivals": 2,
+        "device": "cpu",
+    }
     assert TuneSweep(**passing).plan.folder == TuneSweep().plan.folder
 
 
@@ -108,8 +133,13 @@ def test_a_sweeps_name_follows_what_changes_its_result():
         ({"space": {"df_gen": {"low": 1, "high": 4, "step": 0.5}}}, "whole number"),
         ({"space": {"conditions": {"low": 1, "high": 4}}}, "only numbers"),
         ({"space": {}}, "nothing to search"),
-        ({name: CycleGANConfig().plain()[name] for name in SPACE}, "you have set all"),
-        ({"family": "quantile"}, "nothing to tune"),
+        ({"set": {name: CycleGANConfig().plain()[name] for name in SPACE | BY_PLACE_SPACE}}, "you have set all"),
+        ({"family": "quantile", "edition": 1}, "nothing to tune"),
+        ({"family": "tgan", "by_place_space": {"lr": [1]}}, "never fitted by place"),
+        ({"by_place_space": {"smooth_cells": [9]}}, "smooth_cells cannot be"),
+        ({"candidates": "quantil"}, "no family 'quantil'"),
+        ({"candidates": "tgan"}, "only models that do one job"),
+        ({"repeats": 1}, "shows no noise"),
         ({"until_epoch": 1}, "--until-epoch"),
         ({"gpus_per_trial": 1.5}, "whole number"),
         ({"gpus_per_trial": 3, "batch_size": 8}, "cannot share a batch"),
@@ -129,11 +159,13 @@ def test_a_bad_sweep_is_refused_at_once(settings, message):
         ({"metric": "mean_jsd_imp"}, "Did you mean 'mean_JSD_impr'"),
         ({"metric": "CWP_const", "variables": "tsurf,ptop"}, "not defined"),
         ({"start_from": "nowhere"}, "no sweep 'nowhere'"),
+        ({"metric": "place_error"}, "report no 'place_error'"),
+        ({"family": "quantile"}, "nothing to tune on these data"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_training(tmp_path, settings, message):
     with pytest.raises(ConfigError, match=message):
-        build(TuneSweep(**TINY, **settings, folder=tmp_path))
+        build(TuneSweep(set=TINY | settings, folder=tmp_path))
     assert not list(tmp_path.glob("runs/cyclegan*"))
 
 

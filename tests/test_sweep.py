@@ -41,7 +41,7 @@ from tests.helpers import (
     environment,
 )
 
-SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp"}
+SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp", "repeats": 0}
 TWO_AT_ONCE = {"cpus_per_trial": 0.5, "max_concurrent_trials": 2}
 
 
@@ -152,7 +152,7 @@ def test_deleted_outputs_are_restored_without_ray(swept):
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize("change", [{"num_samples": 7}, {"resamples": 21}, {"lr": 0.1}])
+@pytest.mark.parametrize("change", [{"num_samples": 7}, {"repeats": 2}, {"resamples": 21}, {"lr": 0.1}])
 def test_a_sweep_is_complete_only_as_it_was_asked_for(swept, change):
     settings = swept.settings | {"name": swept.task.plan.folder.path.name, "folder": swept.cwd / "runs"}
     assert pipeline.TuneSweep(**settings).complete()
@@ -314,6 +314,7 @@ def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, sett
         "num_samples": 3,
         "max_concurrent_trials": 1,
         "resamples": 20,
+        "repeats": 2,
     }
     task = build(pipeline.TuneSweep(**settings, **searching, family=family, metric=metric, folder=tmp_path))
     finished = pd.read_csv(task.plan.folder.trials).query("status == 'finished'")[metric]

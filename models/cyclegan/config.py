@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
 from pipeline.config.data import DataConfig
-from pipeline.config.local import LocalConfig
+from pipeline.config.local import LOCAL_SPACE, LocalConfig
 from pipeline.config.quantities import CLOUD
 from pipeline.config.section import YamlText, setting
 from pipeline.config.training import (
@@ -155,6 +155,11 @@ SPACE = {
     "sliced_lambda": {"low": 0.1, "high": 2.0, "log": True},
     "spectrum_lambda": {"low": 0.5, "high": 3.0, "log": True},
     "gradient_penalty_weight": {"low": 0.015, "high": 0.2, "log": True},
+}
+
+BY_PLACE_SPACE = LOCAL_SPACE | {
+    "identity_lambda": {"low": 0.04, "high": 0.4, "log": True},
+    **{f"dependence_{part}": {"low": 0.4, "high": 3, "log": True} for part in ("space", "time", "variables")},
 }
 
 

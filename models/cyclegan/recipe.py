@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.datasets.places import find_places
+from pipeline.datasets.store import Store
 from pipeline.errors import ConfigError
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
@@ -27,7 +29,7 @@ from pipeline.models.model_file import read_model
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.chain import DIRECTIONS
-from pipeline.models.translation.local.translator import LocalTables, places_to_fit
+from pipeline.models.translation.local.translator import LocalTables, places_to_fit, table_count
 from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.recipe import Loss, Phase, Recipe, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
@@ -154,6 +156,11 @@ def lanes_for(config: CycleGANConfig, setup: Setup) -> InTurn:
     independent = config.generator == "residual" and config.precision == "fp32" and not setup.compile
     halves = setup.device.type == "cpu" and torch.get_num_threads() % 2 == 0
     return SideBySide() if independent and halves else InTurn()
+
+
+def fits_by_place(config: CycleGANConfig, store: Store) -> bool:
+    """Of a store that has places."""
+    return not config.needs_pooling and table_count(store, find_places(store)) <= MOST_TABLES
 
 
 def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:

@@ -1,6 +1,6 @@
 """Quantile mapping with ties broken at random: the baseline, and a translator that needs no training."""
 
-from pipeline.config.local import LocalConfig
+from pipeline.config.local import LOCAL_SPACE, LocalConfig
 from pipeline.config.training import FamilyConfig
 from pipeline.models.family import Family, ImportedOnUse
 
@@ -17,4 +17,6 @@ QUANTILE = Family(
     task="FitQuantileMapping",
     restore=ImportedOnUse("pipeline.models.translation.mapping", "restore_mapping"),
     fit=ImportedOnUse("pipeline.models.translation.mapping", "fit_mapping"),
+    by_place_space=LOCAL_SPACE,
+    fits_by_place=lambda config, store: True,
 )

@@ -13,6 +13,7 @@ SHOWN = {
     "name": ("NAME", "Of the sweep's folder, under DIR/sweeps."),
     "num_samples": ("N", f"Trials in all. Default: {DEFAULT_TRIALS}."),
     "time_budget": ("TIME", "Or search for this long, as in 30m or 8h."),
+    "candidates": ("NAMES", "Further families to try, such as quantile, or all."),
     **FOLDER_FLAG,
 }
 
@@ -38,16 +39,18 @@ def _tune(options: argparse.Namespace) -> None:
 
 
 def _chosen(sweep: SweepRun) -> str:
-    plan, config = sweep.plan, sweep.plan.config
+    plan, config = sweep.plan_for_data, sweep.plan_for_data.config
     limits = [config.trial_limit and f"{config.trial_limit} trials", config.time_budget]
-    return "\n".join(
-        [
-            f"Family: {sweep.model_family.name}, in trials of up to {plan.epochs} epochs",
-            f"Aim: the {'highest' if plan.mode == 'max' else 'lowest'} {config.metric} on the validation data",
-            f"Limit: {' or '.join(map(str, filter(None, limits)))}",
-            *(f"{name}: {values}" for name, values in plain_space(plan.space).items()),
-        ]
-    )
+    lines = [
+        f"Aim: the {'highest' if plan.mode == 'max' else 'lowest'} {config.metric} on the validation data",
+        f"Limit: {' or '.join(map(str, filter(None, limits)))}",
+        *[f"Then: up to {config.repeats} repeats of the best and of the base settings"] * bool(config.repeats),
+    ]
+    for candidate in plan.candidates:
+        length = f", in trials of up to {candidate.epochs} epochs" if candidate.epochs else ""
+        lines.append(f"Family: {candidate.base.get('family', sweep.model_family.name)}{length}")
+        lines += [f"  {name}: {values}" for name, values in plain_space(candidate.space).items()]
+    return "\n".join(lines)
 
 
 COMMAND = Command(

@@ -60,6 +60,11 @@ class Section(BaseModel):
         """The settings that can change a result."""
         return {key: value for key, value in self.plain().items() if self._is_hashed(key)}
 
+    @classmethod
+    def shaping(cls) -> set[str]:
+        """The names of those, and of the ones that would be among them if they were changed."""
+        return {name for name, field in cls.model_fields.items() if field.json_schema_extra != {"hashed": False}}
+
     def _is_hashed(self, name: str) -> bool:
         field = type(self).model_fields[name]
         if field.json_schema_extra == {"hashed": "if changed"}:

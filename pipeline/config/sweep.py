@@ -2,9 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pipeline.config.section import Duration, Section, YamlText, setting
+from pydantic import field_validator
+
+from pipeline.config.section import Duration, Names, Section, YamlText, setting
 
 DEFAULT_TRIALS = 12
+DEFAULT_REPEATS, FEWEST_REPEATS = 3, 2
+POOLED_METRIC, BY_PLACE_METRIC = "score", "place_error"
 
 
 class SweepConfig(Section):
@@ -17,7 +21,17 @@ class SweepConfig(Section):
     space: Annotated[dict[str, Any] | None, YamlText] = setting(
         None, "What to search, as in {df_gen: [16, 32], lr: {low: 1e-4, high: 1e-2, log: true}}. Default: the family's."
     )
-    metric: str = setting("score", "The entry of metrics.json to optimise.")
+    by_place_space: Annotated[dict[str, Any] | None, YamlText] = setting(
+        None,
+        "Takes the place of --space if the data are fitted by place. Default: --space if given, else the family's.",
+        hashed="if changed",
+    )
+    candidates: Names = setting(
+        (), "Further families to try, as in quantile,consistency, or all that do the same job.", hashed="if changed"
+    )
+    metric: str = setting(
+        "auto", "The entry of metrics.json to optimise. auto is place_error for data with places, and else score."
+    )
     mode: Literal["auto", "max", "min"] = setting("auto", "max or min. auto takes the better end of the metric.")
     searcher: Literal["hyperopt", "optuna", "random"] = setting("hyperopt", "hyperopt, optuna or random.")
     random_trials: int = setting(4, "Results that HyperOpt and Optuna wait for before they stop guessing.", ge=1)
@@ -26,6 +40,16 @@ class SweepConfig(Section):
     trial_scheduler: Literal["asha", "fifo"] = setting("asha", "asha stops poor trials early; fifo finishes all.")
     grace_period: int = setting(1, "Epochs after which ASHA first judges a trial.", ge=1)
     reduction_factor: int = setting(4, "ASHA keeps one trial in this many, for this many times the epochs.", ge=2)
+
+    repeats: int | None = setting(
+        None,
+        f"Runs with other seeds that decide between the best trials and the base settings. Default: {DEFAULT_REPEATS}."
+        " With 0, the best trial wins unchecked.",
+        hashed=False,
+        ge=0,
+        le=100,
+    )
+    rivals: int = setting(1, "How many of the best trials are repeated.", hashed=False, ge=1, le=100)
 
     num_samples: int | None = setting(
         None, f"Trials in all. Default: {DEFAULT_TRIALS}, or no limit under a time budget.", hashed=False, ge=1
@@ -48,6 +72,13 @@ class SweepConfig(Section):
         hashed=False,
         pattern=r"^[\w.:\[\]-]+:\d{4,5}$",
     )
+
+    @field_validator("repeats")
+    @classmethod
+    def _show_noise(cls, repeats: int | None) -> int | None:
+        if repeats and repeats < FEWEST_REPEATS:
+            raise ValueError(f"one repeat shows no noise. Give 0, or at least {FEWEST_REPEATS}")
+        return repeats
 
     @property
     def trial_limit(self) -> int | None:

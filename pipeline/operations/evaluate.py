@@ -1,6 +1,6 @@
 """From a model file and a store to scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,3 +62,19 @@ def evaluate(
     if maps is not None:
         write_dataset(maps_path(path), maps)
     write_record(path, record, fingerprint)
+
+
+def gain_on_test(
+    pairs: Sequence[Sequence[tuple[Path, Path]]],
+    metric: str,
+    mode: str,
+    usage: UsageConfig,
+    config: EvaluationConfig,
+    runtime: RuntimeConfig,
+) -> dict[str, Any] | None:
+    """Of the second model in each pair over the first. A model is given as its file and its store."""
+    from pipeline.evaluation.gain import gain_of, tested
+
+    device = select_device(runtime)
+    scored = ([tested(*files, metric, usage, config, device) for files in pair] for pair in pairs)
+    return gain_of([(base, rival) for base, rival in scored], 1 if mode == "max" else -1, config.confidence)

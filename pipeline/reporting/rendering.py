@@ -28,7 +28,7 @@ from pipeline.reporting.by_place.section import place_section
 from pipeline.reporting.by_place.verdict import judge_places
 from pipeline.reporting.drawing import STYLE, Evidence, embedded
 from pipeline.reporting.prediction import predictions_figure, scores_table
-from pipeline.reporting.sweep import Sweep, effects_table, rungs_figure, settings_figure, trials_table
+from pipeline.reporting.sweep import Sweep, effects_table, repeats_table, rungs_figure, settings_figure, trials_table
 from pipeline.reporting.tables import score_tables
 from pipeline.reporting.verdict import judge
 from pipeline.version import VERSION
@@ -48,6 +48,7 @@ def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_f
         page["figures"]["training"] = curves.training(history_path, result.model.epoch)
         if sweep:
             page["tables"] |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
+            page["tables"]["repeats"] = repeats_table(sweep)
             page["figures"] |= {"rungs": rungs_figure(sweep), "settings": settings_figure(sweep)}
         page["figures"] = {
             name: figure and embedded(figure, "png" if name in _IMAGES else "svg")

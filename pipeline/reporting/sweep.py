@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pipeline.config.sweep import BY_PLACE_METRIC
 from pipeline.errors import DataError
 from pipeline.reporting.drawing import BLUE, GREY, VERMILION, legend_above, log_axis, panels
 from pipeline.reporting.tables import Cell, Table
@@ -19,6 +20,8 @@ from pipeline.reporting.wording import number
 FEWEST_TRIALS = 5  # with fewer, no order of trials is unlikely enough to mean anything
 _SHUFFLES = 2000
 _PREFIX = "config/"
+_POOLED = "score", "jsd", "joint", "spectrum", "kept"
+_BY_PLACE = "marginals", "dependence", "kept_area", "kept_local", "kept_signal"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Sweep:
     summary: dict[str, Any]
     trials: pd.DataFrame  # by trial number
     rungs: pd.DataFrame
+    repeats: pd.DataFrame | None
 
     @classmethod
     def read(cls, folder: Path) -> "Sweep":
@@ -43,7 +47,8 @@ class Sweep:
         try:
             summary = json.loads((folder / "sweep.json").read_bytes())
             trials = pd.read_csv(folder / "trials.csv", index_col="trial", **options)
-            return cls(folder.name, summary, trials, pd.read_csv(folder / "rungs.csv", **options))
+            repeats = pd.read_csv(path, **options) if (path := folder / "repeats.csv").exists() else None
+            return cls(folder.name, summary, trials, pd.read_csv(folder / "rungs.csv", **options), repeats)
         except (OSError, ValueError) as error:
             raise DataError(f"{folder}: cannot read the sweep: {error}. Run TuneSweep again to restore it.") from None
 
@@ -56,14 +61,32 @@ class Sweep:
         return {key.removeprefix(_PREFIX): self.trials[key] for key in self.trials if key.startswith(_PREFIX)}
 
     @cached_property
+    def families(self) -> pd.Series:
+        """Of each trial. All are "" unless the sweep tried several."""
+        return self.settings.get("family", pd.Series("", self.trials.index))
+
+    @cached_property
+    def most_searched(self) -> pd.DataFrame:
+        """The scored rungs of the family that has most trials. Other families have other settings."""
+        scored = self.rungs.dropna(subset=self.metric)
+        families = scored["trial"].map(self.families)
+        return scored[families == self.families[scored["trial"].unique()].mode()[0]]
+
+    @cached_property
     def common_epoch(self) -> int:
         """The last rung that as many trials reached as any. Final scores would mix a setting with a run's length."""
-        reached = self.rungs.dropna(subset=self.metric)["epoch"].value_counts()
+        reached = self.most_searched["epoch"].value_counts()
         return int(reached[reached == reached.max()].index.max())
 
     @cached_property
     def common_scores(self) -> pd.Series:
-        return self.rungs[self.rungs["epoch"] == self.common_epoch].set_index("trial")[self.metric].dropna()
+        return self.most_searched[self.most_searched["epoch"] == self.common_epoch].set_index("trial")[self.metric]
+
+    @cached_property
+    def varied(self) -> dict[str, pd.Series]:
+        """The settings in which those trials differ."""
+        tried = {name: values[self.common_scores.index] for name, values in self.settings.items()}
+        return {name: values for name, values in tried.items() if values.nunique(dropna=False) > 1}
 
     @cached_property
     def effects(self) -> list[Effect]:
@@ -71,8 +94,7 @@ class Sweep:
         merit = self.common_scores.rank(ascending=self.summary["mode"] == "max")
         if len(merit) < FEWEST_TRIALS or merit.nunique() < 2:
             return []
-        tried = {name: values[merit.index] for name, values in self.settings.items()}
-        effects = [_effect(name, values, merit) for name, values in tried.items() if values.nunique(dropna=False) > 1]
+        effects = [_effect(name, values, merit) for name, values in self.varied.items()]
         return sorted(effects, key=lambda effect: (effect.chance, -effect.explained))
 
     @property
@@ -86,17 +108,32 @@ class Sweep:
 
 
 def trials_table(sweep: Sweep) -> Table:
-    ranked = sweep.trials.sort_values(["epochs", sweep.metric], ascending=[False, sweep.summary["mode"] == "min"])
-    wanted = dict.fromkeys([sweep.metric, "score", "jsd", "joint", "spectrum", "kept"])
+    trials = sweep.trials.assign(reach=sweep.trials["epochs"].mask(sweep.trials["status"] == "finished", np.inf))
+    ranked = trials.sort_values(["reach", sweep.metric], ascending=[False, sweep.summary["mode"] == "min"])
+    wanted = dict.fromkeys([sweep.metric, *(_BY_PLACE if sweep.metric == BY_PLACE_METRIC else _POOLED)])
     metrics = [key for key in wanted if key in ranked and ranked[key].notna().any()]
+    has_it = {name: values.notna().groupby(sweep.families).transform("any") for name, values in sweep.settings.items()}
     rows = [
         [Cell(str(trial)), Cell(row["status"]), Cell(str(row["epochs"]))]
         + [Cell(number(row[key])) for key in metrics]
-        + [Cell(_setting_text(row[_PREFIX + name])) for name in sweep.settings]
+        + [Cell(_setting_text(row[_PREFIX + name]) if has_it[name][trial] else "") for name in sweep.settings]
         for trial, row in ranked.iterrows()
     ]
     best = list(ranked.index).index(sweep.summary["best_trial"])
     return Table(["trial", "status", "epochs", *metrics, *sweep.settings], rows, marked=best)
+
+
+def repeats_table(sweep: Sweep) -> Table | None:
+    if sweep.repeats is None or sweep.repeats["trial"].nunique() < 2:
+        return None
+    scores = sweep.repeats.pivot(index="trial", columns="repeat", values=sweep.metric)
+    rows = [
+        [Cell(f"trial {trial}" if trial else "base settings"), *(Cell(number(value)) for value in row)]
+        for trial, row in scores.iterrows()
+    ]
+    winner = sweep.summary["best_trial"]
+    marked = list(scores.index).index(winner) if winner in scores.index else None
+    return Table(["settings", *(f"repeat {nth}" for nth in scores)], rows, marked=marked)
 
 
 def effects_table(sweep: Sweep) -> Table | None:
@@ -115,7 +152,10 @@ def rungs_figure(sweep: Sweep) -> Figure:
             {"color": BLUE, "marker": "o"} if status == "finished" else {"color": GREY, "marker": "x"}
         )
         if trial == sweep.summary["best_trial"]:
-            status, style = f"best (trial {trial})", {"color": VERMILION, "marker": "D", "linewidth": 2.4, "zorder": 3}
+            status, style = (
+                f"winner (trial {trial})",
+                {"color": VERMILION, "marker": "D", "linewidth": 2.4, "zorder": 3},
+            )
         ax.plot(rungs["epoch"], rungs[sweep.metric], label=status, markersize=5, **style)
     ax.set(xlabel="epoch", ylabel=f"{sweep.metric} (validation)")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -124,7 +164,7 @@ def rungs_figure(sweep: Sweep) -> Figure:
 
 
 def settings_figure(sweep: Sweep) -> Figure | None:
-    names, scores = [effect.setting for effect in sweep.effects] or list(sweep.settings), sweep.common_scores
+    names, scores = [effect.setting for effect in sweep.effects] or list(sweep.varied), sweep.common_scores
     if not names:
         return None
     figure, axes = panels(len(names), columns=4, height=2.1)
@@ -133,8 +173,8 @@ def settings_figure(sweep: Sweep) -> Figure | None:
         values = sweep.settings[name][scores.index]
         x = values.to_numpy() if _is_ordered(values) else np.array([_setting_text(value)[:24] for value in values])
         ax.plot(x[~best], scores[~best], "o", color=BLUE, markersize=4, label="trial")
-        ax.plot(x[best], scores[best], "D", color=VERMILION, markersize=6, label="best trial")
-        ax.set(xlabel=name, ylabel=f"{sweep.metric}, epoch {sweep.common_epoch}")
+        ax.plot(x[best], scores[best], "D", color=VERMILION, markersize=6, label="winner")
+        ax.set(xlabel=name, ylabel=sweep.metric)
         if not _is_ordered(values):
             ax.margins(x=0.3)
         elif values.min() > 0 and values.max() > 8 * values.min():

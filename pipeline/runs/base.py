@@ -102,9 +102,14 @@ class Run(ABC):
         sections = [section for section in self.sections_of(family) if section not in {*others, RetiredConfig}]
         resolved = {key: value for section in sections for key, value in self.settings(section).plain().items()}
         resolved |= {"family": family.name} if FamilyChoice in sections else {}
-        for key in (key for key in self.request.flags if key not in {*resolved, *RetiredConfig.model_fields}):
+        taken = {*resolved, *RetiredConfig.model_fields, *self.settings_of_other_families()}
+        for key in (key for key in self.request.flags if key not in taken):
             raise ConfigError(f"The {family.name} family has no setting '{key}'. Leave it out.")
         return resolved
+
+    def settings_of_other_families(self) -> set[str]:
+        """Those that this run takes although its own family has none such."""
+        return set()
 
     def require_operation(self, operation: Operation, instead: str = "") -> None:
         if not (family := self.model_family).can(operation):

@@ -67,7 +67,7 @@ def sections_of_family(family: Family) -> Sections:
     """All that bear on fitting, using, scoring or tuning its models."""
     using = [section for operation, own in SECTIONS_FOR_USING.items() if family.can(operation) for section in own]
     files: Sections = (UseConfig, InputConfig) if using else ()
-    tuning: Sections = (SweepConfig, SweepChoice) if family.recipe else ()
+    tuning: Sections = (SweepConfig, SweepChoice) if family.space or family.by_place_space else ()
     fitting: Sections = *DATA_SECTIONS, FamilyChoice, family.config, *family.further_sections
     many: Sections = (BatchConfig,) if family.can("translate") else ()
     return *fitting, *files, *many, *using, ValidationConfig, EvaluationConfig, *tuning

@@ -11,6 +11,7 @@ from pipeline.runs.staleness import rewritten_inputs
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.plan import SweepFolder
+from pipeline.tuning.results import read_summary
 
 Row = Sequence[str]
 
@@ -79,7 +80,8 @@ def _row(path: Path, cells: Callable[[Path], Row]) -> Row:
 def _sweep_row(path: Path) -> Row:
     sweep = SweepFolder(path)
     ledger = Ledger.read(sweep.ledger)
-    best, ended = ledger.best(), len(ledger.with_status("finished", "stopped", "failed"))
+    best = ledger.trials[read_summary(sweep)["best_trial"]] if sweep.summary.exists() else ledger.best()
+    ended = len(ledger.with_status("finished", "stopped", "failed"))
     has_failed = ledger.trials and len(ledger.with_status("failed")) == len(ledger.trials)
     return (
         _state(sweep.lock, "finished" if sweep.report.exists() else "failed" if has_failed else "paused"),

@@ -1,54 +1,42 @@
-"""FOLDER/sweeps/NAME: a search of a family's settings, and its winner's scores on the test split."""
+"""FOLDER/sweeps/NAME: a search of settings, and its winner's scores on the test split."""
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.sweep import SweepConfig
+from pipeline.config.sweep import BY_PLACE_METRIC, DEFAULT_REPEATS, POOLED_METRIC, SweepConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
-from pipeline.evaluation.records import read_record
 from pipeline.files import digest
 from pipeline.models.families import BASELINE, SURROGATE
 from pipeline.runs.base import Run
+from pipeline.runs.contenders import Contender, TrialRuns, contenders, further_families, metrics_of
 from pipeline.runs.editions import RunOfAnEdition
 from pipeline.runs.evaluate import EvaluationRun, ValidationRun
-from pipeline.runs.request import MODEL_SECTIONS, Request
-from pipeline.runs.train import ModelRun, model_run, prerequisite_run
+from pipeline.runs.request import MODEL_SECTIONS
+from pipeline.runs.train import model_run, prerequisite_run
 from pipeline.training.run_folder import RunFolder
 from pipeline.tuning import results
-from pipeline.tuning.ledger import Ledger, Metrics, Trial
+from pipeline.tuning.final import Decision, decide
+from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
-from pipeline.tuning.space import Space, choose_space, plain_space
 from pipeline.tuning.sweep import open_ledger, search
+
+if TYPE_CHECKING:
+    from pipeline.datasets.store import Store
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class TrialRuns:
-    """Carries out trials. It holds resolved settings, because a trial may not see the user's luigi.cfg."""
-
-    settings: dict[str, Any]
-    build: Callable[[Run], None]
-
-    def name(self, values: dict[str, Any]) -> str:
-        return self._validation(values).trained.run_folder.path.name
-
-    def score(self, values: dict[str, Any], epoch: int) -> Metrics:
-        run = self._validation(values | {"until_epoch": epoch})
-        run.deadline = None  # the sweep tells its trials when to stop
-        self.build(run)
-        return _metrics(run)
-
-    def _validation(self, values: dict[str, Any]) -> ValidationRun:
-        return ValidationRun(Request(assignments=self.settings | values))
+MOST_BYTES_TO_ROTATE = 2 * 10**9
 
 
 class SweepRun(RunOfAnEdition):
@@ -64,29 +52,52 @@ class SweepRun(RunOfAnEdition):
         return self.dependency(ValidationRun)
 
     @cached_property
+    def contenders(self) -> list[Contender]:
+        return contenders(self, self.base_trial)
+
+    @cached_property
     def plan(self) -> Plan:
-        family, config, runtime = self.model_family, self.settings(SweepConfig), self.settings(RuntimeConfig)
-        base = self.settings(family.config)
-        if not isinstance(base, TrainingConfig):
-            raise ConfigError(f"The {family.name} family has nothing to tune. Score it with EvaluateJSD.")
-        check_settings(config, runtime, base)
-        space = choose_space(config.space, family.space, base, fixed=self.given.values.keys())
-        scoring, trained = self.base_trial.scoring, self.base_trial.trained
-        earlier = [run.run_hash for run in self._prerequisites_in(space)]
-        searching = config.hashed() | {"space": plain_space(space)}
-        fingerprint = digest(trained.run_hash, trained.data.digests, scoring, searching, earlier)
+        """As far as it is known before the data are read, which is as if they had no places."""
+        config, runtime, first = self._config(), self.settings(RuntimeConfig), self.contenders[0]
+        bases = [each.base_trial.trained.family_config for each in self.contenders]
+        for base in bases:
+            check_settings(config, runtime, base)
+        if len(bases) == 1 and not (first.pooled or first.by_place):
+            raise self._nothing_to_search()
+        fingerprint, resolved = self._fingerprint(config), [each.base_trial.resolved() for each in self.contenders]
+        config = config.model_copy(update={"metric": POOLED_METRIC} if config.metric == "auto" else {})
         return Plan(
             config,
             runtime,
-            SweepFolder(runtime.folder / "sweeps" / (config.name or f"{family.name}-{fingerprint}")),
+            SweepFolder(runtime.folder / "sweeps" / (config.name or f"{first.family.name}-{fingerprint}")),
             fingerprint,
             better_end(config),
-            base.epochs,
-            base.seed,
-            space,
-            base={name: base.plain()[name] for name in space},
-            runs=TrialRuns(self.base_trial.resolved(), self._build),
+            next((base.seed for base in bases if isinstance(base, TrainingConfig)), 0),
+            [each.candidate(None, len(bases) > 1) for each in self.contenders],
+            TrialRuns(resolved[0], self._build, {each["family"]: each for each in resolved[1:]}),
         )
+
+    @cached_property
+    def plan_for_data(self) -> Plan:
+        """It needs the store."""
+        from pipeline.datasets.store import Store
+        from pipeline.evaluation.by_place.of_trial import places_of_trials
+
+        config, data, path = self.plan.config, self.settings(DataConfig), self.base_trial.trained.data.store_path
+        with Store(path) as store:
+            by_place = store if self.base_trial.trained.operation == "translate" and places_of_trials(store) else None
+            candidates = [each.candidate(by_place, len(self.contenders) > 1) for each in self.contenders]
+            self._say_what_is_fixed(by_place)
+        if len(candidates) == 1 and not candidates[0].space:
+            raise self._nothing_to_search()
+        if by_place and self._config().metric == "auto":
+            self._build(baseline := self._baseline())
+            if metrics_of(baseline).get(BY_PLACE_METRIC) is not None:  # or else too little is held out
+                config = config.model_copy(update={"metric": BY_PLACE_METRIC})
+        # For each choice of validation data, the store and what trials build on are made anew.
+        is_costly = self.contenders[0].prerequisites or path.stat().st_size > MOST_BYTES_TO_ROTATE
+        fold = None if data.holdout_period or is_costly else data.holdout_fold
+        return replace(self.plan, config=config, mode=better_end(config), candidates=candidates, fold=fold)
 
     def begun_work(self) -> str | None:
         folder = self.plan.folder
@@ -94,13 +105,17 @@ class SweepRun(RunOfAnEdition):
         return str(folder.path) if is_ours else None
 
     def resolved(self) -> dict[str, Any]:
-        # The space is the one in use. Dependencies ask for these settings while the plan is being made.
-        return super().resolved() | ({"space": plain_space(self.plan.space)} if "plan" in vars(self) else {})
+        # The spaces are those in use. Dependencies ask for these settings while the plan is being made.
+        return super().resolved() | (self.contenders[0].spaces if "plan" in vars(self) else {})
+
+    def settings_of_other_families(self) -> set[str]:
+        return {name for family in further_families(self) for name in family.config.model_fields}
 
     def requires(self) -> list[Run]:
         radiation = [prerequisite_run(self, SURROGATE.key)] if self.settings(EvaluationConfig).radiation else []
-        earlier = [*self._prerequisites_in(self.plan.space), *radiation]
-        return [self.base_trial.trained.data, *earlier, *filter(None, [self._baseline()])]
+        earlier = [run for each in self.contenders for run in each.prerequisites]
+        baseline = [] if self.plan.config.metric == POOLED_METRIC else [self._baseline()]
+        return [self.base_trial.trained.data, *earlier, *radiation, *baseline]
 
     def target_paths(self) -> list[Path]:
         folder = self.plan.folder
@@ -113,64 +128,106 @@ class SweepRun(RunOfAnEdition):
         return self.plan.folder.lock
 
     def work_files(self) -> list[Path]:
-        ledger, runs = self.plan.folder.ledger, self.plan.runtime.folder / "runs"
-        names = [trial.run for trial in Ledger.read(ledger).trials if trial.run] if ledger.exists() else []
+        path, runs = self.plan.folder.ledger, self.plan.runtime.folder / "runs"
+        names = [trial.run for trial in Ledger.read(path).with_repeats() if trial.run] if path.exists() else []
         return [file for name in names for file in (RunFolder(runs / name).state, *runs.glob(f"{name}/epoch-*/[!.]*"))]
 
     def work(self) -> None:
         from pipeline.reporting.page import write_report
 
-        plan = self.plan
-        open_ledger(plan)  # refuses another sweep's folder before anything in it changes
-        if baseline := self._baseline():
-            check_metric(plan.config.metric, _metrics(baseline))
-        if plan.config.space is None and (fixed := self.model_family.space.keys() - plan.space.keys()):
-            log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
+        open_ledger(self.plan)  # refuses another sweep's folder before anything in it changes
+        if self.plan.config.metric != POOLED_METRIC:
+            check_metric(self.plan.config.metric, metrics_of(self._baseline()))
+        plan = self.plan_for_data
         results.withdraw(plan.folder)
         ledger = search(plan, self.show_progress)
-        winner = ledger.best()
-        assert winner
-        tested = self._test(winner)
+        decision = decide(ledger, plan.config)
+        winner, tested = decision.winner, self._test(decision.winner)
         self._build(tested)
         trained = model_run(tested)
         settings = trained.recorded_settings() | self.settings(UsageConfig).plain_for(trained.operation)
         if winner.status != "finished":
             log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
-        if winner.epochs < plan.epochs:
+        if winner.epochs < plan.candidate_of(winner.values).epochs:
             settings["until_epoch"] = winner.epochs
-        results.write_results(plan, ledger, settings, trained.model_path, tested.evaluation_path, self._testing())
+        results.write_winner(plan.folder, winner, settings, trained.model_path)
+        gain = self._gain_on_test(ledger, decision)
+        results.write_summary(plan, ledger, decision, gain, tested.evaluation_path, self._testing())
         write_report(plan.folder.report, tested.evaluation_path, trained.run_folder.history, plan.folder.path)
 
     def summary(self) -> str:
         return results.describe(self.plan.folder)
 
     def test_of_winner(self) -> EvaluationRun:
-        winner = Ledger.read(self.plan.folder.ledger).best()
-        assert winner
-        return self._test(winner)
+        folder = self.plan.folder
+        return self._test(Ledger.read(folder.ledger).trials[results.read_summary(folder)["best_trial"]])
 
-    def _prerequisites_in(self, space: Space) -> list[ModelRun]:
-        """The runs that trials build on, which are trained once, before any trial."""
-        base = self.base_trial.trained.family_config
-        points = ({name: value} for name, dimension in space.items() for value in dimension.extremes())
-        keys = {base.model_copy(update=point).prerequisite for point in ({}, *points)}
-        return [prerequisite_run(self, key) for key in self.prerequisites if key in keys]
+    def _config(self) -> SweepConfig:
+        """A sweep of the first edition goes on as it began: pooled, and without repeats."""
+        config, is_first = self.settings(SweepConfig), self.settings(DataConfig).edition == 1
+        changes: dict[str, Any] = {"metric": POOLED_METRIC} if is_first and config.metric == "auto" else {}
+        if config.repeats is None:
+            changes["repeats"] = 0 if is_first else DEFAULT_REPEATS
+        return config.model_copy(update=changes)
 
-    def _baseline(self) -> ValidationRun | None:
+    def _fingerprint(self, config: SweepConfig) -> str:
+        (first, *others), trained = self.contenders, self.base_trial.trained
+        earlier = [run.run_hash for run in first.prerequisites]
+        more = [(each.base_trial.trained.run_hash, each.spaces) for each in others]
+        searching = config.hashed() | first.spaces | ({"candidates": more} if config.candidates else {})
+        return digest(trained.run_hash, trained.data.digests, self.base_trial.scoring, searching, earlier)
+
+    def _nothing_to_search(self) -> ConfigError:
+        family, config = self.model_family, self.settings(SweepConfig)
+        if not family.space and config.space is None:
+            return ConfigError(
+                f"The {family.name} family has nothing to tune on these data. Score it with EvaluateJSD."
+            )
+        is_given = config.space is not None or config.by_place_space is not None
+        cause = "the space is empty" if is_given else "you have set all that the default space searches"
+        return ConfigError(f"There is nothing to search: {cause}. Give a space, as in --set 'space.seed=[0, 1]'.")
+
+    def _say_what_is_fixed(self, store: Store | None) -> None:
+        first, config = self.contenders[0], self.plan.config
+        by_place = first.fits_by_place(store)
+        if config.space is None and not (by_place and config.by_place_space is not None):
+            usual = first.family.by_place_space if by_place else first.family.space
+            if fixed := usual.keys() & self.given.values.keys():
+                log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
+
+    def _baseline(self) -> ValidationRun:
         """A model that takes seconds, whose scores show which metrics these data have."""
-        if self.plan.config.metric == "score":
-            return None
         if self.base_trial.trained.operation == "translate":
             return self.dependency(ValidationRun, family=BASELINE.name)
         return self.dependency(ValidationRun, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
 
+    def _as_run(self, trial: Trial) -> dict[str, Any]:
+        """The settings of a trial or a repeat, at the epoch that it reached."""
+        family = trial.values.get("family", self.model_family.name)
+        base = next(each.base_trial for each in self.contenders if each.family.name == family)
+        return base.given.values | base.resolved() | trial.values | {"until_epoch": trial.epochs or None}
+
     def _test(self, winner: Trial) -> EvaluationRun:
-        return self.dependency(EvaluationRun, **winner.values, until_epoch=winner.epochs, model=None, processes=1)
+        return self.dependency_with(EvaluationRun, self._as_run(winner) | {"model": None, "processes": 1})
+
+    def _gain_on_test(self, ledger: Ledger, decision: Decision) -> dict[str, Any] | None:
+        from pipeline.operations.evaluate import gain_on_test
+
+        if not decision.rival:
+            return None
+
+        def files(number: int, nth: int) -> tuple[Path, Path]:
+            trial = ledger.find((number, nth))
+            assert trial
+            trained = model_run(self._test(trial))
+            for deleted in (run for run in (trained.data, trained) if not run.is_current()):
+                self._build(deleted)
+            return trained.model_path, trained.data.store_path
+
+        log.info("Comparing trial %d with the base settings on the test split.", decision.rival.number)
+        pairs = [[files(number, nth) for number in (0, decision.rival.number)] for nth in (0, *decision.rounds)]
+        usage, testing = self.settings(UsageConfig), self.settings(EvaluationConfig)
+        return gain_on_test(pairs, ledger.metric, ledger.mode, usage, testing, self.plan.runtime)
 
     def _testing(self) -> dict[str, Any]:
         return self.dependency(EvaluationRun, model=None, processes=1).scoring
-
-
-def _metrics(run: ValidationRun) -> Metrics:
-    bookkeeping = ("format_version", "fingerprint", "epoch")
-    return {name: value for name, value in read_record(run.metrics_path).items() if name not in bookkeeping}

@@ -7,8 +7,10 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
+from pipeline.config.section import seconds
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.tuning.ledger import Ledger, Trial
+from pipeline.tuning import final
+from pipeline.tuning.ledger import Key, Ledger, Repeat, Trial
 from pipeline.tuning.plan import Plan
 from pipeline.tuning.results import write_tables
 from pipeline.tuning.search import next_values
@@ -18,42 +20,42 @@ CRASHES_ALLOWED = 2  # a lost node is not the trial's fault, but a trial that ke
 
 
 class Bookkeeper:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, concurrent: int = 1) -> None:
+        self.plan, self.concurrent = plan, concurrent
         self.ledger = Ledger.read(plan.folder.ledger)
-        self.rungs = plan.config.rungs(plan.epochs)
-        self.running: set[int] = set()
-        self._crashes: Counter[int] = Counter()
+        self.running: set[Key] = set()
+        self._crashes: Counter[Key] = Counter()
         self._saved_at = time.monotonic()
-        self._asha = ASHAScheduler(
-            time_attr="epoch",
-            metric="objective",
-            mode=plan.mode,
-            max_t=plan.epochs,
-            grace_period=self.rungs[0],
-            reduction_factor=plan.config.reduction_factor,
-        )
+        self._ashas: dict[str | None, ASHAScheduler] = {}  # by family, since their epochs are not alike
         for trial in self.ledger.trials:
-            self._asha.on_trial_add(None, _for_asha(trial))  # type: ignore[arg-type]
             for epoch in sorted(trial.rungs):
                 self._asha_stops(trial, epoch)
 
     def is_over(self) -> bool:
         """Whether this call should start nothing more."""
-        now = time.monotonic()
-        self.ledger.seconds, self._saved_at = self.ledger.seconds + now - self._saved_at, now
-        if self.ledger.is_done(self.plan.config) and self.running:
-            self.plan.folder.stop_request.touch()
-        return self.plan.folder.stop_request.exists() or self.ledger.is_done(self.plan.config)
+        now, ledger, config, folder = time.monotonic(), self.ledger, self.plan.config, self.plan.folder
+        ledger.seconds, self._saved_at = ledger.seconds + now - self._saved_at, now
+        if config.time_budget and final.is_due(ledger, config, self.concurrent):
+            ledger.spent_budget = max(ledger.spent_budget, seconds(config.time_budget))
+        if self.running and ledger.search_is_over(config):
+            (folder.stop_request if final.is_done(ledger, config) else folder.end_of_search).touch()
+        return folder.stop_request.exists() or final.is_done(ledger, config)
 
     def start_trial(self) -> Trial | None:
-        """An unfinished trial if one is waiting, else a new one if one is wanted."""
-        asked = self.ledger.trials[: self.plan.config.trial_limit]
-        waiting = [trial for trial in asked if trial.status == "unfinished" and trial.number not in self.running]
-        trial = waiting[0] if waiting else self._new_trial()
-        if trial:
-            self.running.add(trial.number)
+        """An unfinished trial if one is waiting, else a new one if one is wanted, else a repeat."""
+        trial = None
+        if not self.ledger.search_is_over(self.plan.config):
+            asked = self.ledger.trials[: self.plan.config.trial_limit]
+            waiting = [trial for trial in asked if trial.status == "unfinished" and trial.key not in self.running]
+            trial = waiting[0] if waiting else self._new_trial()
+        if trial := trial or self._repeat():
+            self.running.add(trial.key)
         return trial
+
+    def rungs_ahead(self, trial: Trial) -> list[int]:
+        epochs = self.plan.candidate_of(trial.values).epochs
+        rungs = [epochs] if isinstance(trial, Repeat) else self.plan.config.rungs(epochs)
+        return [epoch for epoch in rungs if epoch > max(trial.rungs, default=-1)]
 
     def record(self, trial: Trial, outcome: Outcome) -> bool:
         """Return whether the trial goes on."""
@@ -63,20 +65,21 @@ class Bookkeeper:
             trial.status, trial.cause = "failed", outcome.failure
         elif outcome.metrics is not None:
             trial.rungs[outcome.epoch] = outcome.metrics
-            if outcome.epoch == self.plan.epochs or outcome.metrics.get("stopped_early"):
+            candidate = self.plan.candidate_of(trial.values)
+            if outcome.epoch == candidate.epochs or outcome.metrics.get("stopped_early"):
                 trial.status = "finished"
-            # The base settings always finish, so that the winner is at least as good.
-            elif self._asha_stops(trial, outcome.epoch) and trial.number > 0:
+            # Each family's base settings always finish, so that the winner is at least as good.
+            elif self._asha_stops(trial, outcome.epoch) and trial.values != candidate.base:
                 trial.status = "stopped"
         if trial.status != "unfinished" or outcome.metrics is None:
-            self.running.remove(trial.number)
+            self.running.remove(trial.key)
         self.save()
-        return trial.number in self.running
+        return trial.key in self.running
 
     def record_crash(self, trial: Trial, cause: str) -> None:
-        self._crashes[trial.number] += not self.plan.folder.stop_request.exists()
-        gives_up = self._crashes[trial.number] > CRASHES_ALLOWED
-        failure = f"Its process died {self._crashes[trial.number]} times, perhaps for lack of memory: {cause}"
+        self._crashes[trial.key] += not self.plan.folder.stop_request.exists()
+        gives_up = self._crashes[trial.key] > CRASHES_ALLOWED
+        failure = f"Its process died {self._crashes[trial.key]} times, perhaps for lack of memory: {cause}"
         self.record(trial, Outcome(trial.epochs, failure=failure if gives_up else ""))
 
     def save(self) -> None:
@@ -93,7 +96,6 @@ class Bookkeeper:
         trial = None if values is None else Trial(len(ledger.trials), values)
         if trial:
             ledger.trials.append(trial)
-            self._asha.on_trial_add(None, _for_asha(trial))  # type: ignore[arg-type]
             try:
                 trial.run = self.plan.runs.name(trial.values)
             except ConfigError as error:
@@ -102,9 +104,43 @@ class Bookkeeper:
         self.save()
         return trial if trial and trial.status == "unfinished" else None
 
+    def _repeat(self) -> Trial | None:
+        """Those of the base settings can start while the last trials may still change the finalists."""
+        ledger, config = self.ledger, self.plan.config
+        are_settled = ledger.search_is_over(config) and not any(each.key in self.running for each in ledger.trials)
+        is_ending = ledger.search_is_over(config) or ledger.exhausted or len(ledger.trials) == config.trial_limit
+        for number, nth in final.missing_repeats(ledger, config) if is_ending else ():
+            if (number, nth) in self.running or (number and not are_settled):
+                continue
+            if not (repeat := ledger.find((number, nth))):
+                values = ledger.trials[number].values | self.plan.changes_in_round(nth)
+                ledger.repeats.append(repeat := Repeat(number, values, run=self.plan.runs.name(values), round=nth))
+                self.save()
+            return repeat
+        return None
+
     def _asha_stops(self, trial: Trial, epoch: int) -> bool:
+        family, epochs, config = (
+            trial.values.get("family"),
+            self.plan.candidate_of(trial.values).epochs,
+            self.plan.config,
+        )
+        if epoch >= epochs:
+            return False
+        if family not in self._ashas:
+            self._ashas[family] = ASHAScheduler(
+                time_attr="epoch",
+                metric="objective",
+                mode=self.plan.mode,
+                max_t=epochs,
+                grace_period=config.rungs(epochs)[0],
+                reduction_factor=config.reduction_factor,
+            )
+        asha, known_as = self._ashas[family], _for_asha(trial)
+        if epoch == min(trial.rungs):
+            asha.on_trial_add(None, known_as)  # type: ignore[arg-type]
         result = {"epoch": epoch, "objective": trial.rungs[epoch][self.ledger.metric]}
-        return self._asha.on_trial_result(None, _for_asha(trial), result) == TrialScheduler.STOP  # type: ignore[arg-type]
+        return asha.on_trial_result(None, known_as, result) == TrialScheduler.STOP  # type: ignore[arg-type]
 
 
 def _for_asha(trial: Trial) -> Any:

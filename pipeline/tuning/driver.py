@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.tuning.bookkeeper import Bookkeeper
 from pipeline.tuning.guard import LOOPBACK, guard_ray, node_limits
+from pipeline.tuning.ledger import Trial
 from pipeline.tuning.plan import Plan
 from pipeline.tuning.resources import Share, trial_share
 from pipeline.tuning.trainable import RungTrainable
@@ -22,7 +23,7 @@ def drive(plan: Plan, temp_folder: Path) -> None:
     _connect(plan.config.ray_address, temp_folder)
     try:
         share = trial_share(plan.config, plan.runtime, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-        books = Bookkeeper(plan)
+        books = Bookkeeper(plan, share.concurrent)
         _fit(books, share)
         books.save()
     except tune.TuneError as error:
@@ -86,8 +87,7 @@ class _Searcher(Searcher):
             return Searcher.FINISHED
         if len(self.books.running) >= self.share.concurrent or not (trial := self.books.start_trial()):
             return None
-        rungs = [epoch for epoch in self.books.rungs if epoch > trial.epochs]
-        return {"number": trial.number, "settings": trial.values | self.share.runtime, "rungs": rungs}
+        return {"key": trial.key, "settings": trial.values | self.share.runtime, "rungs": self.books.rungs_ahead(trial)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -102,9 +102,14 @@ class _Scheduler(FIFOScheduler):
         self.books = books
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        goes_on = self.books.record(self.books.ledger.trials[trial.config["number"]], result["outcome"])
+        goes_on = self.books.record(self._ours(trial), result["outcome"])
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
         cause = str(trial.get_error()).strip().splitlines()[-1]
-        self.books.record_crash(self.books.ledger.trials[trial.config["number"]], cause)
+        self.books.record_crash(self._ours(trial), cause)
+
+    def _ours(self, trial: TuneTrial) -> Trial:
+        found = self.books.ledger.find(trial.config["key"])
+        assert found
+        return found

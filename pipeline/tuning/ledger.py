@@ -10,8 +10,9 @@ from pipeline.config.sweep import SweepConfig
 from pipeline.errors import DataError
 from pipeline.files import check_format, digest, write_text
 
-FORMAT = 1
+FORMAT = 2
 Metrics = dict[str, float | None]
+Key = tuple[int, int]  # a trial's number, and the round of its repeat or 0
 
 
 @dataclass
@@ -24,6 +25,10 @@ class Trial:
     rungs: dict[int, Metrics] = field(default_factory=dict)  # by epoch
 
     @property
+    def key(self) -> Key:
+        return self.number, 0
+
+    @property
     def epochs(self) -> int:
         return max(self.rungs, default=0)
 
@@ -31,6 +36,17 @@ class Trial:
     def metrics(self) -> Metrics:
         """The latest results. A failed trial has none."""
         return self.rungs[self.epochs] if self.rungs and self.status != "failed" else {}
+
+
+@dataclass
+class Repeat(Trial):
+    """The trial of this number again, with another seed."""
+
+    round: int = 1
+
+    @property
+    def key(self) -> Key:
+        return self.number, self.round
 
 
 @dataclass
@@ -44,13 +60,16 @@ class Ledger:
     exhausted: bool = False  # the space has no untried point
     trials: list[Trial] = field(default_factory=list)
     inherited: list[Trial] = field(default_factory=list)  # from the sweep that this one starts from
+    repeats: list[Repeat] = field(default_factory=list)
+    spent_budget: float = 0.0  # the longest time budget of which all but the repeats' share is used up
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             stored = json.loads(path.read_bytes())
             check_format(path, "sweep ledger", stored.pop("format", None), FORMAT)
-            return cls(**stored | {key: list(map(_trial, stored[key])) for key in ("trials", "inherited")})
+            trials = {key: [Trial(**_of_trial(each)) for each in stored[key]] for key in ("trials", "inherited")}
+            return cls(**stored | trials | {"repeats": [Repeat(**_of_trial(r)) for r in stored.get("repeats", ())]})
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{path}: cannot read this ledger ({error}). Delete it: the runs keep what has been trained."
@@ -60,7 +79,16 @@ class Ledger:
         write_text(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1))
 
     def digest(self) -> str:
-        return digest([asdict(trial) for trial in self.trials])
+        return digest([asdict(trial) for trial in self.with_repeats()])
+
+    def with_repeats(self) -> list[Trial]:
+        return [*self.trials, *self.repeats]
+
+    def find(self, key: Key) -> Trial | None:
+        return next((each for each in self.with_repeats() if each.key == key), None)
+
+    def repeats_of(self, trial: Trial) -> list[Repeat]:
+        return [repeat for repeat in self.repeats if repeat.number == trial.number]
 
     def with_status(self, *statuses: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.status in statuses]
@@ -71,27 +99,28 @@ class Ledger:
         return () if value is None else (self.reach(trial), value if self.mode == "max" else -value)
 
     def reach(self, trial: Trial) -> int:
-        """A trial that stopped itself, on a plateau, is as far as it will get."""
-        return self.epochs if trial.status == "finished" else trial.epochs
+        """A trial that stopped itself, on a plateau, is as far as it will get. So is one of a shorter family."""
+        return self.epochs if trial.status == "finished" else min(trial.epochs, self.epochs - 1)
 
     def best(self) -> Trial | None:
         return max(filter(self.merit, self.trials), key=self.merit, default=None)
 
     def is_out_of_time(self, config: SweepConfig) -> bool:
-        return config.time_budget is not None and self.seconds >= seconds(config.time_budget)
+        return config.time_budget is not None and max(self.seconds, self.spent_budget) >= seconds(config.time_budget)
 
-    def is_done(self, config: SweepConfig) -> bool:
+    def search_is_over(self, config: SweepConfig) -> bool:
         asked = self.trials[: config.trial_limit]
         all_asked = self.exhausted or len(asked) == config.trial_limit
         if all_asked and all(trial.status != "unfinished" for trial in asked):
             return True
-        # A time budget is overdrawn for as long as it takes to finish one trial.
+        # A time budget is overdrawn to finish one trial, and to finish the base settings if they are to be repeated.
+        if config.repeats and asked and asked[0].status == "unfinished":
+            return False
         return self.is_out_of_time(config) and bool(self.with_status("finished") or self._has_ended_all())
 
     def _has_ended_all(self) -> bool:
         return bool(self.trials) and not self.with_status("unfinished")
 
 
-def _trial(stored: dict[str, Any]) -> Trial:
-    rungs = {int(epoch): metrics for epoch, metrics in stored.pop("rungs").items()}  # JSON has only text as keys
-    return Trial(**stored, rungs=rungs)
+def _of_trial(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"rungs": {int(epoch): metrics for epoch, metrics in stored["rungs"].items()}}  # JSON keys are text

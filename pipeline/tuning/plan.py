@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,12 +10,14 @@ from typing import Any, Protocol
 
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
-from pipeline.config.training import TrainingConfig
+from pipeline.config.training import FamilyConfig, TrainingConfig
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.tuning.ledger import Metrics
 from pipeline.tuning.space import Space
 
-LOWER_IS_BETTER = re.compile(r"CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss")
+LOWER_IS_BETTER = re.compile(
+    r"place_error|marginals|dependence|CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss"
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class SweepFolder:
     @property
     def rungs(self) -> Path:
         return self.path / "rungs.csv"
+
+    @property
+    def repeats(self) -> Path:
+        return self.path / "repeats.csv"
 
     @property
     def best(self) -> Path:
@@ -64,6 +70,11 @@ class SweepFolder:
         return self.path / ".stop"
 
     @property
+    def end_of_search(self) -> Path:
+        """Likewise, but the repeats go on."""
+        return self.path / ".searched"
+
+    @property
     def abort_message(self) -> Path:
         return self.path / ".abort"
 
@@ -83,17 +94,44 @@ class Runs(Protocol):
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A family in a sweep."""
+
+    space: Space
+    base: dict[str, Any]  # the values that the searched settings have outside a sweep. Among several, also the family
+    epochs: int  # 0 without a network
+
+
+@dataclass(frozen=True)
 class Plan:
     config: SweepConfig
     runtime: RuntimeConfig
     folder: SweepFolder
     fingerprint: str
     mode: str
-    epochs: int
     seed: int
-    space: Space
-    base: dict[str, Any]  # the values that the searched settings have outside a sweep
+    candidates: Sequence[Candidate]  # the first has the base settings
     runs: Runs
+    fold: int | None = None  # of the trials' validation data, if repeats are to take others
+
+    @property
+    def space(self) -> Space:
+        return self.candidates[0].space
+
+    @property
+    def base(self) -> dict[str, Any]:
+        return self.candidates[0].base
+
+    @property
+    def epochs(self) -> int:
+        """Of the longest family."""
+        return max(candidate.epochs for candidate in self.candidates)
+
+    def candidate_of(self, values: Mapping[str, Any]) -> Candidate:
+        return next(each for each in self.candidates if each.base.get("family") == values.get("family"))
+
+    def changes_in_round(self, nth: int) -> dict[str, Any]:
+        return {"seed": (self.seed + nth) % 2**32} | ({} if self.fold is None else {"holdout_fold": self.fold + nth})
 
 
 Progress = Callable[[str, float], None]  # takes a line of text, and the share that is done
@@ -113,9 +151,11 @@ def check_metric(metric: str, example: Metrics) -> None:
         raise ConfigError(f"--metric: {metric} is not defined for these variables. Choose another, such as score.")
 
 
-def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: TrainingConfig) -> None:
+def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: FamilyConfig) -> None:
     if config.searcher == "optuna" and not find_spec("optuna"):
         raise ConfigError("--searcher: Optuna is not installed. Run: pip install 'optuna>=4'")
+    if not isinstance(base, TrainingConfig):
+        return
     if base.until_epoch:
         raise ConfigError("A sweep chooses where its trials pause. Give --epochs, not --until-epoch.")
     if base.extend:

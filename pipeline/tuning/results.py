@@ -9,9 +9,11 @@ from typing import Any
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import DataError
 from pipeline.files import atomic, check_format, write_text
+from pipeline.tuning.final import Decision, is_done
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder
 from pipeline.tuning.space import plain_space
+from pipeline.tuning.verdict import decision_text, gain_text
 
 FORMAT = 1
 ALSO_RANKED = {"score": "max", "mean_JSD_impr": "max", "total improvement": "max", "CWP_const": "min"}
@@ -23,8 +25,9 @@ def are_current(plan: Plan, testing: dict[str, Any]) -> bool:
         summary, ledger = read_summary(plan.folder), Ledger.read(plan.folder.ledger)
     except (DataError, ValueError):
         return False
-    expected = {"fingerprint": plan.fingerprint, "ledger": ledger.digest(), "testing": testing}
-    return ledger.is_done(plan.config) and all(summary.get(key) == value for key, value in expected.items())
+    asked = {"fingerprint": plan.fingerprint, "testing": testing, "repeating": _repeating(plan)}
+    expected = asked | {"ledger": ledger.digest()}
+    return is_done(ledger, plan.config) and all(summary.get(key) == value for key, value in expected.items())
 
 
 def withdraw(folder: SweepFolder) -> None:
@@ -33,17 +36,27 @@ def withdraw(folder: SweepFolder) -> None:
     folder.summary.unlink(missing_ok=True)
 
 
-def write_results(
-    plan: Plan, ledger: Ledger, settings: dict[str, Any], model: Path, evaluation: Path, testing: dict[str, Any]
-) -> None:
-    """`settings`, `model` and `evaluation` are the winner's, and `testing` holds the evaluation's settings."""
-    winner, folder = ledger.best(), plan.folder
-    assert winner
-    write_tables(ledger, folder)
+def write_winner(folder: SweepFolder, winner: Trial, settings: dict[str, Any], model: Path) -> None:
     heading = f"# Trial {winner.number} of the sweep {folder.path.name}. Use this file as --config.\n"
     write_text(folder.best, heading + dump_yaml(settings))
     with atomic(folder.model) as aside:
         shutil.copyfile(model, aside)
+
+
+def write_summary(
+    plan: Plan,
+    ledger: Ledger,
+    decision: Decision,
+    gain: dict[str, Any] | None,
+    evaluation: Path,
+    testing: dict[str, Any],
+) -> None:
+    """`gain` is the rival's on the test split, `evaluation` the winner's, and `testing` has the settings of both."""
+    winner, rival, folder = decision.winner, decision.rival, plan.folder
+    write_tables(ledger, folder)
+    verdict = [decision_text(decision, ledger, rotates=plan.fold is not None)]
+    verdict += [gain_text(gain, ledger.metric, rival.number)] if gain and rival else []
+    planned = {trial.number: plan.candidate_of(trial.values).epochs for trial in ledger.trials}
     rivals = [trial for trial in ledger.trials if trial.metrics and ledger.reach(trial) == ledger.reach(winner)]
     statuses = ("finished", "stopped", "failed", "unfinished")
     summary = {
@@ -55,11 +68,21 @@ def write_results(
         "space": plain_space(plan.space),
         "trials": {status: len(ledger.with_status(status)) for status in statuses},
         "best_trial": winner.number,
+        "repeating": _repeating(plan),
+        "final": {
+            "outcome": decision.outcome,
+            "rival": rival and rival.number,
+            "rounds": len(decision.rounds),
+            "gain": decision.gain,
+            "noise": decision.noise,
+            "test": gain,
+        },
+        "verdict": verdict,
         "best_by": _best_by(ledger, rivals),
         "base_settings": ledger.trials[0].metrics.get(ledger.metric),
         "epochs_trained": sum(trial.epochs for trial in ledger.trials),
-        "epochs_planned": len(ledger.trials) * ledger.epochs,
-        "epochs_saved": sum(ledger.epochs - trial.epochs for trial in ledger.with_status("stopped")),
+        "epochs_planned": sum(planned.values()),
+        "epochs_saved": sum(planned[trial.number] - trial.epochs for trial in ledger.with_status("stopped")),
         "seconds": round(ledger.seconds, 1),
         "space_exhausted": ledger.exhausted,
         "testing": testing,
@@ -91,8 +114,13 @@ def describe(folder: SweepFolder) -> str:
         lines.append(f"  The base settings, trial 0, have {metric} {summary['base_settings']:.4g}.")
     tested = {name: summary["test"].get(name) for name in summary["best_by"]}
     scores = ", ".join(f"{name} {value:.4g}" for name, value in tested.items() if value is not None)
-    lines += [f"On the test split, trial {summary['best_trial']} has {scores}.", f"Report: {folder.report}"]
-    return "\n".join(lines)
+    lines += summary.get("verdict", [])
+    lines += [f"The winner, trial {summary['best_trial']}, has {scores} on the test split."] * bool(scores)
+    return "\n".join([*lines, f"Report: {folder.report}"])
+
+
+def _repeating(plan: Plan) -> dict[str, int] | None:
+    return {"repeats": plan.config.repeats, "rivals": plan.config.rivals} if plan.config.repeats else None
 
 
 def _best_by(ledger: Ledger, rivals: list[Trial]) -> dict[str, dict[str, Any]]:
@@ -122,6 +150,12 @@ def write_tables(ledger: Ledger, folder: SweepFolder) -> None:
     ]
     _write_csv(folder.trials, trials)
     _write_csv(folder.rungs, rungs)
+    if repeats := [
+        {"trial": each.number, "repeat": each.round, "status": each.status, "cause": each.cause, "run": each.run}
+        | (metrics | each.metrics)
+        for each in ledger.repeats
+    ]:
+        _write_csv(folder.repeats, repeats)
 
 
 def _cell(value: Any) -> Any:
@@ -130,6 +164,7 @@ def _cell(value: Any) -> Any:
 
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     with atomic(path) as aside, aside.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, rows[0] if rows else ["trial"], lineterminator="\n")
+        columns = dict.fromkeys(["trial", *(name for row in rows for name in row)])
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)

@@ -10,7 +10,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from pipeline.tuning.ledger import Ledger
-from pipeline.tuning.plan import Plan
+from pipeline.tuning.plan import Candidate, Plan
 from pipeline.tuning.space import Choice, Space
 
 GUIDED_ATTEMPTS = 3
@@ -29,32 +29,55 @@ def next_values(plan: Plan, ledger: Ledger) -> Point | None:
         if values not in tried:
             return values
     rng = np.random.default_rng([plan.seed, len(tried), len(ledger.inherited)])
-    history = _history(plan.space, ledger)
+    drawn = (_untried(plan, candidate, ledger, rng) for candidate in _by_promise(plan, ledger) if candidate.space)
+    return next(filter(None, drawn), None)
+
+
+def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
+    base, *others = (candidate.base for candidate in plan.candidates)
+    if not (winner := max(ledger.inherited, key=ledger.merit, default=None)):
+        return [base, *others]
+    own = next((each for each in others if each["family"] == winner.values.get("family")), base)
+    return [base, own | {name: x for name, x in winner.values.items() if name in own.keys() - {"family"}}, *others]
+
+
+def _by_promise(plan: Plan, ledger: Ledger) -> list[Candidate]:
+    """The leading family first. Until all have shown what they can do, a quick one must not use up the trials."""
+    bases = [candidate.base for candidate in plan.candidates]
+    if any(trial.values in bases for trial in ledger.with_status("unfinished")):
+        return sorted(plan.candidates, key=lambda candidate: not candidate.epochs)
+
+    def lead(candidate: Candidate) -> tuple[float, ...]:
+        own = (trial for trial in ledger.trials if plan.candidate_of(trial.values) is candidate)
+        return max(map(ledger.merit, own), default=())
+
+    return sorted(plan.candidates, key=lead, reverse=True)
+
+
+def _untried(plan: Plan, candidate: Candidate, ledger: Ledger, rng: np.random.Generator) -> Point | None:
+    space, tried, history = candidate.space, [trial.values for trial in ledger.trials], _history(candidate, ledger)
     is_guided = plan.config.searcher != "random" and len(history) >= plan.config.random_trials
     for attempt in range(RANDOM_ATTEMPTS):
         if is_guided and attempt < GUIDED_ATTEMPTS:
-            positions = _guided(plan, history, seed=int(rng.integers(2**31)))
+            positions = _guided(plan, space, history, seed=int(rng.integers(2**31)))
         else:
-            positions = _random(plan.space, rng)
-        values = {name: dimension.value(positions[name]) for name, dimension in plan.space.items()}
+            positions = _random(space, rng)
+        values = candidate.base | {name: dimension.value(positions[name]) for name, dimension in space.items()}
         if values not in tried:
             return values
     return None
 
 
-def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
-    winner = max(ledger.inherited, key=ledger.merit, default=None)
-    if winner is None:
-        return [plan.base]
-    return [plan.base, {name: winner.values.get(name, value) for name, value in plan.base.items()}]
-
-
-def _history(space: Space, ledger: Ledger) -> list[Point]:
-    """The positions of the ended trials that lie in the space, best first. Failed ones come last."""
-    ended = [*ledger.inherited, *ledger.with_status("finished", "stopped", "failed")]
+def _history(candidate: Candidate, ledger: Ledger) -> list[Point]:
+    """The positions of the family's ended trials that lie in its space, best first. Failed ones come last."""
+    ended, family = (
+        [*ledger.inherited, *ledger.with_status("finished", "stopped", "failed")],
+        candidate.base.get("family"),
+    )
     points = [
-        {name: dimension.position(trial.values.get(name)) for name, dimension in space.items()}
+        {name: dimension.position(trial.values.get(name)) for name, dimension in candidate.space.items()}
         for trial in sorted(ended, key=ledger.merit, reverse=True)
+        if family is None or trial.values.get("family", family) == family
     ]
     return [point for point in points if None not in point.values()]
 
@@ -63,12 +86,12 @@ def _random(space: Space, rng: np.random.Generator) -> Point:
     return {name: rng.random() * (len(d.options) if isinstance(d, Choice) else 1) for name, d in space.items()}
 
 
-def _guided(plan: Plan, history: list[Point], seed: int) -> Point:
+def _guided(plan: Plan, space: Space, history: list[Point], seed: int) -> Point:
     """Replay the history to a new searcher, and ask it. TPE needs only the order of the results."""
     searcher = _searcher(plan, history, seed)
     domains = {
         name: tune.choice(range(len(dimension.options))) if isinstance(dimension, Choice) else tune.uniform(0, 1)
-        for name, dimension in plan.space.items()
+        for name, dimension in space.items()
     }
     searcher.set_search_properties("rank", "min", domains)
     for rank in range(len(history)):

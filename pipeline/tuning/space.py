@@ -97,16 +97,12 @@ def choose_space(
     given: Mapping[str, Any] | None, default: Mapping[str, Any], base: Section, fixed: Collection[str]
 ) -> Space:
     """The user's space, or else the family's without the settings that the user has `fixed`."""
-    space = parse_space({k: v for k, v in default.items() if k not in fixed} if given is None else given, base)
-    if not space:
-        cause = "you have set all that the default space searches" if given is None else "the space is empty"
-        raise ConfigError(f"There is nothing to search: {cause}. Give a space, as in --set 'space.seed=[0, 1]'.")
-    return space
+    return parse_space({k: v for k, v in default.items() if k not in fixed} if given is None else given, base)
 
 
 def parse_space(given: Mapping[str, Any], base: Section) -> Space:
     """Check `given` against the settings `base`. An entry that is null is left out."""
-    searchable = base.hashed().keys() - {"epochs"}
+    searchable = base.shaping() - {"epochs"}
     space = {}
     for name, entry in sorted(given.items()):
         if name not in searchable:

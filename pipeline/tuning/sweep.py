@@ -13,8 +13,9 @@ from pipeline.cluster.stopping import deferred, raise_if_stopping, stop_reason
 from pipeline.config.section import absolute_path, seconds
 from pipeline.console import time_left
 from pipeline.errors import ConfigError, Sim2ObsError
+from pipeline.tuning.final import is_done
 from pipeline.tuning.guard import check_ray_version, guarded_environment, make_temp_folder
-from pipeline.tuning.ledger import Ledger, Trial
+from pipeline.tuning.ledger import Ledger, Repeat, Trial
 from pipeline.tuning.node import check_reachable
 from pipeline.tuning.plan import Plan, Progress, SweepFolder
 
@@ -36,15 +37,16 @@ TUNE_ENVIRONMENT = {
 def search(plan: Plan, progress: Progress) -> Ledger:
     """Run the trials that are still wanted. At least one trial of the returned ledger has a result."""
     ledger = open_ledger(plan)
-    if not ledger.is_done(plan.config):
+    if not is_done(ledger, plan.config):
         check_ray_version()
         if plan.config.ray_address:
             check_reachable(plan.config.ray_address)
         ledger.write(plan.folder.ledger)
-        log.info("Searching %s in %s", ", ".join(plan.space), plan.folder.path)
+        searched = dict.fromkeys(name for candidate in plan.candidates for name in candidate.base)
+        log.info("Searching %s in %s", ", ".join(searched), plan.folder.path)
         _supervise(plan, progress)
         ledger = Ledger.read(plan.folder.ledger)
-    if not ledger.is_done(plan.config):
+    if not is_done(ledger, plan.config):
         raise_if_stopping()
         aborted = plan.folder.abort_message
         raise Sim2ObsError(
@@ -72,7 +74,7 @@ def open_ledger(plan: Plan) -> Ledger:
         )
     if ledger.trials and len(ledger.with_status("failed")) == len(ledger.trials):
         # When nothing worked the cause is usually outside the trials, and may have been mended.
-        ledger.trials, ledger.seconds, ledger.exhausted = [], 0.0, False
+        ledger.trials, ledger.seconds, ledger.spent_budget, ledger.exhausted = [], 0.0, 0.0, False
     ledger.trial_limit = plan.config.trial_limit
     return ledger
 
@@ -92,8 +94,8 @@ def _inherit(plan: Plan) -> list[Trial]:
 
 def _supervise(plan: Plan, progress: Progress) -> None:
     folder, temp_folder = plan.folder, make_temp_folder()
-    folder.stop_request.unlink(missing_ok=True)
-    folder.abort_message.unlink(missing_ok=True)
+    for leftover in (folder.stop_request, folder.end_of_search, folder.abort_message):
+        leftover.unlink(missing_ok=True)
     environment = guarded_environment(joins_cluster=plan.config.ray_address is not None) | TUNE_ENVIRONMENT
     reporter, give_up_at = _Reporter(plan, progress), None
     with (
@@ -111,6 +113,7 @@ def _supervise(plan: Plan, progress: Progress) -> None:
                 give_up_at = time.monotonic() + SECONDS_TO_SAVE
     shutil.rmtree(folder.tune_storage, ignore_errors=True)
     folder.stop_request.unlink(missing_ok=True)
+    folder.end_of_search.unlink(missing_ok=True)
 
 
 def _drive(plan: Plan, temp_folder: Path) -> None:
@@ -129,13 +132,13 @@ class _Reporter:
         self.plan, self.progress = plan, progress
         self.changed_at = plan.folder.ledger.stat().st_mtime_ns
         ledger = Ledger.read(plan.folder.ledger)
-        self.said, self.ended = {_news(trial, plan) for trial in ledger.trials}, _ended(ledger)
+        self.said, self.ended = {_news(trial, plan) for trial in ledger.with_repeats()}, _ended(ledger)
 
     def report_news(self) -> None:
         if (changed_at := self.plan.folder.ledger.stat().st_mtime_ns) == self.changed_at:
             return
         self.changed_at, ledger, config = changed_at, Ledger.read(self.plan.folder.ledger), self.plan.config
-        for news in (_news(trial, self.plan) for trial in ledger.trials):
+        for news in (_news(trial, self.plan) for trial in ledger.with_repeats()):
             if news not in self.said:
                 self.said.add(news)
                 log.info(news)
@@ -154,9 +157,11 @@ def _ended(ledger: Ledger) -> int:
 
 
 def _news(trial: Trial, plan: Plan) -> str:
+    name = f"trial {trial.number}" + (f", repeat {trial.round}" if isinstance(trial, Repeat) else "")
     if trial.status == "failed":
-        return f"trial {trial.number} failed: {trial.cause}"
+        return f"{name} failed: {trial.cause}"
     if not trial.rungs:
-        return f"trial {trial.number} starts: {' '.join(f'{name}={value}' for name, value in trial.values.items())}"
+        return f"{name} starts: {' '.join(f'{key}={value}' for key, value in trial.values.items())}"
     metric, fate = plan.config.metric, "goes on" if trial.status == "unfinished" else trial.status
-    return f"trial {trial.number}, epoch {trial.epochs}/{plan.epochs}: {metric} {trial.metrics[metric]:.4f}, {fate}"
+    reached = f", epoch {trial.epochs}/{epochs}" if (epochs := plan.candidate_of(trial.values).epochs) else ""
+    return f"{name}{reached}: {metric} {trial.metrics[metric]:.4f}, {fate}"

@@ -32,12 +32,13 @@ class RungTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         epoch = self.config["rungs"][self.iteration]
-        return {"outcome": run_rung(self.plan, self.config["settings"], epoch)}
+        return {"outcome": run_rung(self.plan, self.config["settings"], epoch, is_repeat=self.config["key"][1] > 0)}
 
 
-def run_rung(plan: Plan, settings: dict[str, Any], epoch: int) -> Outcome:
+def run_rung(plan: Plan, settings: dict[str, Any], epoch: int, is_repeat: bool = False) -> Outcome:
+    requests = [plan.folder.stop_request, *([] if is_repeat else [plan.folder.end_of_search])]
     try:
-        with stop_when(lambda: "the sweep" if plan.folder.stop_request.exists() else None):
+        with stop_when(lambda: "the sweep" if any(path.exists() for path in requests) else None):
             raise_if_stopping()
             metrics = plan.runs.score(settings, epoch)
         objective = metrics.get(plan.config.metric)

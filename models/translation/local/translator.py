@@ -40,11 +40,15 @@ KNOWN = "train", "validation"
 MONTH = 27  # days, at least
 
 
+def table_count(store: Store, places: Places) -> int:
+    return prod(places.grid) * len(store.schema.names) * places.hours
+
+
 def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf) -> Places | None:
     """None if the distributions are pooled. The log says which, and why."""
     try:
         places = find_places(store)
-        if (tables := prod(places.grid) * len(store.schema.names) * places.hours) > most_tables:
+        if (tables := table_count(store, places)) > most_tables:
             raise TooManyPlaces(
                 f"cells × variables × steps of a day come to {tables:,}, and this family's limit is {most_tables:,}"
                 " (--family quantile has none, and --region and --variables lower the count)"

@@ -45,6 +45,7 @@ gradient_penalty_every: 1
 
 metric: mean_JSD_impr
 time_budget: 3:00:00
+repeats: 0
 space:
   gradient_penalty_mode: [none, gulrajani]
   gradient_penalty_weight: {low: 0.1, high: 100, log: true, step: 0.1}

@@ -56,11 +56,13 @@ class TrialByPlace:
         self._stride = stride_for(max(len(given), len(wanted)), len(store.schema.names), *places.grid)
         reference = self._record(other, wanted)
         floor = self._record(other, self._whole_years(other, "train", len(wanted)))
-        cut = _in_blocks if len(reference.years) < FEWEST_BLOCKS else _in_years
+        self.in_years = len(reference.years) >= FEWEST_BLOCKS
         variables = Variables({variable.name: variable.units for variable in store.schema.variables})
         translators = {"identity": None, "quantile": _without_network(translator, store), "model": translator}
-        translations = {key: cut(self._record(self._own, given, by)) for key, by in translators.items()}
-        records = Records(variables, None, self._stride, cut(reference), cut(floor), translations)
+        translations = {key: self._in_blocks(self._record(self._own, given, by)) for key, by in translators.items()}
+        records = Records(
+            variables, None, self._stride, self._in_blocks(reference), self._in_blocks(floor), translations
+        )
         self.scoring = Scoring(records.in_shared_months(), with_indices=False)
 
     def scores(self, draw: Draw | None = None) -> dict[str, float]:
@@ -88,6 +90,11 @@ class TrialByPlace:
         errors = ratio(after - before, before * (factor - 1) + shift)[is_shifted | is_scaled] - 1
         return 1 - float(np.fmax.reduce([np.sqrt(mean_of_defined(each**2)) for each in errors]))
 
+    def _in_blocks(self, record: Record) -> Record:
+        """A year or two cannot be resampled, so blocks of days take the place of years."""
+        blocks = merged_blocks((record.days - record.days[0]) // BLOCK_DAYS)
+        return record if self.in_years else replace(record, year=blocks)
+
     def _whole_years(self, domain: str, split: str, most_steps: int | None) -> np.ndarray:
         """Steps. A part of a year would lack seasons."""
         steps = self._store.source(domain, split).steps
@@ -108,15 +115,6 @@ def _without_network(translator: Translator, store: Store) -> Translator:
     if isinstance(translator, LocalTranslator):
         return replace(translator, network=None)
     return pooled_mapping(store.transforms, {})
-
-
-def _in_years(record: Record) -> Record:
-    return record
-
-
-def _in_blocks(record: Record) -> Record:
-    """A year or two cannot be resampled, so blocks of days take the place of years."""
-    return replace(record, year=merged_blocks((record.days - record.days[0]) // BLOCK_DAYS))
 
 
 def _kept(scores: dict[str, float]) -> dict[str, float]:

@@ -1,0 +1,63 @@
+"""Train the reference study's recipe on the synthetic scenes, and let the referee score it along the way.
+
+    python -m benchmarks.reference --recipe "within the study's ranges"
+
+It takes about two hours on one core. After any stop, the same command goes on.
+"""
+
+import argparse
+from pathlib import Path
+
+import pipeline
+from benchmarks.cases import case_folder
+from benchmarks.quality import load, refereed
+from benchmarks.stored import save
+from benchmarks.tasks import built
+from pipeline.evaluation.trial import training_scores
+
+# The study's batch of 800 takes several seconds a step on a CPU.
+FOR_A_CPU = {"batch_size": 16, "steps_per_epoch": 250, "surrogate": {"epochs": 3, "steps_per_epoch": 250}}
+RECIPES = {
+    "the preset": {"epochs": 4, "snapshot_every": 4},
+    "within the study's ranges": {
+        "epochs": 96,
+        "snapshot_every": 8,
+        "water_path_lambda": 1e-5,
+        "clr": True,
+        "n_critic": 1,
+    },
+}
+SCORES = ("jsd", "emd", "joint", "spectrum", "kept", "closure")
+
+
+def scored(case: Path, model: Path) -> dict[str, float]:
+    output = case / "reference.nc"
+    output.unlink(missing_ok=True)
+    built(pipeline.ApplyModel(model=model, input_path=case / "sim_test.nc", output_path=output, threads=1))
+    return {key: value for key, value in refereed(case, load(case, output.stem)).items() if key in SCORES}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
+    parser.add_argument("--recipe", default="the preset", choices=list(RECIPES))
+    args = parser.parse_args()
+
+    case = case_folder(args.folder, "scenes")
+    files = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "work-reference"}
+    run = built(pipeline.TrainCycleGAN(config="reference", set=FOR_A_CPU | RECIPES[args.recipe], threads=1, **files))
+    folder = run.stands_for.run_folder
+    for epoch in range(1, folder.epochs_done() + 1):
+        if folder.snapshot(epoch).exists():
+            row = {"minutes": training_scores(folder.history, epoch)["seconds"] / 60}
+            save(
+                "reference",
+                [{"recipe": args.recipe, "epoch": str(epoch)} | row | scored(case, folder.snapshot(epoch))],
+                2,
+            )
+    chosen = scored(case, run.stands_for.model_path)
+    save("reference", [{"recipe": args.recipe, "epoch": "best on validation data"} | chosen], 2)
+
+
+if __name__ == "__main__":
+    main()

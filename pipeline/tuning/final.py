@@ -1,0 +1,102 @@
+"""The end of a sweep: the best trials and the base settings run again, and a gain counts only beyond its noise.
+
+The trials' own scores picked the finalists, and so flatter them. Only the repeats decide.
+"""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.config.section import seconds
+from pipeline.config.sweep import FEWEST_REPEATS, SweepConfig
+from pipeline.tuning.ledger import Key, Ledger, Trial
+
+UNTIMED = 1.3  # a trial's `duration` leaves out its start, and its last steps on all years
+LEAST_SEARCH = 1 / 3  # of a time budget
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Literal["replaced", "within noise", "none better", "not repeated"]
+    winner: Trial
+    rival: Trial | None = None  # the finalist that came nearest, if it did not win
+    rounds: tuple[int, ...] = ()  # that both it and the base settings finished
+    gain: float | None = None  # over the base settings: the mean of those rounds
+    noise: float | None = None  # and their standard deviation
+
+
+def finalists(ledger: Ledger, config: SweepConfig) -> list[Trial]:
+    """The best trials that beat the base settings."""
+    if not (config.repeats and ledger.trials and ledger.trials[0].status == "finished"):
+        return []
+    better = [trial for trial in ledger.with_status("finished") if ledger.merit(trial) > ledger.merit(ledger.trials[0])]
+    return sorted(better, key=ledger.merit, reverse=True)[: config.rivals]
+
+
+def missing_repeats(ledger: Ledger, config: SweepConfig) -> list[Key]:
+    """Those of the finalists so far and of the base settings that have not ended, round by round."""
+    rivals = [trial.number for trial in finalists(ledger, config)]
+    ended = {repeat.key for repeat in ledger.repeats if repeat.status != "unfinished"}
+    wanted = ((number, n) for n in _rounds(ledger, config) for number in (0, *rivals))
+    return [key for key in wanted if rivals and key not in ended]
+
+
+def is_done(ledger: Ledger, config: SweepConfig) -> bool:
+    return ledger.search_is_over(config) and not missing_repeats(ledger, config)
+
+
+def is_due(ledger: Ledger, config: SweepConfig, concurrent: int) -> bool:
+    """Whether the search has to end, so that the fewest repeats still fit the time budget."""
+    if not (config.time_budget and config.repeats and _seconds_each(ledger, config)):
+        return False
+    budget, waves = seconds(config.time_budget), math.ceil(FEWEST_REPEATS * (1 + config.rivals) / concurrent)
+    return ledger.seconds >= max(budget - waves * _seconds_each(ledger, config), LEAST_SEARCH * budget)
+
+
+def decide(ledger: Ledger, config: SweepConfig) -> Decision:
+    best = ledger.best()
+    assert best
+    if not config.repeats or ledger.trials[0].status != "finished":
+        return Decision("not repeated", best)
+    decisions = [_against_base(ledger, config, trial) for trial in finalists(ledger, config)]
+    return max(
+        decisions,
+        key=lambda each: (each.outcome == "replaced", -math.inf if each.gain is None else each.gain),
+        default=Decision("none better", ledger.trials[0]),
+    )
+
+
+def _against_base(ledger: Ledger, config: SweepConfig, rival: Trial) -> Decision:
+    base, rounds = ledger.trials[0], _rounds(ledger, config)
+    ours, theirs = (
+        {
+            each.round: ledger.merit(each)[1]
+            for each in ledger.repeats_of(trial)
+            if each.metrics and each.round in rounds
+        }
+        for trial in (rival, base)
+    )
+    shared = tuple(n for n in rounds if n in ours and n in theirs)
+    gains = [ours[n] - theirs[n] for n in shared]
+    gain = statistics.mean(gains) if gains else None
+    noise = statistics.stdev(gains) if len(gains) > 1 else None
+    if len(shared) < len(rounds):  # settings that fail with some seeds lose to those that never did
+        wins = len(ours) == len(rounds)
+    else:
+        wins = gain is not None and noise is not None and gain > noise
+    return Decision("replaced" if wins else "within noise", rival if wins else base, rival, shared, gain, noise)
+
+
+def _rounds(ledger: Ledger, config: SweepConfig) -> range:
+    """Under a time budget, those beyond the fewest start only if they fit."""
+    count = config.repeats or 0
+    if config.time_budget and ledger.seconds + _seconds_each(ledger, config) > seconds(config.time_budget):
+        count = min(count, max([FEWEST_REPEATS, *(each.round for each in ledger.repeats if each.number)]))
+    return range(1, count + 1)
+
+
+def _seconds_each(ledger: Ledger, config: SweepConfig) -> float:
+    """0 until the base settings have finished."""
+    finished = [trial for trial in (*ledger.trials[:1], *finalists(ledger, config)) if trial.status == "finished"]
+    return UNTIMED * max((trial.metrics.get("duration") or 0 for trial in finished), default=0)

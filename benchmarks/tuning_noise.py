@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuning_noise --case stations --family cyclegan
 
-Each run changes one setting. It is scored on its validation years as a trial is, and by the referee on the test years.
+Each run changes one setting. It is scored on its validation data as a trial is, and by the referee on the test data.
 """
 
 import argparse
@@ -11,19 +11,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 import pipeline
-from benchmarks.local_cases import case_folder
-from benchmarks.local_referee import score, summarised
-from benchmarks.places import refereed
 from benchmarks.stored import save
 from benchmarks.tasks import built
+from benchmarks.tested import Case
 from pipeline.evaluation.records import read_record
 
+SEEDS = ("seed=0", "seed=1", "seed=2")
 CHANGES = {
     "cyclegan": [
-        *("seed=0", "seed=1", "seed=2"),
+        *SEEDS,
         *("identity_lambda=0.04", "identity_lambda=0.4", "lr=0.0005", "steps_per_epoch=130", "df_gen=12"),
         *("dependence_space=3", "dependence_time=3", "dependence_variables=3", "gan_lambda=0"),
     ],
@@ -32,79 +30,60 @@ CHANGES = {
         *("smooth_days=15", "smooth_days=100", "smooth_shape_days=20", "smooth_shape_days=180"),
         *("smooth_cells=0", "smooth_cells=3", "pareto_tails=false"),
     ],
+    "pooled": [
+        *SEEDS,
+        "identity_lambda=0.05",
+        "lr=0.005",
+        "sliced_lambda=2",
+        "spectrum_lambda=3",
+        "steps_per_epoch=130",
+    ],
 }
 RUNGS = {"cyclegan": (1, 4, 9), "quantile": (None,)}
-SEEDS = 3
 
 
-def overall(scores: dict[str, float]) -> float:
-    return float(np.sqrt(scores["marginals"] * scores["dependence"]))
-
-
-def by_single_years(case: Path, folder: Path) -> list[float]:
-    """The referee's score if only one test year were known, for each of them."""
-    sides = [xr.load_dataset(path) for path in (case / "sim_test.nc", case / "obs_test.nc", folder / "sim_test.nc")]
-    training = xr.load_dataset(case / "obs.nc")
-    years = [(side["time"].dt.year + (side["time"].dt.month == 12)).values for side in sides]
-    found = []
-    for nth in range(min(len(np.unique(each)) for each in years) - 1):  # the last may be a lone December
-        sim, obs, ours = (side.isel(time=y == np.unique(y)[nth]) for side, y in zip(sides, years, strict=True))
-        found.append(overall(summarised(score(sim, obs, ours), floor=score(training, obs, training))))
-    return found
-
-
-def measured(case: Path, family: str, change: str, share: float) -> dict[str, Any]:
-    settings = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "noise", "threads": 1}
-    settings |= {"family": family, "set": change, "validation_share": share}
+def measured(case: Case, family: str, change: str, share: str) -> dict[str, Any]:
+    settings = case.files | {"folder": case.path / "noise", "threads": 1, "validation_share": share}
     pauses = [{"until_epoch": epoch} if epoch else {} for epoch in RUNGS[family]]
-    rungs = [read_record(built(pipeline.EvaluateJSD(**settings, **pause)).metrics_path) for pause in pauses]
-    output = case / f"{family}-{change}-{share}"
-    built(pipeline.ApplyModel(**settings, input_path=case / "sim_test.nc", output_path=output / "sim_test.nc"))
-    tested = refereed(case, output)
-    return {
-        "change": change,
-        "rungs": [rung["place_error"] for rung in rungs],
-        "pooled": rungs[-1]["score"],
-        "years": by_single_years(case, output),
-        "test": overall(tested),
-    } | {key: tested[key] for key in ("marginals", "dependence", "kept")}
+    tasks = [built(pipeline.EvaluateJSD(**settings, family=family, set=change, **pause)) for pause in pauses]
+    rungs = [read_record(task.metrics_path) for task in tasks]
+    output = case.adjusted(
+        tasks[-1].trained.model_path, f"noise-{family}-{change}-{share}", tasks[-1].resolved()["noise_seed"]
+    )
+    errors = [rung["place_error"] if case.has_places else 1 - rung["score"] for rung in rungs]
+    return {"rungs": errors, "parts": case.errors_of_parts(output)} | case.scores(output)
 
 
 def in_short(runs: pd.DataFrame) -> dict[str, float]:
-    """Spreads are standard deviations of logarithms, so they are shares of the score."""
-    rungs, years, test = (np.log(np.array(runs[key].tolist())) for key in ("rungs", "years", "test"))
-    # What a year does to all runs alike misleads no sweep.
-    residuals = years - years.mean(axis=0) - years.mean(axis=1, keepdims=True) + years.mean()
-    ranks = pd.DataFrame({"last": rungs[:, -1], "test": test, "pooled": -runs["pooled"], "first": rungs[:, 0]})
-    agreement = ranks.assign(middle=rungs[:, len(rungs[0]) // 2]).corr("spearman")
+    """Spreads are standard deviations of logarithms, so they are shares of the error."""
+    rungs, parts, test = (np.log(np.array(runs[key].tolist())) for key in ("rungs", "parts", "error"))
+    # What a part of the data does to all runs alike misleads no sweep.
+    residuals = parts - parts.mean(axis=0) - parts.mean(axis=1, keepdims=True) + parts.mean()
+    ranks = {"last": rungs[:, -1], "test": test, "first": rungs[:, 0], "middle": rungs[:, len(rungs[0]) // 2]}
+    agreement = pd.DataFrame(ranks).corr("spearman")["last"]
     return {
-        "seeds": rungs[:SEEDS, -1].std(ddof=1),
-        "years": np.sqrt((residuals**2).sum() / np.prod(np.subtract(years.shape, 1))),
-        "settings": test[SEEDS - 1 :].std(ddof=1),
-        "seeds_on_test": test[:SEEDS].std(ddof=1),
-        "with_test": agreement["last"]["test"],
-        "pooled_with_test": agreement["pooled"]["test"],
-    } | ({key: agreement["last"][key] for key in ("first", "middle")} if rungs.shape[1] > 1 else {})
+        "seeds": rungs[: len(SEEDS), -1].std(ddof=1),
+        "sample": np.sqrt((residuals**2).sum() / np.prod(np.subtract(parts.shape, 1))),
+        "seeds_on_test": test[: len(SEEDS)].std(ddof=1),
+        "settings": test[len(SEEDS) - 1 :].std(ddof=1),
+        "with_test": agreement["test"],
+    } | ({key: agreement[key] for key in ("first", "middle")} if rungs.shape[1] > 1 else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--case", default="stations")
-    parser.add_argument("--family", default="cyclegan", choices=list(CHANGES))
-    parser.add_argument("--validation-share", type=float, default=0.3)
+    parser.add_argument("--family", default="cyclegan", choices=list(RUNGS))
+    parser.add_argument("--validation-share", default="0.125")
     args = parser.parse_args()
 
-    case, runs = case_folder(args.folder, args.case), []
-    labels = {"case": args.case, "family": args.family, "share": str(args.validation_share)}
-    for change in CHANGES[args.family]:
+    case, runs = Case.named(args.folder, args.case), []
+    labels = {"case": args.case, "family": args.family, "share": args.validation_share}
+    for change in CHANGES[args.family if case.has_places else "pooled"]:
         runs.append(run := measured(case, args.family, change, args.validation_share))
-        shown = {key: run[key] for key in ("test", "marginals", "dependence", "kept")}
-        save(
-            "tuning_settings",
-            [labels | {"change": change, "first": run["rungs"][0], "validation": run["rungs"][-1]} | shown],
-            labels=4,
-        )
+        shown = {key: value for key, value in run.items() if key not in ("rungs", "parts")}
+        save("tuning_settings", [labels | {"change": change, "rungs": run["rungs"]} | shown], labels=4)
     save("tuning_noise", [labels | in_short(pd.DataFrame(runs))], labels=3)
 
 

@@ -14,7 +14,8 @@ from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_model import places_to_score, record_of
 from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
-from pipeline.evaluation.by_place.scores import SUMMARIES, Draw, EveryYearOnce, Scoring
+from pipeline.evaluation.by_place.scores import SUMMARIES, Draw, EveryYearOnce, Scoring, kept_weather
+from pipeline.evaluation.by_place.statistics import Layout
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.models.protocols import Translator
@@ -58,7 +59,7 @@ class TrialByPlace:
         floor = self._record(other, self._whole_years(other, "train", len(wanted)))
         self.in_years = len(reference.years) >= FEWEST_BLOCKS
         variables = Variables({variable.name: variable.units for variable in store.schema.variables})
-        translators = {"identity": None, "quantile": _without_network(translator, store), "model": translator}
+        translators = {"identity": None, "model": translator}
         translations = {key: self._in_blocks(self._record(self._own, given, by)) for key, by in translators.items()}
         records = Records(
             variables, None, self._stride, self._in_blocks(reference), self._in_blocks(floor), translations
@@ -66,27 +67,33 @@ class TrialByPlace:
         self.scoring = Scoring(records.in_shared_months(), with_indices=False)
 
     def scores(self, draw: Draw | None = None) -> dict[str, float]:
-        found = self.scoring.summaries(draw or EveryYearOnce())
-        own, plain = (_kept(found[key]) for key in ("model", "quantile"))
-        shortfalls = [*(plain[key] - ALLOWED[key] - own[key] for key in ALLOWED), LEAST_SIGNAL - self._kept_signal]
-        error = found["model"]["overall"] * np.exp(PENALTY * np.nansum(np.maximum(shortfalls, 0)))
-        summaries = {key: float(found["model"][key]) for key in SUMMARIES}
-        return {"place_error": float(error), **summaries, **own, "kept_signal": self._kept_signal}
+        found, (kept, shortfall) = self.scoring.summaries(draw or EveryYearOnce())["model"], self._guards
+        error = found["overall"] * np.exp(PENALTY * shortfall)
+        return {"place_error": float(error), **{key: float(found[key]) for key in SUMMARIES}, **kept}
 
     @cached_property
-    def _kept_signal(self) -> float:
+    def _guards(self) -> tuple[dict[str, float], float]:
+        """What is kept, and by how much that falls short. This needs no observations, so it takes more years."""
+        timeline = self._store.source(self._own, WHOLE).timeline
+        steps = np.flatnonzero(year_numbers(timeline) <= FEWEST_YEARS)  # in a shorter input a change is weather
+        translators = None, self._translator, _without_network(self._translator, self._store)
+        given, made, mapped = (self._record(self._own, steps, by) for by in translators)
+        own, plain = (_kept(self.scoring.layout, given, each) for each in (made, mapped))
+        signal = self._kept_signal(steps, given, made)
+        shortfalls = [*(plain[key] - ALLOWED[key] - own[key] for key in ALLOWED), LEAST_SIGNAL - signal]
+        return own | {"kept_signal": signal}, np.nansum(np.maximum(shortfalls, 0))
+
+    def _kept_signal(self, steps: np.ndarray, given: Record, made: Record) -> float:
         """1 less the RMS over cells of the relative error in a made-up change of the mean, for the worst variable."""
         signals = self._store.transforms.physics.signals if self._usage.keep_signal else {}
         kinds = np.array([signals.get(name, "") for name in self._store.schema.names])
-        is_shifted, is_scaled, whole = kinds == "additive", kinds == "relative", self._store.source(self._own, WHOLE)
+        is_shifted, is_scaled = kinds == "additive", kinds == "relative"
         if not (is_shifted | is_scaled).any():
             return np.nan
-        steps = np.flatnonzero(year_numbers(whole.timeline) <= FEWEST_YEARS)  # in a shorter input a change is weather
-        given = self._record(self._own, steps)
         shift = (is_shifted * np.nanstd(given.maps, axis=(0, 2, 3)))[:, None, None].astype("f4")
         factor = (1 + WETTING * is_scaled)[:, None, None].astype("f4")
-        future = View(whole, lambda fields: fields.values * factor + shift)
-        before, after = (_mean(self._record(self._own, steps, self._translator, each)) for each in (whole, future))
+        future = View(self._store.source(self._own, WHOLE), lambda fields: fields.values * factor + shift)
+        before, after = _mean(made), _mean(self._record(self._own, steps, self._translator, future))
         errors = ratio(after - before, before * (factor - 1) + shift)[is_shifted | is_scaled] - 1
         return 1 - float(np.fmax.reduce([np.sqrt(mean_of_defined(each**2)) for each in errors]))
 
@@ -117,10 +124,11 @@ def _without_network(translator: Translator, store: Store) -> Translator:
     return pooled_mapping(store.transforms, {})
 
 
-def _kept(scores: dict[str, float]) -> dict[str, float]:
+def _kept(layout: Layout, given: Record, made: Record) -> dict[str, float]:
     """Of the worst variable. One without weather, such as sunlight in the polar night, has no correlation."""
+    scores = kept_weather(layout, given, made)(EveryYearOnce())
     return {
-        name: float(np.fmin.reduce([value for key, value in scores.items() if key.startswith(kind)]))
+        name: float(np.fmin.reduce([mean_of_defined(each) for key, each in scores.items() if key.startswith(kind)]))
         for name, kind in (("kept_area", "kept/"), ("kept_local", "local/"))
     }
 

@@ -86,7 +86,8 @@ class Scoring:
         self._series = {key: self._measure(each) for key, each in records.translations.items()}
         self._reference = self._measure(records.reference)
         self._floor = [self._measure(each) for each in self.floor_records]
-        self._weather = {key: self._kept(each) for key, each in records.translations.items() if key != "identity"}
+        given, made = records.translations["identity"], records.translations.items()
+        self._weather = {key: kept_weather(self.layout, given, each) for key, each in made if key != "identity"}
         self._year_counts |= {len(each.years) for pair in records.scenario.values() for each in pair}
 
     @cached_property
@@ -144,17 +145,6 @@ class Scoring:
         self._year_counts.add(years)
         return lambda draw, every: statistics(draw[years], every) | (indices(draw[years]) if indices else {})
 
-    def _kept(self, record: Record) -> Callable[[Draw], Measured]:
-        """How closely a translation follows the weather of its input."""
-        statistics = {}
-        for name in self.records.variables.names:
-            both = [self.layout.values(each, name) for each in (self.records.translations["identity"], record)]
-            unusual = (anomalies(record, values) for values in both)
-            area = (ratio(np.nansum(x, axis=1), np.isfinite(x).sum(axis=1))[:, None] for x in unusual)
-            statistics[f"kept/{name}"] = correlation(record, *area)
-            statistics[f"local/{name}"] = correlation(record, *(rank_anomalies(record, values) for values in both))
-        return lambda draw: {key: statistic(draw[len(record.years)]) for key, statistic in statistics.items()}
-
     def _measured(self, draw: Draw, every: int) -> dict[str, Measured]:
         reference, (floor, *other_half) = self._reference(draw, every), (each(draw, every) for each in self._floor)
         for half in other_half:
@@ -184,6 +174,18 @@ class Scoring:
         values = values[repeated_steps(record, draw[len(record.years)])]
         mean = ratio(np.nansum(values, axis=0, dtype="f8"), np.isfinite(values).sum(axis=0))
         return np.stack([mean, quantiles(values, np.array([HIGH]))[0]])
+
+
+def kept_weather(layout: Layout, given: Record, made: Record) -> Callable[[Draw], Measured]:
+    """How closely a translation follows the weather of its input."""
+    statistics = {}
+    for name in layout.variables.names:
+        both = [layout.values(each, name) for each in (given, made)]
+        unusual = (anomalies(made, values) for values in both)
+        area = (ratio(np.nansum(x, axis=1), np.isfinite(x).sum(axis=1))[:, None] for x in unusual)
+        statistics[f"kept/{name}"] = correlation(made, *area)
+        statistics[f"local/{name}"] = correlation(made, *(rank_anomalies(made, values) for values in both))
+    return lambda draw: {key: statistic(draw[len(made.years)]) for key, statistic in statistics.items()}
 
 
 def filled_cells(record: Record) -> np.ndarray:

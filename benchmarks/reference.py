@@ -41,11 +41,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"))
     parser.add_argument("--recipe", default="the preset", choices=list(RECIPES))
+    parser.add_argument("--until-epoch", help="Score it as far as this. The learning rate does not depend on the end.")
     args = parser.parse_args()
 
     case = case_folder(args.folder, "scenes")
-    files = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "work-reference"}
-    run = built(pipeline.TrainCycleGAN(config="reference", set=FOR_A_CPU | RECIPES[args.recipe], threads=1, **files))
+    settings = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "work-reference"}
+    settings |= {"until_epoch": args.until_epoch}
+    run = built(pipeline.TrainCycleGAN(config="reference", set=FOR_A_CPU | RECIPES[args.recipe], threads=1, **settings))
     folder = run.stands_for.run_folder
     for epoch in range(1, folder.epochs_done() + 1):
         if folder.snapshot(epoch).exists():

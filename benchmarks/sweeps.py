@@ -1,4 +1,4 @@
-"""What a 16-trial sweep gains and what it spends, on the synthetic exam scenes. It starts Ray, on loopback only."""
+"""What a 16-trial sweep spends, on the synthetic exam scenes. It starts Ray, on loopback only."""
 
 import tempfile
 import time
@@ -9,13 +9,12 @@ import pandas as pd
 
 import pipeline
 from benchmarks.cases import case_folder
-from benchmarks.stored import save
 from benchmarks.tasks import Row, built
 from pipeline.evaluation.records import read_record
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.results import read_summary
 
-SWEEP = {"num_samples": 16, "max_concurrent_trials": 1, "threads": 1}
+SWEEP = {"num_samples": 16, "max_concurrent_trials": 1, "threads": 1, "repeats": 0}
 
 
 def overhead(folder: Path) -> Iterator[Row]:
@@ -33,13 +32,6 @@ def overhead(folder: Path) -> Iterator[Row]:
         f"{1 - training / wall:.0%}",
     )
     yield _epochs("with a reduction factor of 3", summary)
-    best, base = summary["best_by"]["score"]["value"], summary["base_settings"]
-    save("tuning", [{"split": "validation", "defaults": base, "winner": best}])
-    tested, base = (
-        summary["test"]["score"],
-        read_record(built(pipeline.Evaluate(**files, threads=1)).evaluation_path)["scores"]["score"],
-    )
-    save("tuning", [{"split": "test", "defaults": base, "winner": tested}])
 
 
 def asha(folder: Path) -> Iterator[Row]:

@@ -132,6 +132,18 @@ def test_the_objective_and_the_space_follow_the_data_and_the_edition(folder):
     assert plan(edition=1)[:4] == ("score", "max", False, 0)
 
 
+def test_trials_validate_on_more_years_unless_the_user_has_chosen_them(folder):
+    def validated_years(**settings):
+        sweep = pipeline.TuneSweep(**settings_in(folder), family="quantile", **settings)
+        build(sweep.base_trial.trained.data)
+        data = build(sweep.plan.runs.validation(sweep.plan_for_data.base).trained.data)
+        with Store(data.store_path) as store:
+            return round(len(store.source("obs", "validation").steps) / 365)
+
+    assert validated_years() == 2
+    assert validated_years(validation_share=0.13) == validated_years(metric="score") == 1
+
+
 def test_a_sweep_leaves_bad_base_settings_for_another_family_and_shows_the_gain_on_test_years(folder, capsys):
     require_isolation()
     bad = SMALL | {"scaling": "minmax", "space": {"lr": [1e-3]}, "candidates": "quantile", "smooth_cells": 0}

@@ -46,6 +46,8 @@ def _chosen(sweep: SweepRun) -> str:
         f"Limit: {' or '.join(map(str, filter(None, limits)))}",
         *[f"Then: up to {config.repeats} repeats of the best and of the base settings"] * bool(config.repeats),
     ]
+    if share := plan.base.get("validation_share"):
+        lines.append(f"Validation: {share:.0%} of the years, since fewer would rank the trials by chance")
     for candidate in plan.candidates:
         length = f", in trials of up to {candidate.epochs} epochs" if candidate.epochs else ""
         lines.append(f"Family: {candidate.base.get('family', sweep.model_family.name)}{length}")

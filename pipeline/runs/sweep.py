@@ -16,6 +16,7 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import BY_PLACE_METRIC, DEFAULT_REPEATS, POOLED_METRIC, SweepConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
+from pipeline.evaluation.summary import BY_PLACE
 from pipeline.files import digest
 from pipeline.models.families import BASELINE, SURROGATE
 from pipeline.runs.base import Run
@@ -81,12 +82,13 @@ class SweepRun(RunOfAnEdition):
     def plan_for_data(self) -> Plan:
         """It needs the store."""
         from pipeline.datasets.store import Store
-        from pipeline.evaluation.by_place.of_trial import places_of_trials
+        from pipeline.evaluation.by_place.of_trial import places_of_trials, share_to_validate
 
-        config, data, path = self.plan.config, self.settings(DataConfig), self.base_trial.trained.data.store_path
-        with Store(path) as store:
-            by_place = store if self.base_trial.trained.operation == "translate" and places_of_trials(store) else None
+        config, data, trained = self.plan.config, self.settings(DataConfig), self.base_trial.trained
+        with Store(trained.data.store_path) as store:
+            by_place = store if trained.operation == "translate" and places_of_trials(store) else None
             candidates = [each.candidate(by_place, len(self.contenders) > 1) for each in self.contenders]
+            share = share_to_validate(store) if by_place else 0
             self._say_what_is_fixed(by_place)
         if len(candidates) == 1 and not candidates[0].space:
             raise self._nothing_to_search()
@@ -95,8 +97,11 @@ class SweepRun(RunOfAnEdition):
             if metrics_of(baseline).get(BY_PLACE_METRIC) is not None:  # or else too little is held out
                 config = config.model_copy(update={"metric": BY_PLACE_METRIC})
         # For each choice of validation data, the store and what trials build on are made anew.
-        is_costly = self.contenders[0].prerequisites or path.stat().st_size > MOST_BYTES_TO_ROTATE
+        is_costly = self.contenders[0].prerequisites or trained.data.store_path.stat().st_size > MOST_BYTES_TO_ROTATE
         fold = None if data.holdout_period or is_costly else data.holdout_fold
+        is_ours_to_choose = fold is not None and data.validation_share == DataConfig().validation_share
+        if config.metric in BY_PLACE and is_ours_to_choose and share > data.validation_share:
+            candidates = [replace(each, base=each.base | {"validation_share": share}) for each in candidates]
         return replace(self.plan, config=config, mode=better_end(config), candidates=candidates, fold=fold)
 
     def begun_work(self) -> str | None:
@@ -113,9 +118,8 @@ class SweepRun(RunOfAnEdition):
 
     def requires(self) -> list[Run]:
         radiation = [prerequisite_run(self, SURROGATE.key)] if self.settings(EvaluationConfig).radiation else []
-        earlier = [run for each in self.contenders for run in each.prerequisites]
         baseline = [] if self.plan.config.metric == POOLED_METRIC else [self._baseline()]
-        return [self.base_trial.trained.data, *earlier, *radiation, *baseline]
+        return [self.base_trial.trained.data, *self.contenders[0].prerequisites, *radiation, *baseline]
 
     def target_paths(self) -> list[Path]:
         folder = self.plan.folder

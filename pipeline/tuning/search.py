@@ -38,7 +38,8 @@ def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
     if not (winner := max(ledger.inherited, key=ledger.merit, default=None)):
         return [base, *others]
     own = next((each for each in others if each["family"] == winner.values.get("family")), base)
-    return [base, own | {name: x for name, x in winner.values.items() if name in own.keys() - {"family"}}, *others]
+    searched = plan.candidate_of(own).space
+    return [base, own | {name: x for name, x in winner.values.items() if name in searched}, *others]
 
 
 def _by_promise(plan: Plan, ledger: Ledger) -> list[Candidate]:

@@ -42,7 +42,7 @@ def search(plan: Plan, progress: Progress) -> Ledger:
         if plan.config.ray_address:
             check_reachable(plan.config.ray_address)
         ledger.write(plan.folder.ledger)
-        searched = dict.fromkeys(name for candidate in plan.candidates for name in candidate.base)
+        searched = dict.fromkeys(name for candidate in plan.candidates for name in candidate.space)
         log.info("Searching %s in %s", ", ".join(searched), plan.folder.path)
         _supervise(plan, progress)
         ledger = Ledger.read(plan.folder.ledger)

@@ -93,6 +93,34 @@ def headline() -> str:
     return markdown(["Method", *map(REGIONS.get, cases)], [False, *[True] * len(cases)], lines)
 
 
+def sweeps() -> str:
+    """The stored rows are of single sweeps."""
+    lines = []
+    for (case, candidates), rows in _grouped("tuning", "case", "candidates").items():
+        errors = (number([row[key]["error"] for row in rows], ".3f", spread=True) for key in ("defaults", "tuned"))
+        spent = (number([row[key] for row in rows], ".0f") for key in ("cores", "minutes", "trials"))
+        replaced = f"{sum(row['outcome'] == 'replaced' for row in rows)} of {len(rows)}"
+        lines.append([WORDS.get(case, case), candidates, *spent, replaced, *errors])
+    heading = (
+        "Case",
+        "`--candidates`",
+        "Cores",
+        "Minutes",
+        "Trials",
+        "Replaced",
+        "Error of the defaults",
+        "Of the winner",
+    )
+    return markdown(heading, [False, False, *[True] * 6], lines)
+
+
+def _grouped(source: str, *keys: str) -> dict[tuple[str, ...], list[Row]]:
+    groups: dict[tuple[str, ...], list[Row]] = {}
+    for row in load(source):
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return groups
+
+
 def as_stored(source: str) -> str:
     """For rows whose cells are all text."""
     return listed(source, {key: (key, "") for key in load(source)[0] if key != "transcribed"})
@@ -162,7 +190,20 @@ LISTED: dict[str, tuple[Any, ...]] = {
         ["forecast", "climate"],
     ),
     "disturbed": ("pooled", CASE | METHOD | POOLED, ["streaked", "reversed", "noisy"]),
-    "tuning": ("tuning", {"`score`": ("split", ""), "Defaults": ("defaults", ".4f"), "Winner": ("winner", ".4f")}),
+    "tuning-noise": (
+        "tuning_noise",
+        CASE
+        | {"Family": ("family", ""), "Seed, in a trial": ("seeds", ".1%"), "Sample": ("sample", ".1%")}
+        | {"Seed, on test": ("seeds_on_test", ".1%"), "Settings, on test": ("settings", ".1%")}
+        | {"Epoch 1": ("first", ".2f"), "Epoch 4": ("middle", ".2f"), "Test": ("with_test", ".2f")},
+    ),
+    "reference": (
+        "reference",
+        {"Recipe": ("recipe", ""), "Epoch": ("epoch", "")}
+        | MINUTES
+        | named(".2f", "jsd", "emd", "joint", "spectrum", "kept")
+        | named(".0f", "closure"),
+    ),
     "physics": (
         "physics",
         METHOD | {"Bias of tsurf, K": ("tsurf", ".2f"), "Bias of rain, mm/day": ("pr", ".2f"), "Lag-1": ("lag", ".2f")},
@@ -246,6 +287,7 @@ LISTED: dict[str, tuple[Any, ...]] = {
 }
 TABLES: dict[str, Callable[[], str]] = {
     "headline": headline,
+    "tuning": sweeps,
     "speed": partial(as_stored, "speed"),
     "memory": partial(as_stored, "memory"),
 } | {name: partial(listed, *arguments) for name, arguments in LISTED.items()}

@@ -53,7 +53,8 @@ def gain(case: Case, seed: int, options: dict[str, Any]) -> None:
     label = f"gain-{options['candidates'] or 'alone'}-{seed}"
     sweep, row = swept(case, label, seed, **options)
     ledger, summary = Ledger.read(sweep.plan.folder.ledger), read_summary(sweep.plan.folder)
-    plain = built(pipeline.TrainCycleGAN(**case.files, folder=case.path / "noise", seed=seed, threads=1))
+    # The sweep has trained this already, unless its trials validate on more years.
+    plain = built(pipeline.TrainCycleGAN(**case.files, folder=case.path / label, seed=seed, threads=1))
     base = case.adjusted(plain.model_path, f"{label}-base", seed)
     labels = {"case": case.path.name, "candidates": options["candidates"] or "", "seed": seed}
     ending = {"outcome": summary["final"]["outcome"], "winner": ledger.trials[summary["best_trial"]].values}

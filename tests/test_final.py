@@ -111,14 +111,15 @@ def test_the_search_ends_in_time_for_the_repeats_to_fit_the_budget(tmp_path):
 
 
 @pytest.mark.parametrize(("rival", "winner"), [("quick", "quick"), ("poor", "plain")])
-def test_each_family_runs_its_base_settings_and_the_leader_gets_the_trials(tmp_path, rival, winner):
+def test_each_family_runs_its_base_settings_and_the_leader_takes_turns_with_the_first(tmp_path, rival, winner):
     space = {"x": Range(0, 1)}
     candidates = [Candidate(space, {"family": "plain", "x": 0.0}, 9), Candidate(space, {"family": rival, "x": 0.0}, 0)]
     ledger = sweep(plan := replace(plan_of(tmp_path, Slope(1, 0.01)), candidates=candidates))
     assert [(trial.values, trial.status) for trial in ledger.trials[:2]] == [
         (each.base, "finished") for each in candidates
     ]
-    assert {trial.values["family"] for trial in ledger.trials[2:]} == {winner}
+    assert [trial.values["family"] for trial in ledger.trials[2:]] == ["plain", winner] * 2
+    assert {repeat.values["family"] for repeat in ledger.repeats if repeat.number} == {"plain", winner}
     assert decide(ledger, plan.config).winner.values["family"] == winner
 
 

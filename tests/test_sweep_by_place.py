@@ -130,6 +130,7 @@ def test_the_objective_and_the_space_follow_the_data_and_the_edition(folder):
     assert plan(generator="separable")[:3] == ("place_error", "min", False)
     assert plan(by_place="no")[:3] == ("score", "max", False)
     assert plan(edition=1)[:4] == ("score", "max", False, 0)
+    assert ["df_gen" in pipeline.TuneSweep(edition=edition).plan.space for edition in (1, 2)] == [True, False]
 
 
 def test_trials_validate_on_more_years_unless_the_user_has_chosen_them(folder):

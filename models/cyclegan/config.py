@@ -148,6 +148,14 @@ class CycleGANConfig(LocalConfig, TrainingConfig):
 
 
 SPACE = {
+    "lr": {"low": 2e-3, "high": 1e-2, "log": True},
+    "disc_lr": {"low": 2e-3, "high": 8e-3, "log": True},
+    "identity_lambda": {"low": 0.04, "high": 0.2, "log": True},
+    "sliced_lambda": {"low": 0.15, "high": 1.0, "log": True},
+    "spectrum_lambda": {"low": 1.0, "high": 5.0, "log": True},
+}
+
+FIRST_EDITION_SPACE = {
     "lr": {"low": 1e-3, "high": 5e-3, "log": True},
     "disc_lr": {"low": 1.5e-3, "high": 6e-3, "log": True},
     "df_gen": [32, 48],

@@ -49,7 +49,7 @@ class SweepConfig(Section):
         ge=0,
         le=100,
     )
-    rivals: int = setting(1, "How many of the best trials are repeated.", hashed=False, ge=1, le=100)
+    rivals: int = setting(1, "How many of the best trials of each family are repeated.", hashed=False, ge=1, le=100)
 
     num_samples: int | None = setting(
         None, f"Trials in all. Default: {DEFAULT_TRIALS}, or no limit under a time budget.", hashed=False, ge=1

@@ -60,8 +60,9 @@ class Contender:
     def of(cls, base_trial: ValidationRun, config: SweepConfig, fixed: set[str]) -> Contender:
         """The settings that are `fixed` are left out of the family's own spaces."""
         family, base = base_trial.model_family, base_trial.trained.family_config
-        pooled = choose_space(config.space, family.space, base, fixed)
-        if not family.fits_by_place or base_trial.settings(DataConfig).edition == 1:
+        is_first = base_trial.settings(DataConfig).edition == 1
+        pooled = choose_space(config.space, (is_first and family.first_edition_space) or family.space, base, fixed)
+        if not family.fits_by_place or is_first:
             if config.by_place_space is not None:
                 raise ConfigError(f"This {family.name} model is never fitted by place. Give --space instead.")
             return cls(base_trial, pooled, None)

@@ -27,11 +27,14 @@ class Decision:
 
 
 def finalists(ledger: Ledger, config: SweepConfig) -> list[Trial]:
-    """The best trials that beat the base settings."""
+    """Of each family, the best trials that beat the base settings."""
     if not (config.repeats and ledger.trials and ledger.trials[0].status == "finished"):
         return []
     better = [trial for trial in ledger.with_status("finished") if ledger.merit(trial) > ledger.merit(ledger.trials[0])]
-    return sorted(better, key=ledger.merit, reverse=True)[: config.rivals]
+    by_family: dict[str | None, list[Trial]] = {}
+    for trial in sorted(better, key=ledger.merit, reverse=True):
+        by_family.setdefault(trial.values.get("family"), []).append(trial)
+    return [trial for trials in by_family.values() for trial in trials[: config.rivals]]
 
 
 def missing_repeats(ledger: Ledger, config: SweepConfig) -> list[Key]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import DataError
+from pipeline.evaluation.summary import BY_PLACE
 from pipeline.files import atomic, check_format, write_text
 from pipeline.tuning.final import Decision, is_done
 from pipeline.tuning.ledger import Ledger, Trial
@@ -115,7 +116,7 @@ def describe(folder: SweepFolder) -> str:
     tested = {name: summary["test"].get(name) for name in summary["best_by"]}
     scores = ", ".join(f"{name} {value:.4g}" for name, value in tested.items() if value is not None)
     lines += summary.get("verdict", [])
-    lines += [f"The winner, trial {summary['best_trial']}, has {scores} on the test split."] * bool(scores)
+    lines += [f"The winner, trial {summary['best_trial']}, has {scores} on the test split."] * (metric not in BY_PLACE)
     return "\n".join([*lines, f"Report: {folder.report}"])
 
 

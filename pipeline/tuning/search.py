@@ -9,7 +9,7 @@ import numpy as np
 from ray import tune
 from ray.tune.search import Searcher
 
-from pipeline.tuning.ledger import Ledger
+from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Candidate, Plan
 from pipeline.tuning.space import Choice, Space
 
@@ -43,16 +43,13 @@ def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
 
 
 def _by_promise(plan: Plan, ledger: Ledger) -> list[Candidate]:
-    """The leading family first. Until all have shown what they can do, a quick one must not use up the trials."""
-    bases = [candidate.base for candidate in plan.candidates]
-    if any(trial.values in bases for trial in ledger.with_status("unfinished")):
-        return sorted(plan.candidates, key=lambda candidate: not candidate.epochs)
+    """The first family and the leading one take turns, since a lead may be chance. The others follow."""
 
-    def lead(candidate: Candidate) -> tuple[float, ...]:
-        own = (trial for trial in ledger.trials if plan.candidate_of(trial.values) is candidate)
-        return max(map(ledger.merit, own), default=())
+    def trials(candidate: Candidate) -> list[Trial]:
+        return [trial for trial in ledger.trials if plan.candidate_of(trial.values) is candidate]
 
-    return sorted(plan.candidates, key=lead, reverse=True)
+    ranked = sorted(plan.candidates, key=lambda each: max(map(ledger.merit, trials(each)), default=()), reverse=True)
+    return [*sorted([plan.candidates[0], ranked[0]], key=lambda each: len(trials(each))), *ranked[1:]]
 
 
 def _untried(plan: Plan, candidate: Candidate, ledger: Ledger, rng: np.random.Generator) -> Point | None:

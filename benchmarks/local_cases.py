@@ -30,11 +30,15 @@ def on_cells_of(obs: xr.Dataset, sim: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(fields, coords={**obs.drop_vars("time").coords, "time": sim["time"].values})
 
 
+def is_test_year(side: xr.Dataset) -> np.ndarray:
+    return (side["time"].dt.year + (side["time"].dt.month == 12)).values % 2 == 0
+
+
 def write(out: Path, obs: xr.Dataset, sim: xr.Dataset, future: xr.Dataset | None = None) -> None:
     out.mkdir(parents=True, exist_ok=True)
     obs = complete_cells(obs)
     for name, side in (("sim", on_cells_of(obs, sim)), ("obs", obs)):
-        is_test = ((side["time"].dt.year + (side["time"].dt.month == 12)) % 2 == 0).values
+        is_test = is_test_year(side)
         side.isel(time=~is_test).to_netcdf(out / f"{name}.nc")
         side.isel(time=is_test).to_netcdf(out / f"{name}_test.nc")
     if future is not None:

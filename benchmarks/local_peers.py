@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 import xsdba
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 from xsdba.processing import jitter_under_thresh
 
@@ -39,27 +41,25 @@ def qdm(sim: xr.Dataset, obs: xr.Dataset):
 
 
 def shuffled(sim: xr.Dataset, obs: xr.Dataset):
-    """QDM, reordered so that each day has the ranks of the observed day with the nearest area means."""
+    """QDM, reordered by analogues."""
     marginals = qdm(sim, obs)
-    names = list(obs.data_vars)
+    return lambda data: reordered(marginals(data), obs)
+
+
+def reordered(data: xr.Dataset, obs: xr.Dataset) -> xr.Dataset:
+    """So that each day has the ranks of the observed day with the nearest area means."""
+    names, out = list(obs.data_vars), data.copy(deep=True)
     keep = obs.to_dataarray().notnull().all(["time", "variable"]).values
 
-    def area_ranks(data):
-        return np.stack([rankdata(data[name].values[:, keep].mean(axis=1)) / data.sizes["time"] for name in names], 1)
+    def area_ranks(side):
+        return np.stack([rankdata(side[name].values[:, keep].mean(axis=1)) / side.sizes["time"] for name in names], 1)
 
-    def adjust(data: xr.Dataset) -> xr.Dataset:
-        from scipy.optimize import linear_sum_assignment
-        from scipy.spatial.distance import cdist
-
-        out = marginals(data).copy(deep=True)
-        days = np.resize(np.arange(obs.sizes["time"]), out.sizes["time"])
-        analogue = days[linear_sum_assignment(cdist(area_ranks(out), area_ranks(obs)[days], "sqeuclidean"))[1]]
-        for name in names:
-            order = rankdata(obs[name].values[analogue][:, keep], axis=0, method="ordinal") - 1
-            out[name].values[:, keep] = np.take_along_axis(np.sort(out[name].values[:, keep], axis=0), order, 0)
-        return out
-
-    return adjust
+    days = np.resize(np.arange(obs.sizes["time"]), out.sizes["time"])
+    analogue = days[linear_sum_assignment(cdist(area_ranks(out), area_ranks(obs)[days], "sqeuclidean"))[1]]
+    for name in names:
+        order = rankdata(obs[name].values[analogue][:, keep], axis=0, method="ordinal") - 1
+        out[name].values[:, keep] = np.take_along_axis(np.sort(out[name].values[:, keep], axis=0), order, 0)
+    return out
 
 
 def mbcn(sim: xr.Dataset, obs: xr.Dataset):

@@ -48,6 +48,15 @@ def find_clips(store: Store, split: str, shape: ClipShape) -> tuple[np.ndarray, 
     return steps[~np.isnan(classes)], classes[~np.isnan(classes)].astype(int)
 
 
+def with_context(clips: np.ndarray, successors: np.ndarray, count: int) -> np.ndarray:
+    """The steps of (clips, length), with so many more on each side. They are -1 beyond a gap or a split's end."""
+    after, before = np.append(successors, -1), np.full(len(successors) + 1, -1)
+    before[successors[successors >= 0]] = np.flatnonzero(successors >= 0)
+    for _ in range(count):
+        clips = np.column_stack([before[clips[:, 0]], clips, after[clips[:, -1]]])
+    return clips
+
+
 def patches_in_a_pass(store: Store, shape: ClipShape) -> int:
     tiles = np.maximum(1, np.array(store.source(shape.domain, "train").shape[2:]) // shape.size)
     return len(find_clips(store, "train", shape)[0]) * int(tiles.prod())

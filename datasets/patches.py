@@ -20,6 +20,7 @@ class Spread:
     values: np.ndarray  # (clips, frames, variables, y, x)
     classes: np.ndarray
     starts: np.ndarray  # each clip's first step
+    corners: np.ndarray  # (clips, 2): its first row and column
 
 
 class Patches:
@@ -100,9 +101,9 @@ class Patches:
         fitting = MOST_VALUES // (self.steps.shape[1] * self.channels * prod(self._size))
         count = min(count, prod(grid), max(FEWEST_CLIPS, fitting))
         clip, row, column = np.unravel_index(np.sort(np.random.default_rng(0).choice(prod(grid), count, False)), grid)
-        values = self.cut(np.column_stack([clip, corners[0][row], corners[1][column]]).tolist())
+        values = self.cut((origins := np.column_stack([clip, corners[0][row], corners[1][column]])).tolist())
         kept = (valid := valid_share(np.isfinite(values))) >= min(ENOUGH_VALID, valid.max())
-        return Spread(values[kept], self.classes[clip[kept]], self.steps[clip[kept], 0])
+        return Spread(values[kept], self.classes[clip[kept]], self.steps[clip[kept], 0], origins[kept, 1:])
 
     def _frame(self, step: int, y: int, x: int) -> np.ndarray:
         if self._resident is None:

@@ -41,8 +41,7 @@ class Places:
 
     @property
     def hours(self) -> int:
-        """Parts of the day that have distributions of their own."""
-        return int(np.clip(round(1 / self.time_step), 1, 24))
+        return hours_of(self.time_step)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -57,7 +56,12 @@ class Places:
         return "by cell, season and hour" if self.hours > 1 else "by cell and season"
 
 
-def find_places(store: Store) -> Places:
+def hours_of(time_step: float) -> int:
+    """Parts of the day that have distributions of their own."""
+    return int(np.clip(round(1 / time_step), 1, 24))
+
+
+def find_places(store: Store, may_be_short: bool = False) -> Places:
     """Raises NoPlaces if the distributions have to be pooled."""
     if store.by_place == "no":
         raise NoPlaces("that was asked for")
@@ -69,7 +73,7 @@ def find_places(store: Store) -> Places:
             raise NoPlaces(f"{domain} is not a record of a fixed region")
         if not source.timeline.is_dated:
             raise NoPlaces(f"{domain} has no dates")
-        if store.by_place == "auto" and not is_a_climate(source.timeline):
+        if store.by_place == "auto" and not (may_be_short or is_a_climate(source.timeline)):
             raise NoPlaces(f"{domain} has under {FEWEST_YEARS} years or under {FEWEST_STEPS} steps")
     steps = {domain: regular_step(source.timeline.days) for domain, source in sources.items()}
     if np.isnan(list(steps.values())).any():

@@ -16,6 +16,10 @@ from pipeline.datasets.source import (
     provenance_of,
 )
 
+KEPT_VALUES = 2**17  # so that clips which overlap are converted once
+
+Conversion = Callable[[np.ndarray, Timeline], np.ndarray]
+
 
 class View:
     """`values` of each batch of `source`. It remembers the last batch, so overlapping reads compute a step once."""
@@ -81,6 +85,19 @@ class Selection:
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
         parts = [self.whole.read(int(run[0]), int(run[-1]) + 1) for run in runs]
         return replace(parts[0] if len(parts) == 1 else joined(parts), start=start)
+
+
+class Converted:
+    """A source whose values are converted by place and time, and so on whole maps. A window is cut afterwards."""
+
+    def __init__(self, whole: Source, convert: Conversion) -> None:
+        self.shape, self.timeline, self.periodic = whole.shape, whole.timeline, whole.periodic
+        self._maps = View(whole, lambda fields: convert(fields.values, times_of(fields, whole)))
+        self._maps.kept_steps = KEPT_VALUES // int(np.prod(whole.shape[1:]))
+
+    def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
+        fields = self._maps.read(start, stop)
+        return Fields(fields.values[..., rows, columns], None, fields.season, start)
 
 
 class Cells:

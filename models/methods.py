@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, cast
 
+from pipeline.config.architectures import TwoArchitectures
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.section import Section
@@ -18,7 +19,13 @@ from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.version import VERSION
 
 _SIDES = {"sim": "the simulation", "obs": "the observations"}
-_TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "edition"}
+_TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "edition", "architecture"}
+_BASELINES = {
+    "linear": "a linear blend",
+    "anomalies": "a linear blend of the anomalies",
+    "flow": "an advection by optical flow",
+    "gaussian": "a Gaussian field with the spectrum and persistence",
+}
 
 
 class _ThroughScores(Protocol):
@@ -30,8 +37,10 @@ def methods_paragraph(model: ModelFile, config: Section | None = None, source: S
     """`config` says how the model was used. With a `source`, a translation is described as that input gets it."""
     names = _listed(model.model.schema.names)
     if not isinstance(config, TranslationConfig):
-        what = FAMILIES[model.family].called
-        sentences = [f"These results were made with sim2obs {VERSION}, by {what} of {names}.", _data(model)]
+        sentences = [
+            f"These results were made with sim2obs {VERSION}, by {_called(model, config)} of {names}.",
+            _data(model),
+        ]
     else:
         aim = "bias-adjusted" if config.direction == "sim2obs" else "made to look simulated"
         sentences = [f"The fields of {names} were {aim} with sim2obs {VERSION}.", _data(model)]
@@ -39,6 +48,16 @@ def methods_paragraph(model: ModelFile, config: Section | None = None, source: S
     changed = [f"{name}={_shown(value)}" for name, value in _changed_settings(model, config)]
     but = f", except {_listed(changed)}" if changed else ""
     return " ".join([*sentences, f"The settings of the method had their defaults{but}."])
+
+
+def _called(model: ModelFile, config: Section | None) -> str:
+    family = FAMILIES[model.family]
+    if instead := getattr(config, "instead", None):
+        return _BASELINES[instead]
+    trained = family.config.among(model.settings)
+    if isinstance(trained, TwoArchitectures) and not trained.is_new:
+        return trained.architectures.published_called
+    return family.called
 
 
 def _data(model: ModelFile) -> str:
@@ -74,6 +93,8 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
         yield f"Each value was turned into a normal score by one distribution for all cells and seasons{reason}."
     if network and not lack:
         yield f"{network}, with the noise seed {config.noise_seed}."
+    if config.redraw and by_place:
+        yield "More of the weather was redrawn, so that members differ as much as they did from the observed steps."
     yield f"The scores were mapped back through the {goal} distributions."
     yield _signal(transforms.physics, config, by_place)
     if rules := _rules(transforms.physics):

@@ -18,6 +18,11 @@ from pipeline.version import VERSION
 
 FORMAT = 2
 
+CANNOT_REDRAW = (
+    "this model does not know its own error. That takes a network by place, and a simulation that has the observed"
+    " weather in at least 100 steps, as a reanalysis has."
+)
+
 
 @dataclass(frozen=True)
 class ModelFile:
@@ -51,7 +56,12 @@ class ModelFile:
                 f"{self.path}: this network has not met a simulation yet. In place of --model, give its run's"
                 " config.yaml as --config, and --sim. It is not trained again."
             )
-        return self._as(Translator, "translate")
+        found = self._as(Translator, "translate")
+        return getattr(found, "by_place", None) or found  # of a model that also draws samples
+
+    @property
+    def can_redraw(self) -> bool:
+        return getattr(self.translator, "redrawing", None) is not None
 
     @property
     def sampler(self) -> Sampler:

@@ -1,7 +1,7 @@
 """All that evaluation, application and reports know about a model."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.config.generation import FillingConfig, SamplingConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import ClipShape, Schema, Targets
-from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.source import ArraySource, Fields, Source, Timeline, batches
 from pipeline.datasets.views import View, alongside
 from pipeline.parallel.scratch import Scratch
 
@@ -47,6 +47,17 @@ class Sampler(Protocol):
     def clips(self) -> ClipShape:
         """What it learned from. A model of single fields has clips of length 1."""
 
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The values of `instead` that it takes."""
+
+    @property
+    def validation_errors(self) -> Mapping[str, float]:
+        """Of the "model" and of its baselines, if they were measured."""
+
+    def times(self, config: SamplingConfig, length: int, own: int, number: int) -> Timeline:
+        """The season and the hours of one sample, of the class `own`. They are unknown unless it is by place."""
+
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
         """(samples, frames, variables, y, x) in working units: one for each of `classes`, numbered from `first`.
 
@@ -56,7 +67,9 @@ class Sampler(Protocol):
 
 @runtime_checkable
 class Denoiser(Protocol):
-    def denoise(self, values: np.ndarray, classes: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
+    def denoise(
+        self, values: np.ndarray, classes: np.ndarray, level: float, rng: np.random.Generator, times: Timeline
+    ) -> np.ndarray:
         """Add noise of this level to (samples, variables, y, x), and take it away again."""
 
 
@@ -68,10 +81,26 @@ class Filler(Protocol):
     @property
     def clips(self) -> ClipShape: ...
 
-    def fill(
-        self, ends: np.ndarray, missing: int, config: FillingConfig, rng: np.random.Generator, periodic: bool = False
-    ) -> np.ndarray:
-        """From the frames on both sides of gaps, (gaps, 2, variables, y, x), to the `missing` frames between them."""
+    @property
+    def fills_holes(self) -> bool:
+        """Besides whole frames. The baselines always do."""
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The values of `instead` that differ for this model."""
+
+    @property
+    def validation_errors(self) -> Mapping[str, float]:
+        """Of the "model" and of its baselines, if they were measured."""
+
+    def on(self, source: Source) -> "Filler":
+        """Ready for series on the cells of `source`."""
+
+    def fill(self, series: ArraySource, wanted: range, config: FillingConfig, draw: tuple[int, int]) -> np.ndarray:
+        """The `wanted` frames of some consecutive ones, in which all that is unknown is NaN.
+
+        They are a whole gap, or one frame with holes. The noise follows from `draw`: a member, and any number.
+        """
 
 
 @runtime_checkable

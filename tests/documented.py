@@ -31,8 +31,8 @@ BRIEFLY = {
     "cyclegan": helpers.TINY_TRAINING | {"epochs": 1},
     "supervised": helpers.TINY_SUPERVISED,
     "consistency": helpers.TINY_CONSISTENCY,
-    "frames": helpers.TINY_FRAMES,
-    "tgan": helpers.TINY_TGAN,
+    "frames": helpers.TINY_MOTION,
+    "tgan": helpers.TINY_FIELD,
 }
 # pipeline.fit reads no luigi.cfg.
 BRIEF_FIT = """

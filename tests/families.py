@@ -4,10 +4,22 @@ import numpy as np
 
 from pipeline.config.generation import FillingConfig, SamplingConfig
 from pipeline.datasets.channels import Channels
+from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.store import Store
 from pipeline.models.model_file import read_model
 from tests.arrays import translate
-from tests.helpers import TINY, TINY_CONSISTENCY, TINY_FRAMES, TINY_SUPERVISED, TINY_TGAN, TINY_VQGAN, TRAINERS, build
+from tests.helpers import (
+    TINY,
+    TINY_CONSISTENCY,
+    TINY_FIELD,
+    TINY_FRAMES,
+    TINY_MOTION,
+    TINY_SUPERVISED,
+    TINY_TGAN,
+    TINY_VQGAN,
+    TRAINERS,
+    build,
+)
 
 REFERENCE = TINY | {"config": "reference", "pretrain": 0, "n_critic": 1, "lr": 1e-2, "const": 0.5}
 TRUNCATED = {"stage": "truncated", "network": "edm2-s", "multipliers": "1,2", "blocks": 1, "dropout": 0.2}
@@ -230,6 +242,37 @@ CASES = {
             "precision": "bf16",
         },
     ),
+    "motion": (
+        "frames",
+        TINY_MOTION,
+        {
+            "architecture": "tokens",
+            "seed": 1,
+            "patch_size": 4,
+            "augment": "flip",
+            "clip_length": 4,
+            "width": 4,
+            "blocks": 2,
+            "dropout": 0.5,
+            "first_lr": 0.1,
+            "weight_decay": 9,
+        },
+    ),
+    "field": (
+        "tgan",
+        TINY_FIELD | {"labels": "month", "scene_steps": 64},
+        {
+            "architecture": "lstm",
+            "seed": 1,
+            "patch_size": 12,
+            "augment": "flip",
+            "conditional": True,
+            "df_gen": 3,
+            "df_disc": 3,
+            "n_critic": 2,
+            "precision": "bf16",
+        },
+    ),
     "tgan": (
         "tgan",
         TINY_TGAN | {"labels": "month", "scene_steps": 64},
@@ -265,6 +308,7 @@ CASES = {
 # In six steps these have an effect only a little above rounding, unless other settings make room for it.
 STRONG_CRITIC = {"gan_lambda": 5, "gan_start": 0, "disc_lr": 0.1}
 TRIED_WITH = {
+    ("motion", "patch_size"): {"scene_size": 24},  # or the rim would make both patches the whole map
     ("reference", "reg"): {
         f"{loss}_lambda": 0 for loss in ("gan", "cycled", "identity", "water_path", "segmentation_consistency")
     },
@@ -292,6 +336,10 @@ def train(case, folder, **settings):
     return build(TRAINERS[family](folder=folder, **base | settings))
 
 
+def gap_between(first, last):
+    return ArraySource(np.stack([first, *[np.full_like(first, np.nan)] * 3, last]), Timeline.unknown(5))
+
+
 def applied(model_path, store_path):
     file = read_model(model_path)
     with Store(store_path) as store:
@@ -303,5 +351,7 @@ def applied(model_path, store_path):
         "predict": lambda: model.predict(fields, "sim"),
         "sample": lambda: model.sample(SamplingConfig(), model.clips, np.zeros(4, dtype=int)),
         "reconstruct": lambda: model.round_trip(fields.values)[0],
-        "fill": lambda: model.fill(fields.values[None, [0, 3]], 3, FillingConfig(draws=4), np.random.default_rng(0)),
+        "fill": lambda: model.fill(gap_between(*fields.values[[0, 3]]), range(1, 4), FillingConfig(draws=4), (0, 0))[
+            None
+        ],
     }[file.operation]()

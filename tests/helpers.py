@@ -47,6 +47,10 @@ TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} 
     "frame_thinning": "2",
     "disc_layers": 1,
 }
+TINY_MOTION = TINY_CLIPS | {"width": 8, "blocks": 1, "lr": 3e-2}
+TINY_FIELD = {
+    key: value for key, value in TINY_TGAN.items() if key not in ("lstm_width", "latent_size", "multipliers")
+} | {"lr": 3e-2}
 
 
 def build(task):

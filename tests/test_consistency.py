@@ -17,13 +17,13 @@ from pipeline.config.training import TrainingConfig
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.metrics.spectra import wavenumbers
+from pipeline.models.consistency.calibration import choose_level
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.edm2 import Filter
 from pipeline.models.consistency.levels import DATA_SPREAD, LEAST_R, draw_t, r_for, ratio_at
 from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.recipe import ConsistencyRecipe, power_decay
-from pipeline.models.consistency.translator import choose_level
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents, read_model
 from pipeline.training.recipe import Group, Phase, Setup

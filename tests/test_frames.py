@@ -12,9 +12,9 @@ from pipeline.config.generation import FillingConfig
 from pipeline.datasets.store import Store
 from pipeline.evaluation.records import read_record
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.filler import choose
-from pipeline.models.frames.recipe import FrameRecipe
-from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
+from pipeline.models.frames.tokens.filler import choose
+from pipeline.models.frames.tokens.recipe import TokenRecipe
+from pipeline.models.frames.tokens.transformer import FrameTransformer, next_frame_logits
 from pipeline.models.shared.one_domain import ClipBatch
 from pipeline.training.randomness import seeded
 from pipeline.training.recipe import Setup
@@ -96,7 +96,7 @@ def test_each_clip_and_the_perceptual_term_change_the_gradient_and_accumulating_
     def gradient(changed_clip=None, **settings):
         config = trained.training.model_copy(update=settings)
         with Store(trained.data.store_path) as store, seeded(0, 0) as rng:
-            recipe = FrameRecipe(
+            recipe = TokenRecipe(
                 config, Setup(store, torch.device("cpu"), prerequisite=trained.prerequisite.model_path)
             )
             batch = recipe.batches.draw(rng, 4)
@@ -114,7 +114,10 @@ def test_each_clip_and_the_perceptual_term_change_the_gradient_and_accumulating_
 
 
 def test_it_requires_the_vqgan_that_train_vqgan_makes():
-    assert TrainFrameModel(epochs=2, lr=1e-4, seed=3).prerequisite.run_folder == TrainVQGAN(epochs=2).run_folder
+    assert (
+        TrainFrameModel(architecture="tokens", epochs=2, lr=1e-4, seed=3).prerequisite.run_folder
+        == TrainVQGAN(epochs=2).run_folder
+    )
     assert TrainFrameModel(set="vqgan.codes=64").prerequisite.run_folder == TrainVQGAN(codes=64).run_folder
 
 

@@ -15,7 +15,7 @@ from pipeline.cluster.launch import launched
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.datasets.store import Store
-from pipeline.models.tgan.recipe import TGANRecipe
+from pipeline.models.tgan.lstm.recipe import LSTMRecipe
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import join_ranks
 from pipeline.training.recipe import Group, Phase, Setup
@@ -143,7 +143,7 @@ def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_pa
 
 def train_tgan(config, store_path, ranks):
     with Store(store_path) as store, seeded(0, INITIALISATION):
-        recipe = TGANRecipe(config, Setup(store, ranks.device, ranks.rank, ranks.size))
+        recipe = LSTMRecipe(config, Setup(store, ranks.device, ranks.rank, ranks.size))
     latents, stepper = [], Stepper(recipe, config, ranks)
     recipe.generator.first.register_forward_pre_hook(lambda _, given: latents.append(given[0]))
     for step in range(3):

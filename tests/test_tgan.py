@@ -15,7 +15,7 @@ from pipeline.evaluation.records import read_record
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Critic, Level, critics_loss
-from pipeline.models.tgan.generator import Generator
+from pipeline.models.tgan.lstm.generator import Generator
 from pipeline.models.tgan.thinning import Thinning, draw_thinnings, pyramid
 from tests.helpers import TINY_CLIPS, TINY_TGAN, build
 

@@ -15,6 +15,6 @@ CONSISTENCY = Family(
     space=SPACE,
     data_defaults={"grid": "obs"},
     prerequisites=earlier_stages,
-    calibrate=ImportedOnUse(f"{__name__}.translator", "calibrate"),
+    calibrate=ImportedOnUse(f"{__name__}.calibration", "calibrate"),
     network_role=ImportedOnUse(f"{__name__}.translator", "network_role"),
 )

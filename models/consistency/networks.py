@@ -12,6 +12,7 @@ from pipeline.models.consistency.edm2 import EDM2Parts
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.unet import ADMParts, Blueprint, DDPMParts, Embedding, UNet
 from pipeline.models.consistency.warping import WARP_LABELS
+from pipeline.models.consistency.whereabouts import count_of
 from pipeline.models.shared.layers import Dropout, channels_last, conv, padded_to, zeroed
 
 _BLUEPRINTS = {
@@ -28,9 +29,12 @@ class Told:
 
     classes: Tensor
     warps: Tensor | None = None
+    maps: Tensor | None = None  # its whereabouts, by place
 
     def __getitem__(self, samples: slice | Tensor) -> "Told":
-        return Told(self.classes[samples], None if self.warps is None else self.warps[samples])
+        return Told(
+            self.classes[samples], *(None if each is None else each[samples] for each in (self.warps, self.maps))
+        )
 
 
 class Consistency(nn.Module):
@@ -45,11 +49,16 @@ class Consistency(nn.Module):
         spread = (level.square() + DATA_SPREAD**2).sqrt()
         classes = functional.one_hot(told.classes, self.classes).float() if self.classes else None
         warps = (t.new_zeros(len(t), self.warps) if told.warps is None else told.warps) if self.warps else None
-        output = self.backbone(noisy / spread, t.log() / 4, classes, warps).float()
+        inputs = noisy / spread if told.maps is None else torch.cat([noisy / spread, told.maps], dim=1)
+        output = self.backbone(inputs, t.log() / 4, classes, warps)[:, : noisy.shape[1]].float()
         return (DATA_SPREAD / spread).square() * noisy + level * DATA_SPREAD / spread * output
 
 
-def make_network(config: ConsistencyConfig, channels: int, classes: int, side: int) -> Consistency:
+def make_network(
+    config: ConsistencyConfig, channels: int, classes: int, side: int, by_place: bool = False
+) -> Consistency:
+    """By place, the backbone takes the whereabouts as further channels. Its outputs for those are unused."""
+    channels += count_of(channels) * by_place
     usual, warps = _BLUEPRINTS[config.network], WARP_LABELS if config.warp else 0
     blueprint = replace(
         usual,

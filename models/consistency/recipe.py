@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.datasets.source import Timeline
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import NETWORK, ConsistencyConfig
 from pipeline.models.consistency.edm2 import renormalise
@@ -17,21 +18,26 @@ from pipeline.models.consistency.levels import DATA_SPREAD, ratio_at
 from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.warping import warped
+from pipeline.models.consistency.whereabouts import static_maps, whereabouts
 from pipeline.models.model_file import read_contents
+from pipeline.models.shared.climate import Climate
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.one_domain import OneDomainRecipe
+from pipeline.models.translation.local.distribution import KNOTS
 from pipeline.training.device import upload
 from pipeline.training.recipe import Group, Phase, Setup, micro_batches
 from pipeline.training.schedules import Curve, linear_decay, warm_up
 
 MARGIN = 0.5  # normal scores by which a target may leave the range of the data
+UNTOLD = 0.1  # share of the samples that come without whereabouts, so that the network also serves where there are none
 
 
 class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
     def __init__(self, config: ConsistencyConfig, setup: Setup) -> None:
-        super().__init__(config, setup, Coding.of(setup.store, as_scores=True))
+        super().__init__(config, setup, Coding.of(setup.store, as_scores=True), Climate.of(setup.store))
+        self._static = static_maps(self.climate) if self.climate else None
         sizes = len(setup.store.schema.names), len(self.shape.classes), max(self.shape.size)
-        self.network = make_network(config, *sizes).to(setup.device)
+        self.network = make_network(config, *sizes, bool(self.climate)).to(setup.device)
         self.frozen: dict[str, Consistency] = {}
         self.steps_before, self.first_level = 0, config.first_level
         if earlier := config.teacher or setup.prerequisite:
@@ -62,14 +68,24 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         config, batch = self.config, self.training_batch(rng)
-        clean, mask, warps = DATA_SPREAD * batch.values[:, 0], batch.mask[:, 0], None
+        variables, maps, warps = len(self.setup.store.schema.names), None, None
+        values, mask = batch.values[:, 0], batch.mask[:, 0, :variables]
         if config.warp:
-            both, warps = warped(torch.cat([clean, mask], dim=1), config.warp, rng)
-            clean, mask = both[:, : mask.shape[1]], (both[:, mask.shape[1] :] > 0.5).float()
+            both, warps = warped(torch.cat([values, mask], dim=1), config.warp, rng)
+            values, mask = both[:, :-variables], (both[:, -variables:] > 0.5).float()
+        if self.climate:
+            maps = values[:, variables:] * upload(rng.random((len(values), 1, 1, 1)) > UNTOLD, values.device)
+        clean = DATA_SPREAD * values[:, :variables]
         self.network.train()
-        pairs = self.objective.pairs(clean, mask, Told(batch.classes, warps), ratio_at(config, self.level(step)), rng)
+        pairs = self.objective.pairs(
+            clean, mask, Told(batch.classes, warps, maps), ratio_at(config, self.level(step)), rng
+        )
         parts = micro_batches(config.batch_size, config.micro_batch)
         yield Phase("training", *(partial(self.objective.loss, pairs[part]) for part in parts))
+
+    def as_trained(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+        assert self._static is not None
+        return np.concatenate([self.encoded(values, times), whereabouts(self._static, times)], axis=1)
 
     def level(self, step: int) -> int:
         return self.first_level + step * self.config.ratio_levels // self.config.steps
@@ -80,7 +96,9 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
 
     def export(self) -> dict[str, Any]:
         networks = {"student": self.groups["training"].saved, **self.frozen}
+        whole = self.shape.model_copy(update={"size": self.climate.known.shape[1:]}) if self.climate else self.shape
         return self.data_contents() | {
+            "clips": whole.model_dump_json(),
             "networks": {name: network.state_dict() for name, network in networks.items()},
             "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},
         }
@@ -95,7 +113,9 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         try:
             self.network.load_state_dict(networks["student"])
         except RuntimeError:
-            raise ConfigError(f"{path}: it learned other variables or classes. Give this run the same.") from None
+            raise ConfigError(
+                f"{path}: it learned other variables, classes or places. Give this run the same."
+            ) from None
         if config.stage == "truncated":
             self.frozen["teacher"] = self._frozen_copy(networks["student"])
             self.steps_before, self.first_level = contents["clock"]["steps"], contents["clock"]["level"]
@@ -105,6 +125,8 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
             raise ConfigError(f"{path}: it was not distilled, and so holds no denoiser. Leave out --distill.")
 
     def _limits(self) -> np.ndarray:
+        if self.climate:  # the tables reach no further
+            return DATA_SPREAD * (KNOTS[-1] + MARGIN) * np.array([-1, 1], dtype="f4")[:, None, None, None]
         marginals = self.coding.transforms.marginals[self.shape.domain]
         scores = marginals.to_scores(np.stack([marginals.low, marginals.high])) + np.array(
             [[-MARGIN], [MARGIN]], dtype="f4"

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from pipeline.config.generation import SamplingConfig
 from pipeline.datasets.schema import ClipShape
+from pipeline.datasets.source import Timeline
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.networks import Consistency, Told, make_network
+from pipeline.models.consistency.whereabouts import count_of, static_maps, whereabouts
 from pipeline.models.shared.network_inputs import fill_missing
-from pipeline.models.shared.one_domain import OneDomainModel
+from pipeline.models.shared.one_domain import OneDomainModel, encoded
 from pipeline.models.shared.tiles import by_windows
 
 
@@ -23,8 +25,12 @@ class ConsistencySampler(OneDomainModel):
         super().__init__(contents, device, as_scores=True)
         self.config = ConsistencyConfig.among(contents["settings"])
         self.networks: dict[str, Consistency] = {}
+        self.window, self._static = self.clips.size, static_maps(self.climate) if self.climate else None
+        if self.climate:  # its samples are whole maps
+            self.window = min(self.window[0], self.config.patch_size), min(self.window[1], self.config.patch_size)
+        sizes = len(self.schema.names), len(self.clips.classes), max(self.window)
         for name in contents["networks"].keys() - {"denoiser"}:
-            network = make_network(self.config, len(self.schema.names), len(self.clips.classes), max(self.clips.size))
+            network = make_network(self.config, *sizes, bool(self.climate))
             network.load_state_dict(contents["networks"][name])
             self.networks[name] = network.to(device).eval()
 
@@ -33,27 +39,49 @@ class ConsistencySampler(OneDomainModel):
             raise ConfigError("A consistency model draws single fields. Leave out --sample-length, or use tgan.")
         size = len(self.schema.names), *shape.size
         generators = [np.random.default_rng([config.noise_seed, first + index]) for index in range(len(classes))]
-        scores = np.zeros((len(classes), *size), dtype="f4")
+        scores, times = np.zeros((len(classes), *size), dtype="f4"), None
+        if self.climate and shape.size == self.clips.size:
+            starts = [self.times(config, 1, own, number) for number, own in enumerate(classes, first)]
+            times = Timeline(
+                *(np.concatenate(each) for each in zip(*((t.days, t.season) for t in starts), strict=True))
+            )
         for level in (self.config.t_upper, *config.mid_t):
             noise = np.stack([generator.standard_normal(size, dtype="f4") for generator in generators])
-            scores = self.redraw(scores, noise, level, classes)
-        return self.coding.decode(scores)[:, None]
+            scores = self.redraw(scores, noise, level, classes, told=self._whereabouts(times))
+        return (self.decoded(scores, times) if times else self.coding.decode(scores))[:, None]
 
-    def denoise(self, values: np.ndarray, classes: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
-        noise = rng.standard_normal(values.shape, dtype="f4")
-        redrawn = self.redraw(fill_missing(self.coding.encode(values)), noise, level, classes)
-        return np.where(np.isnan(values), np.float32("nan"), self.coding.decode(redrawn))
+    def denoise(
+        self, values: np.ndarray, classes: np.ndarray, level: float, rng: np.random.Generator, times: Timeline
+    ) -> np.ndarray:
+        noise, coded = rng.standard_normal(values.shape, dtype="f4"), encoded(self.coding, self.climate, values, times)
+        redrawn = self.redraw(fill_missing(coded), noise, level, classes, told=self._whereabouts(times))
+        return np.where(np.isnan(values), np.float32("nan"), self.decoded(redrawn, times))
 
     def redraw(
-        self, scores: np.ndarray, noise: np.ndarray, level: float, classes: np.ndarray, periodic: bool = False
+        self,
+        scores: np.ndarray,
+        noise: np.ndarray,
+        level: float,
+        classes: np.ndarray,
+        periodic: bool = False,
+        told: np.ndarray | None = None,
     ) -> np.ndarray:
-        """f(x + level × noise, level), from normal scores to normal scores."""
+        """f(x + level × noise, level), from normal scores to normal scores. `told` are the whereabouts, if known."""
         is_taught = "teacher" in self.networks and level < self.config.transition
-        network = self.networks["teacher" if is_taught else "student"]
-        told = Told(torch.from_numpy(classes).to(self.device))
+        network, variables = self.networks["teacher" if is_taught else "student"], scores.shape[1]
+        own_classes, noisy = torch.from_numpy(classes).to(self.device), DATA_SPREAD * scores + np.float32(level) * noise
+        if self.climate:
+            untold = np.zeros((len(scores), count_of(variables), *scores.shape[2:]), dtype="f4")
+            noisy = np.concatenate([noisy, untold if told is None else told], axis=1)
 
-        def on_windows(noisy: Tensor, samples: Tensor) -> Tensor:
-            return network(noisy, noisy.new_full((len(noisy),), level), told[samples])
+        def on_windows(windows: Tensor, samples: Tensor) -> Tensor:
+            known = Told(own_classes[samples], maps=windows[:, variables:] if self.climate else None)
+            return network(windows[:, :variables], windows.new_full((len(windows),), level), known)
 
-        noisy = torch.from_numpy(DATA_SPREAD * scores + np.float32(level) * noise).to(self.device)
-        return by_windows(on_windows, noisy, self.clips.size, periodic).cpu().numpy() / DATA_SPREAD
+        return (
+            by_windows(on_windows, torch.from_numpy(noisy).to(self.device), self.window, periodic).cpu().numpy()
+            / DATA_SPREAD
+        )
+
+    def _whereabouts(self, times: Timeline | None) -> np.ndarray | None:
+        return None if self._static is None or times is None else whereabouts(self._static, times)

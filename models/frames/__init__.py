@@ -1,8 +1,8 @@
-"""The frame model (after Abdalla, 2022): a transformer on a VQGAN's tokens, which fills the gap between two frames."""
+"""Frame models, which fill gaps: one that follows the motion, and a transformer on tokens (after Abdalla, 2022)."""
 
 from pipeline.config.training import FOR_CLIPS
 from pipeline.models.family import Family, ImportedOnUse, Prerequisite
-from pipeline.models.frames.config import SPACE, FrameConfig
+from pipeline.models.frames.config import SPACE, TOKEN_SPACE, FrameConfig
 from pipeline.models.vqgan.config import VQGANConfig
 
 
@@ -14,12 +14,13 @@ FRAMES = Family(
     "frames",
     "fill",
     FrameConfig,
-    called="a transformer on the tokens of a VQGAN",
+    called="a network that corrects a motion-compensated interpolation",
     task="TrainFrameModel",
-    restore=ImportedOnUse(f"{__name__}.filler", "FrameFiller"),
-    recipe=ImportedOnUse(f"{__name__}.recipe", "FrameRecipe"),
+    restore=ImportedOnUse(f"{__name__}.architectures", "restore_filler"),
+    recipe=ImportedOnUse(f"{__name__}.architectures", "recipe_for"),
     pass_size=ImportedOnUse("pipeline.models.shared.one_domain", "clips_in_a_pass"),
     space=SPACE,
+    first_edition_space=TOKEN_SPACE,
     data_defaults=FOR_CLIPS,
     prerequisites=_autoencoder,
 )

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from pipeline.config.architectures import Architectures, TwoArchitectures
 from pipeline.config.section import AbsolutePath, redefault, setting
 from pipeline.config.training import (
     OneDomainConfig,
@@ -15,8 +16,22 @@ from pipeline.config.training import (
     settings_of,
 )
 
+ARCHITECTURES = Architectures(
+    "motion",
+    "tokens",
+    (
+        *("vqgan", "vqgan_model", "heads", "causal", "locality", "frames_before", "remaining_frames"),
+        *("teacher_forcing", "perceptual_lambda", "feature_model"),
+    ),
+    "a transformer on the tokens of a VQGAN",
+)
 
-class FrameConfig(OneDomainConfig):
+
+class FrameConfig(TwoArchitectures, OneDomainConfig):
+    architectures = ARCHITECTURES
+    architecture: Literal["motion", "tokens"] | None = ARCHITECTURES.setting(
+        "motion corrects a guess that follows the motion, and tokens is a transformer on a VQGAN."
+    )
     vqgan: Settings = settings_of("vqgan", "the autoencoder")
     vqgan_model: AbsolutePath | None = setting(
         None, "A VQGAN's model.pt, such as a sweep's, to build on in place of training one.", hashed=False
@@ -27,7 +42,7 @@ class FrameConfig(OneDomainConfig):
     micro_batch: int | None = micro_batch_setting()
     ema_decay: float = redefault(OneDomainConfig, "ema_decay", 0.0)
 
-    width: int = setting(64, "Width of the transformer.", ge=1, le=4096)
+    width: int = setting(64, "Width of the transformer. The motion model has half as many channels.", ge=1, le=4096)
     blocks: int = setting(3, "Its blocks.", ge=1)
     heads: int = setting(4, "Its attention heads.", ge=1)
     dropout: float = setting(0.0, "Share of the features that each block drops in training.", ge=0, lt=1)
@@ -49,15 +64,17 @@ class FrameConfig(OneDomainConfig):
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        if self.width % self.heads:
+        if self.width % self.heads and not self.is_new:
             raise ValueError("width must be a multiple of heads")
+        if self.is_new and self.vqgan.keys() - {"epochs", "steps_per_epoch"}:  # those two are always filled in
+            raise ValueError("vqgan has no effect unless architecture is tokens. Leave it out")
         if not self.perceptual_lambda:
             self.refuse_changed(("feature_model",), "while perceptual_lambda is 0")
         return self
 
     @property
     def prerequisite(self) -> str | None:
-        return None if self.vqgan_model else "vqgan"
+        return None if self.vqgan_model or self.is_new else "vqgan"
 
     @property
     def frames_in_a_clip(self) -> int:
@@ -68,6 +85,13 @@ class FrameConfig(OneDomainConfig):
 
 
 SPACE = {
+    "lr": {"low": 1e-3, "high": 1e-2, "log": True},
+    "width": [32, 64, 96],
+    "blocks": [2, 3, 5],
+    "dropout": [0, 0.1],
+}
+
+TOKEN_SPACE = {
     "remaining_frames": ["concat", "token_type_ids", "own_embeddings"],
     "lr": {"low": 3e-4, "high": 6e-3, "log": True},
     "perceptual_lambda": {"low": 0.0, "high": 1.0, "step": 0.1},

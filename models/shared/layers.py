@@ -95,3 +95,9 @@ class Dropout(nn.Module):
 def _row(length: int, share: float, dtype: torch.dtype) -> Tensor:
     kept = torch.rand(length + OFFSETS, generator=torch.Generator().manual_seed(0)) >= share
     return (kept / (1 - share)).to(dtype)
+
+
+def glorot(layer: nn.Module, gain: float = 1.0) -> nn.Module:
+    nn.init.xavier_uniform_(layer.get_parameter("weight"), gain)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, uniform_filter
 
 from pipeline.datasets.source import Fields
 from pipeline.errors import DataError
 
 CHANNELS_PER_CONDITION = 2
+SMOOTHING_ROUNDS = 2
 
 
 def fill_missing(values: np.ndarray) -> np.ndarray:
@@ -25,6 +26,14 @@ def fill_missing(values: np.ndarray) -> np.ndarray:
                 known_mask, holes, donors = mask, np.nonzero(mask), tuple(nearest[:, mask])
             field[holes] = field[donors]
     return filled.reshape(values.shape)
+
+
+def smoothly_filled(values: np.ndarray) -> np.ndarray:
+    """As `fill_missing`, but without its stripes, which a spectrum would show."""
+    filled, missing = fill_missing(values), np.isnan(values)
+    for _ in range(SMOOTHING_ROUNDS * missing.any()):
+        np.copyto(filled, uniform_filter(filled, 3, mode="nearest", axes=(-2, -1)), where=missing)
+    return filled
 
 
 def condition_channels(fields: Fields, conditions: Sequence[str]) -> np.ndarray:

@@ -2,21 +2,29 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.config.generation import SamplingConfig
 from pipeline.config.training import OneDomainConfig
-from pipeline.datasets.clips import clip_patches, clip_shape, patches_in_a_pass
+from pipeline.datasets.clips import clip_patches, clip_shape, find_clips, patches_in_a_pass
+from pipeline.datasets.patches import Patches
 from pipeline.datasets.schema import ClipShape, Schema
+from pipeline.datasets.source import Timeline
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.views import Conversion, Converted
 from pipeline.models.shared.augmentation import draw_moves, moved
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.shared.climate import Climate
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.network_inputs import fill_missing
+from pipeline.models.shared.starts import Starts
 from pipeline.training.device import upload
 from pipeline.training.device_patches import DevicePatches
 from pipeline.training.recipe import Setup
@@ -37,8 +45,16 @@ class ClipBatch:
 
 
 class ClipBatches:
-    def __init__(self, setup: Setup, split: str, shape: ClipShape, coding: Coding) -> None:
-        patches = clip_patches(setup.store, split, shape, coding.encode, resident=False)
+    def __init__(
+        self, setup: Setup, split: str, shape: ClipShape, coding: Coding, by_place: Conversion | None = None
+    ) -> None:
+        if by_place:
+            source = Converted(setup.store.source(shape.domain, split), by_place)
+            patches = Patches(
+                source, shape.size, 0, lambda fields: fields.values, False, find_clips(setup.store, split, shape)
+            )
+        else:
+            patches = clip_patches(setup.store, split, shape, coding.encode, resident=False)
         self._patches = DevicePatches(patches, setup.device)
 
     def draw(self, rng: np.random.Generator, count: int, augment: Collection[str] = ()) -> ClipBatch:
@@ -49,6 +65,15 @@ class ClipBatches:
             return ClipBatch(clips, torch.ones_like(clips), upload(classes, clips.device))
         filled = _filled(clips, moved(torch.from_numpy(missing), moves).numpy())
         return ClipBatch(filled, (~clips.isnan()).float(), upload(classes, clips.device))
+
+
+def encoded(coding: Coding, climate: Climate | None, values: np.ndarray, times: Timeline) -> np.ndarray:
+    """By place if there is a `climate`."""
+    if not climate:
+        return coding.encode(values)
+    physics = coding.transforms.physics
+    scores = climate.scores(physics.without_clear(values, coding.domain), times)
+    return np.where(physics.clear_cells(values, coding.domain), np.float32(0), scores)
 
 
 def _filled(clips: Tensor, missing: np.ndarray) -> Tensor:
@@ -63,11 +88,19 @@ def _filled(clips: Tensor, missing: np.ndarray) -> Tensor:
 class OneDomainRecipe(Generic[Config]):
     """The data of a recipe: clips of the shape that its settings ask for, in the form that `coding` gives them."""
 
-    def __init__(self, config: Config, setup: Setup, coding: Coding) -> None:
-        self.config, self.setup, self.coding = config, setup, coding
-        self.shape = shape_for(config, setup.store)
-        self.batches = ClipBatches(setup, "train", self.shape, coding)
+    def __init__(self, config: Config, setup: Setup, coding: Coding, climate: Climate | None = None) -> None:
+        self.config, self.setup, self.coding, self.climate = config, setup, coding, climate
+        self.shape, self.encoded = shape_for(config, setup.store), partial(encoded, coding, climate)
+        self.starts = Starts.of(setup.store, self.shape)
         self.extras: dict[str, nn.Module] = {}
+
+    @cached_property
+    def batches(self) -> ClipBatches:
+        return ClipBatches(self.setup, "train", self.shape, self.coding, self.as_trained if self.climate else None)
+
+    def as_trained(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+        """What a batch by place holds."""
+        return self.encoded(values, times)
 
     def training_batch(self, rng: np.random.Generator) -> ClipBatch:
         return self.batches.draw(rng, self.config.batch_size, self.config.augment)
@@ -79,11 +112,12 @@ class OneDomainRecipe(Generic[Config]):
 
     def data_contents(self) -> dict[str, Any]:
         """What `OneDomainModel` reads from a model file."""
-        return {"transforms": self.coding.transforms.plain(), "clips": self.shape.model_dump_json()}
+        by_place = {"climate": self.climate and self.climate.plain(), "starts": self.starts.plain()}
+        return {"transforms": self.coding.transforms.plain(), "clips": self.shape.model_dump_json()} | by_place
 
     @cached_property
     def _validation(self) -> ClipBatches:
-        return ClipBatches(self.setup, "validation", self.shape, self.coding)
+        return ClipBatches(self.setup, "validation", self.shape, self.coding, self.as_trained if self.climate else None)
 
 
 def shape_for(config: OneDomainConfig, store: Store) -> ClipShape:
@@ -100,10 +134,33 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 class OneDomainModel:
+    baselines: tuple[str, ...] = ()
+    validation_errors: Mapping[str, float] = MappingProxyType({})
+
     def __init__(self, contents: Mapping[str, Any], device: torch.device, as_scores: bool) -> None:
         self.device, self.clips = device, ClipShape.model_validate_json(contents["clips"])
         self.coding = Coding(Transforms.from_plain(contents["transforms"]), self.clips.domain, as_scores)
+        self.climate, self._starts = Climate.from_plain(contents.get("climate")), contents.get("starts")
 
     @property
     def schema(self) -> Schema:
         return self.coding.transforms.schema
+
+    @cached_property
+    def starts(self) -> Starts:
+        assert self._starts
+        return Starts.from_plain(self._starts)
+
+    def times(self, config: SamplingConfig, length: int, own: int, number: int) -> Timeline:
+        if not self.climate:
+            return Timeline.unknown(length)
+        rng = np.random.default_rng([config.noise_seed, number, 1])
+        return self.starts.drawn(rng, own, length, self.clips.time_step or 0)
+
+    def decoded(self, coded: np.ndarray, times: Timeline) -> np.ndarray:
+        """Of (frames, variables, y, x). By place, they are whole maps."""
+        if not self.climate:
+            return self.coding.decode(coded)
+        return self.coding.transforms.physics.impose(
+            self.climate.values(require_finite(coded), times), self.clips.domain
+        )

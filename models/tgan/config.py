@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from pipeline.config.architectures import Architectures, TwoArchitectures
 from pipeline.config.section import AbsolutePath, Integers, redefault, setting
 from pipeline.config.training import (
     OneDomainConfig,
@@ -18,7 +19,19 @@ from pipeline.config.training import (
 Penalty = Annotated[Literal["meschederreal", "meschederfake", "gulrajani", "none"], BeforeValidator(penalty_name)]
 
 
-class TGANConfig(OneDomainConfig):
+ARCHITECTURES = Architectures(
+    "field",
+    "lstm",
+    ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype"),
+    "a TGANv2",
+)
+
+
+class TGANConfig(TwoArchitectures, OneDomainConfig):
+    architectures = ARCHITECTURES
+    architecture: Literal["field", "lstm"] | None = ARCHITECTURES.setting(
+        "field reshapes a Gaussian field, and lstm is the generator of TGANv2."
+    )
     clip_length: int = clip_length_setting(8, least=2)
     epochs: int = redefault(OneDomainConfig, "epochs", 6)
     patch_size: int = redefault(OneDomainConfig, "patch_size", 32)
@@ -66,7 +79,7 @@ class TGANConfig(OneDomainConfig):
         self.refuse_changed(("patience",), "on a TGAN, whose losses cannot rank its epochs")
         if not self.feature_model:
             self.refuse_changed(("inception_samples",), "without a feature_model")
-        if len(self.frame_thinning) >= len(self.multipliers):
+        if len(self.frame_thinning) >= len(self.multipliers) and not self.is_new:
             raise ValueError("each level needs an up-block, so frame_thinning must be shorter than multipliers")
         if self.batch_thinning and len(self.batch_thinning) != len(self.frame_thinning):
             raise ValueError("batch_thinning needs as many factors as frame_thinning")
@@ -89,5 +102,5 @@ SPACE = {
     "lr": {"low": 2e-4, "high": 2e-3, "log": True},
     "disc_lr": {"low": 2e-4, "high": 2e-3, "log": True},
     "n_critic": {"low": 1, "high": 3},
-    "lstm_layers": {"low": 1, "high": 3},
 }
+LSTM_SPACE = SPACE | {"lstm_layers": {"low": 1, "high": 3}}

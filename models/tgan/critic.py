@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.shared.adversarial import blend, critic_loss, slope_penalty, slopes
+from pipeline.models.shared.layers import glorot
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.generator import glorot
 from pipeline.training.recipe import Statistics
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from pipeline.application import metadata, prediction
+from pipeline.application.advice import advise_on_translating
 from pipeline.application.gaps import Gaps
 from pipeline.application.model_input import ModelInput, Reader, from_working
 from pipeline.application.outputs import Outputs
@@ -130,6 +131,7 @@ class Translating(Application):
         self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
     ) -> Iterator[tuple[str, xr.Dataset]]:
         translator, like_input = self.model.translator, self.output.like_input
+        advise_on_translating(self.model, self.translation, self.output.members)
         schema, goal = translator.schema, self.translation.direction.split("2")[1]
         given = ModelInput(schema, files, self.output.keep_grid)
         goals = given.found if like_input else {each.name: schema.found(goal, each) for each in schema.variables}

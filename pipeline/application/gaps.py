@@ -2,12 +2,14 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 import xarray as xr
 
+from pipeline.application.advice import advise_on_filling
+from pipeline.application.holes import survey
 from pipeline.application.metadata import variable_attributes
 from pipeline.application.model_input import ModelInput, from_working
 from pipeline.config.generation import FillingConfig, GapConfig
@@ -18,7 +20,7 @@ from pipeline.datasets.io.files import FileSet
 from pipeline.datasets.io.layout import laid_out
 from pipeline.datasets.io.record import fields_of, grid_of, origins, take, times_of
 from pipeline.datasets.io.times import SECONDS, day_text
-from pipeline.datasets.source import batches
+from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.succession import SLACK, usual_gap
 from pipeline.errors import ConfigError, DataError
 from pipeline.models.protocols import Filler
@@ -26,32 +28,41 @@ from pipeline.models.protocols import Filler
 log = logging.getLogger(__name__)
 
 FLAG = "filled"
-FLAGS = ("given", "filled", "left_missing")
+FLAGS = ("given", "filled", "left_missing", "holes_filled")
 MOST_STEPS = 10_000_000
 
 
 class Gaps:
-    """A step is missing if the time axis skips it, or if it has no value at all."""
+    """A step is missing if the time axis skips it, or if it has no value at all. Others may have holes."""
 
     def __init__(self, filler: Filler, files: FileSet, filling: FillingConfig, config: GapConfig) -> None:
         if config.members > 1 and filling.decoding != "top_k":
             raise ConfigError("Members would all be the same. Give --decoding top_k, or leave out --members.")
         self.given = given = ModelInput(filler.schema, files, keep_grid=True)
-        self.filler, self.filling, self.members, self.source = filler, filling, config.members, given.source
+        self.filler, self.filling, self.members, self.source = (
+            filler.on(given.source),
+            filling,
+            config.members,
+            given.source,
+        )
         if grid_of(given.record).kind in ("cells", "moving") or len(origins(given.record)[0][0].members) > 1:
             raise DataError(f"{files.label}: gaps are filled in one series on one grid. Give one member, as maps.")
         self._stored = Blocks([variable.data for variable in fields_of(given.record).values()])
         self.positions = self._positions(config)  # of the input's steps in the output
-        has_values = np.concatenate([np.isfinite(fields.values).any(axis=(1, 2, 3)) for fields in batches(self.source)])
         longest = config.longest_gap or filler.clips.length - 2
+        self._reach = longest + 1
+        has_values, has_holes = survey(self.source, self.positions, self._reach)
+        self.holed = np.flatnonzero(has_holes & config.holes & bool(filler.fills_holes or filling.instead))
         self.gaps = [
             pair for pair in pairwise(np.flatnonzero(has_values).tolist()) if 0 < self._missing(*pair) <= longest
         ]
         self.flags = np.full(self.positions[-1] + 1, FLAGS.index("left_missing"), dtype="i1")
         self.flags[self.positions[has_values]] = FLAGS.index("given")
+        self.flags[self.positions[self.holed]] = FLAGS.index("holes_filled")
         for before, after in self.gaps:
             self.flags[self.positions[before] + 1 : self.positions[after]] = FLAGS.index("filled")
         self._report(longest)
+        advise_on_filling(self.filler, filling)
 
     def filled(self) -> xr.Dataset:
         record, steps = self.given.record, np.arange(len(self.flags))
@@ -80,12 +91,30 @@ class Gaps:
             values[self.positions[first:last] - start] = np.stack(self._stored.rows(first, last), axis=1)
         for before, after in (gap for gap in self.gaps if gap[0] < last and gap[1] >= first):
             between = np.arange(self.positions[before] + 1, self.positions[after])
-            ends = np.stack([self.source.read(step, step + 1).values for step in (before, after)], axis=1)
-            rng = np.random.default_rng([self.filling.noise_seed, member, between[0]])
-            filled = self.filler.fill(ends, len(between), self.filling, rng, self.source.periodic)[0]
-            inside = (start <= between) & (between < stop)
-            values[between[inside] - start] = from_working(self.given.schema, self.given.found, filled[inside])
+            if (inside := (start <= between) & (between < stop)).any():
+                values[between[inside] - start] = self._filled(between, self._reach + 1, member)[inside]
+        for position in self.positions[self.holed[(first <= self.holed) & (self.holed < last)]]:
+            given = values[position - start]
+            np.copyto(given, self._filled(np.array([position]), self._reach, member)[0], where=np.isnan(given))
         return values
+
+    def _filled(self, wanted: np.ndarray, reach: int, member: int) -> np.ndarray:
+        """The frames at these positions, from those that are given within `reach` of them."""
+        around = np.arange(max(wanted[0] - reach, 0), min(wanted[-1] + reach + 1, len(self.flags)))
+        first, last = self.positions.searchsorted([around[0], around[-1] + 1])
+        frames = np.full((len(around), *self.source.shape[1:]), np.nan, dtype="f4")
+        frames[self.positions[first:last] - around[0]] = self.source.read(first, last).values
+        series = ArraySource(frames, self._timeline.take(around), periodic=self.source.periodic)
+        own = range(wanted[0] - around[0], wanted[-1] - around[0] + 1)
+        filled = self.filler.fill(series, own, self.filling, (member, int(wanted[0])))
+        return from_working(self.given.schema, self.given.found, filled)
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        """Of the output."""
+        given, steps = self.source.timeline, np.arange(len(self.flags))
+        days, years = (np.interp(steps, self.positions, x) for x in (given.days, np.unwrap(given.season, period=1)))
+        return Timeline(days, years % 1)
 
     def _with_new_times(self, output: xr.Dataset, dim: str) -> xr.Dataset:
         """Times and their bounds are interpolated. Other coordinates are unknown at the new steps, and are dropped."""
@@ -126,8 +155,10 @@ class Gaps:
         return np.r_[0, np.cumsum(counts)].astype(int)
 
     def _report(self, longest: int) -> None:
-        given, filled, left = np.bincount(self.flags, minlength=len(FLAGS))
-        log.info("Filling %d steps in %d gaps, between %d given steps.", filled, len(self.gaps), given)
+        given, filled, left, holed = np.bincount(self.flags, minlength=len(FLAGS))
+        log.info("Filling %d steps in %d gaps, between %d given steps.", filled, len(self.gaps), given + holed)
+        if holed:
+            log.info("Filling the holes of %d given steps. --holes false leaves them.", holed)
         if left:
             log.warning(
                 "%d steps stay missing: at an end, or in gaps of over %d steps. For longer ones, train with a larger"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pipeline.application.advice import advise_on_sampling
 from pipeline.application.metadata import METHODS, history_line, model_attributes, variable_attributes
 from pipeline.application.model_input import InTurn, from_working
 from pipeline.application.outputs import Outputs
@@ -38,6 +39,7 @@ class Sampling:
             raise ConfigError(f"One sample would have {self._values:,} values. Lower --sample-length or --sample-size.")
         if 1 < learned.length < self.shape.length:
             log.warning("The model learned clips of %d steps. Nothing vouches for the later ones.", learned.length)
+        advise_on_sampling(self.sampler, config)
         self.classes = np.resize([self._index(name) for name in choice.classes or learned.classes] or [0], choice.count)
         self.goals = {variable.name: schema.found(learned.domain, variable) for variable in schema.variables}
         self.dims = "sample", *["step"] * (learned.length > 1), *(("lat", "lon") if self._positions() else ("y", "x"))
@@ -83,6 +85,21 @@ class Sampling:
             return {}
         return coordinates_of(part_for(Grid.regular(np.array(grid.latitudes), np.array(grid.longitudes))))
 
+    def _dates(self) -> dict[str, xr.Variable]:
+        """Of a model by place, whose samples each belong to a season and an hour."""
+        times = [self.sampler.times(self.config, 1, own, number) for number, own in enumerate(self.classes)]
+        if not times[0].is_dated:
+            return {}
+        days, hours = np.array([(1 + each.season[0] * 365.25, each.days[0] % 1 * 24) for each in times]).T
+        return {
+            "day_of_year": xr.Variable(
+                "sample", days.astype("i4"), {"long_name": "day of the year at the start", "units": "1"}
+            ),
+            "hour": xr.Variable(
+                "sample", hours.round(3) % 24, {"long_name": "time of day at the start", "units": "hours"}
+            ),
+        }
+
     def _output(self) -> xr.Dataset:
         shape, about = self.shape, {"standard_name": "realization", "long_name": "number of the sample", "units": "1"}
         coordinates = {
@@ -95,6 +112,7 @@ class Sampling:
             coordinates["step"] = xr.Variable("step", step * np.arange(shape.length), about)
         if shape.classes:
             coordinates["label"] = xr.Variable("sample", np.array(shape.classes)[self.classes], {"long_name": "class"})
+        coordinates |= (dates := self._dates())
         history = history_line("drawn", self.model, self.config.plain() | self.choice.plain())
         attrs = {"title": "Samples of sim2obs", "history": history, "Conventions": CONVENTIONS}
         attrs[METHODS] = methods_paragraph(self.model, self.config)
@@ -103,7 +121,8 @@ class Sampling:
             self._lazy()[:, slice(None) if "step" in self.dims else 0],
         )
         for c, (name, goal) in enumerate(self.goals.items()):
-            labelled = {"coordinates": "label"} if shape.classes else {}
+            auxiliary = " ".join([*["label"] * bool(shape.classes), *dates])
+            labelled = {"coordinates": auxiliary} if auxiliary else {}
             output[name] = self.dims, values[..., c, :, :], variable_attributes(name, goal, {}) | labelled
         output.encoding["fields"] = list(self.goals)
         return output

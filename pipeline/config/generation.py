@@ -1,5 +1,6 @@
 """How a trained model draws samples, and how it fills gaps. None of it retrains anything."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import PositiveFloat, model_validator
@@ -7,6 +8,14 @@ from pydantic import PositiveFloat, model_validator
 from pipeline.config.application import OutputConfig
 from pipeline.config.section import AsText, CommaList, Duration, Integers, Names, Section, redefault, setting
 from pipeline.config.translation import TranslationConfig
+from pipeline.errors import ConfigError
+
+
+def _instead_setting() -> Any:
+    help = (
+        "A baseline in place of the network: linear, anomalies or flow for FillGaps, and gaussian for a TGAN's Sample."
+    )
+    return setting(None, help, hashed="if changed")
 
 
 class SamplingConfig(Section):
@@ -14,6 +23,11 @@ class SamplingConfig(Section):
     mid_t: Annotated[tuple[PositiveFloat, ...], CommaList] = setting(
         (), "For a consistency model: the noise level of each step after the first, such as 0.821."
     )
+    instead: Literal["gaussian"] | None = _instead_setting()
+
+    def require_baseline_among(self, held: Collection[str]) -> None:
+        if self.instead and self.instead not in held:
+            raise ConfigError("This model holds no Gaussian field. Leave out --instead, or train a default TGAN.")
 
 
 class SampleChoice(Section):
@@ -32,11 +46,14 @@ class SampleChoice(Section):
 class FillingConfig(Section):
     noise_seed: int = redefault(TranslationConfig, "noise_seed", 0)
     decoding: Literal["mean", "greedy", "top_k"] = setting(
-        "mean", "top_k draws each token, mean averages several such frames, and greedy takes the likeliest."
+        "mean", "mean has the least error, top_k draws a frame as sharp as real ones, and greedy takes the likeliest."
     )
-    draws: int = setting(16, "With mean decoding: the frames that are averaged.", ge=1, le=1024)
-    top_k: int | None = setting(None, "With top_k decoding: the likeliest codes to draw from. Default: all.", ge=1)
+    draws: int = setting(16, "With mean decoding of tokens: the frames that are averaged.", ge=1, le=1024)
+    top_k: int | None = setting(
+        None, "With top_k decoding of tokens: the likeliest codes to draw from. Default: all.", ge=1
+    )
     temperature: float = setting(1.0, "With top_k decoding: below 1 the draws are safer, and above it bolder.", gt=0)
+    instead: Literal["linear", "anomalies", "flow"] | None = _instead_setting()
 
     @model_validator(mode="after")
     def _check_decoding(self) -> Self:
@@ -44,6 +61,8 @@ class FillingConfig(Section):
             self.refuse_changed(("top_k", "temperature"), "unless decoding is top_k")
         if self.decoding != "mean":
             self.refuse_changed(("draws",), "unless decoding is mean")
+        if self.instead:
+            self.refuse_changed(("decoding", "draws"), "on a baseline")
         return self
 
 
@@ -52,6 +71,7 @@ class GapConfig(Section):
     longest_gap: int | None = setting(
         None, "Most missing steps in a row to fill. Longer gaps stay missing. Default: the longest learned.", ge=1
     )
+    holes: bool = setting(True, "Also fill the cells that a step lacks and a nearby step has.", hashed="if changed")
     members: int = redefault(OutputConfig, "members", 1)
 
 
@@ -60,6 +80,8 @@ _READ_BY: dict[str, type[Section]] = {"translate": TranslationConfig, "sample": 
 
 class UsageConfig(TranslationConfig, SamplingConfig, FillingConfig):
     """How a model of any family is used while it is scored."""
+
+    instead: Literal["linear", "anomalies", "flow", "gaussian"] | None = _instead_setting()  # type: ignore[assignment]
 
     def plain_for(self, *operations: str) -> dict[str, Any]:
         """The settings that these operations read."""

@@ -1,6 +1,8 @@
 """How a fitted translator is used. None of it retrains anything."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from pipeline.config.section import Section, setting
 
@@ -16,3 +18,14 @@ class TranslationConfig(Section):
     keep_signal: bool = setting(True, "Carry a change in the input's mean, against the training period, to the output.")
     signal_years: float = setting(30.0, "Length of the running mean that defines that change, in years.", gt=0)
     calibrate: bool = setting(True, "Map the network's output onto the observed distributions.")
+    redraw: bool = setting(
+        False,
+        "For a reanalysis: redraw so much of the weather that members differ as much as they err.",
+        hashed="if changed",
+    )
+
+    @model_validator(mode="after")
+    def _check_direction(self) -> Self:
+        if self.direction != "sim2obs":
+            self.refuse_changed(("redraw",), "in the direction obs2sim")
+        return self

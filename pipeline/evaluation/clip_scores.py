@@ -8,6 +8,7 @@ from pipeline.config.generation import FillingConfig, SamplingConfig, UsageConfi
 from pipeline.evaluation.clip_sets import ClipSets, Testbed
 from pipeline.evaluation.comparison import check_variables
 from pipeline.evaluation.features import BATCH
+from pipeline.evaluation.gaps import filled_gaps
 from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
 from pipeline.metrics.distances import improvement, mean_of_defined, ratio
 from pipeline.metrics.reconstruction import (
@@ -26,33 +27,40 @@ SSIM_CLIPS = 64
 def score_clips(model: ModelFile, operation: str, testbed: Testbed, usage: UsageConfig) -> ClipSets:
     check_variables(model, testbed.store.schema)
     if operation == "sample":
-        return score_sampler(model.sampler, testbed, usage)
+        return score_sampler(model.sampler, testbed, SamplingConfig.among(usage.plain()))
     if operation == "fill":
-        return score_filler(model.filler, testbed, usage)
+        return score_filler(model.filler, testbed, FillingConfig.among(usage.plain()))
     return score_autoencoder(model.autoencoder, testbed)
 
 
 def score_sampler(sampler: Sampler, testbed: Testbed, config: SamplingConfig) -> ClipSets:
     shape = sampler.clips
     real = testbed.clips(shape)
-    batches = range(0, len(real.values), BATCH)
-    made = np.concatenate([sampler.sample(config, shape, real.classes[i : i + BATCH], i) for i in batches])
-    made[np.isnan(real.values)] = np.nan  # the edge of a gap looks like texture, so both sets get the same
+    config.require_baseline_among(sampler.baselines)
+    made = {}
+    for name, way in (
+        {"model": config} | {each: config.model_copy(update={"instead": each}) for each in sampler.baselines}
+    ).items():
+        batches = range(0, len(real.values), BATCH)
+        made[name] = np.concatenate([sampler.sample(way, shape, real.classes[i : i + BATCH], i) for i in batches])
+        made[name][np.isnan(real.values)] = np.nan  # the edge of a gap looks like texture, so all sets get the same
     sets = ClipSets(
         testbed,
         shape,
-        {"model": made, "floor": testbed.clips(shape, "train", len(made)).values, "reference": real.values},
+        made | {"floor": testbed.clips(shape, "train", len(real.values)).values, "reference": real.values},
     )
     sets.add_field_scores()
     denoised = {}
     if isinstance(sampler, Denoiser) and testbed.split == "test":
+        times = testbed.store.source(shape.domain, "test").timeline.take(real.starts)
         for level in testbed.config.denoising_levels:
-            fields = sampler.denoise(real.values[:, 0], real.classes, level, np.random.default_rng(config.noise_seed))
+            rng = np.random.default_rng(config.noise_seed)
+            fields = sampler.denoise(real.values[:, 0], real.classes, level, rng, times)
             denoised[f"denoising_frechet_distance/{level:g}"] = fields[:, None]
     sets.add("model", {key: found["frechet_distance"] for key, found in sets.add_feature_scores(denoised).items()})
     if testbed.split == "test":
         sets.add_nearest_training_clip()
-    for name in ("model", "floor"):
+    for name in (*made, "floor"):
         own = sets.scores[name]
         own["lag_distance"] = abs(own["lag_correlation"] - sets.scores["reference"]["lag_correlation"])
         own["score"] = -float(np.nansum([np.sqrt(own["jsd_distance"]), own["spectrum_distance"], own["lag_distance"]]))
@@ -76,13 +84,10 @@ def score_autoencoder(autoencoder: Autoencoder, testbed: Testbed) -> ClipSets:
 def score_filler(filler: Filler, testbed: Testbed, config: FillingConfig) -> ClipSets:
     """On the longest gaps that it learned. The given frames are left out of every score."""
     shape, periodic = testbed.whole_maps(filler.clips)
-    real, between, rng = testbed.clips(shape), slice(1, -1), np.random.default_rng(config.noise_seed)
+    real, between = testbed.clips(shape), slice(1, -1)
     ends, truth = real.values[:, [0, -1]], real.values[:, between]
-    made = [
-        filler.fill(ends[i : i + AT_ONCE], shape.length - 2, config, rng, periodic)
-        for i in range(0, len(ends), AT_ONCE)
-    ]
-    series = {"model": np.concatenate(made), **baselines(ends, shape.length - 2)}
+    ways = {"model": config} | {name: FillingConfig.parse({"instead": name}) for name in filler.baselines[1:]}
+    series = filled_gaps(filler, testbed, shape, real, ways) | baselines(ends, shape.length - 2)
     if isinstance(filler, Autoencoder):
         series["round_trip"] = _round_trip(filler, truth, periodic)[0]
     unknown = np.isnan(truth) | np.isnan(ends).any(axis=1, keepdims=True)  # to one of the methods, and so to all

@@ -1,5 +1,6 @@
 """Score a model on the test split. A translator stands beside no translation, quantile mapping and the noise floor."""
 
+import logging
 import math
 import time
 from collections.abc import Mapping
@@ -35,10 +36,12 @@ from pipeline.metrics.scores import DISTANCES, Names, Scores, score_series, spec
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.metrics.tally import Sums, Tally
 from pipeline.models.methods import methods_paragraph
-from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.model_file import CANNOT_REDRAW, ModelFile, read_model
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.mapping import quantile_mapping
+
+log = logging.getLogger(__name__)
 
 _ALSO_FLAT = ("frechet_distance", "kid", "precision", "recall", "inception_score", "radiative_error")
 # Differences are resampled as such: both methods see the same blocks, so much of their noise cancels.
@@ -102,6 +105,8 @@ class Evaluation:
         self, model: ModelFile, baseline: Translator, store: Store
     ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         config, translation = self.config, self.usage
+        if translation.redraw and not model.can_redraw:
+            log.warning("--redraw has no effect: %s", CANNOT_REDRAW)
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
         raw, translators = comparison.raw, {"model": model.translator, "quantile": baseline}
         series: dict[str, tuple[ScoredFields, FieldStream]] = {

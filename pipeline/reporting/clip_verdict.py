@@ -1,6 +1,7 @@
 """What the evaluation of a sampler, a filler or an autoencoder shows, in plain words."""
 
 from collections.abc import Iterator
+from math import inf
 
 from pipeline.evaluation.results import (
     ClipResult,
@@ -21,6 +22,7 @@ from pipeline.reporting.wording import (
 
 _NEAR_FLOOR = 3
 _ASPECTS = {"jsd_distance": "distributions", "spectrum_distance": "texture", "frechet_distance": "features"}
+_INSTEAD = {"blend": "linear", "anomalies": "anomalies", "flow": "flow"}
 _COPYING = 0.5  # of the held-out clips' distance from the training clips
 _COLLAPSED = 0.1  # of the codes
 
@@ -58,8 +60,12 @@ def _of_filler(result: ClipResult) -> tuple[Outcome, str, list[str]]:
         f" variable's spread, against {blend} for the blend and {still} for persistence."
         + (f" The difference from the blend lies in {spread}." if spread else " The gaps are too few for an interval.")
     ]
-    if (floor := result.value("round_trip", "middle_rmse")) is not None:
-        findings.append(f"The autoencoder alone, given the true frame, has {number(floor)}.")
+    names = series_names(result)
+    others = {name: result.value(name, "middle_rmse") for name in ("anomalies", "flow") if name in names}
+    findings += [f"The {names[name]} has {number(error)}." for name, error in others.items()]
+    if "round_trip" in names:
+        floor = number(result.value("round_trip", "middle_rmse"))
+        findings.append(f"The autoencoder alone, given the true frame, has {floor}.")
     return outcome, f"The network {VERBS[outcome]} a linear blend.", findings
 
 
@@ -80,7 +86,15 @@ def _cautions(result: ClipResult) -> Iterator[str]:
         yield "The output is much nearer to training data than held-out data are. The model may be copying them."
     if (result.scores.get("code_usage") or 1) < _COLLAPSED:
         yield "Few codes are in use. Lower revive_after, or the number of codes."
-    if result.operation == "fill" and result.settings["decoding"] == "mean":
+    if result.operation == "fill" and not result.settings.get("instead"):
+        errors = {
+            name: result.value(name, "relative_rmse") or inf
+            for name in ("model", *_INSTEAD)
+            if name in result.estimates
+        }
+        if (best := min(errors, key=errors.__getitem__)) != "model":
+            yield f"The {series_names(result)[best]} has a lower RMSE. To use it, give --instead {_INSTEAD[best]}."
+    if result.operation == "fill" and not result.settings.get("instead") and result.settings["decoding"] == "mean":
         yield "Mean decoding gives the least error, and smoother fields than real ones. For texture, use top_k."
     if result.operation == "sample" and (result.scores["samples"] or 0) < 2 * result.features.dimensions:
         yield "The samples are few for a Fréchet distance, which is then too high for every series. Prefer KID."

@@ -60,6 +60,9 @@ def clip_series(result: ClipScores, operation: str) -> dict[str, str]:
     names = {
         "model": {"sample": "generated", "fill": "filled", "reconstruct": "round trip"}[operation],
         "blend": "linear blend",
+        "anomalies": "blend of anomalies",
+        "flow": "optical flow",
+        "gaussian": "Gaussian field",
         "persistence": "persistence",
         "round_trip": "round trip",
         "floor": f"training {domain}",

@@ -16,13 +16,15 @@ from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.by_place import dependence
 from pipeline.models.cyclegan.by_place.dependence import Rendered, RunningMeans
 from pipeline.models.cyclegan.by_place.groups import MOST_CELLS, Part, group_of
+from pipeline.models.cyclegan.by_place.matching import matched_patterns
 from pipeline.models.cyclegan.by_place.networks import Generator, at_points, choose_points, make_critic
-from pipeline.models.cyclegan.by_place.records import Examples, Record, examples_of, noise_bank
+from pipeline.models.cyclegan.by_place.records import Record, noise_bank
 from pipeline.models.cyclegan.by_place.saved import Network, area_of, make_generators
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.shared.adversarial import adversarial_loss, blend, critic_loss, slope_penalty, slopes
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
+from pipeline.models.translation.local.examples import Examples, examples_of
 from pipeline.models.translation.local.translator import LocalTables
 from pipeline.models.translation.noise import residual_memory
 from pipeline.training.randomness import INITIALISATION, seeded
@@ -57,7 +59,7 @@ class RecipeByPlace:
         self.config, self.setup, self.places, self.tables = config, setup, places, tables
         self.store, self.device = setup.store, setup.device
         self.area, variables = area_of(tables, places.periodic), len(tables.ranges.quantities)
-        examples = self._examples(split)
+        self.examples = examples = self._examples(split)
         self.scores = {domain: each.scores for domain, each in examples.items()}
         self.memory = {domain: residual_memory(scores) for domain, scores in self.scores.items()}
         self.records = self._records(examples)
@@ -117,14 +119,19 @@ class RecipeByPlace:
         return {"validation_score": -float(np.mean(errors))} if errors else {}
 
     def export(self) -> dict[str, Any]:
-        is_paused = self.config.last_epoch < self.config.epochs
         return delivered(
-            self.store, self._contents(), None if is_paused else lambda _: self._on_all_years()._contents()
+            self.store, self._contents(), None if self._is_paused else lambda _: self._on_all_years()._contents()
         )
+
+    @property
+    def _is_paused(self) -> bool:
+        return self.config.last_epoch < self.config.epochs
 
     def _contents(self) -> dict[str, Any]:
         network = Network(self._saved_generators(), self.area, self.tables, self.memory, self.config, self.device)
-        return {"local": self.tables.plain(), **network.fit(self.scores, self.store.transforms).plain()}
+        network = network.fit(self.scores, transforms := self.store.transforms)
+        patterns = None if self._is_paused else matched_patterns(network, self.examples, self.tables, transforms)
+        return {"local": self.tables.plain(), "patterns": patterns and patterns.plain(), **network.plain()}
 
     def _on_all_years(self) -> "RecipeByPlace":
         """With tables from every year, and generators that have gone on learning from all of them for a while."""

@@ -1,7 +1,6 @@
 """One domain's training data, as scores and in clips by season."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from math import prod
 
@@ -10,44 +9,17 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.source import ArraySource, Source, batches, provenance_of
-from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import Selection
+from pipeline.datasets.source import batches
 from pipeline.models.cyclegan.by_place.inputs import Area, steps_around
-from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
+from pipeline.models.translation.local.examples import Examples
 from pipeline.models.translation.local.quantity import RAREST
 from pipeline.models.translation.local.seasons import read_table
-from pipeline.models.translation.local.translator import LocalTables
-from pipeline.parallel.scratch import Scratch
 
 CLIP = 8  # steps
 SEASONS = 4
-MOST_VALUES, MOST_STEPS = 2**26, 2**14  # of each domain; a larger split is thinned to stretches that are spread over it
-STRETCH = 32  # steps
 NOISE_STEPS, NOISE_VALUES = 4096, 2**24
 TABLE_STEPS = 48  # over which the quantiles of a season are averaged
-
-
-@dataclass(frozen=True)
-class Examples:
-    scores: ArraySource  # as a network is given them
-    values: np.ndarray  # of the same steps
-
-
-def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> Examples:
-    config = TranslationConfig(direction="sim2obs" if domain == "sim" else "obs2sim")
-    job, ranged = Chain(transforms, ()).job(source, config, member=1), tables.ranges.forward(source)
-    scratch, steps = Scratch(), source.shape[0]
-    stretches = -(-steps // STRETCH)
-    fitting = max(4 * SEASONS, min(MOST_VALUES // prod(ranged.shape[1:]), MOST_STEPS) // STRETCH)
-    chosen = np.random.default_rng(0).permutation(stretches)[:fitting]
-    kept = np.flatnonzero(np.isin(np.arange(steps) // STRETCH, chosen))
-    scores = tables.at_work(source, job, scratch).scores(scratch, kept)
-    of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(ranged, kept)))
-    timeline = source.timeline.take(kept)
-    return Examples(ArraySource(of_scores, timeline, None, source.periodic, provenance_of(source)), values)
 
 
 class Record:

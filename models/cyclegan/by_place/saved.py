@@ -8,34 +8,25 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
-from pipeline.datasets.tiling import whole_map
 from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import View, pick_cells, times_of
+from pipeline.datasets.views import View, times_of
 from pipeline.models.cyclegan.by_place.inputs import Area, Surroundings, steps_around, steps_last
 from pipeline.models.cyclegan.by_place.networks import Generator
+from pipeline.models.cyclegan.by_place.redrawing import Patterns, Redrawn
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.shared.checks import require_finite
-from pipeline.models.translation.chain import DIRECTIONS, Chain, Job, Stage
-from pipeline.models.translation.local.borrowing import Borrowing
+from pipeline.models.translation.chain import DIRECTIONS, Job, Stage
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.moments import collect_sums
-from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import Reach
-from pipeline.models.translation.local.shapes import Sampled
-from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
+from pipeline.models.translation.local.examples import calibration_from, calibration_of, plain_calibration
+from pipeline.models.translation.local.own_cells import OwnCells
 from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
-from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps
 
 AT_ONCE = 2**16  # cells × steps
-CALIBRATION = Borrowing(cycle=Reach(70), shape=Reach(70))
 
 
 @dataclass(frozen=True)
 class Network(Stage):
-    """It works on the model's own cells. On another grid, what it changes is interpolated."""
-
     generators: nn.ModuleDict  # by direction
     area: Area
     tables: LocalTables
@@ -46,38 +37,23 @@ class Network(Stage):
 
     def fit(self, scores: Mapping[str, Source], transforms: Transforms) -> "Network":
         """Measure what the generators make of each domain's training scores."""
-        quantities, outputs = [Quantity(name=each.name) for each in self.tables.ranges.quantities], {}
-        for direction, (origin, _) in DIRECTIONS.items():
-            config = TranslationConfig.parse({"direction": direction, "calibrate": False})
-            made = Sampled(self._on_workers(scores[origin], Chain(transforms, ()).job(scores[origin], config)))
-            sums = collect_sums(made, quantities, hours=self.tables.scores.hours)
-            samples = second_pass(made, sums, quantities, [CALIBRATION] * len(quantities), shape_nodes=4)
-            outputs[direction] = [sample.distribution(CALIBRATION.shape) for sample in samples]
+        outputs = {
+            way: calibration_of(self, scores[origin], self.tables, transforms, way)
+            for way, (origin, _) in DIRECTIONS.items()
+        }
         return replace(self, outputs=outputs)
-
-    def _on_workers(self, scores: Source, job: Job) -> Source:
-        scratch, needed = Scratch(is_local=True), bytes_for_maps(scores, NETWORK_COPIES)
-        made = scratch.planned("network", scores, [whole_map(scores.shape[2:])])
-        return scratch.make("Calibrating", made, lambda _: self.forward(scores, job), needed)
 
     def plain(self) -> dict[str, Any]:
         return {
             "generators": self.generators.state_dict(),
             "area": {"known": self.area.known, "periodic": self.area.periodic},
             "memory_by_variable": dict(self.memory),
-            "outputs": {way: {str(c): d.plain() for c, d in enumerate(own)} for way, own in self.outputs.items()},
+            "outputs": {way: plain_calibration(own) for way, own in self.outputs.items()},
         }
 
     def forward(self, given: Source, job: Job) -> Source:
         known = self.area.known
-        grids = grids_of(self.tables.scores.positions, known.shape, given)
-        assert grids
-        ours, theirs = grids
-        inward = Interpolation.between(theirs, np.ones(theirs.shape[:2], dtype=bool), ours)
-        cells, outward = (
-            np.where(inward.is_reached, inward.cells[..., 0], -1),
-            Interpolation.between(ours, known, theirs),
-        )
+        own = OwnCells.of(self.tables.scores.positions, known, given)
         around = steps_around(given.timeline.days, self.tables.scores.time_step)
         noise = job.noises.of(given.timeline, stream=2, observed_memory=self.memory[job.goal])
         given = View(given)
@@ -86,9 +62,9 @@ class Network(Stage):
 
         def changed(fields: Fields) -> np.ndarray:
             steps = around[fields.start : fields.start + len(fields.values)]
-            scores = pick_cells(given.read(steps.min(), steps.max() + 1).values, cells)
+            scores = own.inward(given.read(steps.min(), steps.max() + 1).values)
             change = self._change(scores, steps - steps.min(), noise.draw(fields, shape), fields, given, job)
-            return fields.values + outward(change)
+            return fields.values + own.outward(change)
 
         return View(given, changed)
 
@@ -127,6 +103,8 @@ def restore_by_place(contents: Mapping[str, Any], config: CycleGANConfig, device
     generators = make_generators(area, len(tables.ranges.quantities), config, device)
     generators.load_state_dict(contents["generators"])
     memory = {domain: np.asarray(each) for domain, each in contents["memory_by_variable"].items()}
-    outputs = {way: [Distribution.from_plain(d) for d in own.values()] for way, own in contents["outputs"].items()}
+    outputs = {way: calibration_from(own) for way, own in contents["outputs"].items()}
     network = Network(generators, area, tables, memory, config, device, outputs)
-    return LocalTranslator(transforms, tables, network, None if device.type == "cpu" else device)
+    patterns = contents.get("patterns")
+    redrawn = Redrawn(network, Patterns.from_plain(patterns), tables.scores) if patterns else None
+    return LocalTranslator(transforms, tables, network, None if device.type == "cpu" else device, redrawn)

@@ -90,9 +90,12 @@ class LocalTables:
         return cls.from_plain(plain, store.transforms.physics)
 
     @classmethod
-    def fit(cls, store: Store, places: Places, config: LocalConfig, shares_choice: bool = False) -> "LocalTables":
+    def fit(
+        cls, store: Store, places: Places, config: LocalConfig, shares_choice: bool = False, with_ranges: bool = True
+    ) -> "LocalTables":
         """To the training split. The validation years help to choose how far to borrow, whatever the settings."""
-        ranges = Ranges.fit({d: places.source(store, d, "train") for d in store.domains}, store.transforms.physics)
+        sources, physics = {d: places.source(store, d, "train") for d in store.domains}, store.transforms.physics
+        ranges = Ranges.fit(sources, physics) if with_ranges else Ranges(physics, [])
         choose = partial(_best_borrowing, store, places, ranges)
         choice = shared_stage(store.path, "borrowing", None, choose) if shares_choice else choose()
         best = [Borrowing.from_plain(each) for each in choice["by_variable"]]
@@ -128,6 +131,7 @@ class LocalTranslator(Translator):
     tables: LocalTables
     network: Stage | None = None  # none in quantile mapping
     device: torch.device | None = None  # the network's, if that is not the CPU
+    redrawing: Stage | None = None  # in place of the network, if that is asked for and the model knows its error
 
     @property
     def schema(self) -> Schema:
@@ -148,7 +152,8 @@ class LocalTranslator(Translator):
         if job.warns:
             self.tables.scores.warn_of_the_unseen(tiled.given, tiled.ways)
             pooled.warn_beyond_training(tiled.given, job)
-        return tiled.translation(scratch, rules, self.network)
+        network = self.redrawing if self.network and self.redrawing and config.redraw else self.network
+        return tiled.translation(scratch, rules, network)
 
     def lack(self, source: Source) -> str | None:
         """Why an input gets pooled quantile mapping, if it does."""

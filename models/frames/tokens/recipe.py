@@ -1,4 +1,4 @@
-"""One training step of the frame model."""
+"""One training step of the token model."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from pipeline.errors import ConfigError
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.transformer import FrameTransformer, next_frame_logits
+from pipeline.models.frames.optimiser import training_group
+from pipeline.models.frames.tokens.transformer import FrameTransformer, next_frame_logits
 from pipeline.models.model_file import read_contents
 from pipeline.models.shared.layers import padded_to
 from pipeline.models.shared.one_domain import (
@@ -21,13 +22,10 @@ from pipeline.models.shared.one_domain import (
 )
 from pipeline.models.supervised.feature_loss import FeatureLoss
 from pipeline.models.vqgan.tokeniser import Tokeniser
-from pipeline.training.recipe import Phase, Setup, Statistics, adam_group, micro_batches
-from pipeline.training.schedules import rise_and_cosine
-
-RISING_SHARE = 0.15
+from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
 
 
-class FrameRecipe(OneDomainRecipe[FrameConfig]):
+class TokenRecipe(OneDomainRecipe[FrameConfig]):
     def __init__(self, config: FrameConfig, setup: Setup) -> None:
         path = config.vqgan_model or setup.prerequisite
         assert path
@@ -47,12 +45,7 @@ class FrameRecipe(OneDomainRecipe[FrameConfig]):
         self.feature_loss = config.feature_model and FeatureLoss(
             config.feature_model, tokeniser.coding.transforms, self.shape.domain, setup.device
         )
-        first = config.lr / 10 if config.first_lr is None else config.first_lr
-        rate = partial(rise_and_cosine, steps=config.steps, first=first, peak=config.lr, rising=RISING_SHARE)
-        betas = config.beta1, config.beta2
-        self.groups = {
-            "training": adam_group(self.network, rate, betas, bool(config.ema_decay), weight_decay=config.weight_decay)
-        }
+        self.groups = {"training": training_group(self.network, config)}
         setup.speed_up(*self.network.blocks)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:

@@ -1,4 +1,4 @@
-"""A trained frame model, with its VQGAN, on maps of any size."""
+"""A trained token model, with its VQGAN, on maps of any size."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +9,11 @@ from torch import Tensor
 
 from pipeline.config.generation import FillingConfig
 from pipeline.datasets.schema import ClipShape, Schema
+from pipeline.datasets.source import ArraySource, Source
+from pipeline.models.frames.baselines import as_filled, by_baseline
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.transformer import FrameTransformer, context
+from pipeline.models.frames.tokens.transformer import FrameTransformer, context
+from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.tiles import by_windows
 from pipeline.models.vqgan.tokeniser import Tokeniser
 
@@ -18,7 +21,9 @@ OVERLAP = 0.5  # of windows: weather drifts in from beyond their edges
 _LOGITS = 2**24  # at a time
 
 
-class FrameFiller:
+class TokenFiller:
+    fills_holes, baselines = False, ("linear", "flow")
+
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         self.tokeniser = Tokeniser(contents["vqgan"], device)
         self.clips = ClipShape.model_validate_json(contents["clips"])
@@ -27,7 +32,7 @@ class FrameFiller:
             FrameConfig.among(contents["settings"]), codes, self.tokeniser.in_tokens(self.clips.size)
         )
         network.load_state_dict(contents["transformer"])
-        self.network = network.to(device).eval()
+        self.network, self.validation_errors = network.to(device).eval(), dict[str, float]()
 
     @property
     def schema(self) -> Schema:
@@ -36,9 +41,22 @@ class FrameFiller:
     def round_trip(self, values: np.ndarray, periodic: bool = False) -> tuple[np.ndarray, np.ndarray]:
         return self.tokeniser.round_trip(values, periodic)
 
+    def on(self, source: Source) -> "TokenFiller":
+        return self
+
+    def fill(self, series: ArraySource, wanted: range, config: FillingConfig, draw: tuple[int, int]) -> np.ndarray:
+        if config.instead:
+            made = by_baseline(series, wanted, config.instead, Anomalies.fit(series, None))
+            return as_filled(made, series, wanted, self.tokeniser.coding.transforms.physics, self.clips.domain)
+        ends, rng = (
+            series.values[None, [wanted.start - 1, wanted.stop]],
+            np.random.default_rng([config.noise_seed, *draw]),
+        )
+        return self._between(ends, len(wanted), config, rng, series.periodic)[0]
+
     @torch.no_grad()
-    def fill(
-        self, ends: np.ndarray, missing: int, config: FillingConfig, rng: np.random.Generator, periodic: bool = False
+    def _between(
+        self, ends: np.ndarray, missing: int, config: FillingConfig, rng: np.random.Generator, periodic: bool
     ) -> np.ndarray:
         tokeniser, table = self.tokeniser, self.network.vocabulary().table
         first, last = (table[tokeniser.tokens(tokeniser.scaled(each), periodic)] for each in ends.swapaxes(0, 1))

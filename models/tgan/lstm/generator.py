@@ -7,15 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.shared.layers import channels_last, conv, normalisation
+from pipeline.models.shared.layers import channels_last, conv, glorot, normalisation
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.thinning import Thinning
-
-
-def glorot(layer: nn.Module, gain: float = 1.0) -> nn.Module:
-    nn.init.xavier_uniform_(layer.get_parameter("weight"), gain)
-    nn.init.zeros_(layer.get_parameter("bias"))
-    return layer
 
 
 class Activation(nn.Module):

@@ -13,10 +13,10 @@ from pipeline.errors import ConfigError
 from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.generator import Generator
+from pipeline.models.tgan.lstm.generator import Generator
 
 
-class TGANSampler(OneDomainModel):
+class LSTMSampler(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         super().__init__(contents, device, as_scores=True)
         config = TGANConfig.among(contents["settings"])

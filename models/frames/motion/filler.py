@@ -1,0 +1,106 @@
+"""A trained motion model, on maps of any size."""
+
+import logging
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.config.generation import FillingConfig
+from pipeline.datasets.schema import ClipShape, Schema
+from pipeline.datasets.source import ArraySource, Source
+from pipeline.datasets.transforms import Transforms
+from pipeline.models.frames.baselines import as_filled, by_baseline
+from pipeline.models.frames.config import FrameConfig
+from pipeline.models.frames.motion.clues import clues
+from pipeline.models.frames.motion.network import NOISE_WIDTHS, Corrector, textured
+from pipeline.models.shared.anomalies import Anomalies
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.shared.tiles import by_tiles
+
+log = logging.getLogger(__name__)
+
+WRAPPED = 32  # cells that a map round the globe is continued by, for what drifts over its edge
+SHARED_NOISE = 0.5  # of the variance, between the frames of a gap
+
+
+class MotionFiller:
+    fills_holes = True
+
+    def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
+        self.transforms, self.device = Transforms.from_plain(contents["transforms"]), device
+        self.clips = ClipShape.model_validate_json(contents["clips"])
+        self.anomalies, self.validation_errors = (
+            Anomalies.from_plain(contents["anomalies"]),
+            contents["validation_errors"],
+        )
+        network = Corrector(FrameConfig.among(contents["settings"]), len(self.schema.names))
+        network.load_state_dict(contents["corrector"])
+        self.network = network.to(device).eval()
+
+    @property
+    def schema(self) -> Schema:
+        return self.transforms.schema
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        return "linear", *["anomalies"] * bool(self.anomalies.climate), "flow"
+
+    def on(self, source: Source) -> "MotionFiller":
+        if not (learned := self.anomalies.climate):
+            return self
+        here = copy(self)
+        here.anomalies = replace(self.anomalies, climate=learned.means_on(source))
+        if not here.anomalies.climate:
+            log.warning("The input has no dates or lies elsewhere, so the usual map and daily cycle are not used.")
+            here.anomalies = self.anomalies.without_places()
+        return here
+
+    def fill(self, series: ArraySource, wanted: range, config: FillingConfig, draw: tuple[int, int]) -> np.ndarray:
+        if config.instead:
+            made = by_baseline(series, wanted, config.instead, self.anomalies)
+        else:
+            made = self._by_network(series, wanted, config, *draw)
+        return as_filled(made, series, wanted, self.transforms.physics, self.clips.domain)
+
+    def _by_network(
+        self, series: ArraySource, wanted: range, config: FillingConfig, member: int, number: int
+    ) -> np.ndarray:
+        frames, width = self.anomalies.of(series.values, series.timeline), series.shape[3]
+        made, wrap = frames[wanted], min(WRAPPED, width) * series.periodic
+        usual = self.anomalies.usual(series.timeline) / self.anomalies.spread
+        frames, usual = (
+            np.pad(x, (*[(0, 0)] * 3, (wrap, wrap)), "wrap") for x in (frames, np.broadcast_to(usual, frames.shape))
+        )
+        # Members come in mirrored pairs, so that the mean of even a few is the best guess.
+        rng, sign = np.random.default_rng([config.noise_seed, member // 2, number]), (-1) ** member
+        shape = series.shape[1], len(NOISE_WIDTHS), *series.shape[2:]
+        shared = SHARED_NOISE**0.5 * rng.standard_normal(shape, dtype="f4")
+        for frame, at in zip(made, wanted, strict=True):
+            if not (found := clues(frames, usual, self.anomalies.hour(series.timeline, at), at)):
+                continue
+            forecast = self._forecast(*found)[..., wrap : wrap + width]
+            frame[:] = forecast[:, 0]
+            if config.decoding == "top_k":
+                white = shared + (1 - SHARED_NOISE) ** 0.5 * rng.standard_normal(shape, dtype="f4")
+                frame += (
+                    sign
+                    * config.temperature
+                    * (forecast[:, 1:] * textured(torch.from_numpy(white)).numpy()).sum(axis=1)
+                )
+        return self.anomalies.values(made, series.timeline.take(np.array(wanted)))
+
+    def _forecast(self, maps: np.ndarray, facts: np.ndarray) -> np.ndarray:
+        """(variables, the mean and then the amplitudes, y, x)."""
+        told = torch.from_numpy(facts[None]).to(self.device)
+
+        def on_tile(tile: Tensor) -> Tensor:
+            forecast = self.network(tile.unflatten(1, maps.shape[:2]), told)
+            return torch.cat([forecast.mean[:, :, None], forecast.amplitudes], dim=2).flatten(1, 2)
+
+        made = by_tiles(on_tile, maps.reshape(1, -1, *maps.shape[2:]), self.device, False, reach=self.network.reach)
+        return require_finite(made).reshape(len(maps), -1, *maps.shape[2:])

@@ -1,0 +1,1 @@
+"""The published frame model (Abdalla, 2022): a transformer on the tokens of a VQGAN."""

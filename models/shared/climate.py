@@ -1,0 +1,150 @@
+"""One domain's distributions by cell, season and hour, so that a model of that domain alone learns anomalies."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pipeline.datasets.places import NoPlaces, hours_of
+from pipeline.datasets.source import Source, Timeline
+from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.succession import regular_step
+from pipeline.datasets.tiling import Window
+from pipeline.datasets.views import Cells
+from pipeline.errors import DataError
+from pipeline.models.translation.local.borrowing import Borrowing, busiest_window, choose_borrowing
+from pipeline.models.translation.local.climates import described
+from pipeline.models.translation.local.distribution import Distribution
+from pipeline.models.translation.local.moments import collect_sums, without_shape
+from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.seasons import Reach, read_table
+from pipeline.models.translation.local.shapes import Sampled
+from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
+
+log = logging.getLogger(__name__)
+
+FEWEST_DAYS = 20  # with data, so that each cell and hour has as many values
+MOST_TABLES = 100_000  # cells × variables × hours: they are fitted and held whole
+SHORTEST_SEASON = 60  # days; a shorter record would mistake its weather for an annual cycle
+WITHOUT_SEASONS = Borrowing(Reach(days=1e4), Reach(days=1e4, cells=1))
+
+
+def lack_of_places(store: Store) -> str | None:
+    """Why a model of the main domain pools its cells, if it does."""
+    domain, source = store.main_domain, store.source(store.main_domain, WHOLE)
+    if store.by_place == "no":
+        return "that was asked for"
+    if not source.provenance.is_fixed:
+        return f"{domain} is not a record of a fixed region"
+    if not source.timeline.is_dated or np.isnan(step := regular_step(source.timeline.days)):
+        return f"{domain} has no dates"
+    if store.by_place == "auto" and len(np.unique(source.timeline.days // 1)) < FEWEST_DAYS:
+        return f"{domain} has under {FEWEST_DAYS} days"
+    if (tables := prod(source.shape[1:]) * hours_of(step)) > MOST_TABLES:
+        return f"cells × variables × steps of a day come to {tables:,}, and this family's limit is {MOST_TABLES:,}"
+    return None
+
+
+@dataclass(frozen=True)
+class Climate:
+    """Arrays are (steps, variables, y, x)."""
+
+    distributions: Sequence[Distribution]
+    known: np.ndarray  # (variables, y, x): the cells that had values
+    positions: np.ndarray | None
+
+    @classmethod
+    def of(cls, store: Store, with_shapes: bool = True) -> "Climate | None":
+        """Of the training split. None if the data have no places, and the log then says why."""
+        if store.transforms.edition == 1:
+            return None
+        if not (lack := lack_of_places(store)):
+            return cls._fit(store, with_shapes)
+        if store.by_place == "yes":
+            files = store.files[store.main_domain]
+            raise NoPlaces(f"{files}: it cannot be fitted by place, because {lack}. Give --by-place auto.")
+        log.info("Distributions are pooled over cells and seasons, because %s.", lack)
+        return None
+
+    @classmethod
+    def _fit(cls, store: Store, with_shapes: bool) -> "Climate":
+        domain, physics = store.main_domain, store.transforms.physics
+        source, quantities = store.source(domain, "train"), [Quantity.of(physics, name) for name in physics.names]
+        hours = hours_of(regular_step(store.source(domain, WHOLE).timeline.days))
+        has_seasons = np.ptp(source.timeline.days) >= SHORTEST_SEASON
+        borrowing = _best_borrowing(store, quantities, hours) if has_seasons else [WITHOUT_SEASONS] * len(quantities)
+        sums = collect_sums(seen := Sampled(described(source, physics, domain)), quantities, hours)
+        known = np.stack([each["count"].any(axis=(0, 1)) for each in sums])
+        for quantity in (quantity for quantity, mask in zip(quantities, known, strict=True) if not mask.any()):
+            raise DataError(f"{store.files[domain]}: '{quantity.name}' has no training value. Give --by-place no.")
+        if with_shapes:
+            samples = second_pass(seen, sums, quantities, borrowing, **{} if has_seasons else {"shape_nodes": 1})
+            found = [sample.distribution(reach.shape) for sample, reach in zip(samples, borrowing, strict=True)]
+        else:
+            found = [
+                without_shape(own, quantity, reach.cycle, reach.spread)
+                for own, quantity, reach in zip(sums, quantities, borrowing, strict=True)
+            ]
+        by = ["cell", *["season"] * bool(has_seasons), *["hour"] * (hours > 1)]
+        log.info("The model learns anomalies from the distributions by %s.", " and ".join(by))
+        found = found if has_seasons else [each.mapped(lambda table: table[:1].copy()) for each in found]
+        return cls(found, known, source.provenance.positions)
+
+    def plain(self) -> dict[str, Any]:
+        distributions = {str(c): each.plain() for c, each in enumerate(self.distributions)}
+        return {"distributions": distributions, "known": self.known, "positions": self.positions}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any] | None) -> "Climate | None":
+        if plain is None:
+            return None
+        positions = None if plain["positions"] is None else np.asarray(plain["positions"])
+        distributions = [Distribution.from_plain(each) for each in plain["distributions"].values()]
+        return cls(distributions, np.asarray(plain["known"]), positions)
+
+    def means(self, times: Timeline) -> np.ndarray:
+        return np.stack([read_table(each.mean, times) for each in self.distributions], axis=1)
+
+    def scores(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+        """Values on a bound all get the middle of their ranks."""
+        scores = np.stack([each.at(times).scores(values[:, c]) for c, each in enumerate(self.distributions)], axis=1)
+        return np.where(self.known, scores, np.float32("nan"))
+
+    def values(self, scores: np.ndarray, times: Timeline) -> np.ndarray:
+        values = np.stack([each.at(times).values(scores[:, c]) for c, each in enumerate(self.distributions)], axis=1)
+        return np.where(self.known, values, np.float32("nan"))
+
+    def window(self, window: Window) -> "Climate":
+        distributions = [each.mapped(lambda table: table[:, :, *window]) for each in self.distributions]
+        positions = None if self.positions is None else self.positions[:, *window]
+        return Climate(distributions, self.known[:, *window], positions)
+
+    def means_on(self, source: Source) -> "Climate | None":
+        """Only its means, on the cells of `source`. None if that has no dates, or lies elsewhere."""
+        if not (source.timeline.is_dated and (grids := grids_of(self.positions, self.known.shape[1:], source))):
+            return None
+        ways = [Interpolation.between(grids[0], known, grids[1]) for known in self.known]
+        if not any(way.is_reached.any() for way in ways):
+            return None
+        moved = [
+            replace(each, mean=_carried(way, known, each.mean))
+            for each, way, known in zip(self.distributions, ways, self.known, strict=True)
+        ]
+        return Climate(moved, np.stack([way.is_reached for way in ways]), None)
+
+
+def _carried(way: Interpolation, known: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """A cell that is not reached gets the region's mean."""
+    return np.where(way.is_reached, way(table), table[..., known].mean(axis=-1)[..., None, None])
+
+
+def _best_borrowing(store: Store, quantities: Sequence[Quantity], hours: int) -> list[Borrowing]:
+    domain, physics = store.main_domain, store.transforms.physics
+    source = store.source(domain, ("train", "validation"))
+    cells = np.arange(prod(source.shape[2:])).reshape(source.shape[2:])[busiest_window([source], hours)]
+    return choose_borrowing(
+        [described(Cells(source, cells, source.provenance, False), physics, domain)], quantities, hours
+    )

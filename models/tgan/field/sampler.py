@@ -1,0 +1,111 @@
+"""A trained field generator, which draws clips of any length."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+
+from pipeline.config.generation import SamplingConfig
+from pipeline.datasets.schema import ClipShape
+from pipeline.datasets.source import Timeline
+from pipeline.datasets.tiling import Window
+from pipeline.errors import ConfigError
+from pipeline.models.shared.checks import require_finite
+from pipeline.models.shared.one_domain import OneDomainModel
+from pipeline.models.shared.tiles import TILE_SIDE
+from pipeline.models.tgan.config import TGANConfig
+from pipeline.models.tgan.field.gaussian import GaussianField
+from pipeline.models.tgan.field.generator import PAST, Reshaper, as_drawn, clock_of, noise_of
+from pipeline.models.translation.local.distribution import KNOTS
+
+CALIBRATION_VALUES, CALIBRATION_CLIPS = 2**21, (8, 2048)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Makes the generator's output standard normal again, so that it takes on the distributions that were fitted."""
+
+    mean: np.ndarray  # (variables, y, x), like the next
+    deviation: np.ndarray
+    quantiles: np.ndarray  # (variables, KNOTS)
+
+    @classmethod
+    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "Calibration":
+        """Of (frames, variables, y, x). What chance did to the Gaussian frames that were `drawn` is not corrected."""
+        axes = (0, 2, 3) if known is None else 0
+        deviation = (made.std(axes, keepdims=True) + 1e-6) / (drawn.std(axes, keepdims=True) + 1e-6)
+        mean = made.mean(axes, keepdims=True) - deviation * drawn.mean(axes, keepdims=True)
+        quantiles = []
+        for c, (ours, theirs) in enumerate(
+            zip(*(x.swapaxes(0, 1) for x in ((made - mean) / deviation, drawn)), strict=True)
+        ):
+            ours, theirs = (np.quantile(x if known is None else x[:, known[c]], ndtr(KNOTS)) for x in (ours, theirs))
+            quantiles.append(np.sort(KNOTS + ours - theirs))
+        return cls(mean[0], deviation[0], np.array(quantiles))
+
+    def __call__(self, made: np.ndarray) -> np.ndarray:
+        standard = (made - self.mean) / self.deviation
+        return np.stack([np.interp(standard[:, c], own, KNOTS) for c, own in enumerate(self.quantiles)], 1, dtype="f4")
+
+
+class FieldSampler(OneDomainModel):
+    baselines = ("gaussian",)
+
+    def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
+        super().__init__(contents, device, as_scores=True)
+        self.field, self.validation_errors = GaussianField.from_plain(contents["field"]), contents["validation_errors"]
+        sizes = len(self.schema.names), len(self.clips.classes), self.clips.size if self.climate else None
+        generator = Reshaper(TGANConfig.among(contents["settings"]), *sizes)
+        generator.load_state_dict(contents["reshaper"])
+        self.generator = generator.to(device).eval()
+        found = contents["calibration"]
+        self.calibration = found and Calibration(**{name: np.asarray(each) for name, each in found.items()})
+
+    def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
+        if config.mid_t or shape.size != self.clips.size:
+            raise ConfigError(
+                "A TGAN draws in one step, at the size that it learned. Leave out --mid-t and --sample-size."
+            )
+        clips = []
+        for number, own in enumerate(classes, first):
+            times = self.times(config, shape.length, own, number)
+            noise = self._noise(config, shape.length, number)
+            scores = as_drawn(noise)[0] if config.instead else self._reshaped(noise, times, own)
+            is_calibrated = self.calibration and not config.instead
+            clips.append(self.decoded(self.calibration(scores) if is_calibrated else scores, times))
+        return np.stack(clips)
+
+    def calibrated(self) -> Calibration:
+        shape, config, made, drawn = self.clips, SamplingConfig(), [], []
+        count = np.clip(CALIBRATION_VALUES // (2 * len(self.schema.names) * np.prod(shape.size)), *CALIBRATION_CLIPS)
+        for number in range(2**31, 2**31 + count):
+            own = self.starts.class_of(number)
+            noise = self._noise(config, 2, number)
+            made.append(self._reshaped(noise, self.times(config, 2, own, number), own))
+            drawn.append(as_drawn(noise)[0])
+        return Calibration.fit(
+            np.concatenate(made), np.concatenate(drawn), self.climate.known if self.climate else None
+        )
+
+    @property
+    def _window(self) -> Window:
+        return slice(0, self.clips.size[0]), slice(0, self.clips.size[1])
+
+    def _noise(self, config: SamplingConfig, length: int, number: int) -> np.ndarray:
+        return noise_of(self.field, np.random.default_rng([config.noise_seed, number]), 1, length, self._window)
+
+    @torch.no_grad()
+    def _reshaped(self, noise: np.ndarray, times: Timeline, own: int) -> np.ndarray:
+        given, clock = (torch.from_numpy(each).to(self.device) for each in (noise, clock_of(times, 1)))
+        at_once, told = (
+            max(1, 4 * TILE_SIDE**2 // int(np.prod(self.clips.size))),
+            torch.tensor([own], device=self.device),
+        )
+        parts = [
+            self.generator(given[:, t : t + PAST + at_once], clock[:, t : t + at_once], told, self._window)[0]
+            for t in range(0, clock.shape[1], at_once)
+        ]
+        return require_finite(torch.cat(parts).cpu().numpy())

@@ -1,0 +1,66 @@
+"""The steps that both sides have, if the simulation has the observed weather, as a reanalysis has.
+
+No network learns from them. They only say how far the members of an ensemble should lie apart.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from pipeline.datasets.source import Timeline
+from pipeline.models.translation.local.examples import Examples
+from pipeline.models.translation.local.translator import LocalTables
+
+log = logging.getLogger(__name__)
+
+FEWEST_PAIRS, SAME_WEATHER = 100, 0.4  # the second is a mean correlation of scores
+SAMPLE_VALUES, SAMPLE_STEPS = 2**22, (128, 2048)
+MATCHED = 0.75  # of the error, which the members' differences should reach
+
+
+@dataclass(frozen=True)
+class Pairs:
+    steps: np.ndarray  # of the simulation's examples
+    times: Timeline
+    truth: np.ndarray  # (steps, variables, y, x)
+    tables: LocalTables
+
+    @classmethod
+    def of(cls, examples: Mapping[str, Examples], tables: LocalTables) -> "Pairs | None":
+        sim, obs = examples["sim"].scores, examples["obs"].scores
+        # A day may be stamped at midnight on one side and at noon on the other.
+        slots = (np.floor(each.timeline.days / tables.scores.time_step + 1e-3) for each in (sim, obs))
+        _, ours, theirs = np.intersect1d(*slots, return_indices=True)
+        if len(ours) < FEWEST_PAIRS:
+            return None
+        some = spread_steps(len(ours), prod(sim.shape[1:]))
+        ours, theirs = ours[some], theirs[some]
+        product = sim.values[ours] * obs.values[theirs]
+        if np.nansum(product) <= SAME_WEATHER * np.isfinite(product).sum():
+            return None
+        truth = np.where(np.isnan(product), np.nan, examples["obs"].values[theirs])
+        return cls(ours, obs.timeline.take(theirs), truth, tables)
+
+    def spread_over_error(self, members: Sequence[np.ndarray]) -> np.ndarray:
+        """For each variable, how far two members lie from each other, over how far one lies from the truth."""
+        ratios = []
+        for c, distribution in enumerate(self.tables.scores.atlases["obs"].whole()):
+            quantiles, is_known = distribution.at(self.times), np.isfinite(self.truth[:, c])
+            one, other = (quantiles.values(np.nan_to_num(scores[:, c]))[is_known] for scores in members)
+            apart, error = (np.nansum(np.abs(one - each)) + 1e-20 for each in (other, self.truth[:, c][is_known]))
+            ratios.append(apart / error)
+        return np.array(ratios)
+
+    def report(self, reached: np.ndarray) -> None:
+        log.info("The simulation has the observed weather. With --redraw, an ensemble has the spread of its error.")
+        for quantity, share in zip(self.tables.ranges.quantities, reached, strict=True):
+            if not MATCHED < share < 1 / MATCHED:
+                log.warning("With --redraw, members of %s differ by %.0f%% of their error.", quantity.name, 100 * share)
+
+
+def spread_steps(steps: int, values_of_a_step: int) -> np.ndarray:
+    count = min(steps, int(np.clip(SAMPLE_VALUES // values_of_a_step, *SAMPLE_STEPS)))
+    return np.arange(count) * steps // count

@@ -1,4 +1,4 @@
-"""Train the VQGAN, the frame model and TGAN with their defaults, and score them on held-out clips.
+"""Train the published networks (the VQGAN, the token model and TGANv2), and score them on held-out clips.
 
 python -m benchmarks.clips --cases scenes,daily --families vqgan,frames,tgan
 
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--threads")
     args = parser.parse_args()
     for case in args.cases.split(","):
-        settings = case_settings(case) | {"folder": args.folder, "threads": args.threads}
+        settings = case_settings(case) | {"edition": 1, "folder": args.folder, "threads": args.threads}
         for family in args.families.split(","):
             save(family, [{"case": case, **row} for row in rows_of(family, settings)], labels=2)
 

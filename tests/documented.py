@@ -92,6 +92,7 @@ def write_files(folder):
         region = Region(seed, years=5, shape=(3, 4), start=start)
         tas = 283 + warmer - 8 * region.winter + 3 * region.weather()
         region.fields(tas=tas, pr=region.rain(0.4 + warmer / 20, 4)).to_netcdf(folder / f"{name}.nc")
+    xr.load_dataset(folder / "observed.nc").coarsen(lon=2).mean().to_netcdf(folder / "reanalysis.nc")
     for model, bias in {"CanESM5": 0, "MIROC6": -3}.items():
         for experiment, name in {"historical": "historical", "ssp585": "future"}.items():
             (place := folder / "cmip6" / model / experiment).mkdir(parents=True)

@@ -24,8 +24,10 @@ from pipeline.models.consistency.levels import DATA_SPREAD, LEAST_R, draw_t, r_f
 from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
 from pipeline.models.consistency.recipe import ConsistencyRecipe, power_decay
+from pipeline.models.consistency.unbroken import UnbrokenCoding
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents, read_model
+from pipeline.models.shared.coding import Coding
 from pipeline.training.recipe import Group, Phase, Setup
 from pipeline.training.stepper import Stepper
 from pipeline.training.trainer import ALONE
@@ -353,3 +355,15 @@ def test_bad_settings_are_named(settings, message):
 
 def test_lists_take_ranges():
     assert ConsistencyConfig(dropout_resolutions="1,2,5-8").dropout_resolutions == (1, 2, 5, 6, 7, 8)
+
+
+def test_scores_have_no_jump_at_the_edge_of_a_cloud(tiny):
+    with Store(build(TrainConsistency(**tiny | {"variables": "lwp,cerl"})).stands_for.data.store_path) as store:
+        transforms, values = store.transforms, store.source("obs", "train").read(0, 16).values
+    plain, unbroken = (kind(transforms, "obs", as_scores=True) for kind in (Coding, UnbrokenCoding))
+    is_edge = np.diff(values[:, 0] > 0, axis=-1)
+    before, after = (
+        np.abs(np.diff(each.encode(values), axis=-1)).swapaxes(0, 1)[:, is_edge] for each in (plain, unbroken)
+    )
+    assert (after.mean(axis=1) < 0.7 * before.mean(axis=1)).all()
+    np.testing.assert_allclose(*(each.decode(each.encode(values)) for each in (plain, unbroken)), rtol=1e-5)

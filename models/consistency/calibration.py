@@ -54,7 +54,14 @@ def calibrate(
     )
     log.info("Translating at the noise level %.3g.", level)
     refiner = ConsistencyRefiner(ConsistencySampler({**contents, **pooled}, device), level)
-    calibrating = Calibrating.fit(Refining({"sim2obs": refiner}), store, "train", store.transforms, paused)
+    calibrating = Calibrating.fit(
+        Refining({"sim2obs": refiner}),
+        store,
+        "train",
+        store.transforms,
+        paused,
+        filters_all=store.transforms.edition > 1,
+    )
     return pooled | {"noise_level": level, "calibration": calibrating.calibrations["sim2obs"].plain()}
 
 

@@ -17,6 +17,7 @@ from pipeline.models.consistency.edm2 import renormalise
 from pipeline.models.consistency.levels import DATA_SPREAD, ratio_at
 from pipeline.models.consistency.networks import Consistency, Told, make_network
 from pipeline.models.consistency.objective import Objective
+from pipeline.models.consistency.unbroken import UnbrokenCoding, has_clear_sky
 from pipeline.models.consistency.warping import warped
 from pipeline.models.consistency.whereabouts import static_maps, whereabouts
 from pipeline.models.model_file import read_contents
@@ -34,7 +35,10 @@ UNTOLD = 0.1  # share of the samples that come without whereabouts, so that the 
 
 class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
     def __init__(self, config: ConsistencyConfig, setup: Setup) -> None:
-        super().__init__(config, setup, Coding.of(setup.store, as_scores=True), Climate.of(setup.store))
+        climate = Climate.of(setup.store)
+        self._is_unbroken = not climate and has_clear_sky(setup.store.transforms)
+        coding = (UnbrokenCoding if self._is_unbroken else Coding).of(setup.store, as_scores=True)
+        super().__init__(config, setup, coding, climate)
         self._static = static_maps(self.climate) if self.climate else None
         sizes = len(setup.store.schema.names), len(self.shape.classes), max(self.shape.size)
         self.network = make_network(config, *sizes, bool(self.climate)).to(setup.device)
@@ -98,6 +102,7 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         networks = {"student": self.groups["training"].saved, **self.frozen}
         whole = self.shape.model_copy(update={"size": self.climate.known.shape[1:]}) if self.climate else self.shape
         return self.data_contents() | {
+            "unbroken": self._is_unbroken,
             "clips": whole.model_dump_json(),
             "networks": {name: network.state_dict() for name, network in networks.items()},
             "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},

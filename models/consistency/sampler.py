@@ -14,6 +14,7 @@ from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import DATA_SPREAD
 from pipeline.models.consistency.networks import Consistency, Told, make_network
+from pipeline.models.consistency.unbroken import UnbrokenCoding
 from pipeline.models.consistency.whereabouts import count_of, static_maps, whereabouts
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.shared.one_domain import OneDomainModel, encoded
@@ -23,6 +24,8 @@ from pipeline.models.shared.tiles import by_windows
 class ConsistencySampler(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         super().__init__(contents, device, as_scores=True)
+        if contents.get("unbroken"):
+            self.coding = UnbrokenCoding(self.coding.transforms, self.coding.domain, as_scores=True)
         self.config = ConsistencyConfig.among(contents["settings"])
         self.networks: dict[str, Consistency] = {}
         self.window, self._static = self.clips.size, static_maps(self.climate) if self.climate else None

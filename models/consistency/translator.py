@@ -12,6 +12,7 @@ from pipeline.datasets.source import Fields, Source
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.by_place import NetworkByPlace
 from pipeline.models.consistency.sampler import ConsistencySampler
+from pipeline.models.consistency.unbroken import UnbrokenCoding
 from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import fill_missing
@@ -32,7 +33,11 @@ class ConsistencyRefiner:
 
     def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
         drawn, classes = noise.draw(scores, scores.values.shape[1:]), np.zeros(len(scores.values), dtype=int)
-        return self.sampler.redraw(fill_missing(scores.values), drawn, self.level, classes, periodic)
+        coding, given = self.sampler.coding, scores.values
+        if isinstance(coding, UnbrokenCoding):
+            transforms = coding.transforms
+            given = coding.encode(transforms.physics.impose(transforms.marginals["obs"].from_scores(given), "obs"))
+        return self.sampler.redraw(fill_missing(given), drawn, self.level, classes, periodic)
 
 
 class TranslatorByPlace(LocalTranslator):

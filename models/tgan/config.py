@@ -1,7 +1,7 @@
 """TGAN's settings and its default search space."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -25,6 +25,7 @@ ARCHITECTURES = Architectures(
     ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype"),
     "a TGANv2",
 )
+FIELD_EPOCHS = 3  # it starts from a Gaussian field, and has less to learn
 
 
 class TGANConfig(TwoArchitectures, OneDomainConfig):
@@ -73,6 +74,11 @@ class TGANConfig(TwoArchitectures, OneDomainConfig):
         "that classifies fields, for an Inception Score after each epoch"
     )
     inception_samples: int = setting(64, "Clips behind that score.", ge=2)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_by_architecture(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return ({"epochs": FIELD_EPOCHS} if given.get("architecture") == "field" else {}) | given
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:

@@ -21,7 +21,7 @@ class Calibration:
     """Turns a network's output into standard normal scores."""
 
     marginals: Marginals
-    gains: np.ndarray | None  # for a single variable only: filtering several would undo their learned dependence
+    gains: np.ndarray | None
     rounds: Sequence[Round] = ()
 
     def __call__(self, refined: np.ndarray, periodic: bool) -> np.ndarray:
@@ -47,31 +47,44 @@ def fit_calibration(
     transforms: Transforms,
     goal: str,
     most_cells: int = MAX_CELLS,
+    filters_all: bool = False,
 ) -> Calibration:
-    """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second."""
+    """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second.
+
+    Several variables are filtered only with `filters_all`, because that can undo a dependence that was learned.
+    """
     _, variables, height, width = origin.shape
-    gains = _fit_filter(refine, origin, wanted, transforms, goal) if variables == 1 else None
+    gains = _fit_filter(refine, origin, wanted, transforms, goal) if variables == 1 or filters_all else None
     refined = map(refine, thinned(origin, MIN_STEPS, most_cells))
     filtered = (scores if gains is None else apply_gains(scores, gains, origin.periodic) for scores in refined)
     sample = sample_cells(filtered, _thinned_steps(origin, MIN_STEPS, most_cells) * height * width)
 
-    marginals, physics = Marginals.fit(sample), transforms.physics
-    if physics.needs:
-        # A variable such as cerl is calibrated only where the calibrated output has cloud.
-        translated = physics.impose(transforms.marginals[goal].from_scores(marginals.to_scores(sample)), goal)
-        marginals = Marginals.fit(np.where(physics.clear_cells(translated, goal), np.nan, sample))
+    marginals = _marginals_of(sample, transforms, goal)
     return Calibration(marginals, gains, fit_rounds(marginals.to_scores(sample), transforms, goal))
+
+
+def _marginals_of(sample: np.ndarray, transforms: Transforms, goal: str) -> Marginals:
+    marginals, physics = Marginals.fit(sample), transforms.physics
+    if not physics.needs:
+        return marginals
+    # A variable such as cerl is calibrated only where the calibrated output has cloud.
+    translated = physics.impose(transforms.marginals[goal].from_scores(marginals.to_scores(sample)), goal)
+    return Marginals.fit(np.where(physics.clear_cells(translated, goal), np.nan, sample))
 
 
 def _fit_filter(
     refine: Callable[[Fields], np.ndarray], origin: Source, wanted: Source, transforms: Transforms, goal: str
 ) -> np.ndarray:
-    def render(scores: np.ndarray) -> np.ndarray:
-        calibrated = Marginals.fit(sample_cells([scores], scores.size)).to_scores(scores)
-        return transforms.scaled(transforms.marginals[goal].from_scores(calibrated), goal)
+    variables = origin.shape[1]
 
-    refined = np.concatenate([refine(fields) for fields in thinned(origin, 1)])
-    real = np.concatenate([transforms.scaled(fields.values, goal) for fields in thinned(wanted, 1)])
+    def render(scores: np.ndarray) -> np.ndarray:
+        calibrated = _marginals_of(sample_cells([scores], scores.size // variables), transforms, goal).to_scores(scores)
+        values = transforms.marginals[goal].from_scores(calibrated)
+        return transforms.scaled(transforms.physics.impose(values, goal) if variables > 1 else values, goal)
+
+    most_cells = MAX_CELLS // min(variables, 4)
+    refined = np.concatenate([refine(fields) for fields in thinned(origin, 1, most_cells)])
+    real = np.concatenate([transforms.scaled(fields.values, goal) for fields in thinned(wanted, 1, most_cells)])
     return fit_gains(refined, real, render, origin.periodic)
 
 

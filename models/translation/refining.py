@@ -38,11 +38,21 @@ class Calibrating(Stage):
     calibrations: Mapping[str, Calibration]  # by direction
 
     @classmethod
-    def fit(cls, refining: Refining, store: Store, split: str, transforms: Transforms, paused: bool) -> "Calibrating":
+    def fit(
+        cls,
+        refining: Refining,
+        store: Store,
+        split: str,
+        transforms: Transforms,
+        paused: bool,
+        filters_all: bool = False,
+    ) -> "Calibrating":
         """A run that is `paused` is only compared with others, and gets a smaller sample."""
         sources = {domain: store.source(domain, split) for domain in store.domains}
         cells, refiners = PAUSED_CELLS if paused else MAX_CELLS, refining.refiners.items()
-        return cls({way: _calibration(refiner, sources, transforms, way, cells) for way, refiner in refiners})
+        return cls(
+            {way: _calibration(refiner, sources, transforms, way, cells, filters_all) for way, refiner in refiners}
+        )
 
     def forward(self, given: Source, job: Job) -> Source:
         calibration = self.calibrations[job.config.direction]
@@ -56,7 +66,12 @@ def _refined(refiner: Refiner, scores: Fields, noise: Noise, periodic: bool) -> 
 
 
 def _calibration(
-    refiner: Refiner, sources: Mapping[str, Source], transforms: Transforms, direction: str, most_cells: int
+    refiner: Refiner,
+    sources: Mapping[str, Source],
+    transforms: Transforms,
+    direction: str,
+    most_cells: int,
+    filters_all: bool,
 ) -> Calibration:
     origin, goal = DIRECTIONS[direction]
     given, wanted = sources[origin], sources[goal]
@@ -66,4 +81,4 @@ def _calibration(
         scores = replace(fields, values=transforms.to_scores(fields.values, origin))
         return _refined(refiner, scores, noise, given.periodic)
 
-    return fit_calibration(refine, given, wanted, transforms, goal, most_cells)
+    return fit_calibration(refine, given, wanted, transforms, goal, most_cells, filters_all)

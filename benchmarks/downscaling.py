@@ -150,11 +150,11 @@ def main() -> None:
         runs = [built(task(**settings, seed=seed)) for seed in seeds]
         for redraw in (False, True):
             outputs = (
-                pipeline.load(run.model_path).adjust(given, members=MEMBERS, noise_seed=seed, redraw=redraw)
+                pipeline.load(run.model_path).adjust(given, members=MEMBERS, noise_seed=seed, true_spread=redraw)
                 for seed, run in zip(seeds, runs, strict=True)
             )
             ensembles = [[output.isel(member=member) for member in range(MEMBERS)] for output in outputs]
-            method = FAMILIES[family] + " with `--redraw`" * redraw
+            method = FAMILIES[family] + " with `--true-spread`" * redraw
             record(case, method, ensembles, minutes=list(map(training_minutes, runs)))
         if family == "cyclegan":
             shown = ensembles[0]

@@ -93,7 +93,7 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
         yield f"Each value was turned into a normal score by one distribution for all cells and seasons{reason}."
     if network and not lack:
         yield f"{network}, with the noise seed {config.noise_seed}."
-    if config.redraw and by_place:
+    if config.true_spread and by_place:
         yield "More of the weather was redrawn, so that members differ as much as they did from the observed steps."
     yield f"The scores were mapped back through the {goal} distributions."
     yield _signal(transforms.physics, config, by_place)

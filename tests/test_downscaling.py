@@ -14,7 +14,15 @@ from tests.helpers import build
 from tests.regions import Region, fitted, rms
 
 SHAPE = 8, 8
-CONSISTENCY = {"epochs": 1, "steps_per_epoch": 150, "width": 16, "multipliers": "1,2", "lr": 5e-3, "warmup_steps": 5}
+CONSISTENCY = {
+    "epochs": 1,
+    "steps_per_epoch": 150,
+    "width": 16,
+    "multipliers": "1,2",
+    "lr": 5e-3,
+    "warmup_steps": 5,
+    "noise_level": 0.2,
+}
 TERRAIN = 6 * (np.indices(SHAPE).sum(axis=0) % 3 == 0)
 
 
@@ -48,24 +56,25 @@ def spread_and_error(members, obs):
 
 
 @pytest.mark.parametrize("family", ["cyclegan", "consistency"])
-def test_with_redraw_the_members_differ_as_much_as_they_err_in_other_years(models, family, caplog):
+def test_with_true_spread_the_members_differ_as_much_as_they_err_in_other_years(models, family, caplog):
     sim, obs = reanalysis(1)
     with caplog.at_level(logging.INFO):
-        plain, redrawn = (models[family].adjust(sim, members=4, redraw=redraw) for redraw in (False, True))
+        plain, redrawn = (models[family].adjust(sim, members=4, true_spread=redraw) for redraw in (False, True))
     (narrow, before), (spread, error) = (spread_and_error(each["tas"], obs["tas"]) for each in (plain, redrawn))
     assert narrow / before < 0.75 < 0.8 < spread / error < 1.2
+    assert error < 1.75  # it would be 2.5 without any of the weather
     assert rms(redrawn["tas"].mean(("time", "member")) - obs["tas"].mean("time")) < 0.4  # the terrain is 6
     assert caplog.text.count("These members differ by less") == 1
     assert "redrawn" in redrawn.attrs["sim2obs_methods"]
     assert "weather was redrawn" not in plain.attrs["sim2obs_methods"]
-    with pytest.raises(ConfigError, match="redraw has no effect"):
-        models[family].adjust(obs, direction="obs2sim", redraw=True)
+    with pytest.raises(ConfigError, match="true_spread has no effect"):
+        models[family].adjust(obs, direction="obs2sim", true_spread=True)
 
 
 def test_a_simulation_with_weather_of_its_own_cannot_be_matched(tmp_path):
     sim, obs = reanalysis(0)[0], reanalysis(1)[1]
     with pytest.raises(ConfigError, match="does not know its own error"):
-        downscaling(tmp_path, "cyclegan", sim, obs).adjust(sim, redraw=True)
+        downscaling(tmp_path, "cyclegan", sim, obs).adjust(sim, true_spread=True)
 
 
 def test_redrawing_keeps_covariances_and_the_analytic_share_of_each_pattern():

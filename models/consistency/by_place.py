@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.datasets.places import points
 from pipeline.datasets.source import Fields, Source, Timeline
-from pipeline.datasets.views import View, pick_cells, times_of
+from pipeline.datasets.views import View, times_of
 from pipeline.models.consistency.sampler import ConsistencySampler
 from pipeline.models.consistency.whereabouts import static_maps, whereabouts
 from pipeline.models.shared.checks import require_finite
@@ -74,10 +74,7 @@ class NetworkByPlace(Stage):
             points(each.positions if is_placed else None, each.known.shape[1:]) for each in (climate, scores)
         )
         cells = nearest_cells(ours, np.ones(ours.shape[:2], dtype=bool), theirs)
-
-        def picked(maps: np.ndarray) -> np.ndarray:
-            return pick_cells(maps, cells.clip(0))
-
-        distributions = [each.mapped(picked) for each in climate.distributions]
-        known = climate.known.reshape(len(climate.known), -1)[:, cells] & (cells >= 0)
-        return replace(climate, distributions=distributions, known=known), picked(static_maps(climate))
+        y, x = np.divmod(cells.clip(0), ours.shape[1])
+        distributions = [each.mapped(lambda table: table[:, :, y, x].copy()) for each in climate.distributions]
+        known = climate.known[:, y, x] & (cells >= 0)
+        return replace(climate, distributions=distributions, known=known), static_maps(climate)[:, y, x]

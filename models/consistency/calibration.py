@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 PARTED = 1.25  # the ratio at which two spectra count as different
 SMALLEST_SIDE = 4
-FIRST_LEVEL, LEVELS, ROUNDS = 2.0, (0.01, 80.0), 4  # of the search for the level of --redraw
+FIRST_LEVEL, LEVELS, ROUNDS = 2.0, (0.01, 80.0), 4  # of the search for the level of --true-spread
 
 
 def calibrate(

@@ -15,10 +15,10 @@ TIE = 0.01  # of the error
 
 
 def advise_on_translating(model: ModelFile, config: TranslationConfig, members: int) -> None:
-    if config.redraw and not model.can_redraw:
-        raise ConfigError(f"{model.path}: {CANNOT_REDRAW} Leave out --redraw.")
-    if members > 1 and model.can_redraw and not config.redraw and config.direction == "sim2obs":
-        log.info("These members differ by less than they err. With --redraw, they get the spread of their error.")
+    if config.true_spread and not model.can_redraw:
+        raise ConfigError(f"{model.path}: {CANNOT_REDRAW} Leave out --true-spread.")
+    if members > 1 and model.can_redraw and not config.true_spread and config.direction == "sim2obs":
+        log.info("These members differ by less than they err. With --true-spread, they get the spread of their error.")
 
 
 def advise_on_filling(filler: Filler, config: FillingConfig) -> None:

@@ -18,7 +18,7 @@ class TranslationConfig(Section):
     keep_signal: bool = setting(True, "Carry a change in the input's mean, against the training period, to the output.")
     signal_years: float = setting(30.0, "Length of the running mean that defines that change, in years.", gt=0)
     calibrate: bool = setting(True, "Map the network's output onto the observed distributions.")
-    redraw: bool = setting(
+    true_spread: bool = setting(
         False,
         "For a reanalysis: redraw so much of the weather that members differ as much as they err.",
         hashed="if changed",
@@ -27,5 +27,5 @@ class TranslationConfig(Section):
     @model_validator(mode="after")
     def _check_direction(self) -> Self:
         if self.direction != "sim2obs":
-            self.refuse_changed(("redraw",), "in the direction obs2sim")
+            self.refuse_changed(("true_spread",), "in the direction obs2sim")
         return self

@@ -105,8 +105,8 @@ class Evaluation:
         self, model: ModelFile, baseline: Translator, store: Store
     ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         config, translation = self.config, self.usage
-        if translation.redraw and not model.can_redraw:
-            log.warning("--redraw has no effect: %s", CANNOT_REDRAW)
+        if translation.true_spread and not model.can_redraw:
+            log.warning("--true-spread has no effect: %s", CANNOT_REDRAW)
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
         raw, translators = comparison.raw, {"model": model.translator, "quantile": baseline}
         series: dict[str, tuple[ScoredFields, FieldStream]] = {

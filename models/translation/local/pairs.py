@@ -55,10 +55,14 @@ class Pairs:
         return np.array(ratios)
 
     def report(self, reached: np.ndarray) -> None:
-        log.info("The simulation has the observed weather. With --redraw, an ensemble has the spread of its error.")
+        log.info(
+            "The simulation has the observed weather. With --true-spread, an ensemble has the spread of its error."
+        )
         for quantity, share in zip(self.tables.ranges.quantities, reached, strict=True):
             if not MATCHED < share < 1 / MATCHED:
-                log.warning("With --redraw, members of %s differ by %.0f%% of their error.", quantity.name, 100 * share)
+                log.warning(
+                    "With --true-spread, members of %s differ by %.0f%% of their error.", quantity.name, 100 * share
+                )
 
 
 def spread_steps(steps: int, values_of_a_step: int) -> np.ndarray:

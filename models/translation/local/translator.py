@@ -152,7 +152,7 @@ class LocalTranslator(Translator):
         if job.warns:
             self.tables.scores.warn_of_the_unseen(tiled.given, tiled.ways)
             pooled.warn_beyond_training(tiled.given, job)
-        network = self.redrawing if self.network and self.redrawing and config.redraw else self.network
+        network = self.redrawing if self.network and self.redrawing and config.true_spread else self.network
         return tiled.translation(scratch, rules, network)
 
     def lack(self, source: Source) -> str | None:

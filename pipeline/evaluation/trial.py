@@ -14,7 +14,7 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.store import Store
-from pipeline.evaluation.by_place.of_trial import TrialByPlace, places_of_trials
+from pipeline.evaluation.by_place.of_trial import places_of_trials, validated_by_place
 from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import check_variables, compare_on
@@ -59,7 +59,7 @@ def score_other_model(
 def _by_place(model: ModelFile, store: Store, config: TranslationConfig, steps: int | None) -> dict[str, float]:
     if places := places_of_trials(store):
         with suppress(NoPlaces):
-            return TrialByPlace(model.translator, store, places, config, "validation", steps).scores()
+            return validated_by_place(model.translator, store, places, config, steps)
     return {}
 
 

@@ -16,7 +16,7 @@ from pipeline.tuning.ledger import Metrics
 from pipeline.tuning.space import Space
 
 LOWER_IS_BETTER = re.compile(
-    r"place_error|marginals|dependence|CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss"
+    r"place_error|marginals|dependence(_known)?|CWP_const|closure|tail|duration|cross_entropy|mae|kid|.*rmse|.*_distance.*|.*_loss"
 )
 
 

@@ -10,7 +10,7 @@ from pipeline.console import silenced
 from pipeline.datasets.places import FEWEST_YEARS, NoPlaces, Places, find_places
 from pipeline.datasets.source import Source
 from pipeline.datasets.splits import whole_years, year_numbers
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_model import places_to_score, record_of
 from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
@@ -19,7 +19,7 @@ from pipeline.evaluation.by_place.statistics import Layout
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.models.translation.local.translator import KNOWN, LocalTranslator
 from pipeline.models.translation.mapping import pooled_mapping
 
 # How much further than quantile mapping a model may stray from its input at no cost.
@@ -28,6 +28,7 @@ LEAST_SIGNAL = 0.95
 PENALTY = 5.0  # so each hundredth beyond that counts as 5% more error
 WETTING = 0.3  # of an amount in the trial's made-up scenario, in which other variables rise by a standard deviation
 BLOCK_DAYS = 15
+MORE_STEPS = 3  # times those that are validated on, for the dependence in all known years
 VALIDATION_YEARS = 3  # the weather of a single year can hide the whole gain of a network
 
 
@@ -47,6 +48,17 @@ def share_to_validate(store: Store) -> float:
     return count and round(min(VALIDATION_YEARS, count // 3) / count, 3)
 
 
+def validated_by_place(
+    translator: Translator, store: Store, places: Places, usage: TranslationConfig, most_steps: int | None
+) -> dict[str, float]:
+    """The dependence of a few years is mostly their weather, so half of its weight goes to that of all known years."""
+    found = TrialByPlace(translator, store, places, usage, "validation", most_steps).scores()
+    known = TrialByPlace(translator, store, places, usage, KNOWN, most_steps and MORE_STEPS * most_steps)
+    steadier = float(known.scoring.summaries(EveryYearOnce())["model"]["dependence"])
+    error = found["place_error"] * np.nan_to_num(ratio(steadier, found["dependence"]), nan=1) ** 0.25
+    return found | {"place_error": float(error), "dependence_known": steadier}
+
+
 class TrialByPlace:
     """Raises NoPlaces if the split has too little to score."""
 
@@ -56,7 +68,7 @@ class TrialByPlace:
         store: Store,
         places: Places,
         usage: TranslationConfig,
-        split: str,
+        split: Split,
         most_steps: int | None,
     ) -> None:
         self._translator, self._store, self._places, self._usage = translator, store, places, usage
@@ -110,7 +122,7 @@ class TrialByPlace:
         blocks = merged_blocks((record.days - record.days[0]) // BLOCK_DAYS)
         return record if self.in_years else replace(record, year=blocks)
 
-    def _whole_years(self, domain: str, split: str, most_steps: int | None) -> np.ndarray:
+    def _whole_years(self, domain: str, split: Split, most_steps: int | None) -> np.ndarray:
         """Steps. A part of a year would lack seasons."""
         steps = self._store.source(domain, split).steps
         years = year_numbers(self._store.source(domain, WHOLE).timeline)[steps]

@@ -32,6 +32,12 @@ WORDS = {
     "floor": "training clips",
     "floor, supervised features": "training clips, supervised features",
     "reference": "held-out clips",
+    "brisbane": "Brisbane radar",
+    "netherlands": "Dutch radar",
+    "era5": "ERA5 temperature",
+    "era5, tas": "ERA5, hourly",
+    "eobs, tas": "E-OBS, temperature",
+    "eobs, pr": "E-OBS, rain",
 }
 OURS = ("sim2obs", "the network", "the filter")  # they follow the peers
 REGIONS = {
@@ -54,9 +60,9 @@ def markdown(heading: Sequence[str], numeric: Sequence[bool], rows: Sequence[Seq
     return "".join([lines[0], "".join("|---:" if right else "|---" for right in numeric) + "|\n", *lines[1:]])
 
 
-def listed(source: str, columns: Mapping[str, Column], cases: Sequence[str] = ()) -> str:
+def listed(source: str, columns: Mapping[str, Column], cases: Sequence[str] = (), **only: str) -> str:
     """The rows of `source`, of `cases` only if there are any. A case is named in its first row."""
-    rows = load(source)
+    rows = [row for row in load(source) if only.items() <= row.items()]
     order = list(cases or dict.fromkeys(row.get("case") for row in rows))
     rows = [row for row in rows if row.get("case") in order]
     if not rows:
@@ -146,6 +152,12 @@ RACE = (
     | {"Error of tas, K": ("tas", ".2f"), "Error of pr, mm/day": ("pr", ".2f")}
     | PEAK
 )
+FILLING = (
+    CASE
+    | METHOD
+    | {"RMSE": ("rmse", ".3f"), "Over the blend's": ("ratio", ".3f±"), "CRPS": ("crps", ".3f")}
+    | {"Sharpness": ("sharpness", ".2f"), "Spread over error": ("spread", ".2f")}
+)
 LISTED: dict[str, tuple[Any, ...]] = {
     "archives-quantile": ("archives_quantile", RACE),
     "archives-default": ("archives_default", RACE),
@@ -209,6 +221,17 @@ LISTED: dict[str, tuple[Any, ...]] = {
         METHOD | {"Bias of tsurf, K": ("tsurf", ".2f"), "Bias of rain, mm/day": ("pr", ".2f"), "Lag-1": ("lag", ".2f")},
     ),
     "consistency": ("consistency", CASE | {"Noise level": ("method", "")} | POOLED),
+    "downscaling": (
+        "downscaling",
+        METHOD
+        | {"CRPS of tas, K": ("crps_tas", ".3f"), "Of pr, mm/day": ("crps_pr", ".3f")}
+        | {"Spread over error, tas": ("spread_tas", ".2f"), "pr": ("spread_pr", ".2f")}
+        | {"marginals": ("marginals", ".2f"), "dependence": ("dependence", ".2f±"), "kept": ("kept", ".2f")},
+    ),
+    "generation": (
+        "generation",
+        CASE | METHOD | named(".2f±", "cells", "spectrum", "lag") | named(".2f", "cycle", "checker", "nearest"),
+    ),
     "digit-samples": (
         "digit_samples",
         {
@@ -288,6 +311,8 @@ LISTED: dict[str, tuple[Any, ...]] = {
 TABLES: dict[str, Callable[[], str]] = {
     "headline": headline,
     "tuning": sweeps,
+    "gaps": partial(listed, "filling", FILLING, hidden="gap"),
+    "swaths": partial(listed, "filling", FILLING, hidden="swath"),
     "speed": partial(as_stored, "speed"),
     "memory": partial(as_stored, "memory"),
 } | {name: partial(listed, *arguments) for name, arguments in LISTED.items()}

@@ -209,6 +209,12 @@ LISTED: dict[str, tuple[Any, ...]] = {
         | {"Seed, on test": ("seeds_on_test", ".1%"), "Settings, on test": ("settings", ".1%")}
         | {"Epoch 1": ("first", ".2f"), "Epoch 4": ("middle", ".2f"), "Test": ("with_test", ".2f")},
     ),
+    "recovery": (
+        "recovery",
+        {"Search": ("method", ""), "Trials": ("trials", "d")}
+        | {"Minutes until as good": ("until", ".1f"), "Error of the bad settings": ("bad", ".2f")}
+        | {"Of the winner": ("tuned", ".2f"), "Of the defaults": ("defaults", ".2f")},
+    ),
     "reference": (
         "reference",
         {"Recipe": ("recipe", ""), "Epoch": ("epoch", "")}

@@ -123,7 +123,7 @@ def draw(case: Path, ensemble: Ensemble) -> None:
         for row in load("downscaling"):
             ax.plot(row[f"ranks_{name}"], marker=".", label=row["method"].replace("`", ""))
         ax.axhline(1 / (MEMBERS + 1), color="grey", linestyle=":")
-        ax.set(xlabel=f"members below the observed {name}", ylim=0)
+        ax.set(xlabel=f"rank of the observed {name}", xticks=range(0, MEMBERS + 1, 2), ylim=0)
     below.axes[0].set_ylabel("share of values")
     below.legend(*ax.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
     figure.savefig(ROOT / "docs" / "downscaling.png", dpi=100)

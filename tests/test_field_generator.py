@@ -10,6 +10,7 @@ import xarray as xr
 import pipeline
 from pipeline import ConfigError, DataError, Report, Sample
 from pipeline.evaluation.records import read_record
+from pipeline.models.tgan.field.equaliser import equalised, fit_gains
 from pipeline.models.tgan.field.gaussian import GaussianField
 from pipeline.models.tgan.field.texture import SHIFTS, squared_differences
 from tests.conformance import cf_problems
@@ -46,6 +47,19 @@ def test_the_differences_of_a_plane_are_its_slopes_and_a_missing_cell_does_not_c
     sums, counts = squared_differences((t + 2 * y + 3 * x)[None, :, None] * mask, mask)
     expected = [np.dot(shift, (1, 2, 3)) ** 2 for shift in SHIFTS]
     np.testing.assert_allclose(sums.sum(dim=(1, 2)) / counts.sum(dim=(1, 2)), expected)
+
+
+@pytest.mark.parametrize("has_sea", [False, True])
+def test_the_equaliser_gives_fields_that_are_too_rough_the_real_correlations(has_sea):
+    real, made = (
+        Region(seed, years=4, shape=(16, 20)).weather(days=0.3, cells=cells)[:, None].astype("f4")
+        for seed, cells in ((0, 0.9), (1, 0.75))
+    )
+    real[..., :5, :6] = np.nan if has_sea else real[..., :5, :6]
+    mended = equalised(made, fit_gains(lambda gains: equalised(made, gains), real))
+    before, after = (correlation(each[..., 1:], each[..., :-1]) for each in (made, mended))
+    assert before < after - 0.05
+    assert after == pytest.approx(np.exp(-1 / (4 * 0.9**2)), abs=0.02)
 
 
 TERRAIN = np.random.default_rng(9).normal(0, 4, (8, 10))
@@ -123,8 +137,12 @@ def test_the_report_has_the_baseline_and_only_a_model_with_one_offers_it(tmp_pat
         pipeline.load(ROOT / "tests" / "released" / "0.1.0" / "tgan.pt").sample(instead="gaussian")
 
 
-def test_a_generator_that_lost_on_validation_data_offers_the_baseline(model, caplog):
-    model.sample(count=1)
+def test_a_generator_that_lost_on_validation_data_offers_the_baseline(caplog):
+    # Weather that drifts east by a cell an hour, as a Gaussian field of cosines cannot.
+    region = Region(0, years=1, shape=TERRAIN.shape, freq="h")
+    weather = np.stack([np.roll(frame, hour, axis=1) for hour, frame in enumerate(region.weather(days=2))])
+    drifting = region.fields(tas=280 + weather).isel(time=slice(720))
+    pipeline.fit(None, drifting, **BRIEF | {"steps_per_epoch": 80, "lr": 1e-2}).sample(count=1)
     assert "--instead" not in caplog.text
     pipeline.fit(None, month(), **BRIEF | {"steps_per_epoch": 16, "lr": 1}).sample(count=1)
     assert "give --instead gaussian" in caplog.text

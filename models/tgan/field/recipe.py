@@ -85,7 +85,9 @@ class FieldRecipe(Game):
 
     def export(self) -> dict[str, Any]:
         contents = self._contents()
-        contents["calibration"] = asdict(self._sampler(contents).calibrated())
+        sampler = self._sampler(contents)
+        real = self._patches("train", self._anomalies_of, self.shape.size).spread(2 * sampler.calibration_clips)
+        contents["calibration"] = asdict(sampler.calibrated(real.values[:, 0], self._anomalies_of))
         with suppress(DataError):  # a validation split without clips
             contents["validation_errors"] = self._validation_errors(self._sampler(contents))
         return contents
@@ -103,8 +105,11 @@ class FieldRecipe(Game):
 
     def _as_judged(self, values: np.ndarray, times: Timeline) -> np.ndarray:
         """The critics and the statistics see fields as they come out, with their dry cells, and with tamed tails."""
+        return np.arcsinh(self._anomalies_of(values, times))
+
+    def _anomalies_of(self, values: np.ndarray, times: Timeline) -> np.ndarray:
         seen = self.coding.transforms.physics.without_clear(values, self.shape.domain)
-        return np.arcsinh(self.anomalies.of(seen, times), dtype="f4")
+        return self.anomalies.of(seen, times).astype("f4")
 
     def _rendered(self, scores: Tensor, times: Timeline, window: Window) -> Tensor:
         climate, given = self.climate and self.climate.window(window), scores.detach().flatten(0, 1).cpu().numpy()

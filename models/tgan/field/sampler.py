@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from pipeline.config.generation import SamplingConfig
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.tiling import Window
+from pipeline.datasets.views import Conversion
 from pipeline.errors import ConfigError
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
+from pipeline.models.tgan.field.equaliser import equalised, fit_gains
 from pipeline.models.tgan.field.gaussian import GaussianField
 from pipeline.models.tgan.field.generator import PAST, Reshaper, as_drawn, clock_of, noise_of
 from pipeline.models.translation.local.distribution import KNOTS
@@ -31,11 +34,12 @@ class Calibration:
     mean: np.ndarray  # (variables, y, x), like the next
     deviation: np.ndarray
     quantiles: np.ndarray  # (variables, KNOTS)
+    gains: np.ndarray  # (variables, y, x): of the cosine modes, which come first
 
     @classmethod
-    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "Calibration":
+    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None, gains: np.ndarray) -> "Calibration":
         """Of (frames, variables, y, x). What chance did to the Gaussian frames that were `drawn` is not corrected."""
-        axes = (0, 2, 3) if known is None else 0
+        axes, made = (0, 2, 3) if known is None else 0, equalised(made, gains)
         deviation = (made.std(axes, keepdims=True) + 1e-6) / (drawn.std(axes, keepdims=True) + 1e-6)
         mean = made.mean(axes, keepdims=True) - deviation * drawn.mean(axes, keepdims=True)
         quantiles = []
@@ -44,10 +48,10 @@ class Calibration:
         ):
             ours, theirs = (np.quantile(x if known is None else x[:, known[c]], ndtr(KNOTS)) for x in (ours, theirs))
             quantiles.append(np.sort(KNOTS + ours - theirs))
-        return cls(mean[0], deviation[0], np.array(quantiles))
+        return cls(mean[0], deviation[0], np.array(quantiles), gains)
 
     def __call__(self, made: np.ndarray) -> np.ndarray:
-        standard = (made - self.mean) / self.deviation
+        standard = (equalised(made, self.gains) - self.mean) / self.deviation
         return np.stack([np.interp(standard[:, c], own, KNOTS) for c, own in enumerate(self.quantiles)], 1, dtype="f4")
 
 
@@ -78,17 +82,37 @@ class FieldSampler(OneDomainModel):
             clips.append(self.decoded(self.calibration(scores) if is_calibrated else scores, times))
         return np.stack(clips)
 
-    def calibrated(self) -> Calibration:
-        shape, config, made, drawn = self.clips, SamplingConfig(), [], []
-        count = np.clip(CALIBRATION_VALUES // (2 * len(self.schema.names) * np.prod(shape.size)), *CALIBRATION_CLIPS)
-        for number in range(2**31, 2**31 + count):
+    @property
+    def calibration_clips(self) -> int:
+        """Of two frames each."""
+        values = 2 * len(self.schema.names) * np.prod(self.clips.size)
+        return int(np.clip(CALIBRATION_VALUES // values, *CALIBRATION_CLIPS))
+
+    def calibrated(self, real: np.ndarray, anomalies_of: Conversion) -> Calibration:
+        """By place, it also gives the anomalies the spectrum of the `real` ones, (frames, variables, y, x)."""
+        made, drawn, times = self._calibration_frames()
+        if not self.climate:
+            return Calibration.fit(made, drawn, None, np.ones(made.shape[1:], dtype="f4"))
+        with_gains = partial(Calibration.fit, made, drawn, self.climate.known)
+
+        def rendered(gains: np.ndarray) -> np.ndarray:
+            return anomalies_of(self.decoded(with_gains(gains)(made), times), times)
+
+        return with_gains(fit_gains(rendered, real))
+
+    def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
+        """As the generator makes them, and as they were drawn for it."""
+        config, made, drawn, times = SamplingConfig(), [], [], []
+        for number in range(2**31, 2**31 + self.calibration_clips):
             own = self.starts.class_of(number)
             noise = self._noise(config, 2, number)
-            made.append(self._reshaped(noise, self.times(config, 2, own, number), own))
+            times.append(self.times(config, 2, own, number))
+            made.append(self._reshaped(noise, times[-1], own))
             drawn.append(as_drawn(noise)[0])
-        return Calibration.fit(
-            np.concatenate(made), np.concatenate(drawn), self.climate.known if self.climate else None
+        joined = Timeline(
+            np.concatenate([each.days for each in times]), np.concatenate([each.season for each in times])
         )
+        return np.concatenate(made), np.concatenate(drawn), joined
 
     @property
     def _window(self) -> Window:

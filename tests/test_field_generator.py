@@ -10,7 +10,6 @@ import xarray as xr
 import pipeline
 from pipeline import ConfigError, DataError, Report, Sample
 from pipeline.evaluation.records import read_record
-from pipeline.models.tgan.field.equaliser import equalised, fit_gains
 from pipeline.models.tgan.field.gaussian import GaussianField
 from pipeline.models.tgan.field.texture import SHIFTS, squared_differences
 from tests.conformance import cf_problems
@@ -47,19 +46,6 @@ def test_the_differences_of_a_plane_are_its_slopes_and_a_missing_cell_does_not_c
     sums, counts = squared_differences((t + 2 * y + 3 * x)[None, :, None] * mask, mask)
     expected = [np.dot(shift, (1, 2, 3)) ** 2 for shift in SHIFTS]
     np.testing.assert_allclose(sums.sum(dim=(1, 2)) / counts.sum(dim=(1, 2)), expected)
-
-
-@pytest.mark.parametrize("has_sea", [False, True])
-def test_the_equaliser_gives_fields_that_are_too_rough_the_real_correlations(has_sea):
-    real, made = (
-        Region(seed, years=4, shape=(16, 20)).weather(days=0.3, cells=cells)[:, None].astype("f4")
-        for seed, cells in ((0, 0.9), (1, 0.75))
-    )
-    real[..., :5, :6] = np.nan if has_sea else real[..., :5, :6]
-    mended = equalised(made, fit_gains(lambda gains: equalised(made, gains), real))
-    before, after = (correlation(each[..., 1:], each[..., :-1]) for each in (made, mended))
-    assert before < after - 0.05
-    assert after == pytest.approx(np.exp(-1 / (4 * 0.9**2)), abs=0.02)
 
 
 TERRAIN = np.random.default_rng(9).normal(0, 4, (8, 10))
@@ -102,6 +88,16 @@ def test_the_generator_learns_where_the_weather_is_slow_and_the_gaussian_field_c
         return rms(changes[..., 6:]) / rms(changes[..., :4])
 
     assert contrast(instead="gaussian") < 1.2 < 1.8 < contrast()
+
+
+def test_the_spectrum_of_a_spoilt_generator_is_mended(tmp_path):
+    region = Region(0, years=1, shape=(12, 16))
+    real = region.fields(tas=280 + region.weather(days=0.5, cells=1))
+    pipeline.fit(None, real, **BRIEF | {"steps_per_epoch": 8, "lr": 0.1}).save(tmp_path / "mended.pt")
+    torch.save(torch.load(tmp_path / "mended.pt") | {"gains": None}, tmp_path / "spoilt.pt")
+    drawn = (pipeline.load(tmp_path / f"{name}.pt").sample(count=64)["tas"].values for name in ("mended", "spoilt"))
+    mended, spoilt = (abs(correlation(each[..., 1:], each[..., :-1]) - np.exp(-1 / 4)) for each in drawn)
+    assert mended < 0.04 < spoilt
 
 
 def test_a_longer_clip_starts_with_the_shorter_and_a_sample_does_not_depend_on_the_count(model):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -87,7 +87,7 @@ class FieldRecipe(Game):
         contents = self._contents()
         sampler = self._sampler(contents)
         real = self._patches("train", self._anomalies_of, self.shape.size).spread(2 * sampler.calibration_clips)
-        contents["calibration"] = asdict(sampler.calibrated(real.values[:, 0], self._anomalies_of))
+        contents |= sampler.calibrated(real.values[:, 0], self._anomalies_of)
         with suppress(DataError):  # a validation split without clips
             contents["validation_errors"] = self._validation_errors(self._sampler(contents))
         return contents
@@ -149,7 +149,7 @@ class FieldRecipe(Game):
 
     def _contents(self) -> dict[str, Any]:
         own = {"field": self.field.plain(), "reshaper": self.groups["generator"].saved.state_dict()}
-        return self.data_contents() | own | {"calibration": None, "validation_errors": {}}
+        return self.data_contents() | own | {"gains": None, "calibration": None, "validation_errors": {}}
 
     def _sampler(self, contents: dict[str, Any]) -> FieldSampler:
         return FieldSampler(contents | {"settings": self.config.plain()}, self.setup.device)

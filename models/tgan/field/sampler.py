@@ -1,8 +1,7 @@
 """A trained field generator, which draws clips of any length."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,10 @@ from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.field.equaliser import equalised, fit_gains
 from pipeline.models.tgan.field.gaussian import GaussianField
 from pipeline.models.tgan.field.generator import PAST, Reshaper, as_drawn, clock_of, noise_of
 from pipeline.models.translation.local.distribution import KNOTS
+from pipeline.models.translation.spectral_filter import apply_gains, fit_gains
 
 CALIBRATION_VALUES, CALIBRATION_CLIPS = 2**21, (8, 2048)
 
@@ -34,12 +33,11 @@ class Calibration:
     mean: np.ndarray  # (variables, y, x), like the next
     deviation: np.ndarray
     quantiles: np.ndarray  # (variables, KNOTS)
-    gains: np.ndarray  # (variables, y, x): of the cosine modes, which come first
 
     @classmethod
-    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None, gains: np.ndarray) -> "Calibration":
+    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "Calibration":
         """Of (frames, variables, y, x). What chance did to the Gaussian frames that were `drawn` is not corrected."""
-        axes, made = (0, 2, 3) if known is None else 0, equalised(made, gains)
+        axes = (0, 2, 3) if known is None else 0
         deviation = (made.std(axes, keepdims=True) + 1e-6) / (drawn.std(axes, keepdims=True) + 1e-6)
         mean = made.mean(axes, keepdims=True) - deviation * drawn.mean(axes, keepdims=True)
         quantiles = []
@@ -48,10 +46,10 @@ class Calibration:
         ):
             ours, theirs = (np.quantile(x if known is None else x[:, known[c]], ndtr(KNOTS)) for x in (ours, theirs))
             quantiles.append(np.sort(KNOTS + ours - theirs))
-        return cls(mean[0], deviation[0], np.array(quantiles), gains)
+        return cls(mean[0], deviation[0], np.array(quantiles))
 
     def __call__(self, made: np.ndarray) -> np.ndarray:
-        standard = (equalised(made, self.gains) - self.mean) / self.deviation
+        standard = (made - self.mean) / self.deviation
         return np.stack([np.interp(standard[:, c], own, KNOTS) for c, own in enumerate(self.quantiles)], 1, dtype="f4")
 
 
@@ -67,6 +65,7 @@ class FieldSampler(OneDomainModel):
         self.generator = generator.to(device).eval()
         found = contents["calibration"]
         self.calibration = found and Calibration(**{name: np.asarray(each) for name, each in found.items()})
+        self.gains = None if contents["gains"] is None else np.asarray(contents["gains"])
 
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
         if config.mid_t or shape.size != self.clips.size:
@@ -79,7 +78,9 @@ class FieldSampler(OneDomainModel):
             noise = self._noise(config, shape.length, number)
             scores = as_drawn(noise)[0] if config.instead else self._reshaped(noise, times, own)
             is_calibrated = self.calibration and not config.instead
-            clips.append(self.decoded(self.calibration(scores) if is_calibrated else scores, times))
+            clips.append(
+                self.decoded(self.calibration(_filtered(scores, self.gains)) if is_calibrated else scores, times)
+            )
         return np.stack(clips)
 
     @property
@@ -88,17 +89,16 @@ class FieldSampler(OneDomainModel):
         values = 2 * len(self.schema.names) * np.prod(self.clips.size)
         return int(np.clip(CALIBRATION_VALUES // values, *CALIBRATION_CLIPS))
 
-    def calibrated(self, real: np.ndarray, anomalies_of: Conversion) -> Calibration:
-        """By place, it also gives the anomalies the spectrum of the `real` ones, (frames, variables, y, x)."""
+    def calibrated(self, real: np.ndarray, anomalies_of: Conversion) -> dict[str, Any]:
+        """For a model file. By place, the anomalies also get the spectrum of the `real` frames."""
         made, drawn, times = self._calibration_frames()
-        if not self.climate:
-            return Calibration.fit(made, drawn, None, np.ones(made.shape[1:], dtype="f4"))
-        with_gains = partial(Calibration.fit, made, drawn, self.climate.known)
+        known = self.climate.known if self.climate else None
 
-        def rendered(gains: np.ndarray) -> np.ndarray:
-            return anomalies_of(self.decoded(with_gains(gains)(made), times), times)
+        def rendered(scores: np.ndarray) -> np.ndarray:
+            return anomalies_of(self.decoded(Calibration.fit(scores, drawn, known)(scores), times), times)
 
-        return with_gains(fit_gains(rendered, real))
+        gains = fit_gains(made, real, rendered, periodic=False) if self.climate else None
+        return {"gains": gains, "calibration": asdict(Calibration.fit(_filtered(made, gains), drawn, known))}
 
     def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
         """As the generator makes them, and as they were drawn for it."""
@@ -133,3 +133,7 @@ class FieldSampler(OneDomainModel):
             for t in range(0, clock.shape[1], at_once)
         ]
         return require_finite(torch.cat(parts).cpu().numpy())
+
+
+def _filtered(scores: np.ndarray, gains: np.ndarray | None) -> np.ndarray:
+    return scores if gains is None else apply_gains(scores, gains, periodic=False)

@@ -110,6 +110,17 @@ def test_the_search_ends_in_time_for_the_repeats_to_fit_the_budget(tmp_path):
     assert len(decide(books.ledger, plan.config).rounds) >= 2
 
 
+def test_a_search_that_the_budget_cut_short_says_how_to_go_on(tmp_path):
+    books = open_books(plan := plan_of(tmp_path, Slope(1, 0.01), time_budget="10m", num_samples=None))
+    base, _ = books.start_trial(), books.start_trial()
+    books.ledger.seconds += 300
+    books.record(base, run_rung(plan, base.values, 9))
+    assert books.is_over()
+    assert "Raise --time-budget" in decision_text(decide(books.ledger, plan.config), books.ledger, True)
+    ledger, decision = decided(tmp_path / "whole", Slope(-1, 0))
+    assert "--time-budget" not in decision_text(decision, ledger, True)
+
+
 @pytest.mark.parametrize(("rival", "winner"), [("quick", "quick"), ("poor", "plain")])
 def test_each_family_runs_its_base_settings_and_the_leader_takes_turns_with_the_first(tmp_path, rival, winner):
     space = {"x": Range(0, 1)}

@@ -15,7 +15,9 @@ def decision_text(decision: Decision, ledger: Ledger, rotates: bool) -> str:
     if not rival:
         others = len(ledger.with_status("finished")) - 1
         cause = f"no other trial finished with a better {metric}" if others else "no other trial ran to its end"
-        return f"The base settings are kept, because {cause}."
+        is_cut = ledger.spent_budget and ledger.with_status("unfinished")
+        advice = " The search ended early, to leave time for repeats. Raise --time-budget, and it goes on from here."
+        return f"The base settings are kept, because {cause}.{advice if is_cut else ''}"
     replaces = decision.outcome == "replaced"
     opening = f"Trial {rival.number} replaces the base settings." if replaces else "The base settings are kept."
     loser, name = (base, "The base settings") if replaces else (rival, f"Trial {rival.number}")

@@ -308,6 +308,7 @@ CASES = {
 # In six steps these have an effect only a little above rounding, unless other settings make room for it.
 STRONG_CRITIC = {"gan_lambda": 5, "gan_start": 0, "disc_lr": 0.1}
 TRIED_WITH = {
+    ("field", "precision"): {"lr": 0.05},  # its last layer starts at zero, which rounds to itself
     ("motion", "patch_size"): {"scene_size": 24},  # or the rim would make both patches the whole map
     ("reference", "reg"): {
         f"{loss}_lambda": 0 for loss in ("gan", "cycled", "identity", "water_path", "segmentation_consistency")

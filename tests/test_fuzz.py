@@ -61,7 +61,8 @@ def check_setting(section, name, value):
     except ConfigError:
         return
     again = section.parse(parse_yaml(dump_yaml(parsed.plain()), "config.yaml"))
-    assert name == "space" or again.hashed() == parsed.hashed(), (name, value)  # a space gets its types later
+    is_space = name in {"space", "by_place_space"}  # which gets its types later
+    assert is_space or again.hashed() == parsed.hashed(), (name, value)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["lr", "sums", "sums.a", "space.lr", "sim", "a", ".", ""]), texts)))

@@ -144,10 +144,10 @@ def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_pa
 def train_tgan(config, store_path, ranks):
     with Store(store_path) as store, seeded(0, INITIALISATION):
         recipe = LSTMRecipe(config, Setup(store, ranks.device, ranks.rank, ranks.size))
-    latents, stepper = [], Stepper(recipe, config, ranks)
-    recipe.generator.first.register_forward_pre_hook(lambda _, given: latents.append(given[0]))
-    for step in range(3):
-        stepper.step(step)
+        latents, stepper = [], Stepper(recipe, config, ranks)
+        recipe.generator.first.register_forward_pre_hook(lambda _, given: latents.append(given[0]))
+        for step in range(3):
+            stepper.step(step)
     return ranks.gather((latents[0], [p.data for group in recipe.groups.values() for p in group.network.parameters()]))
 
 

@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 import pipeline
-from pipeline import ConfigError, DataError, Report, Sample
+from pipeline import ConfigError, DataError, Report, Sample, TrainTGAN
 from pipeline.evaluation.records import read_record
 from pipeline.models.tgan.field.gaussian import GaussianField
 from pipeline.models.tgan.field.texture import SHIFTS, squared_differences
@@ -142,3 +142,14 @@ def test_a_generator_that_lost_on_validation_data_offers_the_baseline(caplog):
     assert "--instead" not in caplog.text
     pipeline.fit(None, month(), **BRIEF | {"steps_per_epoch": 16, "lr": 1}).sample(count=1)
     assert "give --instead gaussian" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "epochs"), [({}, 3), ({"epochs": 6}, 6), ({"architecture": "lstm"}, 6)], ids=str)
+def test_all_tasks_mean_the_same_run(tmp_path, given, epochs):
+    def models(task):
+        return {task.model_path} if isinstance(task, TrainTGAN) else set().union(*map(models, task.deps()))
+
+    (wanted,) = models(TrainTGAN(**given, folder=tmp_path))
+    given = given | {"folder": tmp_path, "family": "tgan"}
+    assert wanted.parent.name == f"epoch-{epochs:04}"
+    assert models(Sample(**given, output_path=tmp_path / "a.nc")) == models(Report(**given)) == {wanted}

@@ -24,6 +24,7 @@ ARCHITECTURES = Architectures(
     "lstm",
     ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype"),
     "a TGANv2",
+    decides=("epochs",),
 )
 FIELD_EPOCHS = 3  # it starts from a Gaussian field, and has less to learn
 
@@ -78,7 +79,8 @@ class TGANConfig(TwoArchitectures, OneDomainConfig):
     @model_validator(mode="before")
     @classmethod
     def _default_by_architecture(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return ({"epochs": FIELD_EPOCHS} if given.get("architecture") == "field" else {}) | given
+        default = FIELD_EPOCHS if given.get("architecture") == "field" else cls.model_fields["epochs"].default
+        return given | {"epochs": default} if given.get("epochs") is None else given
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:

@@ -16,6 +16,7 @@ class Architectures:
     published: str  # the only one of sim2obs 0.1.0
     published_settings: Collection[str]  # that the default one does not read
     published_called: str  # in a methods paragraph
+    decides: Collection[str] = ()  # the settings whose defaults differ between the two
 
     def setting(self, help: str) -> Any:
         return setting(None, f"{help} Default: {self.default}, unless a setting of {self.published} is given.")

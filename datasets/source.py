@@ -25,6 +25,10 @@ class Timeline:
     def unknown(cls, steps: int) -> "Timeline":
         return cls(np.full(steps, np.nan), np.full(steps, np.nan))
 
+    @classmethod
+    def joined(cls, parts: "list[Timeline]") -> "Timeline":
+        return cls(np.concatenate([each.days for each in parts]), np.concatenate([each.season for each in parts]))
+
     @property
     def is_dated(self) -> bool:
         return bool(np.isfinite(self.days).all())

@@ -44,10 +44,7 @@ class ConsistencySampler(OneDomainModel):
         generators = [np.random.default_rng([config.noise_seed, first + index]) for index in range(len(classes))]
         scores, times = np.zeros((len(classes), *size), dtype="f4"), None
         if self.climate and shape.size == self.clips.size:
-            starts = [self.times(config, 1, own, number) for number, own in enumerate(classes, first)]
-            times = Timeline(
-                *(np.concatenate(each) for each in zip(*((t.days, t.season) for t in starts), strict=True))
-            )
+            times = Timeline.joined([self.times(config, 1, own, number) for number, own in enumerate(classes, first)])
         for level in (self.config.t_upper, *config.mid_t):
             noise = np.stack([generator.standard_normal(size, dtype="f4") for generator in generators])
             scores = self.redraw(scores, noise, level, classes, told=self._whereabouts(times))

@@ -86,8 +86,8 @@ class FieldRecipe(Game):
     def export(self) -> dict[str, Any]:
         contents = self._contents()
         sampler = self._sampler(contents)
-        real = self._patches("train", self._anomalies_of, self.shape.size).spread(2 * sampler.calibration_clips)
-        contents |= sampler.calibrated(real.values[:, 0], self._anomalies_of)
+        real = self._real_frames(2 * sampler.calibration_clips) if self.climate else None
+        contents |= sampler.calibrated(real, self._anomalies_of)
         with suppress(DataError):  # a validation split without clips
             contents["validation_errors"] = self._validation_errors(self._sampler(contents))
         return contents
@@ -131,6 +131,9 @@ class FieldRecipe(Game):
         return Patches(
             source, size, 0, lambda fields: fields.values, False, find_clips(self.setup.store, split, self.shape)
         )
+
+    def _real_frames(self, count: int) -> np.ndarray:
+        return self._patches("train", self._anomalies_of, self.shape.size).spread(count).values[:, 0]
 
     def _all_clips(self, split: str, convert: Conversion) -> Iterator[np.ndarray]:
         clips = (

@@ -89,15 +89,15 @@ class FieldSampler(OneDomainModel):
         values = 2 * len(self.schema.names) * np.prod(self.clips.size)
         return int(np.clip(CALIBRATION_VALUES // values, *CALIBRATION_CLIPS))
 
-    def calibrated(self, real: np.ndarray, anomalies_of: Conversion) -> dict[str, Any]:
-        """For a model file. By place, the anomalies also get the spectrum of the `real` frames."""
+    def calibrated(self, real: np.ndarray | None, anomalies_of: Conversion) -> dict[str, Any]:
+        """For a model file. The anomalies also get the spectrum of the `real` frames, if there are any."""
         made, drawn, times = self._calibration_frames()
         known = self.climate.known if self.climate else None
 
         def rendered(scores: np.ndarray) -> np.ndarray:
             return anomalies_of(self.decoded(Calibration.fit(scores, drawn, known)(scores), times), times)
 
-        gains = fit_gains(made, real, rendered, periodic=False) if self.climate else None
+        gains = None if real is None else fit_gains(made, real, rendered, periodic=False)
         return {"gains": gains, "calibration": asdict(Calibration.fit(_filtered(made, gains), drawn, known))}
 
     def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
@@ -109,10 +109,7 @@ class FieldSampler(OneDomainModel):
             times.append(self.times(config, 2, own, number))
             made.append(self._reshaped(noise, times[-1], own))
             drawn.append(as_drawn(noise)[0])
-        joined = Timeline(
-            np.concatenate([each.days for each in times]), np.concatenate([each.season for each in times])
-        )
-        return np.concatenate(made), np.concatenate(drawn), joined
+        return np.concatenate(made), np.concatenate(drawn), Timeline.joined(times)
 
     @property
     def _window(self) -> Window:

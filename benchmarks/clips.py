@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--threads")
     args = parser.parse_args()
     for case in args.cases.split(","):
-        settings = case_settings(case) | {"edition": 1, "folder": args.folder, "threads": args.threads}
+        settings = case_settings(case) | {"by_place": "no", "folder": args.folder, "threads": args.threads}
         for family in args.families.split(","):
             save(family, [{"case": case, **row} for row in rows_of(family, settings)], labels=2)
 

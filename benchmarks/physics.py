@@ -2,7 +2,7 @@
 
 python -m benchmarks.physics
 
-It shows what the pooled networks gain from --conditions and --noise-memory, and so uses edition 1.
+It shows what the pooled networks gain from --conditions and --noise-memory, and so gives --by-place no.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def row(method: str, adapted: xr.Dataset, obs: xr.Dataset) -> dict[str, Any]:
 
 
 def trained(task: Any, folder: Path, **settings: Any) -> pipeline.Model:
-    task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, edition=1, **settings)
+    task = task(sim=folder / "sim.nc", obs=folder / "obs.nc", folder=folder, by_place="no", **settings)
     built(task)
     return pipeline.load(task.model_path)
 

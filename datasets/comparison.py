@@ -51,7 +51,7 @@ def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict
 
 def _like(sim: FileSet, paths: Sequence[Path], names: Sequence[str]) -> FileSet:
     """An adjusted file has the simulation's names, or else ours."""
-    readings = sim.reading, Reading(level=sim.reading.level, uses_projections=True)
+    readings = sim.reading, Reading(level=sim.reading.level)
     candidates = [FileSet.of_paths(paths, "sim", reading, names) for reading in readings]
     return max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
 

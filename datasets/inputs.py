@@ -36,7 +36,6 @@ _FOR_SCENES = {
     "test_share",
     "split_blocks",
     "by_place",
-    "edition",
 }
 
 
@@ -167,7 +166,7 @@ def in_working_units(
 
 
 def _goes_to_observed_cells(config: DataConfig, grid: Grid) -> bool:
-    if config.edition == 1 or config.grid not in ("auto", "obs"):
+    if config.grid not in ("auto", "obs"):
         return False
     return bool(grid.stations) or (config.grid == "obs" and grid.located and grid.kind != "moving")
 

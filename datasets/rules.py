@@ -30,7 +30,7 @@ CLEAR_SKY = {
 AGREEMENT = 0.9  # the share of clear cells that must hold one value, or none, for a built-in rule to apply
 
 
-def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray], edition: int) -> Physics:
+def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray]) -> Physics:
     """`samples` holds (cells, variables) of each domain's training split."""
     check_names(config, schema.names)
     columns = {domain: dict(zip(schema.names, sample.T, strict=True)) for domain, sample in samples.items()}
@@ -39,14 +39,12 @@ def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str,
     built_in_sums = {total: parts for total, parts in SUMS.items() if {total, *parts} <= reference.keys()}
     sums = _flatten(_overridden(built_in_sums, config.sums))
     built_in_bounds = {v.name: _usual_bounds(v.name, v.units, reference[v.name]) for v in schema.variables}
-    usual = known_rules.Usual() if edition == 1 else known_rules.usual_rules(schema, reference)
+    usual = known_rules.usual_rules(schema, reference)
     built_in_bounds |= usual.bounds
     bounds = {name: b for name, b in _overridden(built_in_bounds, config.bounds).items() if b != (None, None)}
     clear_sky = _overridden(_usual_clear_sky(reference), config.clear_sky)
     free = [name for name in schema.names if name not in sums and name not in clear_sky]
-    built_in_signals = {name: kind for name in free if (kind := _usual_signal(bounds.get(name), edition))}
-    if edition == 1 and (config.orders or config.dark_at_night or "bounded" in config.signals.values()):
-        raise ConfigError("Edition 1 has no orders, dark_at_night or bounded signals. Give --edition 2.")
+    built_in_signals = {name: kind for name in free if (kind := _usual_signal(bounds.get(name)))}
 
     physics = Physics(
         names=schema.names,
@@ -136,8 +134,8 @@ def _can_darken(physics: Physics, name: str) -> bool:
     return physics.limits(name)[0] == 0 and name not in (*physics.sums, *physics.needs)
 
 
-def _usual_signal(bounds: Bounds | None, edition: int) -> SignalKind | None:
-    if edition > 1 and bounds and None not in bounds:
+def _usual_signal(bounds: Bounds | None) -> SignalKind | None:
+    if bounds and None not in bounds:
         return "bounded"
     return "additive" if bounds is None else "relative" if bounds == (0, None) else None
 

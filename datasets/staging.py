@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from pipeline.config.data import EDITION, DataConfig
+from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.chunks import LAYOUT, Chunks, create_maps
 from pipeline.datasets.inputs import Inputs, open_inputs
@@ -46,10 +46,10 @@ def stage(
             group = file[domain]
             group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
         training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
-        transforms = fit_transforms(inputs.schema, physics, training, inputs.files, config.edition or EDITION, each)
+        transforms = fit_transforms(inputs.schema, physics, training, inputs.files, each)
         _write_tree(file.create_group("transforms"), transforms.plain())
         about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
-        about |= {"by_place": "no" if config.edition == 1 else config.by_place, "holdout_period": config.holdout_period}
+        about |= {"by_place": config.by_place, "holdout_period": config.holdout_period}
         file["about"] = json.dumps({"digests": dict(digests), **about})
         file.attrs["format"] = FORMAT
 
@@ -62,7 +62,7 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
     dealing = config.split_blocks, config.validation_share, config.test_share, config.holdout_fold
     dealt = split_steps(units[-1] + 1, *dealing)
     block, split = (each[units] for each in dealt)
-    provenance, may_have_places = provenance_of(source), config.edition != 1 and config.by_place != "no"
+    provenance, may_have_places = provenance_of(source), config.by_place != "no"
     if provenance.is_fixed and may_have_places and (years := whole_years(source.timeline)) is not None:
         split = split_steps(years.max() + 1, *dealing)[1][years]
         # Intervals resample blocks, so these stay shorter than the year or two that are held out.

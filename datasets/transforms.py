@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from pipeline.config.data import EDITION
 from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.climatology import Climatology, ClimatologyFit
 from pipeline.datasets.marginals import Marginals
@@ -30,7 +29,6 @@ class Transforms:
     scaling: Scaling  # of the observations, and used for both domains
     marginals: dict[str, Marginals]  # by domain; clear cells are left out
     climatology: dict[str, Climatology]  # by domain
-    edition: int
 
     def plain(self) -> dict[str, Any]:
         """Nested dictionaries of text and arrays."""
@@ -40,7 +38,6 @@ class Transforms:
             "scaling": asdict(self.scaling),
             "marginals": {domain: fitted.quantiles for domain, fitted in self.marginals.items()},
             "climatology": {domain: asdict(fitted) for domain, fitted in self.climatology.items()},
-            "edition": self.edition,
         }
 
     @classmethod
@@ -54,7 +51,6 @@ class Transforms:
             Scaling.from_plain(plain["scaling"]),
             {domain: Marginals(quantiles) for domain, quantiles in arrays(plain["marginals"]).items()},
             {domain: Climatology(**arrays(stored)) for domain, stored in plain["climatology"].items()},
-            int(plain.get("edition", 1)),
         )
 
     def refitted(self, sources: Mapping[str, Source], each: Each = map) -> "Transforms":
@@ -93,13 +89,12 @@ def fit_transforms(
     config: PhysicsConfig,
     training: Mapping[str, Source],
     labels: Mapping[str, str],
-    edition: int = EDITION,
     each: Each = map,
 ) -> Transforms:
     samples = dict(zip(training, each(_sample, training.values()), strict=True))
     for domain, sample in samples.items():
         _check_variables(sample, schema, labels[domain])
-    physics = resolve_physics(config, schema, samples, edition)
+    physics = resolve_physics(config, schema, samples)
     found = each(lambda domain: _fit_domain(training[domain], samples[domain], physics, domain), training)
     fitted = dict(zip(training, found, strict=True))
     reference = "obs" if "obs" in samples else "sim"
@@ -110,7 +105,6 @@ def fit_transforms(
         Scaling.fit(physics.with_clear(physics.clip(samples[reference]), clear, reference)),
         {domain: marginals for domain, (marginals, _) in fitted.items()},
         {domain: climatology for domain, (_, climatology) in fitted.items()},
-        edition,
     )
 
 

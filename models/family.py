@@ -92,7 +92,7 @@ class Family:
     fit: Callable[[Any, Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
-    first_edition_space: Mapping[str, Any] | None = None  # if it was another: it is part of a sweep's name
+    published_space: Mapping[str, Any] | None = None  # of the published architecture, if it has two
     by_place_space: Mapping[str, Any] = field(default_factory=dict)  # for data of which the next says so
     fits_by_place: Callable[[Any, Store], bool] | None = None  # with these settings
     data_defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of PrepareData's

@@ -19,7 +19,7 @@ from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.version import VERSION
 
 _SIDES = {"sim": "the simulation", "obs": "the observations"}
-_TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "edition", "architecture"}
+_TOLD_IN_WORDS = {*_SIDES, "dataset_folder", "variables", "architecture"}
 _BASELINES = {
     "linear": "a linear blend",
     "anomalies": "a linear blend of the anomalies",
@@ -99,8 +99,6 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
     yield _signal(transforms.physics, config, by_place)
     if rules := _rules(transforms.physics):
         yield f"These rules were imposed: {'; '.join(rules)}."
-    if transforms.edition == 1:
-        yield "This is the method of sim2obs 0.1.0 (edition 1)."
 
 
 def _training(model: ModelFile) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
+from pipeline.config.stored import recorded
 from pipeline.datasets.schema import OF_STEPS
 from pipeline.errors import DataError
 from pipeline.models.families import FAMILIES
@@ -98,7 +99,7 @@ def read_contents(path: Path) -> dict[str, Any]:
     contents = load_tensors(path, "model file", FORMAT)
     if contents["family"] not in FAMILIES:
         raise DataError(f"{path}: this sim2obs has no family '{contents['family']}'. Upgrade sim2obs.")
-    return contents
+    return contents | {"settings": recorded(contents["settings"])}
 
 
 def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:

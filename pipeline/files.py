@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pipeline import version
 from pipeline.errors import DataError, Sim2ObsError
 from pipeline.folders import files_of, real
 
@@ -81,6 +82,11 @@ def write_text(path: Path, text: str) -> None:
 def digest(*parts: object) -> str:
     """A short hash of JSON-like values, independent of the order of mappings."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:10]
+
+
+def result_digest(*parts: object) -> str:
+    """The name of a result that today's method makes of these inputs and settings."""
+    return digest(version.METHOD, *parts)
 
 
 def content_digest(path: Path) -> str | None:

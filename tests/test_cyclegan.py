@@ -5,7 +5,6 @@ import xarray as xr
 from scipy import signal, stats
 
 from pipeline import DataError, TrainCycleGAN, load
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as sources
 from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.datasets.store import WHOLE, Store
@@ -15,7 +14,7 @@ from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.model_file import read_model
 from pipeline.models.shared import tiles
 from pipeline.models.shared.network_inputs import fill_missing
-from pipeline.models.translation.noise import StepNoise
+from pipeline.models.translation.noise import DatedNoise
 from pipeline.models.translation.rendering import Renderer
 from pipeline.training.recipe import Setup
 from tests.arrays import rain, translate, write_netcdf
@@ -140,7 +139,7 @@ def test_noise_follows_the_seed_and_the_member(translator, scenes):
 @pytest.mark.parametrize("memory", [0, 0.8])
 def test_noise_memory_is_its_lag_correlation(memory):
     fields = Fields(np.zeros((60, 1, 1, 1)), None, np.zeros(60), 0)
-    noise = StepNoise(Timeline.unknown(60), TranslationConfig(noise_memory=memory), 0).draw(fields, (500,))
+    noise = DatedNoise(Timeline.unknown(60), (0,), memory).draw(fields, (500,))
     assert np.corrcoef(noise[1:].ravel(), noise[:-1].ravel())[0, 1] == pytest.approx(memory, abs=0.02)
     assert noise.std() == pytest.approx(1, abs=0.03)
 

@@ -146,7 +146,7 @@ rulebooks = st.fixed_dictionaries(
 def test_any_rules_are_refused_or_can_all_hold(schema, rulebook):
     sample = np.random.default_rng(0).normal(size=(99, 4)).clip(0).astype("f4")
     try:
-        physics = resolve_physics(PhysicsConfig.parse(rulebook), schema, {"sim": sample, "obs": sample}, edition=2)
+        physics = resolve_physics(PhysicsConfig.parse(rulebook), schema, {"sim": sample, "obs": sample})
     except ConfigError:
         return
     parts = {part for parts in physics.sums.values() for part in parts}

@@ -78,7 +78,7 @@ def test_pooling_is_told_whether_the_model_or_the_input_causes_it(folder):
 @pytest.mark.parametrize(
     ("name", "config", "part"),
     [
-        ("cyclegan", DEFAULTS, "(edition 1)"),
+        ("cyclegan", DEFAULTS, "one distribution for all cells and seasons"),
         ("calibrated", DEFAULTS, "redrew their small scales at the noise level"),
         ("reference", DEFAULTS, "No climate signal was kept"),
         ("consistency", None, "a consistency model"),

@@ -16,7 +16,7 @@ from pipeline.evaluation.records import read_record
 from pipeline.models.frames.guesses import Guesses
 from pipeline.models.frames.situation import Situation
 from tests.conformance import cf_problems
-from tests.helpers import TINY_MOTION, build
+from tests.helpers import build
 from tests.regions import Region, rms
 
 BRIEF = {"family": "frames", "epochs": 1, "steps_per_epoch": 150, "width": 16, "blocks": 1, "lr": 1e-2, "threads": 1}
@@ -161,23 +161,16 @@ def test_the_report_sets_it_beside_every_baseline(tmp_path):
     assert "The optical flow has" in report.report_path.read_text()
 
 
-def test_the_architecture_follows_from_the_settings_and_the_edition():
+def test_the_architecture_follows_from_the_settings():
     def chosen(task=TrainFrameModel, **given):
         return task(**given).resolved()["architecture"]
 
     assert chosen() == chosen(width=8) == "motion"
     assert TrainFrameModel().prerequisite is None
-    for asking in ({"edition": 1}, {"heads": 2}, {"set": "vqgan.epochs=2"}, {"config": "ganime-frames"}):
+    for asking in ({"heads": 2}, {"set": "vqgan.epochs=2"}, {"config": "ganime-frames"}):
         assert chosen(**asking) == "tokens"
     assert chosen(TuneSweep, family="frames", space={"frames_before": [1, 2]}) == "tokens"
     assert "remaining_frames" not in TuneSweep(family="frames").plan.space
     for idle in ({"heads": 2}, {"set": "vqgan.codes=8"}):
         with pytest.raises(ConfigError, match="no effect unless architecture is tokens"):
             TrainFrameModel(architecture="motion", **idle)
-
-
-def test_a_command_with_default_settings_finds_its_run_of_the_first_edition(tmp_path):
-    old = TrainFrameModel(**TINY_MOTION, edition=1, folder=tmp_path)
-    old.run_folder.path.mkdir(parents=True)
-    assert Report(**TINY_MOTION, family="frames", folder=tmp_path).evaluation.trained.run_folder == old.run_folder
-    assert "architecture" not in old.training.identity()

@@ -22,7 +22,6 @@ from tests.helpers import ROOT, build, command, run_cli
 from tests.test_frames import series
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
-WRITTEN_BY_0_1_0 = ROOT / "tests" / "outputs-0.1.0"
 REFUSED = "exists, and sim2obs did not write it.*--overwrite"
 
 
@@ -177,17 +176,6 @@ def test_an_output_that_was_cut_short_is_kept_under_another_name(model, source, 
         os.truncate(apply(model, source, tmp_path / "out.nc").outputs.path, 999)
         apply(model, source, tmp_path / "out.nc")
         assert (tmp_path / name).stat().st_size == 999
-
-
-def test_the_outputs_of_0_1_0_are_replaced_unless_they_were_edited(model, writers, source, tmp_path):
-    old = shutil.copytree(WRITTEN_BY_0_1_0, tmp_path / "old")
-    for edit in (cut_with_nco, cut_with_xarray):
-        edit(edited := shutil.copy(old / "a.nc", tmp_path / "edited.nc"))
-        with pytest.raises(ConfigError, match=REFUSED):
-            apply(model, source, edited)
-    assert apply(model, source, old).has_worked
-    for name in ("table.csv", "table.nc"):
-        assert build(Predict(**writers[name][1], output_path=old / name, threads=1)).has_worked
 
 
 def test_a_file_that_appears_during_the_work_is_kept(model, source, tmp_path, monkeypatch):

@@ -5,8 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
-from pipeline import TrainCycleGAN
+from pipeline import ConfigError, TrainCycleGAN
+from pipeline.config.yaml_text import dump_yaml
+from pipeline.models.model_file import read_model
 from pipeline.tuning.ledger import Ledger
 from tests.families import applied
 from tests.helpers import ROOT, TINY, build
@@ -20,13 +23,17 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 def test_no_public_name_or_flag_is_gone(release):
     offered = interface()
     for name, members in json.loads((release / "interface.json").read_text()).items():
-        assert set(members) <= set(offered[name]), name
+        assert set(members) - {"edition"} <= set(offered[name]), name
 
 
 def test_every_model_file_gives_the_same_output_on_the_stored_data(release):
     with np.load(release / "whole_outputs.npz") as outputs:
         for case, expected in outputs.items():
-            assert_as_released(applied(release / f"{case}.pt", release / "store.h5"), expected, case)
+            found = applied(release / f"{case}.pt", release / "store.h5")
+            if release.name == "0.1.0" and case in ADJUSTING:
+                assert_as_released_but_for_noise(found, expected, case)
+            else:
+                assert_as_released(found, expected, case)
 
 
 def assert_as_released(found, expected, case):
@@ -36,11 +43,41 @@ def assert_as_released(found, expected, case):
     assert is_off.mean() <= 0.001, case
 
 
+def assert_as_released_but_for_noise(found, expected, case):
+    """Release 0.1.0 drew other noise. A consistency model makes most of its small scales of that."""
+    assert np.array_equal(np.isnan(found), np.isnan(expected)), case
+    for new, old in zip(found, expected, strict=True):
+        tolerance = (0.2 if case == "calibrated" else 0.01) * float(np.nanstd(old))
+        assert [np.nanmean(new), np.nanstd(new)] == pytest.approx([np.nanmean(old), np.nanstd(old)], abs=tolerance)
+        assert case == "calibrated" or np.nanstd(new - old) < 0.25 * np.nanstd(old)
+
+
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("family", ADJUSTING[:2])
 def test_a_model_of_dated_files_adjusts_as_it_did(release, family, use):
     with np.load(release / "files" / "outputs.npz") as outputs:
-        assert_as_released(adjusted(release / "files" / f"{family}.pt", use), outputs[f"{family}-{use}"], use)
+        found, expected = adjusted(release / "files" / f"{family}.pt", use), outputs[f"{family}-{use}"]
+    draws_noise = family == "cyclegan" or use == "reversed"  # which has to order dry days that become wet
+    check = assert_as_released_but_for_noise if release.name == "0.1.0" and draws_noise else assert_as_released
+    check(found, expected, use)
+
+
+def test_a_model_is_scored_on_the_steps_that_it_held_out(release):
+    model = release / "files" / "quantile.pt"
+    settings = read_model(model).settings
+    assert "edition" not in settings
+    assert settings["by_place"] == ("no" if release.name == "0.1.0" else "auto")
+
+
+def test_the_recorded_settings_of_a_run_still_serve(release, tmp_path):
+    settings = torch.load(release / "cyclegan.pt")["settings"]
+    (run := tmp_path / "run").mkdir()
+    (run / "config.yaml").write_text(dump_yaml(settings))
+    shutil.copy(release / "state.pt", run / "state.pt")
+    for task in (TrainCycleGAN(config=run / "config.yaml"), TrainCycleGAN(**TINY | SMALL, init_from=run)):
+        assert task.resolved()["df_gen"] == settings["df_gen"]
+    with pytest.raises(ConfigError, match="no setting 'edition'"):
+        TrainCycleGAN(set="edition=1")
 
 
 def test_a_checkpoint_is_trained_on(release, tmp_path):

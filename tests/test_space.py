@@ -134,7 +134,6 @@ def test_a_sweeps_name_follows_what_changes_its_result():
         ({"space": {"conditions": {"low": 1, "high": 4}}}, "only numbers"),
         ({"space": {}}, "nothing to search"),
         ({"set": {name: CycleGANConfig().plain()[name] for name in SPACE | BY_PLACE_SPACE}}, "you have set all"),
-        ({"family": "quantile", "edition": 1}, "nothing to tune"),
         ({"family": "tgan", "by_place_space": {"lr": [1]}}, "never fitted by place"),
         ({"by_place_space": {"smooth_cells": [9]}}, "smooth_cells cannot be"),
         ({"candidates": "quantil"}, "no family 'quantil'"),

@@ -12,8 +12,9 @@ from pipeline import ApplyModel, DataError, Evaluate, FitQuantileMapping, Prepar
 from pipeline.datasets import staging
 from pipeline.runs import staleness
 from pipeline.runs.status import status
+from pipeline.training.shared_stages import shared_stage
 from tests.cluster import require_isolation
-from tests.fields import load, maps, save
+from tests.fields import apply, load, maps, save
 from tests.helpers import TINY_TRAINING, build
 
 
@@ -197,3 +198,25 @@ def test_an_input_that_changes_while_it_is_read_fails_the_task(data, monkeypatch
     monkeypatch.undo()
     model = pipeline.load(build(FitQuantileMapping(**data)).model_path)
     assert np.mean(model.adjust(maps())["tas"].values) == pytest.approx(300, abs=2)
+
+
+def test_nothing_that_another_method_made_is_current(data, tmp_path, monkeypatch):
+    model = build(FitQuantileMapping(**data)).model_path
+
+    def names():
+        output = apply(model, data["sim"], tmp_path / "out.nc")
+        assert output.has_worked
+        shared_stage(tmp_path / "store.h5", "tables", {}, dict)
+        return (
+            PrepareData(**data).store_path,
+            TrainCycleGAN(**data).model_path,
+            pipeline.TuneSweep(**data, name="mine").plan.fingerprint,
+            Evaluate(**data, model=model).evaluation_path,
+            output.kept_pieces,
+            len(list(tmp_path.glob("stages/*.pt"))),
+        )
+
+    before = names()
+    monkeypatch.setattr(pipeline.version, "METHOD", pipeline.version.METHOD + 1)
+    luigi.task_register.Register.clear_instance_cache()
+    assert all(old != new for old, new in zip(before, names(), strict=True))

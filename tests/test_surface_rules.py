@@ -99,8 +99,6 @@ def test_users_declare_rules_for_other_names_and_remove_ours(tmp_path):
         ({"orders": {"tasmin": "tasmx"}}, "Did you mean 'tasmax'"),
         ({"orders": {"pr": "tasmin"}}, "same lower bound"),
         ({"dark_at_night": {"tasmin": True}}, "needs a lower bound of 0"),
-        ({"orders": {"tasmin": "tasmax"}, "edition": 1}, "Give --edition 2"),
-        ({"by_place": "yes", "edition": 1}, "always pools"),
     ],
 )
 def test_rules_that_cannot_hold_are_refused(tmp_path, settings, message):

@@ -118,7 +118,7 @@ def test_trials_share_the_tables_that_they_do_not_change_and_equal_runs_of_their
     assert models[1].adjust(sim).to_dataarray().equals(alone.to_dataarray())
 
 
-def test_the_objective_and_the_space_follow_the_data_and_the_edition(folder):
+def test_the_objective_and_the_space_follow_the_data(folder):
     def plan(**settings):
         sweep = pipeline.TuneSweep(**settings_in(folder), **settings)
         build(sweep.base_trial.trained.data)
@@ -131,8 +131,6 @@ def test_the_objective_and_the_space_follow_the_data_and_the_edition(folder):
     assert plan(space={"lr": [1]}, by_place_space={"smooth_days": [9]})[2]
     assert plan(generator="separable")[:3] == ("place_error", "min", False)
     assert plan(by_place="no")[:3] == ("score", "max", False)
-    assert plan(edition=1)[:4] == ("score", "max", False, 0)
-    assert ["df_gen" in pipeline.TuneSweep(edition=edition).plan.space for edition in (1, 2)] == [True, False]
 
 
 def test_trials_validate_on_more_years_unless_the_user_has_chosen_them(folder):

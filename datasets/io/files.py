@@ -185,7 +185,7 @@ class FileSet:
         for file in self.holders[name]:
             with _opened(file, dataset := self.datasets[file]):
                 layout = find_layout(file, dataset, name, self.reading.level)
-                grid, order = read_grid(dataset, name, layout, self.reading.uses_projections)
+                grid, order = read_grid(dataset, name, layout)
                 if parts:
                     require_same_grid(parts[0], file, name, grid)
                 grid = parts[0].grid if parts else grid  # one copy of the positions

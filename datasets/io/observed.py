@@ -43,7 +43,7 @@ def cells_as_text(record: xr.Dataset) -> str:
 @lru_cache(2)
 def cells_of(text: str) -> Part:
     cells = xr.Dataset.from_dict(json.loads(text))
-    return FileSet.of_dataset(cells, "obs", Reading(uses_projections=True)).parts("cells")[0]
+    return FileSet.of_dataset(cells, "obs", Reading()).parts("cells")[0]
 
 
 def has_observed_cells(resolution: Resolution | None, grid: Grid) -> bool:

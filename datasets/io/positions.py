@@ -23,15 +23,14 @@ from pipeline.datasets.io.packing import attribute, unpack
 from pipeline.datasets.io.units import conversion, spelled
 
 
-def read_grid(dataset: xr.Dataset, name: str, layout: Layout, projects: bool) -> tuple[Grid, Order]:
-    """`projects` says whether a map projection gives positions to a grid that has none. A rotated pole always does."""
+def read_grid(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[Grid, Order]:
     latitude, longitude = (_first_map(dataset, position, layout) for position in (layout.latitude, layout.longitude))
     if latitude is not None and (np.abs(latitude) > 90 + SAME_PLACE).mean() > 0.5:  # an index called lat
         latitude = longitude = None
     if len(layout.space) == 1:
         return _listed(dataset, layout, latitude, longitude)
     if latitude is None or longitude is None:
-        latitude, longitude = _mapped(dataset, name, layout, projects) or (latitude, longitude)
+        latitude, longitude = _mapped(dataset, name, layout) or (latitude, longitude)
     if latitude is not None and layout.latitude and _moves(dataset.variables[layout.latitude], layout):
         return _irregular("moving", dataset, layout, latitude, longitude)
     if latitude is None or longitude is None:
@@ -181,11 +180,11 @@ def _moves(latitude: xr.Variable, layout: Layout) -> bool:
     return not all(np.array_equal(maps[0], other, equal_nan=True) for other in maps[1:])
 
 
-def _mapped(dataset: xr.Dataset, name: str, layout: Layout, projects: bool) -> tuple[np.ndarray, np.ndarray] | None:
+def _mapped(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
     """True positions, from the grid mapping of a grid that comes without them."""
     mapping = dataset.variables.get(attribute(dataset.variables[name], "grid_mapping"))
     is_rotated = mapping is not None and "grid_north_pole_latitude" in mapping.attrs
-    if mapping is None or not (is_rotated or projects) or set(layout.space) - set(dataset.variables):
+    if mapping is None or set(layout.space) - set(dataset.variables):
         return None
     import pyproj
 

@@ -60,7 +60,7 @@ def calibrate(
         "train",
         store.transforms,
         paused,
-        filters_all=store.transforms.edition > 1,
+        filters_all=True,
     )
     return pooled | {"noise_level": level, "calibration": calibrating.calibrations["sim2obs"].plain()}
 

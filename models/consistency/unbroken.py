@@ -22,7 +22,7 @@ class UnbrokenCoding(Coding):
 
 
 def has_clear_sky(transforms: Transforms) -> bool:
-    return transforms.edition > 1 and bool(transforms.physics.needs)
+    return bool(transforms.physics.needs)
 
 
 def unbroken_scores(values: np.ndarray, transforms: Transforms, domain: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.training import SurrogateConfig
-from pipeline.models.cyclegan.config import BY_PLACE_SPACE, FIRST_EDITION_SPACE, SPACE, CycleGANConfig, ablations
+from pipeline.models.cyclegan.config import BY_PLACE_SPACE, SPACE, CycleGANConfig, ablations
 from pipeline.models.family import Family, ImportedOnUse
 
 CYCLEGAN = Family(
@@ -15,7 +15,6 @@ CYCLEGAN = Family(
     recipe=ImportedOnUse(f"{__name__}.recipe", "recipe_for"),
     pass_size=ImportedOnUse(f"{__name__}.batches", "patches_in_a_pass"),
     space=SPACE,
-    first_edition_space=FIRST_EDITION_SPACE,
     by_place_space=BY_PLACE_SPACE,
     fits_by_place=ImportedOnUse(f"{__name__}.recipe", "fits_by_place"),
     network_role=ImportedOnUse(f"{__name__}.saved", "network_role"),

@@ -155,16 +155,6 @@ SPACE = {
     "spectrum_lambda": {"low": 1.0, "high": 5.0, "log": True},
 }
 
-FIRST_EDITION_SPACE = {
-    "lr": {"low": 1e-3, "high": 5e-3, "log": True},
-    "disc_lr": {"low": 1.5e-3, "high": 6e-3, "log": True},
-    "df_gen": [32, 48],
-    "identity_lambda": {"low": 0.05, "high": 0.2, "log": True},
-    "sliced_lambda": {"low": 0.1, "high": 2.0, "log": True},
-    "spectrum_lambda": {"low": 0.5, "high": 3.0, "log": True},
-    "gradient_penalty_weight": {"low": 0.015, "high": 0.2, "log": True},
-}
-
 BY_PLACE_SPACE = LOCAL_SPACE | {
     "identity_lambda": {"low": 0.04, "high": 0.4, "log": True},
     **{f"dependence_{part}": {"low": 0.4, "high": 3, "log": True} for part in ("space", "time", "variables")},
@@ -176,6 +166,6 @@ def ablations(config: CycleGANConfig, data: DataConfig) -> dict[str, dict[str, A
     for name in (name for name in (IDENTITY, CONSISTENCY, CYCLE) if not getattr(config, name)):
         raise ConfigError(f"{name} is 0, so there is nothing to leave out. Raise it, or give --config reference.")
     shared: dict[str, Any] = {}
-    if data.sim and data.edition != 1 and data.by_place == "auto" and config.needs_pooling == [CONSISTENCY]:
+    if data.sim and data.by_place == "auto" and config.needs_pooling == [CONSISTENCY]:
         shared["by_place"] = "no"  # or else only the runs without consistency would be by place
     return {name: shared | dict.fromkeys(off, 0) for name, off in LEFT_OUT.items()}

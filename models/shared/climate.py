@@ -59,8 +59,6 @@ class Climate:
     @classmethod
     def of(cls, store: Store, with_shapes: bool = True) -> "Climate | None":
         """Of the training split. None if the data have no places, and the log then says why."""
-        if store.transforms.edition == 1:
-            return None
         if not (lack := lack_of_places(store)):
             return cls._fit(store, with_shapes)
         if store.by_place == "yes":

@@ -24,7 +24,6 @@ ARCHITECTURES = Architectures(
     "lstm",
     ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype"),
     "a TGANv2",
-    decides=("epochs",),
 )
 FIELD_EPOCHS = 3  # it starts from a Gaussian field, and has less to learn
 

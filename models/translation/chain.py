@@ -87,7 +87,7 @@ class Chain(Translator):
 
     def job(self, source: Source, config: TranslationConfig, member: int = 0) -> Job:
         memory = self.memory.get(DIRECTIONS[config.direction][1], 0.0)
-        noises = Noises(config, member, self.transforms.edition, memory, self.schema, provenance_of(source).simulation)
+        noises = Noises(config, member, memory, self.schema, provenance_of(source).simulation)
         return Job(config, noises)
 
     def translation(

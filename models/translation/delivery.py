@@ -23,8 +23,6 @@ def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Con
     """
     transforms = store.transforms
     contents = {"transforms": transforms.plain(), **trained}
-    if transforms.edition == 1:
-        return contents
     contents["noise_memory"] = {
         domain: float(residual_memory(store.source(domain, "train"), partial(transforms.scaled, domain=domain)).mean())
         for domain in store.domains

@@ -34,15 +34,12 @@ class Noises:
 
     config: TranslationConfig
     member: int
-    edition: int
     observed_memory: float
     schema: Schema
     simulation: str
 
     def of(self, timeline: Timeline, stream: int = 0, observed_memory: np.ndarray | None = None) -> Noise:
         """Streams are independent. A memory for each variable goes with the first axis of what is drawn."""
-        if self.edition == 1:
-            return StepNoise(timeline, self.config, self.member)
         memory = self.observed_memory if observed_memory is None else observed_memory
         # A model file stands for the simulation that it was fitted to, whose typical values its schema holds.
         fitted_to = [found.typical for found in self.schema.sides.get("sim", Side()).found.values()]
@@ -83,28 +80,6 @@ class DatedNoise:
 
     def _white(self, member: int, second: int, shape: tuple[int, ...]) -> np.ndarray:
         return np.random.default_rng([*self._seed, member, second % 2**64]).standard_normal(shape, dtype="f4")
-
-
-class StepNoise:
-    """The noise of edition 1, whose memory starts at the first step of the input."""
-
-    def __init__(self, timeline: Timeline, config: TranslationConfig, member: int) -> None:
-        self._seed = [config.noise_seed, member]
-        self._memory = np.float32(config.noise_memory or 0)
-        self._latest: tuple[int, np.ndarray | None] = -1, None
-        # By date where there are dates, so that yearly files do not all get the same texture.
-        seconds = np.nan_to_num(timeline.days * 86400).round().astype("i8").view("u8")
-        self._keys = seconds if len(np.unique(seconds)) == len(seconds) else np.arange(len(seconds))
-
-    def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
-        noise, (latest, state) = np.empty((len(fields.values), *shape), dtype="f4"), self._latest
-        if latest != fields.start - 1:
-            latest, state = max(0, fields.start - _steps_to_forget(float(self._memory))) - 1, None
-        for step in range(latest + 1, fields.start + len(noise)):
-            white = np.random.default_rng([*self._seed, int(self._keys[step])]).standard_normal(shape, dtype="f4")
-            state = white if state is None else self._memory * state + np.sqrt(1 - self._memory**2) * white
-            noise[max(0, step - fields.start)], self._latest = state, (step, state)
-        return noise
 
 
 def _steps_to_forget(memory: float) -> int:

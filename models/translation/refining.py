@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
@@ -14,7 +13,7 @@ from pipeline.datasets.views import View
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.translation.calibration import MAX_CELLS, Calibration, fit_calibration
 from pipeline.models.translation.chain import DIRECTIONS, Job, Stage
-from pipeline.models.translation.noise import Noise, StepNoise
+from pipeline.models.translation.noise import DatedNoise, Noise
 
 PAUSED_CELLS = 400_000
 
@@ -75,7 +74,7 @@ def _calibration(
 ) -> Calibration:
     origin, goal = DIRECTIONS[direction]
     given, wanted = sources[origin], sources[goal]
-    noise = StepNoise(given.timeline, TranslationConfig(), member=0)  # how it persists does not matter to single maps
+    noise = DatedNoise(given.timeline, seed=(0,), memory=0)  # how it persists does not matter to single maps
 
     def refine(fields: Fields) -> np.ndarray:
         scores = replace(fields, values=transforms.to_scores(fields.values, origin))

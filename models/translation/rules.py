@@ -21,8 +21,7 @@ class Rules(Stage):
 
     def _imposed(self, values: np.ndarray, given: np.ndarray, job: Job) -> np.ndarray:
         physics = self.transforms.physics
-        if self.transforms.edition > 1:
-            values = self._within_reach(values, given, job)
+        values = self._within_reach(values, given, job)
         for c in map(physics.at, physics.dark_at_night):
             values[:, c][given[:, c] <= 0] = 0
         values = physics.impose(values, job.goal)

@@ -45,8 +45,7 @@ def netcdf_fingerprint(path: Path, thorough: bool = False) -> str | None:
     attributes = netcdf_attributes(path)
     if "sim2obs_fingerprint" not in attributes:
         return None
-    is_ours = _seal_holds(path, thorough) if SEALED.keys() <= attributes.keys() else _looks_untouched(path)
-    return str(attributes["sim2obs_fingerprint"]) if is_ours else None
+    return str(attributes["sim2obs_fingerprint"]) if _seal_holds(path, thorough) else None
 
 
 def is_cut_short(path: Path) -> bool:
@@ -94,13 +93,3 @@ def _seal_holds(path: Path, thorough: bool) -> bool:
     return words[:2] == ["sim2obs", _glance(path, length)] and (
         not thorough or words[2:] == [sample_digest(path, length)]
     )
-
-
-def _looks_untouched(path: Path) -> bool:
-    """Release 0.1.0 wrote no checksums. But CDO and NCO add to the history, and xarray gives axes a fill value."""
-    import netCDF4
-
-    with netCDF4.Dataset(path) as file:
-        axes = [variable for name, variable in file.variables.items() if variable.dimensions == (name,)]
-        history = str(getattr(file, "history", ""))
-        return history.startswith("sim2obs ") and not any("_FillValue" in axis.ncattrs() for axis in axes)

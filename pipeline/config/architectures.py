@@ -13,18 +13,18 @@ from pipeline.config.training import FamilyConfig
 @dataclass(frozen=True)
 class Architectures:
     default: str
-    published: str  # the only one of sim2obs 0.1.0
+    published: str
     published_settings: Collection[str]  # that the default one does not read
     published_called: str  # in a methods paragraph
-    decides: Collection[str] = ()  # the settings whose defaults differ between the two
 
     def setting(self, help: str) -> Any:
         return setting(None, f"{help} Default: {self.default}, unless a setting of {self.published} is given.")
 
-    def meant_by(self, given: Mapping[str, Any]) -> str | None:
-        """The published one if the user sets or searches one of its settings. Otherwise the edition decides."""
+    def meant_by(self, given: Mapping[str, Any]) -> str:
+        """The published one if the user sets or searches one of its settings."""
         space = given["space"] if isinstance(given.get("space"), Mapping) else {}
-        return self.published if any(name in given or name in space for name in self.published_settings) else None
+        is_asked_for = any(name in given or name in space for name in self.published_settings)
+        return self.published if is_asked_for else self.default
 
 
 class TwoArchitectures(FamilyConfig):
@@ -44,6 +44,3 @@ class TwoArchitectures(FamilyConfig):
     @property
     def is_new(self) -> bool:
         return self.architecture == self.architectures.default
-
-    def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in self.hashed().items() if name != "architecture" or self.is_new}

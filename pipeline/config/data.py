@@ -9,10 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from pipeline.config.quantities import CLOUD
-from pipeline.config.reading import Reading, ReadingConfig
+from pipeline.config.reading import ReadingConfig
 from pipeline.config.section import AbsolutePath, AsText, CommaList, Paths, absolute_path, setting
 
-EDITION = 2  # of the method; 1 is that of sim2obs 0.1.0
 _DATE = r"(\d{4})(?:-(\d\d?)(?:-(\d\d?))?)?"
 
 
@@ -125,23 +124,6 @@ class DataConfig(ReadingConfig):
         "Fit distributions by cell, season and hour: yes, no to pool them, or auto to do so where the data allow it.",
         hashed="if changed",
     )
-    edition: int | None = setting(
-        None,
-        f"The method: {EDITION}, or 1 for that of sim2obs 0.1.0. Default: {EDITION}, unless the folder holds this"
-        " command's run of edition 1.",
-        hashed=False,
-        ge=1,
-        le=EDITION,
-    )
-
-    def hashed(self) -> dict[str, Any]:
-        return super().hashed() | ({} if self.edition == 1 else {"edition": EDITION})
-
-    @model_validator(mode="after")
-    def _pool_in_the_first_edition(self) -> Self:
-        if self.edition == 1:
-            self.refuse_changed(["by_place"], "under --edition 1, which always pools")
-        return self
 
     @model_validator(mode="after")
     def _leave_data_to_train_on(self) -> Self:
@@ -164,9 +146,6 @@ class DataConfig(ReadingConfig):
     @property
     def labels_file(self) -> Path | None:
         return Path(self.labels) if self.labels and os.path.isabs(self.labels) else None
-
-    def reading(self, domain: str) -> Reading:
-        return super().reading(domain).model_copy(update={"uses_projections": self.edition != 1})
 
     def period_of(self, domain: str) -> str | None:
         return getattr(self, f"{domain}_period") or self.period

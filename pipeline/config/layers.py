@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pipeline.config import stored
 from pipeline.config.retired import renamed
 from pipeline.config.section import Section, absolute_path
 from pipeline.config.yaml_text import parse_yaml, read_yaml
@@ -65,7 +66,7 @@ def file_layers(config: str | os.PathLike[str] | Iterable[str | os.PathLike[str]
     if isinstance(config, str | os.PathLike):
         config = [config] if os.path.isfile(config) else os.fspath(config).split(",")
     names = [os.fspath(name).strip() for name in config]
-    return [Layer(name, read_yaml(_locate(name))) for name in names if name]
+    return [Layer(name, stored.known(read_yaml(_locate(name)))) for name in names if name]
 
 
 def _locate(name: str) -> Path:

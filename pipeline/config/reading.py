@@ -1,10 +1,11 @@
 """How the files of users are understood. The same settings serve for preparing and for applying."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
+from pipeline.config import stored
 from pipeline.config.section import AbsolutePath, AsText, Names, Section, YamlText, setting
 
 Preset = Literal["auto", "cmip", "icon", "cloud_cci", "none"]
@@ -43,7 +44,11 @@ class Reading(Section):
     cell_positions: AbsolutePath | None = None
     image_size: int | None = None
     image_folders: ImageFolders = "classes"
-    uses_projections: bool = False  # to find positions that a file lacks, which release 0.1.0 did not
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_stored(cls, values: Any) -> Any:
+        return stored.known(values) if isinstance(values, dict) else values
 
     def overlaid(self, above: "Reading") -> "Reading":
         tables = {"names": self.names | above.names, "units": self.units | above.units}

@@ -24,7 +24,7 @@ class UnsetVariableError(ConfigError, ValueError):
 def setting(default: Any, help: str, *, hashed: bool | Literal["if changed"] = True, **bounds: Any) -> Any:
     """Define a setting. Pass `hashed=False` for one that cannot change a result.
 
-    One that is newer than 0.1.0 is hashed "if changed", so that the runs of that release keep their names.
+    A new one whose default changes no result is hashed "if changed", so that existing runs keep their names.
     """
     return Field(default, description=help, json_schema_extra={"hashed": hashed}, **bounds)
 

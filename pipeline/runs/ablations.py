@@ -12,12 +12,12 @@ from pipeline.evaluation.results import read_result
 from pipeline.files import digest, write_text
 from pipeline.models.family import Family
 from pipeline.reporting.ablations import as_csv, as_markdown, comparison
-from pipeline.runs.editions import RunOfAnEdition, hashed_usage
+from pipeline.runs.base import Run
 from pipeline.runs.evaluate import EvaluationRun
 from pipeline.runs.request import DATA_SECTIONS, Sections
 
 
-class AblationRun(RunOfAnEdition):
+class AblationRun(Run):
     task_name = "RunAblations"
 
     @classmethod
@@ -35,13 +35,9 @@ class AblationRun(RunOfAnEdition):
     @cached_property
     def table_path(self) -> Path:
         scored = [(str(each.model_path.parent), each.scoring) for each in self.evaluations.values()]
-        usage = hashed_usage(self.settings(TranslationConfig), self.settings(DataConfig).edition)
+        usage = self.settings(TranslationConfig).hashed()
         name = digest(scored, usage, self.settings(SurrogateConfig).plain())
         return self.settings(RuntimeConfig).folder / "ablations" / name / "ablations.csv"
-
-    def begun_work(self) -> str | None:
-        runs = (each.trained.begun_work() for each in self.evaluations.values() if each.trained)
-        return next(filter(None, runs), None)
 
     def requires(self) -> list[EvaluationRun]:
         return list(self.evaluations.values())

@@ -14,7 +14,7 @@ from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
-from pipeline.files import digest
+from pipeline.files import result_digest
 from pipeline.folders import real
 from pipeline.models.families import DEFAULT_FOR
 from pipeline.models.family import Operation
@@ -77,7 +77,7 @@ class ApplicationRun(Run):
         settings = [self.settings(section).hashed() for section in sections]
         files = [*inputs, *cell_positions_files(self.settings(ReadingConfig))]
         learned_from = self.training.data_files if self.training else [self.model_path]
-        return digest(VERSION, model, stamps(files), revision(files), revision(learned_from), settings)
+        return result_digest(VERSION, model, stamps(files), revision(files), revision(learned_from), settings)
 
     def requires(self) -> list[ModelRun]:
         # Nothing is trained for an output that `work` is going to refuse.

@@ -84,8 +84,8 @@ class Run(ABC):
     def _settle(self) -> None:
         """Add to `given` what follows from it."""
         config, values = self.model_family.config, self.given.values
-        # Only the first run can tell which settings the user gave. Those that it requires are given all.
-        if issubclass(config, TwoArchitectures) and "architecture" not in values:
+        # Only the first run can tell which settings the user gave. Those that it requires are given the architecture.
+        if issubclass(config, TwoArchitectures) and values.get("architecture") is None:
             values["architecture"] = config.architectures.meant_by(values)
         for prerequisite in self.prerequisites.values():
             prerequisite.pin(self.given)
@@ -106,9 +106,6 @@ class Run(ABC):
         others = {each.config for each in FAMILIES.values()} - {family.config}
         sections = [section for section in self.sections_of(family) if section not in {*others, RetiredConfig}]
         resolved = {key: value for section in sections for key, value in self.settings(section).plain().items()}
-        if issubclass(family.config, TwoArchitectures) and resolved.get("architecture", "") is None:
-            # Left open, for the run that settles the architecture.
-            resolved |= {name: None for name in family.config.architectures.decides if name not in self.given.values}
         resolved |= {"family": family.name} if FamilyChoice in sections else {}
         taken = {*resolved, *RetiredConfig.model_fields, *self.settings_of_other_families()}
         for key in (key for key in self.request.flags if key not in taken):

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pipeline.config.architectures import TwoArchitectures
-from pipeline.config.data import DataConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
@@ -61,10 +60,9 @@ class Contender:
     def of(cls, base_trial: ValidationRun, config: SweepConfig, fixed: set[str]) -> Contender:
         """The settings that are `fixed` are left out of the family's own spaces."""
         family, base = base_trial.model_family, base_trial.trained.family_config
-        is_first = base_trial.settings(DataConfig).edition == 1
-        is_as_first = not base.is_new if isinstance(base, TwoArchitectures) else is_first
-        pooled = choose_space(config.space, (is_as_first and family.first_edition_space) or family.space, base, fixed)
-        if not family.fits_by_place or is_first:
+        is_published = isinstance(base, TwoArchitectures) and not base.is_new
+        pooled = choose_space(config.space, (is_published and family.published_space) or family.space, base, fixed)
+        if not family.fits_by_place:
             if config.by_place_space is not None:
                 raise ConfigError(f"This {family.name} model is never fitted by place. Give --space instead.")
             return cls(base_trial, pooled, None)

@@ -20,7 +20,6 @@ from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES, SURROGATE
 from pipeline.runs.base import Run
-from pipeline.runs.editions import hashed_usage
 from pipeline.runs.prepare import PreparationRun
 from pipeline.runs.request import MODEL_SECTIONS, FamilyChoice, InMemory, Request
 from pipeline.runs.train import ModelRun, model_run, prerequisite_run
@@ -55,8 +54,7 @@ class ValidationRun(Run):
     @property
     def scoring(self) -> list[dict[str, Any]]:
         """What decides how a model is scored."""
-        usage = hashed_usage(self.settings(UsageConfig), self.trained.settings(DataConfig).edition)
-        return [usage, self.settings(ValidationConfig).hashed()]
+        return [self.settings(UsageConfig).hashed(), self.settings(ValidationConfig).hashed()]
 
     def fingerprint(self) -> str:
         return digest(content_digest(self.trained.model_path), self.trained.data.digests, self.scoring)
@@ -156,7 +154,7 @@ class EvaluationRun(Run):
     @property
     def usage(self) -> dict[str, Any]:
         """What decides how the model is used."""
-        return hashed_usage(self.settings(UsageConfig), self.data.settings(DataConfig).edition)
+        return self.settings(UsageConfig).hashed()
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -234,5 +232,4 @@ class EvaluationRun(Run):
             recorded = {key: value for key, value in model.settings.items() if key in data}
         if any(recorded.get(key) == [InMemory.RECORDED_AS] for key in _FILES):
             raise ConfigError(f"{self.model_path} was fitted to Datasets. Give their files as --sim and --obs.")
-        recorded["edition"] = model.settings.get("edition", 1)
         return {key: value for key, value in (recorded | physics).items() if key not in self.given.values}

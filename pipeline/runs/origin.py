@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from pipeline.config import stored
 from pipeline.config.training import TrainingConfig
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError
@@ -14,7 +15,7 @@ def origin_settings(path: Path) -> dict[str, Any]:
     """The settings that an extension inherits from the run in `path`."""
     if not RunFolder(path).config.is_file():
         raise ConfigError(f"{path}: this is not the folder of a run. Name one under FOLDER/runs.")
-    recorded = {"edition": 1} | read_yaml(RunFolder(path).config)
+    recorded = stored.recorded(read_yaml(RunFolder(path).config))
     return {key: value for key, value in recorded.items() if key not in ("extend", "init_from")}
 
 

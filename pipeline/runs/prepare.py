@@ -7,12 +7,12 @@ from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import DOMAINS, domain_digests, domain_files, files_read
-from pipeline.files import digest
-from pipeline.runs.editions import RunOfAnEdition
+from pipeline.files import digest, result_digest
+from pipeline.runs.base import Run
 from pipeline.runs.request import DATA_SECTIONS
 
 
-class PreparationRun(RunOfAnEdition):
+class PreparationRun(Run):
     task_name = "PrepareData"
     sections = DATA_SECTIONS
 
@@ -20,7 +20,8 @@ class PreparationRun(RunOfAnEdition):
     def digests(self) -> dict[str, str]:
         """For each domain that is given, a hash of all that shapes its fields."""
         config, physics = self.settings(DataConfig), self.settings(PhysicsConfig).hashed()
-        digests = {domain: digest(data, physics) for domain, data in domain_digests(config).items()}
+        # Runs, sweeps and evaluations are named after these, and so after the method too.
+        digests = {domain: result_digest(data, physics) for domain, data in domain_digests(config).items()}
         if not (in_memory := self.request.in_memory):
             return digests
         given = {*domain_files(config), *in_memory.datasets}
@@ -37,9 +38,6 @@ class PreparationRun(RunOfAnEdition):
     @property
     def summary_path(self) -> Path:
         return self.store_path.with_name("summary.txt")
-
-    def begun_work(self) -> str | None:
-        return str(self.store_path.parent) if self.store_path.parent.exists() else None
 
     def target_paths(self) -> list[Path]:
         return [self.store_path, self.summary_path]

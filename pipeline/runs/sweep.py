@@ -21,7 +21,6 @@ from pipeline.files import digest
 from pipeline.models.families import BASELINE, SURROGATE
 from pipeline.runs.base import Run
 from pipeline.runs.contenders import Contender, TrialRuns, contenders, further_families, metrics_of
-from pipeline.runs.editions import RunOfAnEdition
 from pipeline.runs.evaluate import EvaluationRun, ValidationRun
 from pipeline.runs.request import MODEL_SECTIONS
 from pipeline.runs.train import model_run, prerequisite_run
@@ -40,7 +39,7 @@ log = logging.getLogger(__name__)
 MOST_BYTES_TO_ROTATE = 2 * 10**9
 
 
-class SweepRun(RunOfAnEdition):
+class SweepRun(Run):
     task_name = "TuneSweep"
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
@@ -104,11 +103,6 @@ class SweepRun(RunOfAnEdition):
             candidates = [replace(each, base=each.base | {"validation_share": share}) for each in candidates]
         return replace(self.plan, config=config, mode=better_end(config), candidates=candidates, fold=fold)
 
-    def begun_work(self) -> str | None:
-        folder = self.plan.folder
-        is_ours = folder.ledger.exists() and Ledger.read(folder.ledger).fingerprint == self.plan.fingerprint
-        return str(folder.path) if is_ours else None
-
     def resolved(self) -> dict[str, Any]:
         # The spaces are those in use. Dependencies ask for these settings while the plan is being made.
         return super().resolved() | (self.contenders[0].spaces if "plan" in vars(self) else {})
@@ -167,12 +161,8 @@ class SweepRun(RunOfAnEdition):
         return self._test(Ledger.read(folder.ledger).trials[results.read_summary(folder)["best_trial"]])
 
     def _config(self) -> SweepConfig:
-        """A sweep of the first edition goes on as it began: pooled, and without repeats."""
-        config, is_first = self.settings(SweepConfig), self.settings(DataConfig).edition == 1
-        changes: dict[str, Any] = {"metric": POOLED_METRIC} if is_first and config.metric == "auto" else {}
-        if config.repeats is None:
-            changes["repeats"] = 0 if is_first else DEFAULT_REPEATS
-        return config.model_copy(update=changes)
+        config = self.settings(SweepConfig)
+        return config.model_copy(update={"repeats": DEFAULT_REPEATS} if config.repeats is None else {})
 
     def _fingerprint(self, config: SweepConfig) -> str:
         (first, *others), trained = self.contenders, self.base_trial.trained

@@ -15,15 +15,14 @@ from pipeline.errors import ConfigError, DataError
 from pipeline.files import content_digest, digest
 from pipeline.models.family import Family, Operation
 from pipeline.runs.base import Run
-from pipeline.runs.editions import RunOfAnEdition
-from pipeline.runs.origin import origin_identity, origin_settings
+from pipeline.runs.origin import origin_identity
 from pipeline.runs.prepare import PreparationRun
 from pipeline.runs.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
 from pipeline.training.logs import check_loggers
 from pipeline.training.run_folder import RunFolder
 
 
-class ModelRun(RunOfAnEdition):
+class ModelRun(Run):
     """Makes the model file of the family that its request names."""
 
     def __init__(self, request: Request) -> None:
@@ -82,13 +81,6 @@ class ModelRun(RunOfAnEdition):
     @property
     def model_path(self) -> Path:
         return self.run_folder.model(self.planned_epoch)
-
-    def begun_work(self) -> str | None:
-        config = self.family_config
-        origin = (config.extend or config.init_from) if isinstance(config, TrainingConfig) else None
-        if origin and origin_settings(origin)["edition"] == 1:
-            return str(origin)
-        return str(self.run_folder.path) if self.run_folder.path.exists() else None
 
     def recorded_settings(self) -> dict[str, Any]:
         """The settings that define the run. As a --config, they name it again."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.cluster.lock import locked
-from pipeline.files import digest
+from pipeline.files import result_digest
 from pipeline.training.tensor_file import DamagedFile, load_tensors, save_tensors
 from pipeline.version import VERSION
 
@@ -16,7 +16,7 @@ Plain = Mapping[str, Any]
 
 def shared_stage(store_path: Path, name: str, settings: Any, fit: Callable[[], Plain]) -> Plain:
     """`settings` are all that `fit` depends on besides the store. Whoever comes second waits for the first."""
-    path = store_path.with_name("stages") / f"{name}-{digest(VERSION, settings)}.pt"
+    path = store_path.with_name("stages") / f"{name}-{result_digest(VERSION, settings)}.pt"
     with locked(path.with_name(f".{path.name}.lock")):
         if path.exists():
             with suppress(DamagedFile):

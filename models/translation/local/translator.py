@@ -64,10 +64,9 @@ def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf
             raise DataError(
                 f"{files}: they cannot be fitted by place, because {reason}. Give --by-place auto."
             ) from None
-        if store.transforms.edition > 1:
-            level = logging.WARNING if isinstance(reason, TooManyPlaces) else logging.INFO
-            log.log(level, "Distributions are pooled over cells and seasons, because %s.", reason)
-            _warn_if_steps_differ(store)
+        level = logging.WARNING if isinstance(reason, TooManyPlaces) else logging.INFO
+        log.log(level, "Distributions are pooled over cells and seasons, because %s.", reason)
+        _warn_if_steps_differ(store)
         if idle := config.changed_by_place:
             log.warning("These have no effect on pooled distributions: %s.", ", ".join(idle))
         return None

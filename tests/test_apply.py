@@ -55,7 +55,7 @@ def test_the_output_is_the_inputs_file_with_adapted_values(model, tmp_path):
     newest, earlier = adapted.attrs["history"].split("\n")
     assert all(part in newest for part in (str(model), "quantile", "noise_seed=3"))
     assert earlier == "made by a model"
-    assert "tracking_id" not in adapted.attrs
+    assert adapted.attrs["tracking_id"] != "abc"
 
 
 @pytest.mark.parametrize("members", [1, 2])

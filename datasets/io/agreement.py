@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
-from pipeline.config.quantities import CLOUD, KNOWN_UNITS, PLAUSIBLE
+from pipeline.config.quantities import CLOUD, KNOWN_UNITS, QUANTITIES
 from pipeline.datasets.io.axes import find_layout
 from pipeline.datasets.io.files import FileSet
 from pipeline.datasets.io.naming import same_name
@@ -12,6 +12,7 @@ from pipeline.datasets.io.units import Conversion, conversion, is_understood
 from pipeline.datasets.schema import FileVariable
 from pipeline.errors import DataError
 
+PLAUSIBLE = {each.name: each.usual for each in QUANTITIES if each.name in CLOUD}
 PLAIN_FACTOR = 30  # no bias is this large, and Pa against hPa is the smallest common mistake beyond it
 
 

@@ -65,7 +65,8 @@ def laid_out(
         fields[name] = xr.Variable(maps.dims, maps.data, result.attrs | _pointers(found, sizes))
         coordinates |= found
     attrs = {key: v for key, v in first.dataset.attrs.items() if key != "featureType" or not cells}
-    output = _with_members(xr.Dataset(coordinates | fields, attrs=attrs | (cells.dataset.attrs if cells else {})), dim)
+    attrs |= {"featureType": "timeSeries"} if (cells or first).grid.stations and dim else {}
+    output = _with_members(xr.Dataset(coordinates | fields, attrs=attrs), dim)
     output.encoding = {"time": dim, "times": times_of(record).take(steps[::count]), "fields": list(results)}
     output.encoding["steps"] = xr.Variable(step_dims, steps.reshape([sizes[each] for each in step_dims]))
     return output
@@ -81,7 +82,18 @@ def coordinates_of(part: Part) -> Variables:
     names += [other for name in names for other in referenced(dataset.variables[name], ("bounds", "climatology"))]
     level = {dim: slice(index, index + 1) for dim, index in layout.fixed.items()}
     found = {str(name): dataset.variables[name] for name in names if name in dataset.variables}
-    return {name: variable.isel(level, missing_dims="ignore").to_base_variable() for name, variable in found.items()}
+    found = {name: variable.isel(level, missing_dims="ignore").to_base_variable() for name, variable in found.items()}
+    is_identified = any(variable.attrs.get("cf_role") == "timeseries_id" for variable in found.values())
+    return found | (_station_identifier(part) if part.grid.stations and not is_identified else {})
+
+
+def _station_identifier(part: Part) -> Variables:
+    """The variable by which CF tells stations apart: their names, or else their numbers."""
+    space, variables = part.layout.space, part.dataset.variables
+    texts = [str(name) for name, v in variables.items() if v.dims == space and v.dtype.kind in "OSU"]
+    name = next(iter(texts), space[0] if space[0] in variables else "station_number")
+    given = variables.get(name, xr.Variable(space, np.arange(part.layout.sizes[space[0]], dtype="i4")))
+    return {name: xr.Variable(space, given.values, given.attrs | {"cf_role": "timeseries_id"})}
 
 
 def part_for(grid: Grid) -> Part:

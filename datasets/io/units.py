@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cf_units
 import numpy as np
 
-from pipeline.config.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS
+from pipeline.config.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS, Quantity, quantity_named
 
 Values = TypeVar("Values", bound=Any)  # a NumPy or a dask array
 
@@ -76,6 +76,14 @@ def working_units(name: str, found: str, standard_name: str = "") -> str:
     if name.lower() in RAIN_NAMES or re.search("precipitation|rainfall", standard_name):
         return next((units for units in RAIN_UNITS if conversion(found, units)), found)
     return found
+
+
+def known_quantity(name: str, units: str, standard_name: str = "") -> Quantity | None:
+    """The quantity of this name or standard name, unless the units show that something else is meant."""
+    if standard_name.endswith("_anomaly") or not (quantity := quantity_named(name, standard_name)):
+        return None
+    readings = [units, f"({units}) day-1"] if quantity.accumulates else [units]
+    return quantity if not is_understood(units) or any(conversion(each, quantity.units) for each in readings) else None
 
 
 def is_understood(units: str) -> bool:

@@ -6,8 +6,10 @@ model is quickest, and needs the least memory, when it goes through one member a
 
 import operator
 import re
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -80,8 +82,17 @@ def _fill(jobs: Sequence[tuple[da.Array, Put]], show: Show = iter) -> None:
 def _lay_out_netcdf(path: Path, output: xr.Dataset, time: str | None) -> None:
     # NCO joins files along an unlimited dimension.
     is_first = all(v.dims[0] == time for v in output.data_vars.values() if time in v.dims) and time in output.dims
+    # Text becomes characters, as in the classic data model. The library's classic mode crashes on a full disk.
+    for owner in (output, *output.variables.values()):
+        owner.attrs = {key: _characters(value) for key, value in owner.attrs.items()}
+    for variable in (each for each in output.variables.values() if each.dtype.kind in "OU"):
+        variable.encoding["dtype"] = "S1"
     with _full_disk_reported(), closing(xr.backends.NetCDF4DataStore.open(str(path), mode="w")) as store:
         output.dump_to_store(store, unlimited_dims=[time] if is_first else [])  # it leaves what is lazy empty
+
+
+def _characters(attribute: Any) -> Any:
+    return attribute.encode(errors="replace") if isinstance(attribute, str) and not attribute.isascii() else attribute
 
 
 def _put_netcdf(path: Path, name: str, region: Any, values: np.ndarray) -> None:
@@ -127,6 +138,7 @@ def _conforming(output: xr.Dataset, fields: Sequence[str], is_zarr: bool) -> xr.
         values = np.int32(0) if "grid_mapping_name" in variable.attrs and variable.dtype.kind == "S" else values
         values = values.astype("f4") if values.dtype == "f2" else values
         values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
+        values = values if is_zarr else _classic(values)
         attrs = storable(variable.attrs) if name in fields else _mended_attributes(name, variables)
         encoding: dict[str, Any] = {} if "_FillValue" in attrs else {"_FillValue": None}
         encoding |= {"_FillValue": np.nan if is_zarr else values.dtype.type(FILL)} if is_field else {}
@@ -136,9 +148,22 @@ def _conforming(output: xr.Dataset, fields: Sequence[str], is_zarr: bool) -> xr.
                 {"chunks": chunks} if is_zarr else {"zlib": True, "shuffle": True, "complevel": 1, "chunksizes": chunks}
             )
         made[name] = xr.Variable([clashes.get(str(dim), dim) for dim in variable.dims], values, attrs, encoding)
-    return xr.Dataset(
-        made, attrs=storable({"title": "Fields from sim2obs", **output.attrs, "Conventions": CONVENTIONS})
-    )
+    return xr.Dataset(made, attrs=storable({"title": "Fields from sim2obs", **output.attrs, **_issued(output.attrs)}))
+
+
+def _issued(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    """The attributes that identify a new file. The first line of its history is ours, and gets the time."""
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    history = f"{now} {attrs.get('history', 'sim2obs')}"
+    return {"Conventions": CONVENTIONS, "creation_date": now, "tracking_id": str(uuid.uuid4()), "history": history}
+
+
+def _classic(values: Any) -> Any:
+    """The array in a type of the classic data model, which has no unsigned integers and none of 64 bits."""
+    if values.dtype.kind != "u" and values.dtype != "i8":
+        return values
+    fits = values.itemsize < 4 or (not isinstance(values, da.Array) and np.array_equal(values, values.astype("i4")))
+    return values.astype("i4" if fits else "f8")
 
 
 def _chunks(variable: xr.Variable, time: str | None, fewest: int) -> tuple[int, ...]:
@@ -187,5 +212,6 @@ def storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
         if key in ("_FillValue", "_Unsigned") or (key[:1].isalnum() and key not in _HDF5_OWN):
             is_numeric = not isinstance(value, list) and np.asarray(value).dtype.kind in "fiu" and np.ndim(value) < 2
             is_list_of_numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
-            kept[re.sub(r"\W", "_", key)] = value if is_numeric or is_list_of_numbers else str(value)
+            stored = _classic(np.asarray(value))[()] if is_numeric or is_list_of_numbers else str(value)
+            kept[re.sub(r"\W", "_", key)] = stored
     return kept

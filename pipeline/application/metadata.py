@@ -1,20 +1,22 @@
 """The attributes of an output."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
-from pipeline.config.quantities import KNOWN_UNITS, LONG_NAMES, STANDARD_NAMES
+from pipeline.config.quantities import EFFECT_NAMES, KNOWN_UNITS
 from pipeline.datasets.io.packing import FILL_ATTRIBUTES
-from pipeline.datasets.io.units import conversion
+from pipeline.datasets.io.units import conversion, known_quantity
 from pipeline.datasets.schema import FileVariable, Side
 from pipeline.models.model_file import ModelFile
 from pipeline.version import VERSION
 
 METHODS = "sim2obs_methods"
-_OF_THE_INPUT_ALONE = "tracking_id", "id", "uuid", "DOI", "doi", "external_variables", "coordinates", "conventions"
+_IDENTIFIERS = "tracking_id", "creation_date", "date_created", "id", "uuid", "DOI", "doi"
+_OF_THE_INPUT_ALONE = *_IDENTIFIERS, "external_variables", "coordinates", "conventions"
 _OF_STORED_VALUES = *FILL_ATTRIBUTES, "scale_factor", "add_offset", "_Unsigned", "Units", "unit", "UNITS"
 _OF_RANGES = "valid_range", "valid_min", "valid_max", "actual_range"
 _POINTERS = "coordinates", "grid_mapping", "cell_measures", "ancillary_variables"
@@ -22,13 +24,10 @@ _POINTERS = "coordinates", "grid_mapping", "cell_measures", "ancillary_variables
 
 def variable_attributes(name: str, goal: FileVariable, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` are the input's attributes. Most describe values or units that no longer hold."""
-    standard_name = goal.standard_name if "_" in goal.standard_name and goal.standard_name != goal.origin else ""
-    if name in KNOWN_UNITS and goal.units:
-        in_kind = conversion(goal.units, KNOWN_UNITS[name], as_water=False)
-        standard_name = STANDARD_NAMES.get(name, "") if in_kind else ""
+    quantity = known_quantity(name, goal.units)
     attrs = {
-        "long_name": given.get("long_name") or LONG_NAMES.get(name, name),
-        "standard_name": standard_name,
+        "long_name": given.get("long_name") or (quantity.long_name if quantity else EFFECT_NAMES.get(name, name)),
+        "standard_name": _standard_name(name, goal),
         "units": goal.units,
         "cell_methods": given.get("cell_methods"),
     }
@@ -37,8 +36,27 @@ def variable_attributes(name: str, goal: FileVariable, given: Mapping[str, Any])
 
 def inherited_attributes(name: str, goal: FileVariable, given: Mapping[str, Any]) -> dict[str, Any]:
     """All of the input's that still hold for values in its own units."""
-    outdated = *_OF_STORED_VALUES, *_OF_RANGES, *_POINTERS, "units"
+    outdated = *_OF_STORED_VALUES, *_OF_RANGES, *_POINTERS, "units", "standard_name"
     return variable_attributes(name, goal, given) | {key: v for key, v in given.items() if key not in outdated}
+
+
+def _standard_name(name: str, goal: FileVariable) -> str:
+    """One that fits the units. CF has different names for a mass and a depth, and for a rate and an amount."""
+    stated = goal.standard_name if "_" in goal.standard_name and goal.standard_name != goal.origin else ""
+    if not (goal.units and (quantity := known_quantity(name, goal.units, stated))):
+        return stated
+    own = quantity.standard_name if name in KNOWN_UNITS else stated or quantity.standard_name
+    forms = {quantity.units: own}
+    if quantity.kind == "precipitation":
+        water = re.sub(r"^(lwe_)?(thickness_of_)?|_(flux|amount|rate)$", "", own)
+        equivalent = "lwe_" * ("rainfall" not in water)
+        forms = {
+            "kg m-2 s-1": f"{water}_flux",
+            "kg m-2": f"{water}_amount",
+            "m s-1": f"{equivalent}{water}_rate",
+            "m": f"{equivalent}thickness_of_{water}_amount",
+        }
+    return next((form for units, form in forms.items() if conversion(goal.units, units, as_water=False)), "")
 
 
 def with_input_names(output: xr.Dataset, record: xr.Dataset) -> xr.Dataset:

@@ -15,13 +15,13 @@ from sphinx.application import Sphinx
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import pipeline
+import sim2obs
 from pipeline.config.job import JobConfig
 from pipeline.models.families import FAMILIES
 from pipeline.runs.request import sections_of_family
 from pipeline.runs.settings_list import MODEL, TOPICS, Row, setting_rows
 
-project, release = "sim2obs", pipeline.__version__
+project, release = "sim2obs", sim2obs.__version__
 root_doc = "README"
 include_patterns = ["README.md", "docs/*.md"]
 exclude_patterns = [".*", "build", "runs"]  # not to be searched at all
@@ -45,15 +45,15 @@ def contents(readme: str) -> Iterator[str]:
 
 
 def python_reference() -> Iterator[str]:
-    public = {name: getattr(pipeline, name) for name in pipeline.__all__ if name != "__version__"}
+    public = {name: getattr(sim2obs, name) for name in sim2obs.__all__ if name != "__version__"}
     classes = {name: each for name, each in public.items() if isinstance(each, type)}
     errors = [name for name, each in classes.items() if issubclass(each, Exception)]
     tasks = [name for name, each in classes.items() if hasattr(each, "task_family")]
     parts = {
-        "Functions": [f"autofunction:: pipeline.{name}" for name in public if name not in classes],
-        "Models": [f"autoclass:: pipeline.{name}()\n   :members:" for name in classes if name not in errors + tasks],
-        "Errors": [f"autoexception:: pipeline.{name}()" for name in errors],
-        "Luigi tasks": [f"autoclass:: pipeline.{name}(**settings)" for name in tasks],
+        "Functions": [f"autofunction:: sim2obs.{name}" for name in public if name not in classes],
+        "Models": [f"autoclass:: sim2obs.{name}()\n   :members:" for name in classes if name not in errors + tasks],
+        "Errors": [f"autoexception:: sim2obs.{name}()" for name in errors],
+        "Luigi tasks": [f"autoclass:: sim2obs.{name}(**settings)" for name in tasks],
     }
     for title, directives in parts.items():
         yield f"## {title}"

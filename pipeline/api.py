@@ -1,4 +1,4 @@
-"""The Python interface: `pipeline.fit(sim, obs).adjust(dataset)`. Heavy libraries load on first use."""
+"""The Python interface: `sim2obs.fit(sim, obs).adjust(dataset)`. Heavy libraries load on first use."""
 
 import os
 import tempfile
@@ -31,7 +31,7 @@ Given: TypeAlias = "xr.Dataset | xr.DataArray | FilePath | Sequence[FilePath] | 
 
 
 class Model:
-    """A trained model. Get one from `pipeline.fit` or `pipeline.load`. `path` is its file, once it has one."""
+    """A trained model. Get one from `sim2obs.fit` or `sim2obs.load`. `path` is its file, once it has one."""
 
     def __init__(self, path: Path | None, contents: "ModelFile") -> None:
         from pipeline.training.stored_arrays import Archive
@@ -54,7 +54,7 @@ class Model:
         return dict(self._contents.settings)
 
     def save(self, path: FilePath) -> None:
-        """Write the model file, for `pipeline.load` or `sim2obs adjust`. A file at `path` is replaced."""
+        """Write the model file, for `sim2obs.load` or `sim2obs adjust`. A file at `path` is replaced."""
         with atomic(place := absolute_path(path), through_links=True) as aside:
             self._file.copy_to(aside)
         self.path, self._contents = place, replace(self._contents, path=place)
@@ -76,7 +76,10 @@ class Model:
         given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
         sections = given.section(ReadingConfig), given.section(TranslationConfig), given.section(OutputConfig)
         adapted = Translating(self._contents, *sections).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
-        return adapted if isinstance(dataset, xr.Dataset) else adapted[adapted.encoding["fields"][0]]
+        first = adapted.encoding["fields"][0]
+        if adapted.sizes.get("station") == 1 and "time" in dataset.dims and set(dataset.dims) <= {"time", "bnds", "nv"}:
+            adapted = adapted.squeeze("station")  # a single place, which came without that dimension
+        return adapted if isinstance(dataset, xr.Dataset) else adapted[first]
 
     def predict(self, dataset: "xr.Dataset | xr.DataArray", **settings: Any) -> "xr.Dataset":
         """Return what a supervised model makes of `dataset`, as Predict would write it.
@@ -121,6 +124,12 @@ class Model:
             f"{method} needs an xarray Dataset with {', '.join(self.variables)}, not a {type(given).__name__}."
             " Open a file with xarray.open_dataset."
         )
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        from pipeline.reporting.notebook import model_html
+
+        return model_html(self._contents, self.path)
 
     def __repr__(self) -> str:
         where = f"from {self.path}" if self.path else "not saved"
@@ -168,7 +177,7 @@ def fit(sim: Given, obs: Given, *, config: FilePath | Sequence[FilePath] | None 
             torch.set_num_threads(threads)
         model = load(run.model_path, run.settings(RuntimeConfig).device)
     if model.path and model.path.is_relative_to(folder):
-        model.path, model._contents = None, replace(model._contents, path=Path("from pipeline.fit"))
+        model.path, model._contents = None, replace(model._contents, path=Path("from sim2obs.fit"))
     return model
 
 

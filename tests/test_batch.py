@@ -149,7 +149,7 @@ def test_no_file_of_the_users_is_replaced_unasked(capsys):
         mine.write_text("mine")
         assert (sim2obs(f"{line} --period 1991"), mine.read_text()) == (2, "mine")
         assert f"{mine} exists" in capsys.readouterr().err
-        assert len(stamps("runs/runs/*")) == 1
+        assert len(stamps("runs/trained/*")) == 1
         assert sim2obs(f"{line} --overwrite") == 0
         assert mine.read_bytes() != b"mine"
 

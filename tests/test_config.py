@@ -39,7 +39,7 @@ def test_each_layer_beats_the_one_below_and_a_dry_run_makes_nothing(tmp_path):
     expected = {"seed": 1, "n_critic": 2, "epochs": 3, "batch_size": 3, "df_gen": 4, "df_disc": 5, "patch_size": 6}
     assert {key: int(shown[key]) for key in expected} == expected
     assert shown["bounds"].keys() == {"clt", "cod", "lwp"}
-    assert re.search(r"to be made: .*runs/cyclegan-default-\w+/epoch-0003/model.pt", result.stdout)
+    assert re.search(r"to be made: .*/cyclegan-default-\w+/epoch-0003/model.pt", result.stdout)
     assert not (tmp_path / "runs").exists()
 
 

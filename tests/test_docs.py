@@ -39,7 +39,7 @@ def test_the_site_builds_with_every_setting_and_public_name(tmp_path):
     assert 'href="docs/tutorial.html"' in (tmp_path / "index.html").read_text()
     flags = set(re.findall(r">(--[\w-]+)<", (tmp_path / "docs" / "all-settings.html").read_text()))
     assert {flag_of(name) for name in KNOWN_SETTINGS} <= flags
-    described = set(re.findall(r'id="pipeline\.([\w.]+)"', (tmp_path / "docs" / "api.html").read_text()))
+    described = set(re.findall(r'id="sim2obs\.([\w.]+)"', (tmp_path / "docs" / "api.html").read_text()))
     assert {*pipeline.__all__, "Model.adjust", "Model.save"} - described == {"__version__"}
 
 

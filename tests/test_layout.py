@@ -17,7 +17,7 @@ def test_setup_cfg_lists_every_package():
     config.read(ROOT / "setup.cfg")
     found = {
         ".".join(path.parent.relative_to(ROOT).parts).removeprefix("pipeline.")
-        for top in ("pipeline", "datasets", "models", "tasks")
+        for top in ("pipeline", "datasets", "models", "tasks", "sim2obs")
         for path in (ROOT / top).rglob("*.py")
     }
     assert {name.removeprefix("pipeline.") for name in config["options"]["packages"].split()} == found

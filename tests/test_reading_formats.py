@@ -173,7 +173,7 @@ def test_an_archive_that_declares_more_than_it_holds(tmp_path):
 
 
 def test_files_without_maps(tmp_path):
-    assert "holds no grid" in refusal(save(maps().isel(lat=0, lon=0), tmp_path / "series.nc"))
+    assert "holds no grid" in refusal(save(maps().isel(time=0, lat=0, lon=0), tmp_path / "series.nc"))
     assert "holds no grid" in refusal(save(maps().isel(lon=0), tmp_path / "section.nc"))
     with h5py.File(tmp_path / "swath.he5", "w") as file:
         file["HDFEOS/SWATHS/IWC/Data Fields/L2gpValue"] = np.ones((50, 29))

@@ -94,7 +94,7 @@ def swept(tmp_path_factory):
 
 
 def test_the_wheel_runs_a_sweep_that_stops_poor_trials_and_tests_only_the_winner(swept):
-    folder, runs = swept.task.plan.folder, swept.cwd / "runs" / "runs"
+    folder, runs = swept.task.plan.folder, swept.cwd / "runs" / "trained"
     table, summary = pd.read_csv(folder.trials), json.loads(folder.summary.read_text())
     assert table["trial"].tolist() == list(range(6))
     assert set(table["status"]) == {"finished", "stopped"}
@@ -162,7 +162,7 @@ def test_a_sweep_is_complete_only_as_it_was_asked_for(swept, change):
 def test_status_shows_each_sweep_and_run(swept, capsys):
     winner = Ledger.read(swept.task.plan.folder.ledger).best()
     stopped = next(trial for trial in trials(swept.task) if trial.status == "stopped")
-    with locked(swept.cwd / "runs" / "runs" / winner.run / ".lock"):
+    with locked(swept.cwd / "runs" / "trained" / winner.run / ".lock"):
         assert main(["status", "--folder", str(swept.cwd / "runs")]) == 0
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in capsys.readouterr().out.splitlines() if line}
     best = f"score {winner.metrics['score']:.4f} (trial {winner.number})"
@@ -176,7 +176,7 @@ def test_clean_lists_first_and_frees_only_stopped_trials(swept, tmp_path, capsys
     folder = shutil.copytree(swept.cwd / "runs", tmp_path / "copy")
     taken_further, *stopped = (trial for trial in trials(swept.task) if trial.status == "stopped")
     build(pipeline.TrainCycleGAN(set=SWEEP | taken_further.values, until_epoch=2, folder=folder))
-    spent, before = {folder / "runs" / trial.run / "state.pt" for trial in stopped}, set(folder.rglob("*"))
+    spent, before = {folder / "trained" / trial.run / "state.pt" for trial in stopped}, set(folder.rglob("*"))
     assert spent
     capsys.readouterr()
     main(["clean", "--folder", str(folder)])

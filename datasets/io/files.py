@@ -127,10 +127,7 @@ class FileSet:
             for name in field_names(dataset):
                 self.holders[name].append(file)
         if not self.holders:
-            raise DataError(
-                f"{self.label}: it holds no grid of numbers. Maps or stations are needed, not swaths. Give a single"
-                " place as a map of one cell, which keeps both dimensions: isel(lat=[0], lon=[0])."
-            )
+            raise DataError(f"{self.label}: it holds no grid of numbers. Maps or stations are needed, not swaths.")
         self.preset = naming.choose_preset(reading, self.holders)
         self._remarked: set[tuple[str, str]] = set()
 

@@ -63,9 +63,13 @@ def read_station_places(path: Path) -> pd.DataFrame:
 
 def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
     """CF gives a single station no dimension, and has layouts in which the stations do not share their times."""
-    if not is_series(dataset):
-        return dataset
     variables = dataset.variables
+    if not is_series(dataset):
+        # One place that was picked out of stations or of a grid, as by .sel(location="Amos").
+        is_one_place = {dim for field in dataset.data_vars.values() for dim in field.dims} - {"bnds", "nv"} == {"time"}
+        if not is_one_place:
+            return dataset
+        dataset = dataset.assign_attrs(featureType="timeSeries")
     has_own_times = any(v.ndim > 1 and v.attrs.get("standard_name") == "time" for v in variables.values())
     if has_own_times or any(v.attrs.keys() & {"sample_dimension", "instance_dimension"} for v in variables.values()):
         raise DataError(f"{label}: each station has times of its own. Save it as (time, station), or as a CSV table.")
@@ -74,7 +78,7 @@ def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
     if len(dims) > 1 or not any("time" in f"{dim} {dataset[dim].attrs.get('standard_name')}".lower() for dim in dims):
         return dataset
     own = {name: v.set_dims((*v.dims, "station")) for name, v in variables.items() if name not in (*bounds, *dims)}
-    return dataset.reset_coords().assign(own)
+    return dataset.reset_coords().assign(own).set_coords(list(dataset.coords))
 
 
 def _station(path: Path, table: pd.DataFrame) -> pd.Series:

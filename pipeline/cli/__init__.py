@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import adjust, batch, evaluate, fit, inspect, jobs, settings, tune, work_folder
+from pipeline.cli import adjust, batch, evaluate, example, fit, inspect, jobs, settings, tune, use, work_folder
 from pipeline.cli.command import Parser
 from pipeline.cluster.stopping import Stopped
 from pipeline.console import show_messages
@@ -13,11 +13,15 @@ from pipeline.errors import ConfigError, Sim2ObsError, nearest_hint
 from pipeline.version import VERSION
 
 COMMANDS = (
+    example.COMMAND,
     fit.COMMAND,
     adjust.COMMAND,
     batch.COMMAND,
     tune.COMMAND,
     evaluate.COMMAND,
+    use.FILL,
+    use.SAMPLE,
+    use.PREDICT,
     inspect.COMMAND,
     settings.COMMAND,
     work_folder.STATUS,

@@ -35,7 +35,10 @@ def require_data(run: Run) -> None:
     """A task without files takes the built-in scenes. A person has more likely forgotten to name them."""
     data = run.settings(DataConfig)
     if not (data.sim or data.obs or data.dataset_folder or run.given.values.keys() & {"scene_steps", "scene_size"}):
-        raise ConfigError(f"{run.name} needs --sim and --obs. To try it on synthetic scenes, give --config demo.")
+        raise ConfigError(
+            f"{run.name} needs --sim and --obs. "
+            "`sim2obs example` writes two such files, and --config demo takes synthetic scenes."
+        )
 
 
 def tell_data(data: PreparationRun) -> None:

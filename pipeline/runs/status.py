@@ -8,7 +8,7 @@ from pipeline.cluster.lock import holder, locked
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.runs.staleness import rewritten_inputs
-from pipeline.training.run_folder import RunFolder
+from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.plan import SweepFolder
 from pipeline.tuning.results import read_summary
@@ -23,7 +23,7 @@ def sweeps_in(folder: Path) -> list[SweepFolder]:
 
 
 def runs_in(folder: Path) -> list[RunFolder]:
-    return [RunFolder(path) for path in sorted(folder.glob("runs/*/"))]
+    return [RunFolder(path) for path in sorted(runs_folder(folder).glob("*/"))]
 
 
 def status(folder: Path) -> str:

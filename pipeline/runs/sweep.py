@@ -24,7 +24,7 @@ from pipeline.runs.contenders import Contender, TrialRuns, contenders, further_f
 from pipeline.runs.evaluate import EvaluationRun, ValidationRun
 from pipeline.runs.request import MODEL_SECTIONS
 from pipeline.runs.train import model_run, prerequisite_run
-from pipeline.training.run_folder import RunFolder
+from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning import results
 from pipeline.tuning.final import Decision, decide
 from pipeline.tuning.ledger import Ledger, Trial
@@ -126,7 +126,7 @@ class SweepRun(Run):
         return self.plan.folder.lock
 
     def work_files(self) -> list[Path]:
-        path, runs = self.plan.folder.ledger, self.plan.runtime.folder / "runs"
+        path, runs = self.plan.folder.ledger, runs_folder(self.plan.runtime.folder)
         names = [trial.run for trial in Ledger.read(path).with_repeats() if trial.run] if path.exists() else []
         return [file for name in names for file in (RunFolder(runs / name).state, *runs.glob(f"{name}/epoch-*/[!.]*"))]
 

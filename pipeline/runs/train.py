@@ -19,7 +19,7 @@ from pipeline.runs.origin import origin_identity
 from pipeline.runs.prepare import PreparationRun
 from pipeline.runs.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
 from pipeline.training.logs import check_loggers
-from pipeline.training.run_folder import RunFolder
+from pipeline.training.run_folder import RunFolder, runs_folder
 
 
 class ModelRun(Run):
@@ -71,7 +71,7 @@ class ModelRun(Run):
     @property
     def run_folder(self) -> RunFolder:
         name = f"{self.model_family.name}-{self.family_config.suffix}-{self.run_hash}"
-        return RunFolder(self.settings(RuntimeConfig).folder / "runs" / name)
+        return RunFolder(runs_folder(self.settings(RuntimeConfig).folder) / name)
 
     @property
     def planned_epoch(self) -> int:

@@ -4,6 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
+def runs_folder(work: Path) -> Path:
+    """Where a work folder keeps its runs: `runs`, or `trained` if the work folder is itself called runs."""
+    existing = (work / name for name in ("runs", "trained") if (work / name).is_dir())
+    return next(existing, work / ("trained" if work.name == "runs" else "runs"))
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path

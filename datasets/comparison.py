@@ -18,16 +18,19 @@ from pipeline.errors import DataError
 
 log = logging.getLogger(__name__)
 
-Files = Mapping[str, Sequence[Path]]
+Files = Mapping[str, Sequence[Path] | xr.Dataset]
 
 
-def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict[str, xr.Dataset]:
+def open_comparable(
+    config: DataConfig, adjusted: Files, futures: Files, datasets: Mapping[str, xr.Dataset]
+) -> dict[str, xr.Dataset]:
     """`sim`, `obs` and each key of `adjusted` and `futures`, with the variables that all have.
 
     They are lazy, of (time, y, x) in working units, with `lat` and `lon` for each cell and cftime dates. Stations are a
     single row, and are named in the coordinate `station`. The periods of `config` do not limit the futures.
+    `datasets` take the place of the files of `sim` and `obs`.
     """
-    sides = open_sides(config, {})
+    sides = open_sides(config, datasets)
     names = agreement.choose_variables(config.variables, list(sides.values()), [])
     records = {key: selected(config, files, names) for key, files in sides.items()}
     others = {key: _like(sides["sim"], paths, names) for key, paths in {**adjusted, **futures}.items()}
@@ -46,20 +49,26 @@ def open_comparable(config: DataConfig, adjusted: Files, futures: Files) -> dict
             )
     cells = observed_cells(records["obs"])
     remaps = {key: observed.to_observed(cells, grid_of(each), files_of(each).label) for key, each in records.items()}
-    return {key: _plain(regridded(record, remaps[key]), units) for key, record in records.items()}
+    stations = observed.station_names(cells)
+    return {key: _plain(regridded(record, remaps[key]), units, stations) for key, record in records.items()}
 
 
-def _like(sim: FileSet, paths: Sequence[Path], names: Sequence[str]) -> FileSet:
+def _like(sim: FileSet, given: Sequence[Path] | xr.Dataset, names: Sequence[str]) -> FileSet:
     """An adjusted file has the simulation's names, or else ours."""
     readings = sim.reading, Reading(level=sim.reading.level)
-    candidates = [FileSet.of_paths(paths, "sim", reading, names) for reading in readings]
+    candidates = [
+        FileSet.of_dataset(given, "sim", reading)
+        if isinstance(given, xr.Dataset)
+        else FileSet.of_paths(given, "sim", reading, names)
+        for reading in readings
+    ]
     return max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
 
 
-def _plain(record: xr.Dataset, units: Mapping[str, str]) -> xr.Dataset:
+def _plain(record: xr.Dataset, units: Mapping[str, str], stations: Sequence[str]) -> xr.Dataset:
     fields = {name: (DIMS, v.data.astype("f4"), {"units": units[name]}) for name, v in fields_of(record).items()}
     coordinates = {key: record.variables[key] for key in ("lat", "lon") if key in record.variables}
-    if stations := grid_of(record).stations:
+    if stations:
         coordinates["station"] = xr.Variable("x", np.array(stations))
     first = next(iter(files_of(record).datasets.values()))
     return xr.Dataset(fields, coordinates | {"time": times_of(record).dates()}, first.attrs)

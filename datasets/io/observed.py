@@ -46,6 +46,15 @@ def cells_of(text: str) -> Part:
     return FileSet.of_dataset(cells, "obs", Reading()).parts("cells")[0]
 
 
+def station_names(resolution: Resolution | None) -> tuple[str, ...]:
+    """What people call the observed stations: their names, where the files have those beside their codes."""
+    if not (resolution and resolution.cells and (cells := cells_of(resolution.cells)).grid.stations):
+        return ()
+    texts = (v for key, v in cells.dataset.variables.items() if "name" in str(key).lower() and v.dtype.kind in "OU")
+    names = next((v.values[cells.order.columns] for v in texts if v.dims == cells.layout.space), cells.grid.stations)
+    return tuple(str(name).strip() or code for name, code in zip(names, cells.grid.stations, strict=True))
+
+
 def has_observed_cells(resolution: Resolution | None, grid: Grid) -> bool:
     """Whether `grid` goes to the very cells that were observed."""
     if resolution is None or not resolution.cells or (resolution.continues and grid.kind == "regular"):

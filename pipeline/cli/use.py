@@ -11,13 +11,15 @@ from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.errors import ConfigError
 from pipeline.runs.apply import ApplicationRun, FillingRun, PredictionRun, SamplingRun
+from pipeline.runs.request import Sections
 
 _SEED = {"noise_seed": ("N", "The same seed gives the same output. Default: 0.")}
 
 
 def _command(name: str, kind: type[ApplicationRun], about: str, example: str, shown: Shown) -> Command:
     takes_input = InputConfig in kind.sections
-    sections = UseConfig, *(InputConfig, ReadingConfig) * takes_input, *kind.own_sections, RuntimeConfig
+    of_input: Sections = (InputConfig, ReadingConfig) if takes_input else ()
+    sections: Sections = UseConfig, *of_input, *kind.own_sections, RuntimeConfig
     shared = {
         "model": ("FILE", f"From `sim2obs fit --family {kind.default_family.name}`."),
         **({"input_path": ("FILES", "The fields: files, a folder or a glob.")} if takes_input else {}),

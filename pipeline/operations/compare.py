@@ -34,6 +34,7 @@ def compare(
         data,
         {key: find_files([path], "--adapted") for key, path in pasts.items()},
         {key: find_files([path], "--scenario") for key, path in futures.items()},
+        {},
     )
     names = {"sim": _name(data.sim), "obs": _name(data.obs)} | {key: path.name for key, path in futures.items()}
     names |= dict(zip(pasts, _told_apart(adapted), strict=True))

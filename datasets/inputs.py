@@ -21,10 +21,10 @@ from pipeline.datasets.io.resolution import common_resolution, extent, remap_to
 from pipeline.datasets.io.source import RecordSource, converted, described, regridded
 from pipeline.datasets.io.units import Conversion, conversion, working_units
 from pipeline.datasets.labels import along_steps, series_numbers, step_labels
-from pipeline.datasets.places import is_a_climate
 from pipeline.datasets.scenes import Scenes
 from pipeline.datasets.schema import FileVariable, Resolution, Schema, Side, Variable
 from pipeline.datasets.source import Source, batches
+from pipeline.datasets.splits import is_a_climate
 from pipeline.errors import ConfigError, DataError, nearest_hint
 
 _FOR_SCENES = {
@@ -70,7 +70,11 @@ def open_sides(config: DataConfig, datasets: Mapping[str, xr.Dataset]) -> dict[s
 
 
 def _built_in(config: DataConfig) -> Inputs:
-    harmless = {"image_folders", *["grid"] * (config.grid == "obs")}  # some families have them as their defaults
+    harmless = {
+        "image_folders",
+        "split_years",
+        *["grid"] * (config.grid == "obs"),
+    }  # some families have them as their defaults
     for key in config.model_dump(exclude_defaults=True).keys() - _FOR_SCENES - harmless:
         raise ConfigError(f"--{key.replace('_', '-')} is for files, not for the built-in scenes. Give --sim and --obs.")
     names = tuple(dict.fromkeys(same_name(name, KNOWN_UNITS) or name for name in config.variables or CLOUD))

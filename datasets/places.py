@@ -6,15 +6,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pipeline.datasets.io.grids import unit_vectors
-from pipeline.datasets.source import Provenance, Source, Timeline
-from pipeline.datasets.splits import years_of_data
+from pipeline.datasets.source import Provenance, Source
+from pipeline.datasets.splits import CLIMATE_STEPS, CLIMATE_YEARS, is_a_climate
 from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.succession import are_alike, regular_step, step_text
 from pipeline.datasets.tiling import Window
 from pipeline.datasets.views import Cells
 from pipeline.errors import DataError
 
-FEWEST_YEARS, FEWEST_STEPS = 2, 100
 SHARED_AREA = 0.5  # of the smaller side
 
 
@@ -74,7 +73,7 @@ def find_places(store: Store, may_be_short: bool = False) -> Places:
         if not source.timeline.is_dated:
             raise NoPlaces(f"{domain} has no dates")
         if store.by_place == "auto" and not (may_be_short or is_a_climate(source.timeline)):
-            raise NoPlaces(f"{domain} has under {FEWEST_YEARS} years or under {FEWEST_STEPS} steps")
+            raise NoPlaces(f"{domain} has under {CLIMATE_YEARS} years or under {CLIMATE_STEPS} steps")
     steps = {domain: regular_step(source.timeline.days) for domain, source in sources.items()}
     if np.isnan(list(steps.values())).any():
         raise NoPlaces("all steps of a side have one date")
@@ -90,11 +89,6 @@ def find_places(store: Store, may_be_short: bool = False) -> Places:
     positions = None if sim.provenance.positions is None else sim.provenance.positions[:, rows, columns]
     periodic = sim.periodic and own.shape[1] == sim.shape[3]
     return Places({"sim": own, "obs": partners[rows, columns]}, positions, periodic, steps["sim"])
-
-
-def is_a_climate(timeline: Timeline) -> bool:
-    """Whether a record is long enough to have distributions of its own in each cell and season."""
-    return len(timeline.days) >= FEWEST_STEPS and round(years_of_data(timeline), 1) >= FEWEST_YEARS
 
 
 def points(positions: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:

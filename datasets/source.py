@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 BATCH_VALUES = 2**21  # bounds the memory of everything that streams
+SHORTEST_MONTH = 27  # days, with some slack
 _MONTH_LENGTHS = {
     360: [30] * 12,
     365: [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
@@ -18,8 +19,9 @@ _MONTH_LENGTHS = {
 class Timeline:
     """When each step of a source is. Both arrays hold NaN where that is unknown."""
 
-    days: np.ndarray  # (steps,) since any fixed origin, in the source's own calendar
+    days: np.ndarray  # (steps,) since 1970, in the source's own calendar
     season: np.ndarray  # (steps,) share of the year that has passed, in [0, 1)
+    year: np.ndarray | None = None  # (steps,) if it is not to be worked out from the other two
 
     @classmethod
     def unknown(cls, steps: int) -> "Timeline":
@@ -34,7 +36,21 @@ class Timeline:
         return bool(np.isfinite(self.days).all())
 
     def take(self, steps: np.ndarray | slice) -> "Timeline":
-        return Timeline(self.days[steps], self.season[steps])
+        return Timeline(self.days[steps], self.season[steps], None if self.year is None else self.year[steps])
+
+    def years(self) -> np.ndarray:
+        """The calendar year of each step. A store has no calendar, but only one length of the year fits its steps."""
+        if self.year is not None:
+            return self.year
+        by_length = [self.days / length - self.season for length in (*_MONTH_LENGTHS, 365.2425)]
+        passed = next((each for each in by_length if np.abs(each - each.round()).max() < 1e-6), by_length[-1])
+        return 1970 + passed.round().astype(int)
+
+    def step_numbers(self, time_step: float) -> np.ndarray:
+        """Numbers that belong to the dates, and rise by one from step to step although months differ in length."""
+        if time_step > SHORTEST_MONTH:
+            return (self.years() * 12 + self.months() - 1) // round(time_step / 30.44)
+        return np.floor(self.days / time_step + 1e-3).astype(int)
 
     def months(self) -> np.ndarray:
         """From 1 to 12. A store has no calendar, but two steps of one year show how long that year is."""

@@ -6,7 +6,9 @@ from pipeline.datasets.source import Timeline
 from pipeline.datasets.succession import regular_step
 
 SPLITS = ("train", "validation", "test")
+UNUSED = len(SPLITS)  # in place of a split's index: a step of a year that only one side has
 FEWEST_YEARS = 5  # of a shorter record, two held-out years would leave too little to learn from
+CLIMATE_YEARS, CLIMATE_STEPS = 2, 100
 SEASONAL_GAP = 0.12  # of a year; longer than a month, so that monthly data have none
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -49,6 +51,11 @@ def years_of_data(timeline: Timeline) -> float:
     gaps, in_year = np.diff(days), np.diff(season, append=season[0] + 1) * 365.25
     spanned, covered = (np.where(each > longest, step, each).sum() for each in (gaps, in_year))
     return float((spanned + step) / covered)
+
+
+def is_a_climate(timeline: Timeline) -> bool:
+    """Whether a record is long enough to have distributions of its own in each cell and season."""
+    return len(timeline.days) >= CLIMATE_STEPS and round(years_of_data(timeline), 1) >= CLIMATE_YEARS
 
 
 def whole_years(timeline: Timeline, fewest: int = FEWEST_YEARS) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from pipeline.datasets.chunks import LAYOUT, Chunks, create_maps
 from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches, provenance_of
-from pipeline.datasets.splits import SPLITS, split_steps, whole_years, with_given, with_held_out
+from pipeline.datasets.splits import SPLITS, UNUSED, split_steps, whole_years, with_given, with_held_out
 from pipeline.datasets.store import FORMAT, StoredSplit
 from pipeline.datasets.succession import succession
 from pipeline.datasets.transforms import Each, fit_transforms
+from pipeline.datasets.years import match_years, span
 from pipeline.errors import DataError
 from pipeline.files import atomic
 
@@ -39,11 +41,11 @@ def stage(
     if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
         raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
     with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0, libver=LAYOUT) as file:
-        for domain in inputs.sources:
-            _write_steps(file.create_group(domain), domain, inputs, config)
-        empties = each(lambda d: _write_maps(file[d], inputs.sources[d], inputs.fluxes.get(d)), inputs.sources)
+        groups = {domain: file.create_group(domain) for domain in inputs.sources}
+        empties = list(each(lambda d: _write_maps(groups[d], inputs.sources[d], inputs.fluxes.get(d)), groups))
+        inputs, used = _in_common_years(inputs, dict(zip(groups, empties, strict=True)), config)
         for (domain, source), empty in zip(inputs.sources.items(), empties, strict=True):
-            group = file[domain]
+            _write_steps(group := groups[domain], domain, inputs, config, used[domain])
             group["next"], group.attrs["time_step"] = succession(source.timeline.days, inputs.series[domain], empty)
         training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
         transforms = fit_transforms(inputs.schema, physics, training, inputs.files, each)
@@ -54,19 +56,48 @@ def stage(
         file.attrs["format"] = FORMAT
 
 
-def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig) -> None:
+def _in_common_years(
+    inputs: Inputs, empty: Mapping[str, np.ndarray], config: DataConfig
+) -> tuple[Inputs, dict[str, np.ndarray]]:
+    """The inputs, with a note of the years that are learned from, and a mask of their steps for each side."""
+    sources, used = inputs.sources, {domain: np.ones(len(each), bool) for domain, each in empty.items()}
+    are_records = all(provenance_of(each).is_fixed and each.timeline.is_dated for each in sources.values())
+    if config.split_years == "all" or len(sources) < 2 or not are_records or any(each.all() for each in empty.values()):
+        return inputs, used
+    match = match_years({d: source.timeline.take(~empty[d]) for d, source in sources.items()}, inputs.files)
+    if match.kind == "whole":
+        return inputs, used
+    sides, notes = dict(inputs.schema.sides), []
+    why = (
+        "in the months that both sides have"
+        if match.kind == "common"
+        else "since the sides have too few years in common"
+    )
+    for domain, source in sources.items():
+        years = source.timeline.years()
+        months = years * 12 + source.timeline.months()
+        used[domain] = np.isin(months, months[~empty[domain]][match.steps[domain]])
+        if (learned := used[domain] & ~inputs.held_out.get(domain, ~used[domain])).any():
+            sides[domain] = sides[domain].model_copy(update={"period": span(years[learned])})
+            notes.append(f"{domain}: the bias is measured in {sides[domain].period}, {why}")
+    schema = inputs.schema.model_copy(update={"sides": sides})
+    return replace(inputs, schema=schema, notes=(*inputs.notes, *notes)), used
+
+
+def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig, used: np.ndarray) -> None:
+    """`used` is a mask of the steps that are dealt out to the splits."""
     source = inputs.sources[domain]
     steps, series = source.shape[0], inputs.series[domain]
     # Clips that lie one after the other are dealt out whole.
     units = series if series[-1] >= len(SPLITS) - 1 and (np.diff(series) >= 0).all() else np.arange(steps)
     dealing = config.split_blocks, config.validation_share, config.test_share, config.holdout_fold
-    dealt = split_steps(units[-1] + 1, *dealing)
-    block, split = (each[units] for each in dealt)
+    units, (block, split) = np.unique(units[used], return_inverse=True)[1], np.zeros((2, steps), int)
+    block[used], split[used] = (each[units] for each in split_steps(units[-1] + 1, *dealing))
     provenance, may_have_places = provenance_of(source), config.by_place != "no"
-    if provenance.is_fixed and may_have_places and (years := whole_years(source.timeline)) is not None:
-        split = split_steps(years.max() + 1, *dealing)[1][years]
+    if provenance.is_fixed and may_have_places and (years := whole_years(source.timeline.take(used))) is not None:
+        split[used] = split_steps(years.max() + 1, *dealing)[1][years]
         # Intervals resample blocks, so these stay shorter than the year or two that are held out.
-        block = np.unique(years * config.split_blocks + block, return_inverse=True)[1]
+        block[used] = np.unique(years * config.split_blocks + block[used], return_inverse=True)[1]
     # A single map that is split by region has several steps for each label.
     if (given := inputs.given_splits.get(domain)) is not None:
         split = with_given(split, np.resize(given, steps))
@@ -77,6 +108,7 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
                 " Leave some to learn from, and hold out at least two."
             )
         split = with_held_out(source.timeline, held_out, config.validation_share, config.test_share)
+    split = np.where(used | (split > 0), split, UNUSED).astype("i1")
     for name in (name for index, name in enumerate(SPLITS) if index not in split):
         raise DataError(f"{inputs.files[domain]}: its own splits leave no {name} steps. Add some.")
     if (labels := inputs.step_labels.get(domain)) is not None:

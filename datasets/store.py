@@ -17,7 +17,7 @@ from pipeline.errors import DataError
 from pipeline.files import check_format
 
 FORMAT = 2
-WHOLE = "all"  # in place of a split: every step
+WHOLE = "all"  # in place of a split: every step, also those that are in no split
 
 Split = str | tuple[str, ...]
 
@@ -29,10 +29,9 @@ class StoredSplit:
         self._values, self._made_of = group[array], (group.file.filename, group.name, split, array, most_steps)
         self._chunks = Chunks(self._values) if is_in_one_piece(self._values) else None
         self._latitude, self._next = group.get("latitude"), group["next"]
-        wanted = [
-            i for i, name in enumerate(SPLITS) if split in (WHOLE, name) or (isinstance(split, tuple) and name in split)
-        ]
-        self.steps = np.flatnonzero(np.isin(group["split"][:], wanted))  # their indices in the whole domain
+        names, of_steps = (split,) if isinstance(split, str) else split, group["split"][:]
+        wanted = of_steps if split == WHOLE else [SPLITS.index(name) for name in names]
+        self.steps = np.flatnonzero(np.isin(of_steps, wanted))  # their indices in the whole domain
         if most_steps and most_steps < len(self.steps):
             self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
         self.blocks: np.ndarray = group["block"][:][self.steps]

@@ -3,37 +3,32 @@
 The cuts follow from the shape alone, so that no result depends on the workers or on the memory.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise, product
-from math import prod
+from math import isqrt, prod
 
-TILE_SIDE, RIM = 32, 4  # cells
+TILE_VALUES, TILE_SIDES = 2**23, (4, 32)  # of one variable, and in cells
 SPAN_VALUES, FEWEST_SPAN_STEPS = 2**22, 256  # noise has to be started before each span, so none is short
 
 Window = tuple[slice, slice]
 
 
-@dataclass(frozen=True)
-class Tile:
-    own: Window
-    wide: Window  # with the rim of cells from which its own borrow
-
-    @property
-    def within_wide(self) -> Window:
-        rows, columns = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(self.own, self.wide, strict=True))
-        return rows, columns
+def tiles_of(shape: tuple[int, ...]) -> list[Window]:
+    """Windows of about equal size, row by row. The longer the record, the fewer cells each has."""
+    steps, _, height, width = shape
+    side = min(max(isqrt(TILE_VALUES // steps), TILE_SIDES[0]), TILE_SIDES[1])
+    rows = _even_parts(height, side)
+    return list(product(rows, _even_parts(width, side if len(rows) > 1 else side**2 // height)))
 
 
-def tiles_of(grid: tuple[int, ...]) -> list[Tile]:
-    """Of about equal size, row by row. A row of stations has as many in a tile as a square has cells."""
-    rows = _even_parts(grid[0], TILE_SIDE)
-    columns = _even_parts(grid[1], TILE_SIDE if len(rows) > 1 else TILE_SIDE**2 // grid[0])
-    return [Tile((y, x), (_widened(y, grid[0]), _widened(x, grid[1]))) for y, x in product(rows, columns)]
+def with_rim(window: Window, cells: int, grid: tuple[int, ...]) -> tuple[Window, Window]:
+    """A wider window, and where `window` lies in it."""
+    y, x = (slice(max(w.start - cells, 0), min(w.stop + cells, size)) for w, size in zip(window, grid, strict=True))
+    rows, columns = (slice(w.start - b.start, w.stop - b.start) for w, b in zip(window, (y, x), strict=True))
+    return (y, x), (rows, columns)
 
 
-def whole_map(grid: tuple[int, ...]) -> Tile:
-    window = slice(0, grid[0]), slice(0, grid[1])
-    return Tile(window, window)
+def whole_map(grid: tuple[int, ...]) -> Window:
+    return slice(0, grid[0]), slice(0, grid[1])
 
 
 def spans_of(shape: tuple[int, ...]) -> list[slice]:
@@ -47,7 +42,3 @@ def sides_of(window: Window) -> tuple[int, int]:
 def _even_parts(length: int, longest: int) -> list[slice]:
     count = -(-length // longest)
     return [slice(*ends) for ends in pairwise(i * length // count for i in range(count + 1))]
-
-
-def _widened(part: slice, length: int) -> slice:
-    return slice(max(part.start - RIM, 0), min(part.stop + RIM, length))

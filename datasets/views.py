@@ -12,7 +12,6 @@ from pipeline.datasets.source import (
     Source,
     Timeline,
     Windowed,
-    batches,
     provenance_of,
 )
 
@@ -42,15 +41,6 @@ class View:
             first, rest = max(last.start, start - self.kept_steps), self._compute(end, stop)
             self._last = last = joined([_cut(last, first, end), rest]) if first < end else rest
         return _cut(last, start, stop)
-
-    def hold(self, most_values: int) -> "View":
-        """For a source that is read several times, and whose latitudes are not needed."""
-        if np.prod(self.shape) <= most_values:
-            values = np.empty(self.shape, dtype="f4")
-            for fields in batches(self, small=True):
-                values[fields.start : fields.start + len(fields.values)] = fields.values
-            self._last = Fields(values, None, self.timeline.season, 0)
-        return self
 
     def _compute(self, start: int, stop: int) -> Fields:
         fields = self._source.read(start, stop)

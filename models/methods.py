@@ -15,6 +15,7 @@ from pipeline.datasets.source import Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import ModelFile
+from pipeline.models.translation.local.admission import shows_its_climate
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.version import VERSION
 
@@ -67,7 +68,7 @@ def _data(model: ModelFile) -> str:
     config = FAMILIES[model.family].config.among(model.settings)
     sides = []
     for domain in schema.sides if model.operation == "translate" else config.domains_read(schema.sides):
-        known = ", ".join(filter(None, [schema.sides[domain].files, schema.sides[domain].period]))  # not in 0.1.0
+        known = ", ".join(filter(None, [schema.sides[domain].files, model.period(domain)]))
         sides.append(f"{_SIDES[domain]} ({known})" if known else _SIDES[domain])
     downscales = model.operation == "translate" and schema.resolution and schema.resolution.downscales
     return f"The model was fitted to {_listed(sides)}{', on the observed cells' if downscales else ''}."
@@ -83,20 +84,24 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
         yield "No climate signal was kept."
         return
     transforms = cast(_ThroughScores, translator).transforms
-    lack = translator.lack(source) if isinstance(translator, LocalTranslator) and source is not None else None
-    by_place = isinstance(translator, LocalTranslator) and not lack
-    if isinstance(translator, LocalTranslator) and by_place:
-        where = "its cell, season and hour" if translator.tables.scores.hours > 1 else "its cell and season"
+    by_place = isinstance(translator, LocalTranslator)
+    if isinstance(translator, LocalTranslator):
+        where = "its cell, season and hour" if translator.tables.hours > 1 else "its cell and season"
         yield f"Each value was turned into a normal score by the distribution of {where}."
     else:
-        reason = f", because the input {lack}" if lack else ""
-        yield f"Each value was turned into a normal score by one distribution for all cells and seasons{reason}."
-    if network and not lack:
+        yield "Each value was turned into a normal score by one distribution for all cells and seasons."
+    if network:
         yield f"{network}, with the noise seed {config.noise_seed}."
     if config.true_spread and by_place:
         yield "More of the weather was redrawn, so that members differ as much as they did from the observed steps."
     yield f"The scores were mapped back through the {goal} distributions."
-    yield _signal(transforms.physics, config, by_place)
+    is_short = (
+        isinstance(translator, LocalTranslator) and source and not shows_its_climate(source.timeline, translator.tables)
+    )
+    if is_short and config.keep_signal:
+        yield "The input was too short to show its own climate, and was taken to have that of the training years."
+    else:
+        yield _signal(transforms.physics, config, by_place)
     if rules := _rules(transforms.physics):
         yield f"These rules were imposed: {'; '.join(rules)}."
 
@@ -111,9 +116,10 @@ def _signal(physics: Physics, config: TranslationConfig, by_place: bool) -> str:
         return "No climate signal was kept: a change against the training period was adjusted like weather."
     what = "of the mean and of each quantile" if by_place else "of the area mean"
     each = [f"{kind} for {_listed(n for n in kinds if kinds[n] == kind)}" for kind in dict.fromkeys(kinds.values())]
+    how = "by a local trend and in running periods" if by_place else "in running periods"
     return (
-        f"The input's change {what} against the training period was kept ({'; '.join(each)}), as measured in running"
-        f" periods of up to {config.signal_years:g} years. A short input keeps only a clear change of its mean."
+        f"The input's change {what} against the training period was kept ({'; '.join(each)}), as measured {how} of up"
+        f" to {config.signal_years:g} years." + " A short input keeps only a clear change of its mean." * (not by_place)
     )
 
 

@@ -9,15 +9,17 @@ import torch
 
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.config.stored import recorded
-from pipeline.datasets.schema import OF_STEPS
+from pipeline.datasets.schema import OF_STEPS, Side
 from pipeline.errors import DataError
+from pipeline.models.earlier_formats import converted
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation
 from pipeline.models.protocols import AnyModel, Autoencoder, Filler, Predictor, Sampler, Translator
+from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.training.tensor_file import load_tensors, save_tensors
 from pipeline.version import VERSION
 
-FORMAT = 2
+FORMAT = 3
 
 CANNOT_REDRAW = (
     "this model does not know its own error. That takes a network by place, and a simulation that has the observed"
@@ -60,6 +62,13 @@ class ModelFile:
         found = self._as(Translator, "translate")
         return getattr(found, "by_place", None) or found  # of a model that also draws samples
 
+    def period(self, domain: str) -> str:
+        """The first and the last year of a side that were learned from, as 1981-2010. Empty if they are not known."""
+        model = getattr(self.model, "by_place", None) or self.model
+        if isinstance(model, LocalTranslator):
+            return "-".join(map(str, model.tables.years[domain]))
+        return self.model.schema.sides.get(domain, Side()).period
+
     @property
     def can_redraw(self) -> bool:
         return getattr(self.translator, "redrawing", None) is not None
@@ -99,7 +108,7 @@ def read_contents(path: Path) -> dict[str, Any]:
     contents = load_tensors(path, "model file", FORMAT)
     if contents["family"] not in FAMILIES:
         raise DataError(f"{path}: this sim2obs has no family '{contents['family']}'. Upgrade sim2obs.")
-    return contents | {"settings": recorded(contents["settings"])}
+    return converted(contents) | {"settings": recorded(contents["settings"])}
 
 
 def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:

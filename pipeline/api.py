@@ -4,11 +4,12 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pipeline.cluster.stopping import CTRL_C, TIME_LIMIT, Stopped
-from pipeline.config.application import OutputConfig, PredictionConfig
+from pipeline.config.application import OutputConfig, PredictionConfig, WholeConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.layers import Layer, Merged, merge
 from pipeline.config.reading import ReadingConfig
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from pipeline.models.model_file import ModelFile
+    from pipeline.parallel.scratch import Scratch
 
 Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
 FilePath = str | os.PathLike[str]
@@ -53,29 +55,46 @@ class Model:
         """The settings that the model was trained with."""
         return dict(self._contents.settings)
 
+    @property
+    def bias(self) -> "xr.Dataset":
+        """What a model by place corrects: the simulated less the observed quantiles, by month, quantile and place."""
+        from pipeline.application.bias import bias_of
+
+        return bias_of(self._contents)
+
     def save(self, path: FilePath) -> None:
         """Write the model file, for `sim2obs.load` or `sim2obs adjust`. A file at `path` is replaced."""
         with atomic(place := absolute_path(path), through_links=True) as aside:
             self._file.copy_to(aside)
         self.path, self._contents = place, replace(self._contents, path=place)
 
-    def adjust(self, dataset: Data, *, lazy: bool = False, **settings: Any) -> Data:
+    def adjust(self, dataset: Data, *, lazy: bool = False, climate_from: Given = None, **settings: Any) -> Data:
         """Return the model's variables from `dataset`, adapted, in the observations' units.
 
         The result has the dimensions, coordinates and mask of `dataset`, which is left as it is. It is held in
         memory, or with `lazy=True` in dask arrays that are computed block by block.
         A model of one variable also takes a DataArray, and then returns one.
 
+        If `dataset` is a part of a longer simulation, give that as `climate_from`, as a Dataset or as files. The part
+        then comes out as it does within the whole, whose climate this model measures only once.
+
         `settings` are those of ApplyModel, such as `noise_seed=1`, `members=5`, `direction="obs2sim"` or
         `sim_units={"ts": "K"}`. A bad one raises ConfigError, and data that do not fit the model raise DataError.
         """
         import xarray as xr
 
-        from pipeline.application.apply import Translating
+        from pipeline.application.apply import Translating, Whole
+        from pipeline.datasets.identity import find_files
 
         given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
         sections = given.section(ReadingConfig), given.section(TranslationConfig), given.section(OutputConfig)
-        adapted = Translating(self._contents, *sections).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
+        whole = None
+        if isinstance(climate_from, xr.Dataset | xr.DataArray):
+            whole = Whole(self._as_dataset(climate_from, "climate_from"), self._climates.folder)
+        elif climate_from is not None:
+            patterns = WholeConfig.parse({"climate_from": climate_from}).climate_from
+            whole = Whole(find_files(patterns, "climate_from"), self._climates.folder)
+        adapted = Translating(self._contents, *sections, whole).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
         first = adapted.encoding["fields"][0]
         if adapted.sizes.get("station") == 1 and "time" in dataset.dims and set(dataset.dims) <= {"time", "bnds", "nv"}:
             adapted = adapted.squeeze("station")  # a single place, which came without that dimension
@@ -112,6 +131,13 @@ class Model:
 
         given = _given("sample", settings, SamplingConfig, SampleChoice)
         return Sampling(self._contents, given.section(SamplingConfig), given.section(SampleChoice)).to_dataset()
+
+    @cached_property
+    def _climates(self) -> "Scratch":
+        """A temporary folder for the climates that this model has measured."""
+        from pipeline.parallel.scratch import Scratch
+
+        return Scratch()
 
     def _as_dataset(self, given: object, method: str) -> "xr.Dataset":
         import xarray as xr

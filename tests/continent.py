@@ -11,8 +11,8 @@ from pipeline.datasets.tiling import spans_of, tiles_of
 from tests.regions import Region, train
 
 SHAPE = 33, 65
-TILES = tiles_of(SHAPE)
-SEA = TILES[2].wide
+TILES = tiles_of((4 * 365, 2, *SHAPE))
+SEA = TILES[2]
 HILLS = 4 * np.random.default_rng(0).normal(size=SHAPE)  # each cell has a bias of its own
 
 

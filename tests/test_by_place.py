@@ -1,7 +1,6 @@
 """Distributions by cell, season and hour, and when they are pooled instead."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,18 +8,16 @@ import xarray as xr
 from scipy import stats
 
 import pipeline
+from pipeline.cli import main
 from pipeline.config.quantities import CLOUD
-from pipeline.datasets.source import ArraySource, Timeline
+from pipeline.datasets.places import points
+from pipeline.datasets.source import Timeline
 from pipeline.datasets.splits import SPLITS, whole_years
 from pipeline.datasets.store import Store
 from pipeline.models.model_file import read_contents, read_model
-from pipeline.models.translation.local.borrowing import Borrowing
-from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import Reach
-from pipeline.models.translation.local.shapes import Sampled
-from pipeline.models.translation.local.tables import second_pass
-from pipeline.training.device import named_device
+from pipeline.models.translation.local.seasons import Smoothing
+from pipeline.models.translation.local.shapes import fit_distribution
 from tests.helpers import run_cli
 from tests.regions import Region, fitted, rms, train
 
@@ -68,6 +65,23 @@ def test_the_correction_has_no_jump_at_the_end_of_a_month(seasonal):
     assert np.abs(np.diff(adapted.tas.values, axis=0)).max() < 0.25
 
 
+def test_a_model_shows_its_bias_by_place_month_and_quantile(seasonal):
+    bias = pipeline.load(seasonal[2].model_path).bias.tas
+    assert (bias.dims, bias.units) == (("month", "quantile", "lat", "lon"), "K")
+    east, winter = bias.lon / 5, np.cos(2 * np.pi * (bias.month - 0.5) / 12)
+    expected = 3 * winter + 2 * east + (2 - east) * bias["quantile"].copy(data=stats.norm.ppf(bias["quantile"]))
+    assert rms((bias - expected).values) < 0.45
+
+
+def test_the_bias_of_stations_has_their_names(tmp_path):
+    assert main(["example", str(tmp_path)]) == 0
+    sim, obs = (xr.load_dataset(tmp_path / f"{side}.nc") for side in ("sim", "obs"))
+    bias = pipeline.fit(sim, obs, family="quantile").bias
+    assert bias.pr.dims == ("month", "quantile", "station")
+    assert len(set(bias.station.values)) == 16
+    assert sorted(bias.lat.values) == pytest.approx(sorted(obs.lat.values), abs=1e-3)
+
+
 def test_the_way_back_gives_the_simulated_climate(seasonal):
     sim, obs, task = seasonal
     back = pipeline.load(task.model_path).adjust(obs, direction="obs2sim").tas
@@ -96,20 +110,12 @@ def test_scores_and_values_are_inverse_and_rise_together(seed):
         (Quantity(name="amount", bounds=(0, None)), np.maximum(rng.gamma(0.8, 4, (1100, 1, 2, 3)) - 1, 0)),
         (Quantity(name="fraction", bounds=(0, 1)), rng.normal(0.6, 0.3, (1100, 1, 2, 3)).clip(0, 1)),
     ][seed % 3]
-    source, reach = Sampled(ArraySource(values, times := Timeline(days, days % 365 / 365))), Reach(40, seed % 2)
-    (sample,) = second_pass(source, collect_sums(source, [quantity], 1), [quantity], [Borrowing(reach, reach)])
-    quantiles, given = sample.distribution(reach).at(times), values[:, 0].astype("f4")
-    scores = quantiles.scores(given, ties := rng.normal(size=given.shape))
+    given, times = values[:, 0].astype("f4"), Timeline(days, days % 365 / 365)
+    quantiles = fit_distribution(given, times, quantity, 1, Smoothing(40, 40, 40, cells=seed % 2)).at(times)
+    scores = quantiles.scores(given, rng.normal(size=given.shape))
     assert stats.kstest(scores.ravel(), "norm").statistic < 0.02
     assert np.quantile(np.abs(quantiles.values(scores) - given), 0.995) < 2e-3
     assert (quantiles.values(scores + rng.random(given.shape).astype("f4")) >= quantiles.values(scores)).all()
-
-    # The same in torch, with its own normal distribution, on a GPU if there is one.
-    twin = replace(sample.distribution(reach), device=named_device("auto")).at(times)
-    given[0], wide = np.nan, 2 * scores
-    wide[0] = np.nan
-    np.testing.assert_allclose(twin.scores(given, ties), quantiles.scores(given, ties), atol=2e-3)
-    np.testing.assert_allclose(twin.values(wide), quantiles.values(wide), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("index", [0.0, 0.2])
@@ -118,12 +124,14 @@ def test_rain_has_the_return_levels_of_its_true_tail(tmp_path, index):
     truth = stats.genpareto(index, scale=5)
     observed = truth.rvs((len(b.time), 8, 8), random_state=1) * (b.rng.random((len(b.time), 8, 8)) < 0.3)
     task = train(tmp_path, a.fields(pr=a.rain(0.8, 2)), b.fields(pr=observed))
-    (table,) = read_model(task.model_path).translator.tables.scores.atlases["obs"].whole()
+    (table,) = read_model(task.model_path).translator.tables.whole("obs")
     times = Timeline(np.arange(12) * 30.0, np.arange(12) / 12)
     for years in (1, 10, 100):  # the last is ten times as long as the record
         chance = 1 / (365 * years)
         levels = table.at(times).values(np.full((12, 8, 8), stats.norm.isf(chance), dtype="f4")).mean(axis=0)
-        assert rms(levels / truth.isf(chance / 0.3) - 1) < 0.12
+        errors = levels / truth.isf(chance / 0.3) - 1
+        assert abs(errors.mean()) < 0.1
+        assert rms(errors) < (0.15 if years == 100 else 0.12)  # each cell has a tail of its own, from 120 values
 
 
 def test_a_desert_keeps_its_little_rain(tmp_path):
@@ -143,14 +151,28 @@ def test_tiles_whose_latitude_moves_are_pooled_however_long_the_record(tmp_path)
     assert "not a record of a fixed region" in train(tmp_path, tiles(Region(0)), tiles(Region(1))).data.summary()
 
 
-def test_borrowing_goes_as_far_as_the_data_are_alike(tmp_path):
-    a, b = Region(0, shape=(8, 8)), Region(1, shape=(8, 8))
-    checkered = np.indices((8, 8)).sum(axis=0) % 2 * 2 - 1
-    sim, obs = (
-        r.fields(tas=r.weather(0, 0), tasmax=300 + r.weather(0, 0) + checkered * np.sign(r.winter)) for r in (a, b)
-    )
-    alike, unlike = read_model(train(tmp_path, sim, obs).model_path).translator.tables.scores.borrowing
-    assert (alike.cycle, unlike.cycle) == (Reach(70, 3), Reach(15, 0))
+def test_an_annual_cycle_is_as_sharp_as_it_recurs_in_each_cell(tmp_path):
+    a, b = Region(0), Region(1)
+    has_onset = b.east > 0.5
+    sim, obs = a.fields(tas=a.weather()), b.fields(tas=b.weather() + 3 * has_onset * np.sign(b.winter))
+    errors = {}
+    for days in (None, 15, 45):
+        (table,) = read_model(train(tmp_path, sim, obs, smooth_days=days).model_path).translator.tables.whole("obs")
+        error = (
+            table.mean[:, 0] - 3 * has_onset * np.sign(np.cos(2 * np.pi * (np.arange(36) + 0.5) / 36))[:, None, None]
+        )
+        errors[days] = rms(error[..., has_onset]), rms(error[..., ~has_onset])
+    assert errors[None][0] < 1.05 * errors[15][0] < 0.8 * errors[45][0]
+    assert errors[None][1] < 0.85 * errors[15][1]
+
+
+@pytest.mark.parametrize(("degrees", "power", "borrows"), [(0.1, 1, True), (5, 1, False), (0.1, 3, False)])
+def test_a_shape_borrows_only_from_cells_that_are_near_and_alike(degrees, power, borrows):
+    days, rng = np.arange(3650.0), np.random.default_rng(0)
+    values, times = (rng.exponential(size=(3650, 1, 2)) ** [1, power]).astype("f4"), Timeline(days, days % 365 / 365)
+    cells, rain = points(np.array([[[0, 0]], [[0, degrees]]]), (1, 2)), Quantity(name="pr", bounds=(0, None))
+    own, lent = (fit_distribution(values, times, rain, 1, Smoothing(45, 45, 45, cells=n), cells).shape for n in (0, 3))
+    assert (np.abs(own - lent)[..., 0, :].max() > 0.05) == borrows
 
 
 @BOTH
@@ -170,9 +192,9 @@ def test_whole_years_are_held_out_and_the_delivered_model_has_learned_from_them(
     assert [len(each) for each in years.values()] == [8, 1, 1]
     warmer = obs + 10.0 * obs.time.dt.year.isin(list(years["test"]))
     path = train(tmp_path / "warmer", sim, warmer.assign(tas=warmer.tas.assign_attrs(units="K"))).model_path
-    scored, delivered = (read_model(path, held_out=held).translator.tables.scores for held in (True, False))
-    assert scored.atlases["obs"].whole()[0].mean.mean() == pytest.approx(283, abs=0.1)
-    assert delivered.atlases["obs"].whole()[0].mean.mean() == pytest.approx(284, abs=0.1)
+    scored, delivered = (read_model(path, held_out=held).translator.tables for held in (True, False))
+    assert scored.whole("obs")[0].mean.mean() == pytest.approx(283, abs=0.1)
+    assert delivered.whole("obs")[0].mean.mean() == pytest.approx(284, abs=0.1)
 
 
 @pytest.mark.parametrize("is_dated", [True, False])
@@ -230,8 +252,9 @@ def test_different_time_steps_are_refused_with_both_named(tmp_path, seasonal):
     model = pipeline.load(seasonal[2].model_path)
     with pytest.raises(pipeline.DataError, match=r"steps of 3 hours.*steps of 1 day"):
         model.adjust(xr.load_dataset(tmp_path / "sim.nc"))
-    with pytest.raises(pipeline.DataError, match=r"steps of 1 month.*steps of 1 day"):
-        model.adjust(seasonal[0].resample(time="MS").mean(keep_attrs=True))
+    for frequency, step in (("MS", "1 month"), ("5D", "5 days")):
+        with pytest.raises(pipeline.DataError, match=f"steps of {step}.*steps of 1 day"):
+            model.adjust(seasonal[0].resample(time=frequency).mean(keep_attrs=True))
 
 
 def test_observations_on_a_shifted_smaller_grid_meet_their_cells(tmp_path, caplog):
@@ -240,8 +263,8 @@ def test_observations_on_a_shifted_smaller_grid_meet_their_cells(tmp_path, caplo
     sim, obs = a.fields(tas=285 + a.weather()), b.fields(tas=280 + terrain + b.weather())
     adapted = fitted(tmp_path, sim, obs, "cyclegan").adjust(sim).tas.mean("time").values
     np.testing.assert_allclose(adapted[2:6, :4], 280 + terrain, atol=0.15)
-    assert adapted[:, 6:] == pytest.approx(280 + terrain.mean(), abs=0.2)
-    assert "have no observed cell nearby" in caplog.text
+    assert np.isnan(adapted[:, 5:]).all()
+    assert "have no observations near enough" in caplog.text
 
 
 @BOTH
@@ -267,21 +290,18 @@ def test_a_part_of_the_grid_gets_what_it_gets_in_the_whole(seasonal):
         (lambda d: d.assign_coords(lat=d.lat.copy(data=-d.lat.values)), "lies outside"),
     ],
 )
-def test_an_input_without_our_places_is_pooled_with_a_warning(seasonal, caplog, change, reason):
-    sim, obs, task = seasonal
-    adapted = pipeline.load(task.model_path).adjust(change(sim))
-    assert float(adapted.tas.std()) == pytest.approx(float(obs.tas.std()), rel=0.02)
-    assert reason in caplog.text
+def test_an_input_without_our_places_is_refused(seasonal, change, reason):
+    with pytest.raises(pipeline.DataError, match=reason):
+        pipeline.load(seasonal[2].model_path).adjust(change(seasonal[0]))
 
 
-def test_a_season_that_was_never_seen_is_warned_of(tmp_path, caplog):
+def test_a_season_that_was_never_seen_is_missing_and_alone_is_refused(tmp_path):
     sim, obs = seasonal_pair()
-    winters = [each.sel(time=each.time.dt.season == "DJF") for each in (sim, obs)]
-    model = fitted(tmp_path, *winters)
-    model.adjust(winters[0])
-    assert "not trained on" not in caplog.text
-    assert np.isfinite(model.adjust(sim).tas).all()
-    assert "seasons that the model was not trained on" in caplog.text
+    is_winter = sim.time.dt.season == "DJF"
+    model = fitted(tmp_path, sim, obs.sel(time=is_winter))
+    assert (model.adjust(sim).tas.notnull() == is_winter).all()
+    with pytest.raises(pipeline.DataError, match=r"none of its months \(Jun, Jul, Aug\)"):
+        model.adjust(sim.sel(time=sim.time.dt.season == "JJA"))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 4)])

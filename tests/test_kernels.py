@@ -30,11 +30,27 @@ def test_values_on_a_bound_are_ranked_by_their_ties():
     )
 
 
-@pytest.mark.parametrize("bins", [1, 2, 7, 8, 55])
-def test_counts_are_those_of_a_histogram(bins):
-    edges, counts = np.linspace(-6, 6, bins + 1, dtype="f4") + np.float32(1e-4), np.zeros((1, 1, bins), "f4")
-    kernels.count_in_bins(counts, np.zeros(len(SCORES), int), SCORES[:, None].copy(), edges[1:-1])
-    assert np.array_equal(counts[0, 0], np.histogram(SCORES, edges)[0])
+@pytest.mark.parametrize("size", [0, 1, 2, 500])
+def test_quantiles_with_equal_weights_are_those_of_numpy(size):
+    samples, levels = np.random.default_rng(size).normal(size=(1, 500)).astype("f4"), ndtr(KNOTS)
+    samples[0, size:] = np.nan
+    found = kernels.weighted_quantiles(samples, np.argsort(samples), np.arange(500) % 2, np.ones((2, 2)), levels)
+    expected = np.quantile(samples[0, :size], levels, method="hazen") if size else levels * np.nan
+    assert found[0, 1] == pytest.approx(expected, abs=1e-5, nan_ok=True)
+
+
+def test_a_node_counts_by_its_weight():
+    samples, nodes = np.linspace(0, 2, 2000, dtype="f4")[None], np.arange(2000) // 1000
+    found = kernels.weighted_quantiles(
+        samples, np.argsort(samples), nodes, np.array([[3, 1], [1, 3.0]]), np.array([0.75])
+    )
+    assert found.ravel() == pytest.approx([1, 5 / 3], abs=2e-3)
+
+
+def test_a_curve_is_that_of_numpy():
+    knots, heights = np.array([[-2, -1, -1, 3], [5, 0, 0, 1]], "f4")
+    found = kernels.piecewise_linear(SCORES[:, None].copy(), knots[:, None].copy(), heights[:, None].copy())
+    assert found[:, 0] == pytest.approx(np.interp(SCORES, knots, heights), abs=1e-5)
 
 
 def test_knots_are_interpolated_both_ways():

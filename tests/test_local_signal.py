@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 import pipeline
 from pipeline.datasets import source as sources
-from pipeline.models.translation.local.climates import running_periods
+from pipeline.models.translation.local.climate import Periods
 from tests.helpers import build
 from tests.regions import Region, fitted, rms, train
 
@@ -70,30 +70,18 @@ def test_without_the_signal_a_warming_shrinks_with_the_spread(case):
     assert after - before == pytest.approx(1, abs=0.15)
 
 
-def test_a_short_input_keeps_a_large_change_and_takes_a_small_one_for_weather(case):
-    _, sim, model, _ = case
-    year, day = sim.isel(time=slice(365)), sim.isel(time=[100])
-    for piece, warming, kept in ((year, 5, 5), (day, 1, 0.5)):
-        warmer = piece.assign(tas=piece.tas.copy(data=piece.tas.values + warming))
-        assert (model.adjust(warmer) - model.adjust(piece)).tas.mean().item() == pytest.approx(kept, abs=0.3)
-
-
-@pytest.mark.parametrize(("years", "kept"), [(8, 1.0), (100, 0.5)])
-def test_a_trend_within_an_input_is_kept_at_the_scale_of_signal_years(case, years, kept):
+@pytest.mark.parametrize(("years", "kept"), [(4, 1.0), (100, 0.5)])
+def test_a_swing_within_an_input_is_kept_if_it_is_slower_than_signal_years(case, years, kept):
     long = Region(3, years=40, start=2050)
-    trend = np.linspace(0, 8, len(long.time))[:, None, None]
-    future = long.fields(tas=285 - 5 * long.winter + trend + 4 * long.weather(), pr=long.rain(0.7, 4))
-    adapted = case[2].adjust(future, signal_years=years)
-    given, found = (
-        d.tas.sel(time=slice("2076", "2085")).mean() - d.tas.sel(time=slice("2054", "2063")).mean()
-        for d in (future, adapted)
-    )
-    assert float(found / given) == pytest.approx(kept, abs=0.12)
+    swing = 4 * np.cos(np.linspace(0, 2 * np.pi, len(long.time)))[:, None, None]
+    future = long.fields(tas=285 - 5 * long.winter + swing + 4 * long.weather(), pr=long.rain(0.7, 4))
+    given, found = ((d.tas * swing).astype("f8").mean() for d in (future, case[2].adjust(future, signal_years=years)))
+    assert float(found / given) == pytest.approx(kept, abs=0.15)
 
 
 def test_files_and_batches_change_nothing(case, tmp_path, monkeypatch):
     _, sim, model, _ = case
-    future = sim.isel(time=slice(4 * 365 + 1))
+    future = sim.isel(time=slice(8 * 365 + 2))
     whole = model.adjust(future, signal_years=3)
     (tmp_path / "in").mkdir()
     for year, piece in future.groupby("time.year"):
@@ -109,10 +97,11 @@ def test_files_and_batches_change_nothing(case, tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", range(20))
 def test_every_step_has_periods_whose_weights_add_up_to_one(seed):
     rng = np.random.default_rng(seed)
-    days = np.cumsum(rng.choice([1.0, 30, 300, 9000], rng.integers(1, 400), p=[0.5, 0.3, 0.19, 0.01]))
-    periods = running_periods(days, years := rng.uniform(0.3, 40))
-    np.testing.assert_allclose(sum(period.weights for period in periods), 1, atol=1e-6)
-    assert all(np.ptp(days[period.steps]) <= 365.25 * years + 1e-6 for period in periods)
+    years = 1850 + np.cumsum(rng.choice([0, 1, 3, 40], rng.integers(1, 200), p=[0.3, 0.6, 0.09, 0.01]))
+    periods = Periods.of(years, length := rng.uniform(0.3, 40))
+    np.testing.assert_allclose(periods.shares[years - years[0]].sum(axis=1), 1, atol=1e-6)
+    assert (periods.windows >= (periods.shares.T > 0)).all()
+    assert all(np.ptp(np.flatnonzero(window)) <= length + 1 for window in periods.windows)
 
 
 @pytest.mark.parametrize("drizzle", [0.0, 0.5])

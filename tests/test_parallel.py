@@ -5,7 +5,6 @@ import re
 import shutil
 import threading
 import zipfile
-from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -20,16 +19,12 @@ import pipeline
 from pipeline.cli import main
 from pipeline.config.section import size_in_bytes
 from pipeline.datasets import tiling
-from pipeline.datasets.source import Timeline
-from pipeline.models.translation.local.distribution import Quantiles
-from pipeline.models.translation.local.on_device import DeviceQuantiles
 from pipeline.parallel import progress
 from pipeline.parallel.workers import MB, PROGRAM_BYTES, Workers
 from pipeline.training import stored_arrays
 from tests.cluster import background, wait_for
 from tests.continent import HILLS, SEA, TILES, Continent, as_process, assert_alike, finished_pieces
-from tests.devices import DEVICES
-from tests.regions import Region, fitted, rms
+from tests.regions import Region, fitted
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +37,11 @@ def continent(tmp_path_factory):
 def test_every_cell_is_in_one_tile_and_every_step_in_one_span(rows, columns, steps):
     cells, times = np.zeros((rows, columns), int), np.zeros(steps, int)
     numbers = np.arange(cells.size).reshape(cells.shape)
-    for tile in tiling.tiles_of(cells.shape):
-        cells[tile.own] += 1
-        assert cells[tile.own].size <= tiling.TILE_SIDE**2
-        assert np.array_equal(numbers[tile.wide][tile.within_wide], numbers[tile.own])
+    for tile in tiling.tiles_of((steps, 2, rows, columns)):
+        cells[tile] += 1
+        assert cells[tile].size * steps <= tiling.TILE_VALUES
+        wide, own = tiling.with_rim(tile, 4, cells.shape)
+        assert np.array_equal(numbers[wide][own], numbers[tile])
     for span in tiling.spans_of((steps, 2, rows, columns)):
         times[span] += 1
     assert (cells == 1).all()
@@ -58,20 +54,24 @@ def test_each_cell_of_each_tile_loses_its_own_bias_and_keeps_the_signal(continen
     is_land[SEA] = False
     assert np.array_equal(np.isfinite(tas + pr), np.broadcast_to(is_land, tas.shape))
     assert np.nanmax(np.abs(tas.mean(axis=0) - 286 - HILLS)) < 1.2
-    for tile in (tile for tile in TILES if is_land[tile.own].any()):
-        own = np.s_[:, *tile.own]
-        assert np.nanmean(tas[own] - HILLS[tile.own]) == pytest.approx(286, abs=0.1)
+    for tile in (tile for tile in TILES if is_land[tile].any()):
+        own = np.s_[:, *tile]
+        assert np.nanmean(tas[own] - HILLS[tile]) == pytest.approx(286, abs=0.1)
         assert np.nanmean(pr[own]) == pytest.approx(0.4 * 6, rel=0.05)
         assert (pr[own] > 0).sum() / np.isfinite(pr[own]).sum() == pytest.approx(0.4, abs=0.02)
 
 
-def test_tiles_leave_no_seams(continent, tmp_path, monkeypatch):
-    monkeypatch.setattr(tiling, "TILE_SIDE", 100)
-    model = continent.fit(tmp_path / "model.pt")
-    apart = continent.adjust(tmp_path / "whole.nc", f"--model={model}") - continent.adjusted
-    at_seams = apart.isel(lat=[TILES[0].own[0].stop - 1, TILES[0].own[0].stop])
-    assert 0 < rms(at_seams["tas"]) < 0.03  # the weather has 3 K
-    assert 0 < rms(at_seams["pr"]) < 0.15  # and 5 mm
+@pytest.mark.parametrize("smooth_cells", [0, 2])
+def test_no_value_depends_on_the_tiles(tmp_path, monkeypatch, smooth_cells):
+    sim, obs = (
+        r.fields(tas=r.weather(), pr=r.rain(wet, 4))
+        for r, wet in ((Region(0, 3, (9, 11)), 0.3), (Region(1, 3, (9, 11)), 0.6))
+    )
+    fine = {"lat": sim.lat.copy(data=sim.lat / 4), "lon": sim.lon.copy(data=sim.lon / 4)}
+    sim, obs = sim.assign_coords(fine), obs.assign_coords(fine)
+    at_once = fitted(tmp_path / "one", sim, obs, smooth_cells=smooth_cells).adjust(sim)
+    monkeypatch.setattr(tiling, "TILE_VALUES", 1)
+    assert_alike(fitted(tmp_path / "nine", sim, obs, smooth_cells=smooth_cells).adjust(sim), at_once, atol=1e-3)
 
 
 def test_the_values_are_the_same_for_any_threads_budget_and_chunks(continent, tmp_path):
@@ -178,23 +178,3 @@ def test_a_large_model_is_read_tile_by_tile(continent, tmp_path, monkeypatch):
     assert model.adjust(future.isel(lat=slice(8), lon=slice(8)))["tas"].notnull().all()
     with pytest.raises(pipeline.DataError, match="model file is damaged"):
         model.adjust(future)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_tables_give_the_same_on_a_device(tmp_path, device):
-    def side(seed):
-        region = Region(seed, years=4)
-        damp = np.clip(70 + 20 * region.weather(), 0, 100)
-        return region.fields(tas=280 + region.weather(), pr=region.rain(0.5, 4), hurs=damp)
-
-    tables = fitted(tmp_path, sim := side(0), side(1))._contents.translator.tables.scores
-    days = np.arange(sim.sizes["time"], dtype=float)
-    times, rng = Timeline(days, days / 365.25 % 1), np.random.default_rng(0)
-    for each in tables.atlases["sim"].whole():
-        values = sim[each.quantity.name].values
-        values[3, 1, 2] = np.nan
-        ties = rng.normal(size=values.shape).astype("f4")
-        here, there = Quantiles(each, times), DeviceQuantiles(replace(each, device=torch.device(device)), times)
-        scores = here.scores(values, ties)
-        np.testing.assert_allclose(there.scores(values, ties), scores, atol=2e-3)
-        np.testing.assert_allclose(there.values(scores), here.values(scores), rtol=1e-4, atol=2e-3)

@@ -7,17 +7,27 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline import ConfigError, TrainCycleGAN
+from pipeline import ConfigError, TrainCycleGAN, load
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.models.model_file import read_model
 from pipeline.tuning.ledger import Ledger
 from tests.families import applied
-from tests.helpers import ROOT, TINY, build
+from tests.helpers import ROOT, TINY, TINY_TRAINING, build
 from tests.release import SMALL, interface
-from tests.release_of_files import ADJUSTING, USES, adjusted
+from tests.release_of_files import ADJUSTING, FILES, USES, adjusted, climates, write_files
 
 RELEASES = sorted(path for path in (ROOT / "tests" / "released").iterdir() if path.is_dir())
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(params=RELEASES[1:], ids=lambda path: path.name)
+def files(request):
+    """Of the releases that fit by place."""
+    return request.param / "files"
 
 
 def test_no_public_name_or_flag_is_gone(release):
@@ -57,9 +67,25 @@ def assert_as_released_but_for_noise(found, expected, case):
 def test_a_model_of_dated_files_adjusts_as_it_did(release, family, use):
     with np.load(release / "files" / "outputs.npz") as outputs:
         found, expected = adjusted(release / "files" / f"{family}.pt", use), outputs[f"{family}-{use}"]
+    if release.name == "0.2.0" and use != "plain":
+        # That release gave a short input a change of its mean. Now it has the training climate, as under "plain".
+        return assert_same_weather(found, expected)
     draws_noise = family == "cyclegan" or use == "reversed"  # which has to order dry days that become wet
-    check = assert_as_released_but_for_noise if release.name == "0.1.0" and draws_noise else assert_as_released
-    check(found, expected, use)
+    (assert_as_released_but_for_noise if draws_noise else assert_as_released)(found, expected, use)
+
+
+def assert_same_weather(found, expected):
+    assert np.isfinite(found).all()
+    assert np.corrcoef(found[0].ravel(), expected[0].ravel())[0, 1] > 0.9
+
+
+def test_a_model_of_dated_files_gives_the_observed_climate_and_keeps_a_warming(release):
+    sim, obs, _ = climates()
+    future = sim.copy(data={"tas": sim.tas + 4, "pr": sim.pr * 1.3})
+    for family in ADJUSTING[: 2 if release.name == "0.1.0" else None]:
+        found = load(release / "files" / f"{family}.pt").adjust(future)
+        assert float(found.tas.mean() - obs.tas.mean()) == pytest.approx(4, abs=0.3)
+        assert float(found.pr.mean() / obs.pr.mean()) == pytest.approx(1.3, rel=0.05)
 
 
 def test_a_model_is_scored_on_the_steps_that_it_held_out(release):
@@ -86,6 +112,22 @@ def test_a_checkpoint_is_trained_on(release, tmp_path):
     for name, path in (("state.pt", task.run_folder.state), ("store.h5", task.data.store_path)):
         path.parent.mkdir(parents=True)
         shutil.copy(release / name, path)
+    assert "from step 3 to 6" in build(TrainCycleGAN(**settings)).run_folder.log.read_text()
+
+
+@pytest.mark.parametrize("family", ["tgan", "frames"])
+def test_a_model_of_one_side_by_place_gives_the_same_output(files, family):
+    with np.load(files / "outputs.npz") as outputs:
+        assert_as_released(applied(files / f"{family}.pt", files / "store.h5"), outputs[family], family)
+
+
+def test_a_checkpoint_by_place_is_trained_on(files, tmp_path):
+    write_files(tmp_path)
+    settings = {key: tmp_path / name for key, name in FILES.items()} | TINY_TRAINING | {"seed": 1, "folder": tmp_path}
+    task = TrainCycleGAN(**settings)
+    for name, path in (("state.pt", task.run_folder.state), ("store.h5", task.data.store_path)):
+        path.parent.mkdir(parents=True)
+        shutil.copy(files / name, path)
     assert "from step 3 to 6" in build(TrainCycleGAN(**settings)).run_folder.log.read_text()
 
 

@@ -14,7 +14,6 @@ from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_trial import TrialByPlace, places_of_trials
 from pipeline.evaluation.records import read_record
 from pipeline.models.model_file import read_model
-from pipeline.models.translation.local import translator
 from pipeline.models.translation.local.translator import LocalTranslator
 from tests.cluster import require_isolation
 from tests.helpers import build
@@ -107,14 +106,12 @@ def test_a_model_that_loses_the_signal_pays_for_it_unless_that_was_asked_for(fol
     assert unguarded["place_error"] == pytest.approx(np.sqrt(unguarded["marginals"] * unguarded["dependence"]))
 
 
-def test_trials_share_the_tables_that_they_do_not_change_and_equal_runs_of_their_own(tmp_path, monkeypatch):
+def test_trials_share_the_tables_that_they_do_not_change_and_equal_runs_of_their_own(tmp_path):
     sim, obs = pair()
     alone = fitted(tmp_path / "alone", sim, obs, "cyclegan", lr=0.01).adjust(sim)
-    choices, choose = [], translator.choose_borrowing
-    monkeypatch.setattr(translator, "choose_borrowing", lambda *given: choices.append(1) or choose(*given))
     trials = [{}, {"lr": 0.01}, {"smooth_days": 100}]
     models = [fitted(tmp_path, sim, obs, "cyclegan", until_epoch=1, **each) for each in trials]
-    assert (len(choices), len(list(tmp_path.glob("runs/data/*/stages/tables-*.pt")))) == (1, 2)
+    assert len(list(tmp_path.glob("runs/data/*/stages/tables-*.pt"))) == 2
     assert models[1].adjust(sim).to_dataarray().equals(alone.to_dataarray())
 
 

@@ -19,8 +19,8 @@ from pipeline.models.shared.one_domain import encoded
 from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.examples import calibration_from, plain_calibration
-from pipeline.models.translation.local.own_cells import OwnCells, nearest_cells
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.regridding import OwnCells, nearest_cells
+from pipeline.models.translation.local.tables import LocalTables
 
 NOISE_STREAM = 2
 
@@ -44,8 +44,8 @@ class NetworkByPlace(Stage):
         return cls(sampler, tables, plain["periodic"], plain["level"], memory, outputs)
 
     def forward(self, given: Source, job: Job) -> Source:
-        known = self.tables.scores.known
-        own = OwnCells.of(self.tables.scores.positions, np.asarray(known.any(axis=0)), given)
+        known = self.tables.known
+        own = OwnCells.of(self.tables.positions, np.asarray(known.any(axis=0)), given)
         noise = job.noises.of(given.timeline, NOISE_STREAM, self.memory)
 
         def changed(fields: Fields) -> np.ndarray:
@@ -67,13 +67,13 @@ class NetworkByPlace(Stage):
     @cached_property
     def _learned(self) -> tuple[Climate, np.ndarray]:
         """The network's climate and static maps on the cells of the tables, which may cover less."""
-        climate, scores = self.sampler.climate, self.tables.scores
+        climate, tables = self.sampler.climate, self.tables
         assert climate
-        is_placed = climate.positions is not None and scores.positions is not None
+        is_placed = climate.positions is not None and tables.positions is not None
         ours, theirs = (
-            points(each.positions if is_placed else None, each.known.shape[1:]) for each in (climate, scores)
+            points(each.positions if is_placed else None, each.known.shape[1:]) for each in (climate, tables)
         )
-        cells = nearest_cells(ours, np.ones(ours.shape[:2], dtype=bool), theirs)
+        cells = nearest_cells(ours, theirs)
         y, x = np.divmod(cells.clip(0), ours.shape[1])
         distributions = [each.mapped(lambda table: table[:, :, y, x].copy()) for each in climate.distributions]
         known = climate.known[:, y, x] & (cells >= 0)

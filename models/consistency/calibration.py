@@ -12,7 +12,8 @@ from scipy.special import ndtri
 from pipeline.config.local import LocalConfig
 from pipeline.datasets.places import NoPlaces, Places, find_places
 from pipeline.datasets.source import ArraySource, Source
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Store
 from pipeline.datasets.succession import adjacent_steps
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection, times_of
@@ -29,8 +30,9 @@ from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import thinned
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.examples import calibration_of, examples_of, output_of
+from pipeline.models.translation.local.fitting import fit_tables, refitted
 from pipeline.models.translation.local.pairs import Pairs
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.ranges import Ranges
 from pipeline.models.translation.noise import LONGEST_MEMORY, residual_memory
 from pipeline.models.translation.refining import Calibrating, Refining
 
@@ -85,7 +87,8 @@ def _places(store: Store) -> Places | None:
 def _by_place(
     sampler: ConsistencySampler, level: float | None, store: Store, places: Places, paused: bool
 ) -> dict[str, Any]:
-    tables, transforms = LocalTables.fit(store, places, LocalConfig(), with_ranges=False), store.transforms
+    transforms, config = store.transforms, LocalConfig()
+    tables = fit_tables(store, places, config, ranges=Ranges(transforms.physics, []))
     examples = {d: examples_of(places.source(store, d, "train"), d, tables, transforms) for d in store.domains}
     scores = {domain: each.scores for domain, each in examples.items()}
     network = NetworkByPlace(sampler, tables, places.periodic, 0, residual_memory(scores["obs"]))
@@ -107,7 +110,7 @@ def _by_place(
         "redrawing": pairs and calibrated(_matched(network, pairs, scores, transforms)),
     }
     return delivered(
-        store, trained, None if paused else lambda _: {"local": tables.refitted(store, places, WHOLE).plain()}
+        store, trained, None if paused else lambda _: {"local": refitted(tables, store, places, config, SPLITS).plain()}
     )
 
 
@@ -119,7 +122,7 @@ def _matched(
     Its noise stands for whole weather patterns, and so lasts as long as the observed scores do.
     """
     obs, given = scores["obs"], Selection(scores["sim"], pairs.steps)
-    after = adjacent_steps(obs.timeline.days, network.tables.scores.time_step)[1]
+    after = adjacent_steps(obs.timeline.days, network.tables.time_step)[1]
     firsts = np.flatnonzero(after != np.arange(len(after)))
     products = obs.values[firsts] * obs.values[after[firsts]]
     memory = np.nansum(products, axis=(0, 2, 3)) / np.isfinite(products).sum(axis=(0, 2, 3)).clip(min=1)

@@ -17,8 +17,9 @@ from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.translation.calibration import Calibration
-from pipeline.models.translation.chain import Chain
-from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
+from pipeline.models.translation.chain import Chain, Job
+from pipeline.models.translation.local.tables import LocalTables
+from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.models.translation.noise import Noise
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.refining import Calibrating, Refining
@@ -41,10 +42,8 @@ class ConsistencyRefiner:
 
 
 class TranslatorByPlace(LocalTranslator):
-    def translation(
-        self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
-    ) -> Source:
-        return super().translation(source, _toward_obs(config), member, scratch)
+    def job(self, source: Source, config: TranslationConfig, member: int) -> Job:
+        return super().job(source, _toward_obs(config), member)
 
 
 class ConsistencyTranslator(ConsistencySampler, Translator):

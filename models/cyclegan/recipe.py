@@ -29,7 +29,8 @@ from pipeline.models.model_file import read_model
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.chain import DIRECTIONS
-from pipeline.models.translation.local.translator import LocalTables, places_to_fit, table_count
+from pipeline.models.translation.local.fitting import fit_tables, shared_tables
+from pipeline.models.translation.local.translator import places_to_fit, table_count
 from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.recipe import Loss, Phase, Recipe, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
@@ -173,6 +174,6 @@ def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
         if idle := config.idle_by_place:
             log.warning("By place, these have no effect: %s. --by-place no trains on patches.", ", ".join(idle))
         # A run that is given a pause, as a sweep's trials are, will need its tables again.
-        fit = LocalTables.shared if config.until_epoch else LocalTables.fit
+        fit = shared_tables if config.until_epoch else fit_tables
         return RecipeByPlace(config, setup, places, fit(setup.store, places, config))
     return CycleGANRecipe(config, setup)

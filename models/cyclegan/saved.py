@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from pipeline.datasets.source import Fields, Source
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Split, Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View
 from pipeline.models.cyclegan.by_place.saved import restore_by_place
@@ -100,12 +101,12 @@ def export_translator(
     if config.scaling == "minmax":  # the weights belong to the training split's range, so nothing is refitted
         return delivered(store, weights | {"surrogate": surrogate and surrogate.plain()})
 
-    def calibrated(split: str, transforms: Transforms) -> dict[str, Any]:
+    def calibrated(split: Split, transforms: Transforms) -> dict[str, Any]:
         stage = Calibrating.fit(_refining(generators, config, device), store, split, transforms, paused)
         return {"calibration": {direction: each.plain() for direction, each in stage.calibrations.items()}}
 
     trained = weights | calibrated("train", store.transforms)
-    return delivered(store, trained, None if paused else partial(calibrated, WHOLE))
+    return delivered(store, trained, None if paused else partial(calibrated, SPLITS))
 
 
 def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Translator:

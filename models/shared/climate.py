@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -12,24 +13,22 @@ from pipeline.datasets.places import NoPlaces, hours_of
 from pipeline.datasets.source import Source, Timeline
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.succession import regular_step
-from pipeline.datasets.tiling import Window
-from pipeline.datasets.views import Cells
+from pipeline.datasets.tiling import Window, tiles_of, with_rim
 from pipeline.errors import DataError
-from pipeline.models.translation.local.borrowing import Borrowing, busiest_window, choose_borrowing
-from pipeline.models.translation.local.climates import described
-from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.moments import collect_sums, without_shape
+from pipeline.models.translation.local.distribution import NONE, Distribution
+from pipeline.models.translation.local.moments import cycle_detail, fit_moments
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import Reach, read_table
-from pipeline.models.translation.local.shapes import Sampled
-from pipeline.models.translation.local.tables import Interpolation, grids_of, second_pass
+from pipeline.models.translation.local.regridding import Regridder, grids_of
+from pipeline.models.translation.local.seasons import Smoothing, read_table
+from pipeline.models.translation.local.shapes import RIM, fit_distribution
 
 log = logging.getLogger(__name__)
 
 FEWEST_DAYS = 20  # with data, so that each cell and hour has as many values
 MOST_TABLES = 100_000  # cells × variables × hours: they are fitted and held whole
 SHORTEST_SEASON = 60  # days; a shorter record would mistake its weather for an annual cycle
-WITHOUT_SEASONS = Borrowing(Reach(days=1e4), Reach(days=1e4, cells=1))
+BY_SEASON = Smoothing(15, 45, 45, pareto_tail=True)
+WITHOUT_SEASONS = Smoothing(1e4, 1e4, 1e4, cells=1, pareto_tail=True)
 
 
 def lack_of_places(store: Store) -> str | None:
@@ -73,19 +72,23 @@ class Climate:
         source, quantities = store.source(domain, "train"), [Quantity.of(physics, name) for name in physics.names]
         hours = hours_of(regular_step(store.source(domain, WHOLE).timeline.days))
         has_seasons = np.ptp(source.timeline.days) >= SHORTEST_SEASON
-        borrowing = _best_borrowing(store, quantities, hours) if has_seasons else [WITHOUT_SEASONS] * len(quantities)
-        sums = collect_sums(seen := Sampled(described(source, physics, domain)), quantities, hours)
-        known = np.stack([each["count"].any(axis=(0, 1)) for each in sums])
+        how, tiles = BY_SEASON if has_seasons else WITHOUT_SEASONS, tiles_of(source.shape)
+        known, found = np.zeros(source.shape[1:], bool), list[Distribution]()
+        for tile in tiles:
+            wide, own = with_rim(tile, RIM if how.cells else 0, source.shape[2:])
+            values = physics.without_clear(source.read(0, source.shape[0], *wide).values, domain)
+            known[:, *tile] = np.isfinite(values[..., *own]).any(axis=0)
+            for c, quantity in enumerate(quantities):
+                given = values[:, c], source.timeline, quantity, hours
+                fitted = (fit_distribution if with_shapes else fit_moments)(
+                    *given, replace(how, detail=cycle_detail(*given, how))
+                )
+                found += [fitted.mapped(partial(_zeros_on, source.shape[2:]))] * (tile == tiles[0])
+                for name, table in fitted.tables.items():
+                    if table is not NONE:
+                        found[c].tables[name][:, :, *tile] = table[:, :, *own]
         for quantity in (quantity for quantity, mask in zip(quantities, known, strict=True) if not mask.any()):
             raise DataError(f"{store.files[domain]}: '{quantity.name}' has no training value. Give --by-place no.")
-        if with_shapes:
-            samples = second_pass(seen, sums, quantities, borrowing, **{} if has_seasons else {"shape_nodes": 1})
-            found = [sample.distribution(reach.shape) for sample, reach in zip(samples, borrowing, strict=True)]
-        else:
-            found = [
-                without_shape(own, quantity, reach.cycle, reach.spread)
-                for own, quantity, reach in zip(sums, quantities, borrowing, strict=True)
-            ]
         by = ["cell", *["season"] * bool(has_seasons), *["hour"] * (hours > 1)]
         log.info("The model learns anomalies from the distributions by %s.", " and ".join(by))
         found = found if has_seasons else [each.mapped(lambda table: table[:1].copy()) for each in found]
@@ -124,25 +127,20 @@ class Climate:
         """Only its means, on the cells of `source`. None if that has no dates, or lies elsewhere."""
         if not (source.timeline.is_dated and (grids := grids_of(self.positions, self.known.shape[1:], source))):
             return None
-        ways = [Interpolation.between(grids[0], known, grids[1]) for known in self.known]
-        if not any(way.is_reached.any() for way in ways):
+        regridders = [Regridder.between(grids[0], known, grids[1]) for known in self.known]
+        if not any(regrid.is_reached.any() for regrid in regridders):
             return None
         moved = [
-            replace(each, mean=_carried(way, known, each.mean))
-            for each, way, known in zip(self.distributions, ways, self.known, strict=True)
+            replace(each, mean=_carried(regrid, known, each.mean))
+            for each, regrid, known in zip(self.distributions, regridders, self.known, strict=True)
         ]
-        return Climate(moved, np.stack([way.is_reached for way in ways]), None)
+        return Climate(moved, np.stack([regrid.is_reached for regrid in regridders]), None)
 
 
-def _carried(way: Interpolation, known: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _carried(regrid: Regridder, known: np.ndarray, table: np.ndarray) -> np.ndarray:
     """A cell that is not reached gets the region's mean."""
-    return np.where(way.is_reached, way(table), table[..., known].mean(axis=-1)[..., None, None])
+    return np.where(regrid.is_reached, regrid(table), table[..., known].mean(axis=-1)[..., None, None])
 
 
-def _best_borrowing(store: Store, quantities: Sequence[Quantity], hours: int) -> list[Borrowing]:
-    domain, physics = store.main_domain, store.transforms.physics
-    source = store.source(domain, ("train", "validation"))
-    cells = np.arange(prod(source.shape[2:])).reshape(source.shape[2:])[busiest_window([source], hours)]
-    return choose_borrowing(
-        [described(Cells(source, cells, source.provenance, False), physics, domain)], quantities, hours
-    )
+def _zeros_on(grid: tuple[int, ...], table: np.ndarray) -> np.ndarray:
+    return table if table is NONE else np.zeros((*table.shape[:2], *grid, *table.shape[4:]), "f4")

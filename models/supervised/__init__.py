@@ -13,4 +13,5 @@ SUPERVISED = Family(
     recipe=ImportedOnUse(f"{__name__}.recipe", "SupervisedRecipe"),
     pass_size=ImportedOnUse(f"{__name__}.examples", "examples_in_a_pass"),
     space=SPACE,
+    data_defaults={"split_years": "all"},
 )

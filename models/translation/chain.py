@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Source, provenance_of
+from pipeline.datasets.succession import regular_step
 from pipeline.datasets.tiling import whole_map
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
@@ -85,10 +86,11 @@ class Chain(Translator):
     def schema(self) -> Schema:
         return self.transforms.schema
 
-    def job(self, source: Source, config: TranslationConfig, member: int = 0) -> Job:
+    def job(self, source: Source, config: TranslationConfig, member: int = 0, time_step: float | None = None) -> Job:
         memory = self.memory.get(DIRECTIONS[config.direction][1], 0.0)
-        noises = Noises(config, member, memory, self.schema, provenance_of(source).simulation)
-        return Job(config, noises)
+        if time_step is None:
+            time_step = np.nan_to_num(regular_step(source.timeline.days), nan=1.0) if source.timeline.is_dated else 1.0
+        return Job(config, Noises(config, member, memory, self.schema, provenance_of(source).simulation, time_step))
 
     def translation(
         self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.translation.noise import residual_memory
 from pipeline.parallel.workers import side_by_side
@@ -28,7 +29,7 @@ def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Con
         for domain in store.domains
         if "local" not in trained  # by place, each variable has its own
     }
-    whole = {domain: store.source(domain, WHOLE) for domain in store.domains}
+    whole = {domain: store.source(domain, SPLITS) for domain in store.domains}
     if refit is None or store.holdout_period or not all(source.timeline.is_dated for source in whole.values()):
         return contents
     of_all = transforms.refitted(whole, partial(side_by_side, "Pooling all years"))

@@ -7,12 +7,15 @@ import torch
 
 from pipeline.config.local import LocalConfig
 from pipeline.datasets.places import NoPlaces, find_places
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.delivery import delivered
-from pipeline.models.translation.local.translator import LocalTables, LocalTranslator, places_to_fit
+from pipeline.models.translation.local.fitting import fit_tables, refitted
+from pipeline.models.translation.local.tables import LocalTables
+from pipeline.models.translation.local.translator import LocalTranslator, places_to_fit
 from pipeline.models.translation.pooled import PooledScores
 from pipeline.models.translation.rules import Rules
 
@@ -21,10 +24,9 @@ def fit_mapping(config: LocalConfig, store: Store) -> dict[str, Any]:
     """The contents of a model file."""
     if not (places := places_to_fit(store, config)):
         return delivered(store, {}, lambda _: {})
-    # Whoever changes a setting is likely to try several.
-    tables = LocalTables.fit(store, places, config, shares_choice=bool(config.changed_by_place))
+    tables = fit_tables(store, places, config)
     return delivered(
-        store, {"local": tables.plain()}, lambda _: {"local": tables.refitted(store, places, WHOLE).plain()}
+        store, {"local": tables.plain()}, lambda _: {"local": refitted(tables, store, places, config, SPLITS).plain()}
     )
 
 
@@ -45,4 +47,4 @@ def quantile_mapping(store: Store) -> Translator:
         places = find_places(store)
     except NoPlaces:
         return restore_mapping(delivered(store, {}))
-    return LocalTranslator(store.transforms, LocalTables.fit(store, places, LocalConfig()))
+    return LocalTranslator(store.transforms, fit_tables(store, places, LocalConfig()))

@@ -10,7 +10,7 @@ from scipy.ndimage import correlate1d, uniform_filter
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.schema import Schema, Side
-from pipeline.datasets.source import Fields, Source, Timeline
+from pipeline.datasets.source import SHORTEST_MONTH, Fields, Source, Timeline
 from pipeline.datasets.succession import adjacent_steps, members, regular_step
 from pipeline.datasets.views import Selection
 from pipeline.files import digest
@@ -37,14 +37,18 @@ class Noises:
     observed_memory: float
     schema: Schema
     simulation: str
+    time_step: float  # days; the model's if it has one, since a single step does not show it
+
+    def seed(self, stream: int) -> tuple[int, ...]:
+        # A model file stands for the simulation that it was fitted to, whose typical values its schema holds.
+        fitted_to = [found.typical for found in self.schema.sides.get("sim", Side()).found.values()]
+        return self.config.noise_seed, self.member, stream, int(digest(fitted_to, self.simulation), 16)
 
     def of(self, timeline: Timeline, stream: int = 0, observed_memory: np.ndarray | None = None) -> Noise:
         """Streams are independent. A memory for each variable goes with the first axis of what is drawn."""
         memory = self.observed_memory if observed_memory is None else observed_memory
-        # A model file stands for the simulation that it was fitted to, whose typical values its schema holds.
-        fitted_to = [found.typical for found in self.schema.sides.get("sim", Side()).found.values()]
-        seed = self.config.noise_seed, self.member, stream, int(digest(fitted_to, self.simulation), 16)
-        return DatedNoise(timeline, seed, memory if self.config.noise_memory is None else self.config.noise_memory)
+        memory = memory if self.config.noise_memory is None else self.config.noise_memory
+        return DatedNoise(timeline, self.seed(stream), memory, self.time_step)
 
 
 class DatedNoise:
@@ -53,13 +57,16 @@ class DatedNoise:
     It is started well before the first step, so a date's noise does not depend on where an input begins.
     """
 
-    def __init__(self, timeline: Timeline, seed: tuple[int, ...], memory: float | np.ndarray) -> None:
+    def __init__(
+        self, timeline: Timeline, seed: tuple[int, ...], memory: float | np.ndarray, time_step: float = 1
+    ) -> None:
         self._seed, self._memory = seed, np.asarray(memory, dtype="f4")
         days = timeline.days if timeline.is_dated else np.arange(len(timeline.days), dtype="f8")
-        time_step = np.nan_to_num(regular_step(days), nan=1.0)
         self._seconds, self._step_seconds = np.round(days * 86400).astype("i8"), round(time_step * 86400)
+        if time_step > SHORTEST_MONTH:  # months differ in length, so they are counted
+            self._seconds, self._step_seconds = timeline.step_numbers(time_step), 1
         self._members, self._before = members(days), adjacent_steps(days, time_step)[0]
-        self._start = _steps_to_forget(float(self._memory.max()))
+        self._start = steps_to_forget(float(self._memory.max()))
         self._latest: dict[int, tuple[int, np.ndarray]] = {}  # by member: a step, and its noise
 
     def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
@@ -82,7 +89,7 @@ class DatedNoise:
         return np.random.default_rng([*self._seed, member, second % 2**64]).standard_normal(shape, dtype="f4")
 
 
-def _steps_to_forget(memory: float) -> int:
+def steps_to_forget(memory: float) -> int:
     return min(math.ceil(math.log(FORGOTTEN) / math.log(max(memory, FORGOTTEN))), LONGEST_START) - 1
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.datasets.source import Fields, Source
-from pipeline.datasets.store import Store
+from pipeline.datasets.store import Split, Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View
 from pipeline.models.shared.checks import require_finite
@@ -41,7 +41,7 @@ class Calibrating(Stage):
         cls,
         refining: Refining,
         store: Store,
-        split: str,
+        split: Split,
         transforms: Transforms,
         paused: bool,
         filters_all: bool = False,

@@ -17,9 +17,9 @@ class Rules(Stage):
     transforms: Transforms
 
     def inverse(self, result: Source, given: Source, job: Job) -> Source:
-        return View(result, lambda fields: self._imposed(fields.values, alongside(fields, given).values, job))
+        return View(result, lambda fields: self.imposed(fields.values, alongside(fields, given).values, job))
 
-    def _imposed(self, values: np.ndarray, given: np.ndarray, job: Job) -> np.ndarray:
+    def imposed(self, values: np.ndarray, given: np.ndarray, job: Job) -> np.ndarray:
         physics = self.transforms.physics
         values = self._within_reach(values, given, job)
         for c in map(physics.at, physics.dark_at_night):

@@ -17,11 +17,13 @@ from pipeline.application.advice import advise_on_translating
 from pipeline.application.gaps import Gaps
 from pipeline.application.model_input import ModelInput, Reader, from_working
 from pipeline.application.outputs import Outputs
+from pipeline.application.parts import PartOfWhole, content_of
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
+from pipeline.console import silenced
 from pipeline.datasets.io.files import FileSet, NotOneSeries
 from pipeline.datasets.io.layout import Variables, by_file, laid_out
 from pipeline.datasets.io.writing import for_python, write
@@ -30,6 +32,8 @@ from pipeline.errors import ConfigError
 from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
+from pipeline.models.translation.local.admission import require_adjustable, unlearned
+from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.parallel.progress import with_progress
 from pipeline.parallel.scratch import Scratch
 
@@ -114,9 +118,19 @@ def _maps(given: ModelInput, results: Variables, for_each_file: bool) -> Iterato
 
 
 @dataclass(frozen=True)
+class Whole:
+    """The whole simulation that an input is a part of, and the folder in which measured climates are kept."""
+
+    data: xr.Dataset | Sequence[Path]
+    folder: Path
+    name: str | None = None  # of this one's subfolder, which follows from the content unless it is given
+
+
+@dataclass(frozen=True)
 class Translating(Application):
     translation: TranslationConfig
     output: OutputConfig
+    whole: Whole | None = None
     verb = "adapted"
 
     @property
@@ -137,16 +151,39 @@ class Translating(Application):
         goals = given.found if like_input else {each.name: schema.found(goal, each) for each in schema.variables}
         describe = metadata.inherited_attributes if like_input else metadata.variable_attributes
 
+        part, missing = self._part(given), ""
+        climate, named = (part.whole, part.names[1]) if part else (given.source, files.label)
+        if isinstance(translator, LocalTranslator):
+            require_adjustable(climate, translator.tables, self.translation, named)
+            if missing := unlearned(given.source, translator.tables, files.label):
+                log.warning("%s: %s", files.label, missing)
+        methods = f"{methods_paragraph(self.model, self.translation, climate)} {missing}".strip()
+        translate = partial(part.translation, translator) if part else partial(translator.translation, given.source)
+
         def reader(member: int) -> Reader:
-            translated = translator.translation(given.source, self.translation, member, scratch)
+            translated = translate(self.translation, member, scratch)
             return lambda start, stop: from_working(schema, goals, translated.read(start, stop).values)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
         for file, output in _maps(given, given.results(reader, attrs, self.output.members), for_each_file):
-            output.attrs[metadata.METHODS] = methods_paragraph(self.model, self.translation, given.source)
+            output.attrs[metadata.METHODS] = methods
             if goal == "obs":
                 output.attrs |= metadata.adjustment_attributes(self.model, output.attrs, like_input)
             yield file, metadata.with_input_names(output, given.record) if like_input else output
+
+    def _part(self, given: ModelInput) -> PartOfWhole | None:
+        if not self.whole:
+            return None
+        if isinstance(data := self.whole.data, xr.Dataset):
+            files = FileSet.of_dataset(data, self._origin, self._reading)
+        else:
+            files = FileSet.of_paths(data, self._origin, self._reading, given.schema.names)
+        with silenced("pipeline.application"):  # the notes on its files are those on the input's
+            whole = ModelInput(given.schema, files, self.output.keep_grid).source
+        folder = self.whole.folder / (self.whole.name or content_of(whole))
+        part = PartOfWhole(given.source, whole, (given.files.label, files.label), folder)
+        part.check()
+        return part
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import logging
 
 from pipeline.cli.command import Command, Parser, request_of
 from pipeline.cli.telling import add_dry_run, tell_paths
-from pipeline.config.application import InputConfig, UseConfig
+from pipeline.config.application import InputConfig, UseConfig, WholeConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.errors import ConfigError
@@ -14,12 +14,13 @@ from pipeline.runs.request import Sections
 
 log = logging.getLogger(__name__)
 
-SECTIONS: Sections = (UseConfig, InputConfig, *AdjustmentRun.own_sections, ReadingConfig, RuntimeConfig)
+SECTIONS: Sections = (UseConfig, InputConfig, WholeConfig, *AdjustmentRun.own_sections, ReadingConfig, RuntimeConfig)
 OF_TRAINING = ("processes", "compile", "checkpoint_every", "loggers")
 SHOWN = {
     "model": ("FILE", "From `sim2obs fit` or `sim2obs tune`."),
     "input_path": ("FILES", "The simulation: files, a folder or a glob."),
     "output_path": ("PATH", "A .nc or .zarr, or a folder for one file per input."),
+    "climate_from": ("FILES", "The whole simulation, if --input is a part of it."),
     "members": ("N", "Size of the ensemble to write. Default: 1."),
     "noise_seed": ("N", "The same seed gives the same output. Default: 0."),
     "keep_signal": ("no", "Whether to keep the climate change. Default: yes."),

@@ -26,6 +26,12 @@ class InputConfig(Section):
     input_path: Paths = setting((), "The fields to use: a file, a folder, a glob or a comma list. Short: --input.")
 
 
+class WholeConfig(Section):
+    climate_from: Paths = setting(
+        (), "All files of the simulation that --input is a part of. The part then comes out as within the whole."
+    )
+
+
 class UseConfig(Section):
     model: AbsolutePath | None = setting(None, "A model.pt to use. Default: the one that the other settings train.")
     output_path: AbsolutePath | None = setting(

@@ -119,6 +119,11 @@ class DataConfig(ReadingConfig):
     holdout_fold: int = setting(
         0, "1, 2 and so on validate on other years or blocks, and test on the same.", hashed="if changed", ge=0, le=1000
     )
+    split_years: Literal["common", "all"] = setting(
+        "common",
+        "The years of two dated records that are dealt out to the splits: those that both have, or all.",
+        hashed="if changed",
+    )
     by_place: Annotated[Literal["auto", "yes", "no"], BeforeValidator(_yes_or_no)] = setting(
         "auto",
         "Fit distributions by cell, season and hour: yes, no to pool them, or auto to do so where the data allow it.",

@@ -6,16 +6,21 @@ from pipeline.config.section import Section, setting
 
 
 def _reach(what: str, **bounds: Any) -> Any:
-    help = f"By place: {what} Default: what predicts held-out years best, for each variable."
-    return setting(None, help, hashed="if changed", **bounds)
+    return setting(None, f"By place: {what}", hashed="if changed", **bounds)
 
 
 class LocalConfig(Section):
     """A family that fits by place extends it."""
 
-    smooth_days: float | None = _reach("the days over which the annual cycle is smoothed.", ge=5, le=365)
-    smooth_shape_days: float | None = _reach("the days over which a distribution's shape is pooled.", ge=10, le=365)
-    smooth_cells: float | None = _reach("the cells over which both borrow from neighbours.", ge=0, le=3)
+    smooth_days: float | None = _reach(
+        "the days over which the annual cycle is smoothed. Default: 15 to 45, by cell.", ge=5, le=365
+    )
+    smooth_shape_days: float | None = _reach(
+        "the days over which a distribution's shape is pooled. Default: 45.", ge=10, le=365
+    )
+    smooth_cells: float | None = _reach(
+        "the cells over which a shape borrows from neighbours that are near and alike. Default: 2.", ge=0, le=3
+    )
     pareto_tails: bool = setting(
         True,
         "By place: fit a Pareto tail to amounts such as rain. If false, the sample's own quantiles are extended.",

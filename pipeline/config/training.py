@@ -11,7 +11,7 @@ from pipeline.errors import ConfigError
 
 WHOLE_PASS = -1
 # Blocks that are long enough to hold clips, and folders of images that are clips.
-FOR_CLIPS = {"split_blocks": 16, "image_folders": "clips"}
+FOR_CLIPS = {"split_blocks": 16, "image_folders": "clips", "split_years": "all"}
 Conditions = Annotated[tuple[Literal["latitude", "season"], ...], CommaList]
 Flips = Annotated[tuple[Literal["flip", "turn"], ...], CommaList]
 Settings = Annotated[dict[str, Any], YamlText]

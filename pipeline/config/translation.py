@@ -15,8 +15,10 @@ class TranslationConfig(Section):
     noise_memory: float | None = setting(
         None, "Correlation of the noise from one time step to the next. Default: as observed.", ge=0, lt=1
     )
-    keep_signal: bool = setting(True, "Carry a change in the input's mean, against the training period, to the output.")
-    signal_years: float = setting(30.0, "Length of the running mean that defines that change, in years.", gt=0)
+    keep_signal: bool = setting(
+        True, "Carry the input's change of climate, against the training period, to the output."
+    )
+    signal_years: float = setting(30.0, "Length of the periods in which that change is measured, in years.", gt=0)
     calibrate: bool = setting(True, "Map the network's output onto the observed distributions.")
     true_spread: bool = setting(
         False,

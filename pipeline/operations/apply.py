@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.application.apply import Filling, Predicting, Translating
+from pipeline.application.apply import Filling, Predicting, Translating, Whole
 from pipeline.application.outputs import Outputs
 from pipeline.application.sampling import Sampling
 from pipeline.config.application import OutputConfig, PredictionConfig
@@ -16,15 +16,17 @@ from pipeline.models.model_file import ModelFile, read_model
 from pipeline.training.device import select_device
 
 
-def apply(operation: Operation, model_path: Path, given: Merged, outputs: Outputs) -> None:
+def apply(operation: Operation, model_path: Path, given: Merged, outputs: Outputs, whole: Whole | None) -> None:
     outputs.make_room()
     model = read_model(model_path, select_device(given.section(RuntimeConfig)))
-    {"translate": adjust, "predict": predict, "fill": fill_gaps, "sample": sample}[operation](model, given, outputs)
+    if operation == "translate":
+        return adjust(model, given, outputs, whole)
+    {"predict": predict, "fill": fill_gaps, "sample": sample}[operation](model, given, outputs)
 
 
-def adjust(model: ModelFile, given: Merged, outputs: Outputs) -> None:
+def adjust(model: ModelFile, given: Merged, outputs: Outputs, whole: Whole | None) -> None:
     translation, output = given.section(TranslationConfig), given.section(OutputConfig)
-    Translating(model, given.section(ReadingConfig), translation, output).to_files(outputs)
+    Translating(model, given.section(ReadingConfig), translation, output, whole).to_files(outputs)
 
 
 def predict(model: ModelFile, given: Merged, outputs: Outputs) -> None:

@@ -5,9 +5,7 @@ one worker writes: for each of its tiles, (steps, channels, y, x) as float32, an
 """
 
 import os
-import tempfile
 import uuid
-import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pipeline.datasets.source import Fields, Provenance, Source, Timeline, batches
-from pipeline.datasets.tiling import Tile, Window, sides_of, spans_of
+from pipeline.datasets.tiling import Window, sides_of, spans_of
 from pipeline.errors import Sim2ObsError
 from pipeline.parallel.workers import raise_if_abandoned
 
@@ -36,9 +34,8 @@ class Pieces:
     timeline: Timeline
     periodic: bool
     provenance: Provenance
-    tiles: list[Tile]
+    tiles: list[Window]
     by_tile: bool  # whether a piece is a tile, and not a span
-    has_rims: bool = False
     keeps: Any = field(default=None, compare=False)  # what removes the folder when it is collected
 
     @cached_property
@@ -52,15 +49,14 @@ class Pieces:
     def read(self, start: int, stop: int) -> Fields:
         values = np.empty((stop - start, *self.shape[1:]), dtype="f4")
         for number, tile in enumerate(self.tiles):
-            values[..., *tile.own] = self.of_tile(number, start, stop, wide=False)
+            values[..., *tile] = self.of_tile(number, start, stop)
         return Fields(values, None, self.timeline.season[start:stop], start)
 
-    def tile(self, number: int, wide: bool = False) -> Source:
-        return _OneTile(self, number, wide)
-
-    def of_tile(self, number: int, start: int, stop: int, wide: bool) -> np.ndarray:
+    def of_tile(self, number: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """(steps, channels, y, x): by default all steps of one tile."""
         raise_if_abandoned()
-        values = np.empty((stop - start, self.shape[1], *sides_of(self._stored(number))), dtype="f4")
+        stop = stop or self.shape[0]
+        values = np.empty((stop - start, self.shape[1], *sides_of(self.tiles[number])), dtype="f4")
         first, last = self._starts.searchsorted([start, stop - 1], "right") - 1
         for i in range(first, last + 1):
             step = max(start, self.spans[i].start)
@@ -69,16 +65,16 @@ class Pieces:
                 file.seek(self._offset(number, self.spans[i], step))
                 if file.readinto(part.data) < part.nbytes:
                     raise OSError("a piece is cut short")
-        return values if wide or not self.has_rims else values[..., *self.tiles[number].within_wide]
+        return values
 
     def write(self, piece: int, source: Source) -> None:
         """`source` is the piece's tile, or has whole maps of which the piece's span is taken."""
         span, numbers = (self.spans[0], [piece]) if self.by_tile else (self.spans[piece], range(len(self.tiles)))
         with written(self._path(piece)) as file:
-            for fields in batches(source, span, small=self.by_tile):
+            for fields in batches(source, span):
                 raise_if_abandoned()
                 for number in numbers:
-                    values = fields.values if self.by_tile else fields.values[..., *self._stored(number)]
+                    values = fields.values if self.by_tile else fields.values[..., *self.tiles[number]]
                     file.seek(self._offset(number, span, fields.start))
                     file.write(np.ascontiguousarray(values, dtype="f4").data)
             file.write(_checksum(file, file.seek(0, os.SEEK_END)))
@@ -94,12 +90,9 @@ class Pieces:
     def _path(self, piece: int) -> Path:
         return self.folder / f"{piece}.f4"
 
-    def _stored(self, number: int) -> Window:
-        return self.tiles[number].wide if self.has_rims else self.tiles[number].own
-
     def _offset(self, number: int, span: slice, step: int) -> int:
         before = 0 if self.by_tile else self._cells_before[number] * (span.stop - span.start)
-        return int(4 * self.shape[1] * (before + prod(sides_of(self._stored(number))) * (step - span.start)))
+        return int(4 * self.shape[1] * (before + prod(sides_of(self.tiles[number])) * (step - span.start)))
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -107,45 +100,10 @@ class Pieces:
 
     @cached_property
     def _cells_before(self) -> np.ndarray:
-        return np.cumsum([0, *(prod(sides_of(self._stored(number))) for number in range(len(self.tiles)))])
+        return np.cumsum([0, *(prod(sides_of(tile)) for tile in self.tiles)])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"keeps": None}
-
-
-class _OneTile:
-    periodic = False
-
-    def __init__(self, pieces: Pieces, number: int, wide: bool) -> None:
-        self._pieces, self._number, self._wide, tile = pieces, number, wide, pieces.tiles[number]
-        self.shape = *pieces.shape[:2], *sides_of(tile.wide if wide else tile.own)
-        self.timeline = pieces.timeline
-
-    def read(self, start: int, stop: int) -> Fields:
-        values = self._pieces.of_tile(self._number, start, stop, self._wide)
-        return Fields(values, None, self.timeline.season[start:stop], start)
-
-
-class Spill:
-    """Rows of one shape, which wait in a file without a name between two passes."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        with disk_faults_reported(folder):
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def write(self, row: int, values: np.ndarray) -> None:
-        with disk_faults_reported(self._folder):
-            self._file.seek(int(row) * values[0].nbytes)
-            self._file.write(values.data)
-            self._file.flush()
-
-    def read(self, row: int, shape: tuple[int, ...]) -> np.ndarray:
-        values = np.empty(shape, dtype="f4")
-        self._file.seek(int(row) * values[0].nbytes)
-        self._file.readinto(values.data)
-        return values
 
 
 @contextmanager

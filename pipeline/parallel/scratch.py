@@ -5,18 +5,15 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from math import prod
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from pipeline.datasets.source import Fields, Source, batch_steps, batches, provenance_of
-from pipeline.datasets.tiling import Tile, spans_of
-from pipeline.datasets.views import View
+from pipeline.datasets.tiling import Window, sides_of, spans_of
 from pipeline.parallel.pieces import Pieces, disk_faults_reported
 from pipeline.parallel.workers import current_workers, raise_if_abandoned
 
@@ -25,6 +22,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PLAIN_COPIES, NETWORK_COPIES = 8, 40  # of a batch, while it is read and written, and in a network
+TILE_COPIES, CHANNEL_COPIES = 5, 10  # of all channels of a tile, and of the one that is being worked on
+TABLE_BYTES, TABLE_COPIES = 8000, 10  # of one cell, hour and channel, likewise
 
 
 class Scratch:
@@ -39,18 +38,10 @@ class Scratch:
             weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self._finished: set[Path] = set()
 
-    def planned(
-        self,
-        name: str,
-        like: Source,
-        tiles: list[Tile],
-        by_tile: bool = False,
-        has_rims: bool = False,
-        channels: int = 0,
-    ) -> Pieces:
+    def planned(self, name: str, like: Source, tiles: list[Window], by_tile: bool = False, channels: int = 0) -> Pieces:
         """A record that has yet to be made, with the steps and cells of `like`."""
         shape, about = (like.shape[0], channels or like.shape[1], *like.shape[2:]), (like.periodic, provenance_of(like))
-        return Pieces(self.folder / name, shape, like.timeline, *about, tiles, by_tile, has_rims, keeps=self)
+        return Pieces(self.folder / name, shape, like.timeline, *about, tiles, by_tile, keeps=self)
 
     def make(self, title: str, pieces: Pieces, source_of: Callable[[int], Source], bytes_each: int) -> Pieces:
         """`source_of` a piece's number gives what `Pieces.write` takes. It is called by the worker."""
@@ -88,6 +79,13 @@ def bytes_for_maps(source: Source, copies: int = PLAIN_COPIES) -> int:
     return 4 * copies * min(batch_steps(source), source.shape[0]) * prod(source.shape[1:])
 
 
+def bytes_for_tile(shape: tuple[int, ...], tiles: Sequence[Window], hours: int) -> int:
+    """The memory of work on all steps and channels of the largest tile, with its tables."""
+    steps, channels = shape[:2]
+    by_cell = 4 * steps * (TILE_COPIES * channels + CHANNEL_COPIES) + TABLE_BYTES * hours * (channels + TABLE_COPIES)
+    return by_cell * max(prod(sides_of(tile)) for tile in tiles)
+
+
 def for_each_batch(title: str, source: Source, work: Callable[[Fields], T]) -> list[T]:
     """In order. The workers share the spans of the source."""
     spans = spans_of(source.shape)
@@ -95,18 +93,12 @@ def for_each_batch(title: str, source: Source, work: Callable[[Fields], T]) -> l
     return [result for results in by_span for result in results]
 
 
-def abandonable(source: Source) -> View:
-    """For a piece of work that does not read `Pieces`, which ask by themselves."""
-
-    def if_wanted(fields: Fields) -> np.ndarray:
-        raise_if_abandoned()
-        return fields.values
-
-    return View(source, if_wanted)
-
-
 def _of_batches(work: Callable[[Fields], T], source: Source, span: slice) -> list[T]:
-    return [work(fields) for fields in batches(abandonable(copy(source)), span)]
+    results = []
+    for fields in batches(copy(source), span):
+        raise_if_abandoned()
+        results.append(work(fields))
+    return results
 
 
 def _write(shared: tuple[Pieces, Callable[[int], Source]], piece: int) -> None:

@@ -57,10 +57,6 @@ class Workers:
             )
         return min(self.threads, (self.budget - PROGRAM_BYTES) // max(bytes_each, 1))
 
-    def spare(self, bytes_each: int) -> int:
-        """What each piece may take beyond `bytes_each`, to be quicker."""
-        return (self.budget - PROGRAM_BYTES) // self.at_once(bytes_each) - bytes_each
-
     def map(
         self, title: str, work: Callable[[Shared, Item], T], shared: Shared, items: Sequence[Item], bytes_each: int
     ) -> list[T]:

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from pipeline.application.outputs import Outputs, is_own_output
-from pipeline.config.application import InputConfig, UseConfig
+from pipeline.config.application import InputConfig, OutputConfig, UseConfig, WholeConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.generation import SampleChoice
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import Section
 from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
-from pipeline.files import result_digest
+from pipeline.files import digest, result_digest
 from pipeline.folders import real
 from pipeline.models.families import DEFAULT_FOR
 from pipeline.models.family import Operation
@@ -63,17 +64,31 @@ class ApplicationRun(Run):
         inputs = find_files(patterns, "--input", ignored=partial(is_own_output, output=path, patterns=patterns))
         ends_in_slash = str(self.given.values["output_path"]).endswith(os.sep)  # which a Path drops
         overwrite = self.settings(UseConfig).overwrite
-        outputs = Outputs(path, inputs, self._fingerprint(inputs), patterns, overwrite, ends_in_slash)
+        fingerprint = self._fingerprint(inputs, *self.own_sections)
+        fingerprint = digest(fingerprint, self._whole_name) if self._whole else fingerprint
+        outputs = Outputs(path, inputs, fingerprint, patterns, overwrite, ends_in_slash)
         data = self.settings(DataConfig)
         also_read = [path for paths in domain_files(data).values() for path in paths]
-        also_read += filter(None, [data.labels_file, *cell_positions_files(data), self.model_path])
+        also_read += filter(None, [data.labels_file, *cell_positions_files(data), self.model_path, *self._whole])
         outputs.check(filter(Path.exists, also_read), self.output_kinds)
         return outputs
 
-    def _fingerprint(self, inputs: list[Path]) -> str:
+    @cached_property
+    def _whole(self) -> list[Path]:
+        """The files of --climate-from."""
+        patterns = self.settings(WholeConfig).climate_from if WholeConfig in self.sections else ()
+        output = self.settings(UseConfig).output_path
+        assert output
+        return find_files(patterns, "--climate-from", ignored=partial(is_own_output, output=output, patterns=patterns))
+
+    @cached_property
+    def _whole_name(self) -> str:
+        return digest(self._fingerprint(self._whole), self.settings(OutputConfig).keep_grid)
+
+    def _fingerprint(self, inputs: list[Path], *sections: type[Section]) -> str:
+        sections = (*sections, ReadingConfig)
         # The path of a run's model already names its data and settings.
         model = str(self.model_path) if self.training else stamps([self.model_path])
-        sections: Sections = (*self.own_sections, ReadingConfig)
         settings = [self.settings(section).hashed() for section in sections]
         files = [*inputs, *cell_positions_files(self.settings(ReadingConfig))]
         learned_from = self.training.data_files if self.training else [self.model_path]
@@ -121,13 +136,16 @@ class ApplicationRun(Run):
         return "\n".join(map(str, self.outputs.written())) if self.outputs.is_folder else ""
 
     def work(self) -> None:
+        from pipeline.application.apply import Whole
         from pipeline.operations.apply import apply
 
         if idle := self._flags_without_effect():
             log.warning(
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
-        apply(self.operation, self.model_path, self.given, self.outputs)
+        climates = self.settings(RuntimeConfig).folder / "climates"
+        whole = Whole(self._whole, climates, self._whole_name) if self._whole else None
+        apply(self.operation, self.model_path, self.given, self.outputs, whole)
 
     def _flags_without_effect(self) -> list[str]:
         training = {name for section in sections_for(self.operation) for name in section.model_fields}
@@ -139,7 +157,7 @@ class AdjustmentRun(ApplicationRun):
     operation = "translate"
     task_name, output_kinds = "ApplyModel", (".nc", ".zarr", "a folder")
     own_sections = SECTIONS_FOR_USING[operation]
-    sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
+    sections = (*sections_for(operation), InputConfig, WholeConfig, UseConfig, *own_sections)
 
 
 class PredictionRun(ApplicationRun):

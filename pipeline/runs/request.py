@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
+from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig, WholeConfig
 from pipeline.config.batch import BatchConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice, ValidationConfig
@@ -51,7 +51,7 @@ MODEL_SECTIONS = sections_for()
 ALL_SECTIONS: Sections = (
     *MODEL_SECTIONS,
     *(UsageConfig, ValidationConfig, EvaluationConfig, SavedModelChoice, SweepChoice, SweepConfig, BatchConfig),
-    *(InputConfig, UseConfig, OutputConfig, PredictionConfig, GapConfig, SampleChoice, RetiredConfig),
+    *(InputConfig, WholeConfig, UseConfig, OutputConfig, PredictionConfig, GapConfig, SampleChoice, RetiredConfig),
 )
 KNOWN_SETTINGS = dict.fromkeys(name for section in ALL_SECTIONS for name in section.model_fields)
 
@@ -69,7 +69,7 @@ def sections_of_family(family: Family) -> Sections:
     files: Sections = (UseConfig, InputConfig) if using else ()
     tuning: Sections = (SweepConfig, SweepChoice) if family.space or family.by_place_space else ()
     fitting: Sections = *DATA_SECTIONS, FamilyChoice, family.config, *family.further_sections
-    many: Sections = (BatchConfig,) if family.can("translate") else ()
+    many: Sections = (WholeConfig, BatchConfig) if family.can("translate") else ()
     return *fitting, *files, *many, *using, ValidationConfig, EvaluationConfig, *tuning
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig
+from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig, WholeConfig
 from pipeline.config.batch import BatchConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, SweepChoice, ValidationConfig
@@ -26,7 +26,7 @@ from pipeline.runs.request import FamilyChoice, Sections
 
 MODEL = "The model"
 TOPICS: dict[str, Sections] = {
-    "Model, input and output": (UseConfig, InputConfig, SavedModelChoice, SweepChoice),
+    "Model, input and output": (UseConfig, InputConfig, WholeConfig, SavedModelChoice, SweepChoice),
     "Many simulations": (BatchConfig,),
     "Data": (DataConfig,),
     "Reading files": (ReadingConfig,),

@@ -11,7 +11,7 @@ from pipeline.models.cyclegan.by_place.redrawing import Patterns
 from pipeline.models.translation.chain import Stage
 from pipeline.models.translation.local.examples import Examples, output_of
 from pipeline.models.translation.local.pairs import Pairs, spread_steps
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.tables import LocalTables
 
 MOST_PATTERNS, PATTERN_VALUES = 256, 2**23
 LONGEST_MEMORY = 0.95
@@ -24,9 +24,9 @@ def matched_patterns(
     """With the levels at which two members are as far from each other as from the observations."""
     if not (pairs := Pairs.of(examples, tables)):
         return None
-    sim, known = examples["sim"].scores, np.asarray(tables.scores.known.any(axis=0))
+    sim, known = examples["sim"].scores, np.asarray(tables.known.any(axis=0))
     made = [output_of(network, sim, transforms, member).read(0, sim.shape[0]).values for member in (0, 1)]
-    after = adjacent_steps(sim.timeline.days, tables.scores.time_step)[1]
+    after = adjacent_steps(sim.timeline.days, tables.time_step)[1]
     patterns, members = patterns_of(np.nan_to_num(made[0][..., known]), after), [each[pairs.steps] for each in made]
     noises = np.random.default_rng(0).standard_normal((2, len(pairs.steps), len(patterns.maps)), dtype="f4")
     for _ in range(ROUNDS):

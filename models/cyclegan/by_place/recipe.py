@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.datasets.places import Places
-from pipeline.datasets.store import WHOLE
+from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.store import Split
 from pipeline.errors import DataError
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.by_place import dependence
@@ -25,7 +26,8 @@ from pipeline.models.shared.adversarial import adversarial_loss, blend, critic_l
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.examples import Examples, examples_of
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.fitting import refitted
+from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.noise import residual_memory
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
@@ -54,7 +56,7 @@ class Translation:
 
 class RecipeByPlace:
     def __init__(
-        self, config: CycleGANConfig, setup: Setup, places: Places, tables: LocalTables, split: str = "train"
+        self, config: CycleGANConfig, setup: Setup, places: Places, tables: LocalTables, split: Split = "train"
     ) -> None:
         self.config, self.setup, self.places, self.tables = config, setup, places, tables
         self.store, self.device = setup.store, setup.device
@@ -138,8 +140,8 @@ class RecipeByPlace:
         steps = max(1, round(LAST_SHARE * self.config.steps))
         config = self.config.model_copy(update={"epochs": 1, "steps_per_epoch": steps, "decay_start": 0, "clr": False})
         with seeded(config.seed, INITIALISATION):
-            tables = self.tables.refitted(self.store, self.places, WHOLE)
-            last = RecipeByPlace(config, self.setup, self.places, tables, WHOLE)
+            tables = refitted(self.tables, self.store, self.places, self.config, SPLITS)
+            last = RecipeByPlace(config, self.setup, self.places, tables, SPLITS)
         for name, group in last.groups.items():
             for network in (group.network, group.saved):
                 network.load_state_dict(self.groups[name].saved.state_dict())
@@ -153,15 +155,15 @@ class RecipeByPlace:
     def _validation(self) -> dict[str, Part]:
         return self._parts_of(self._records(self._examples("validation")), 0)
 
-    def _examples(self, split: str) -> dict[str, Examples]:
+    def _examples(self, split: Split) -> dict[str, Examples]:
         sources = {domain: self.places.source(self.store, domain, split) for domain in self.store.domains}
         return {d: examples_of(source, d, self.tables, self.store.transforms) for d, source in sources.items()}
 
     def _records(self, examples: dict[str, Examples]) -> dict[str, Record]:
         rng, records = np.random.default_rng(self.config.seed), {}
-        for d, atlas in self.tables.scores.atlases.items():
+        for d in examples:
             noise = noise_bank(self.area, self.memory[d], self.config.noise_channels, rng)
-            records[d] = Record(examples[d], atlas.whole(), self.area, self.places.time_step, noise, self.device)
+            records[d] = Record(examples[d], self.tables.whole(d), self.area, self.places.time_step, noise, self.device)
         return records
 
     def _parts_of(self, records: dict[str, Record], number: int) -> dict[str, Part]:

@@ -14,8 +14,8 @@ import numpy as np
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.views import View
 from pipeline.models.translation.chain import Job, Stage
-from pipeline.models.translation.local.own_cells import OwnCells
-from pipeline.models.translation.local.scores import LocalScores
+from pipeline.models.translation.local.regridding import OwnCells
+from pipeline.models.translation.local.tables import LocalTables
 
 NOISE_STREAM = 3
 
@@ -57,7 +57,7 @@ class Redrawn(Stage):
 
     network: Stage
     patterns: Patterns
-    tables: LocalScores
+    tables: LocalTables
 
     def forward(self, given: Source, job: Job) -> Source:
         known, patterns = np.asarray(self.tables.known.any(axis=0)), self.patterns

@@ -19,8 +19,9 @@ from pipeline.models.shared.checks import require_finite
 from pipeline.models.translation.chain import DIRECTIONS, Job, Stage
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.examples import calibration_from, calibration_of, plain_calibration
-from pipeline.models.translation.local.own_cells import OwnCells
-from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
+from pipeline.models.translation.local.regridding import OwnCells
+from pipeline.models.translation.local.tables import LocalTables
+from pipeline.models.translation.local.translator import LocalTranslator
 
 AT_ONCE = 2**16  # cells × steps
 
@@ -53,8 +54,8 @@ class Network(Stage):
 
     def forward(self, given: Source, job: Job) -> Source:
         known = self.area.known
-        own = OwnCells.of(self.tables.scores.positions, known, given)
-        around = steps_around(given.timeline.days, self.tables.scores.time_step)
+        own = OwnCells.of(self.tables.positions, known, given)
+        around = steps_around(given.timeline.days, self.tables.time_step)
         noise = job.noises.of(given.timeline, stream=2, observed_memory=self.memory[job.goal])
         given = View(given)
         given.kept_steps = int((around[:, 0] - around.min(axis=1)).max())
@@ -89,7 +90,7 @@ class Network(Stage):
 
 
 def area_of(tables: LocalTables, periodic: bool) -> Area:
-    return Area(np.asarray(tables.scores.known.any(axis=0)), periodic)
+    return Area(np.asarray(tables.known.any(axis=0)), periodic)
 
 
 def make_generators(area: Area, variables: int, config: CycleGANConfig, device: torch.device) -> nn.ModuleDict:
@@ -106,5 +107,5 @@ def restore_by_place(contents: Mapping[str, Any], config: CycleGANConfig, device
     outputs = {way: calibration_from(own) for way, own in contents["outputs"].items()}
     network = Network(generators, area, tables, memory, config, device, outputs)
     patterns = contents.get("patterns")
-    redrawn = Redrawn(network, Patterns.from_plain(patterns), tables.scores) if patterns else None
-    return LocalTranslator(transforms, tables, network, None if device.type == "cpu" else device, redrawn)
+    redrawn = Redrawn(network, Patterns.from_plain(patterns), tables) if patterns else None
+    return LocalTranslator(transforms, tables, network, redrawn)

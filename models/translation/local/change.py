@@ -1,7 +1,6 @@
 """Carry one variable's simulated change over to the observed distribution, quantile by quantile.
 
-`past` is the simulation as it was trained on, `now` the input, and `goal` the observations. Physics comes first, then
-the mean, which `closing.py` makes exact, and then the quantiles.
+`past` is the simulation in the training years, `now` the input, and `goal` the observations. Values are (steps, y, x).
 """
 
 from dataclasses import dataclass
@@ -9,75 +8,82 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.datasets.source import Timeline
+from pipeline.models.translation.local.climate import Climate
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.moments import Sums
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import TINY, Reach, read_table
+from pipeline.models.translation.local.seasons import TINY, read_table
+from pipeline.models.translation.local.trend import moved
 
 MOST_GROWTH = 4.0  # a greater ratio comes from a mean near zero, and the rest of the change is added
 MOST_STRETCH = 2.0  # of one quantile, beyond the growth of the mean
 LIGHT = 0.03  # of the mean wet amount; it keeps the ratio of two traces from counting
-OUTLIER = 3.0  # times the top of a table; what lies above is a single event, and no part of the climate
 DRY_SEASON = 0.03  # share of wet steps below which a ratio has nothing to multiply
-WEATHER_DAYS = 3.0  # between values that are independent
-SIGNIFICANT = 2.5  # standard errors; a change counts in full from one more
-ALL_YEAR, SEASON = Reach(np.inf), Reach(30)
+SIGNIFICANT = 2.5  # standard errors; a wetting counts in full from one more
 
 
 @dataclass(frozen=True)
 class Change:
     past: Distribution
-    now: Distribution
+    now: Climate
     goal: Distribution
-    ranking: Distribution  # `now` without borrowing from neighbours, so that each cell's scores are standard normal
-    wetting: np.ndarray | None = None  # a table: from 0 to 1, how sure it is that the mean has risen
-
-    @classmethod
-    def none(cls, past: Distribution, goal: Distribution) -> "Change":
-        return cls(past, past, goal, past)
+    samples: float  # how many independent values a season's mean rests on
 
     @property
     def quantity(self) -> Quantity:
         return self.past.quantity
 
-    def values(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
-        """The observed quantiles at `scores`, changed as the simulated ones have. `given` are the input's values."""
-        return below_clear_sky(self._changed(scores, given, times), self.goal, times)
+    def values(self, scores: np.ndarray, times: Timeline) -> np.ndarray:
+        """The observed quantiles at `scores`, changed as the simulated ones have."""
+        values = np.empty_like(scores)
+        for steps, now in self.now.runs(times):
+            values[steps] = self._values(scores[steps], now, times.take(steps))
+        return self.below_clear_sky(values, times)
 
-    def within_table(self, given: np.ndarray, times: Timeline) -> np.ndarray:
-        """What lies beyond the input's table is added to the translation as it is."""
-        if self.quantity.kind == "fraction":
-            return given
-        quantiles = self.ranking.at(times)
-        return given.clip(quantiles.bottom, quantiles.top)
+    def excess(self, given: np.ndarray, times: Timeline) -> np.ndarray:
+        """How far each value lies beyond the input's own table. That part is a single event, and stays as it is."""
+        excess = np.zeros_like(given)
+        for steps, now in self.now.runs(times) if self.quantity.kind != "fraction" else ():
+            quantiles, trend = now.at(own := times.take(steps)), self.now.trend.at(own)
+            bottom, top = (
+                moved(np.asarray(end, "f4"), self.quantity, trend) for end in (quantiles.bottom, quantiles.top)
+            )
+            excess[steps] = np.nan_to_num(given[steps] - given[steps].clip(bottom, top))
+        return excess
 
-    def _changed(self, scores: np.ndarray, given: np.ndarray, times: Timeline) -> np.ndarray:
-        if self.now is self.past:
-            return self.goal.at(times).values(scores)
-        observed, simulated, current = (each.at(times) for each in (self.goal, self.past, self.now))
-        if self.quantity.signal == "relative":
-            goal, past, now = observed.values_with(scores, simulated, current)
-        else:
-            # At the input's own rank, or a change in the spread would also stretch the texture that a network adds.
-            own = self.ranking.at(times).scores(given)
-            own[np.isnan(own)] = 0
-            goal, past, now = observed.values(scores), *simulated.values_with(own, current)
-        if self.quantity.signal != "relative" or self.wetting is None:
+    def below_clear_sky(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+        """Sunlight limited to the top of the observed table, since no climate lets more through than a clear sky."""
+        return np.minimum(values, self.goal.at(times).top) if self.quantity.is_sunlight else values
+
+    def _values(self, scores: np.ndarray, distribution: Distribution, times: Timeline) -> np.ndarray:
+        observed, simulated, current = (each.at(times) for each in (self.goal, self.past, distribution))
+        (goal, past, now), trend = observed.values_with(scores, simulated, current), self.now.trend.at(times)
+        now = moved(now, self.quantity, trend)
+        if not self.is_rain_like:
             return carried(self.quantity, goal, past, now)
-        growth = _growth(read_table(self.past.mean, times), read_table(self.now.mean, times))
+        growth = _growth(simulated.mean, mean := moved(current.mean, self.quantity, trend))
         ours, theirs = LIGHT * observed.spread, LIGHT * simulated.spread
         stretch = np.minimum((now / np.maximum(growth, TINY) + theirs) / (past + theirs + TINY), MOST_STRETCH)
         scaled = (goal > 0) * growth * np.maximum((goal + ours) * stretch - ours, 0)
         # New rain: in a season that has none, or on days that were dry on both sides.
         is_new = np.maximum(self._dryness(times), (goal <= 0) & (past <= 0))
-        return scaled + is_new * read_table(self.wetting, times) * np.maximum(now - past, 0)
+        return scaled + is_new * self._wetting(mean, times) * np.maximum(now - past, 0)
 
-    def added_mean(self, times: Timeline) -> np.ndarray | float:
+    @property
+    def is_rain_like(self) -> bool:
+        return self.quantity.kind == "amount" and self.quantity.signal == "relative"
+
+    def added_mean(self, times: Timeline) -> np.ndarray | None:
         """What the wetting of a dry season adds to the mean, beside the ratio."""
-        if self.wetting is None:
-            return 0.0
-        rise = np.maximum(read_table(self.now.mean - self.past.mean, times), 0)
-        return self._dryness(times) * read_table(self.wetting, times) * rise
+        if not (self.is_rain_like and (dryness := self._dryness(times)).any()):
+            return None
+        mean = np.concatenate([read_table(now.mean, times.take(steps)) for steps, now in self.now.runs(times)])
+        mean = moved(mean, self.quantity, self.now.trend.at(times))
+        return dryness * self._wetting(mean, times) * (mean - read_table(self.past.mean, times))
+
+    def _wetting(self, mean: np.ndarray, times: Timeline) -> np.ndarray:
+        """From 0 to 1, how sure it is that the input's `mean` lies above that of the training years."""
+        error = read_table(self.past.deviation, times) * np.float32((2 / self.samples) ** 0.5)
+        return ((mean - read_table(self.past.mean, times)) / (error + TINY) - SIGNIFICANT).clip(0, 1)
 
     def _dryness(self, times: Timeline) -> np.ndarray:
         assert self.goal.share_low is not None
@@ -97,44 +103,6 @@ def carried(quantity: Quantity, goal: np.ndarray, past: np.ndarray, now: np.ndar
                 room = np.abs(goal - bound) / np.maximum(np.abs(past - bound), np.abs(goal - bound) + TINY)
                 change = np.where(moves, change * room, change)
     return goal + change
-
-
-def below_clear_sky(values: np.ndarray, goal: Distribution, times: Timeline) -> np.ndarray:
-    """No climate brings more sunlight than a cloudless sky lets through."""
-    return np.minimum(values, goal.at(times).top) if goal.quantity.is_sunlight else values
-
-
-def without_outliers(values: np.ndarray, past: Distribution, times: Timeline) -> np.ndarray:
-    return np.minimum(values, OUTLIER * past.at(times).top) if past.quantity.kind == "amount" else values
-
-
-def significant_mean(sums: Sums, past: Distribution, time_step: float) -> np.ndarray:
-    """The training mean, moved by what weather cannot explain: first over the whole year, and then by season."""
-    mean = past.mean.astype("f8")
-    for reach in (ALL_YEAR, SEASON):
-        change, sureness = _departure(sums, mean, past.deviation, reach, time_step)
-        if past.quantity.kind == "amount":
-            change = change * mean * reach(sums["count"]) / (reach(sums["count"] * mean) + TINY)
-        mean = mean + sureness * change
-    return mean.clip(past.quantity.low, past.quantity.high).astype("f4")
-
-
-def sureness_of_wetting(sums: Sums, past: Distribution, time_step: float) -> np.ndarray | None:
-    if past.quantity.kind != "amount" or past.quantity.signal != "relative":
-        return None
-    # The training mean is as uncertain as the input's.
-    change, sureness = _departure(sums, past.mean, past.deviation * 2**0.5, SEASON, time_step)
-    return (sureness * (change > 0)).astype("f4")
-
-
-def _departure(
-    sums: Sums, mean: np.ndarray, deviation: np.ndarray, reach: Reach, time_step: float
-) -> tuple[np.ndarray, np.ndarray]:
-    count = reach(sums["count"]) + TINY
-    change = reach(sums["total"] - sums["count"] * mean) / count
-    independent = np.maximum(count * min(max(time_step, 1) / WEATHER_DAYS, 1), 1)  # each hour has its own sums
-    error = np.sqrt(reach(sums["count"] * deviation**2) / count / independent)
-    return change, (np.abs(change) / (error + TINY) - SIGNIFICANT).clip(0, 1)
 
 
 def _growth(past: np.ndarray, now: np.ndarray) -> np.ndarray:

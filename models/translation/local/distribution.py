@@ -10,11 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE, Quantity
-from pipeline.models.translation.local.seasons import TINY, between, kernels, listed
+from pipeline.models.translation.local.seasons import between, kernels, listed, read_table
 
 KNOTS = np.linspace(-TOP_SCORE, TOP_SCORE, round(2 * TOP_SCORE / KNOT_GAP) + 1)
 NONE = np.zeros((1, 1, 1, 1), dtype="f4")  # in place of a shape that is yet to be fitted
@@ -33,7 +32,6 @@ class Distribution:
     spread: np.ndarray | None = None
     share_low: np.ndarray | None = None
     share_high: np.ndarray | None = None
-    device: torch.device | None = None  # that looks values up, in place of the compiled loops
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
@@ -51,25 +49,13 @@ class Distribution:
         changed: dict[str, Any] = {name: function(table) for name, table in self.tables.items()}
         return replace(self, **changed)
 
-    def with_mean(self, mean: np.ndarray) -> "Distribution":
-        """Shifted or stretched as a whole."""
-        quantity = self.quantity
-        if self.spread is None:
-            return replace(self, mean=mean)
-        if self.centre is None:
-            return replace(self, mean=mean, spread=self.spread * (mean + TINY) / (self.mean + TINY))
-        return replace(self, mean=mean, centre=self.centre + quantity.linked(mean) - quantity.linked(self.mean))
+    def combined(self, other: "Distribution", function: Callable[..., np.ndarray]) -> "Distribution":
+        """With `function` of each table and its counterpart in `other`."""
+        changed: dict[str, Any] = {name: function(table, other.tables[name]) for name, table in self.tables.items()}
+        return replace(self, **changed)
 
     def at(self, times: Timeline) -> "Quantiles":
-        if self.device is None:
-            return Quantiles(self, times)
-        from pipeline.models.translation.local.on_device import DeviceQuantiles
-
-        return DeviceQuantiles(self, times)
-
-    @cached_property
-    def uploaded(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return torch.from_numpy(self.cycle).to(self.device), torch.from_numpy(self.knots).to(self.device)
+        return Quantiles(self, times)
 
     @cached_property
     def cycle(self) -> np.ndarray:
@@ -97,6 +83,10 @@ class Quantiles:
         self._grid, self._run = (len(times.days), *distribution.mean.shape[2:]), kernels()
 
     @property
+    def mean(self) -> np.ndarray:
+        return read_table(self._distribution.mean, self._times)
+
+    @property
     def spread(self) -> np.ndarray:
         return self._of_cycle(self._run.SPREAD).reshape(self._grid)
 
@@ -116,7 +106,7 @@ class Quantiles:
         return top
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
-        """NaN on a bound."""
+        """The values less the centre and over the spread. Those on a bound give NaN."""
         return self._run.standardised(listed(values), *self._in_cycle).reshape(self._grid)
 
     def scores(self, values: np.ndarray, ties: np.ndarray | None = None) -> np.ndarray:
@@ -133,7 +123,7 @@ class Quantiles:
         return self.values_with(scores)[0]
 
     def values_with(self, scores: np.ndarray, *others: "Quantiles") -> list[np.ndarray]:
-        """Also of other distributions of the quantity, which share the costly step from scores to levels."""
+        """The values at `scores`, here and in `others`. They share the costly step from scores to probabilities."""
         if self.quantity.kind == "free":
             return [each._of_inner(scores) for each in (self, *others)]
         levels = self._run.levels_of(listed(scores).ravel())

@@ -13,19 +13,18 @@ from pipeline.datasets.tiling import whole_map
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection
 from pipeline.models.translation.chain import Chain, Stage
-from pipeline.models.translation.local.borrowing import Borrowing
+from pipeline.models.translation.local.adjustment import Adjustment, Measurements
+from pipeline.models.translation.local.admission import shows_its_climate
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.moments import collect_sums
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import Reach
-from pipeline.models.translation.local.shapes import Sampled
-from pipeline.models.translation.local.tables import second_pass
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.seasons import Smoothing
+from pipeline.models.translation.local.shapes import fit_distribution
+from pipeline.models.translation.local.tables import LocalTables
 from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps
 
 MOST_VALUES, MOST_STEPS = 2**26, 2**14  # of each domain; a larger split is thinned to stretches that are spread over it
 STRETCH, FEWEST_STRETCHES = 32, 16
-CALIBRATION = Borrowing(cycle=Reach(70), shape=Reach(70))
+CALIBRATION = Smoothing(narrow_days=45, wide_days=45, shape_days=70)
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,17 @@ class Examples:
 
 def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> Examples:
     config = TranslationConfig(direction="sim2obs" if domain == "sim" else "obs2sim")
-    job, ranged = Chain(transforms, ()).job(source, config, member=1), tables.ranges.forward(source)
-    scratch, steps = Scratch(), source.shape[0]
+    job, scratch, steps = Chain(transforms, ()).job(source, config, member=1), Scratch(), source.shape[0]
+    values_of_a_step = len(tables.ranges.quantities) * prod(source.shape[2:])
     stretches = -(-steps // STRETCH)
-    fitting = max(FEWEST_STRETCHES, min(MOST_VALUES // prod(ranged.shape[1:]), MOST_STEPS) // STRETCH)
+    fitting = max(FEWEST_STRETCHES, min(MOST_VALUES // values_of_a_step, MOST_STEPS) // STRETCH)
     chosen = np.random.default_rng(0).permutation(stretches)[:fitting]
     kept = np.flatnonzero(np.isin(np.arange(steps) // STRETCH, chosen))
-    scores = tables.at_work(source, job, scratch).scores(scratch, kept)
-    of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(ranged, kept)))
-    timeline = source.timeline.take(kept)
-    return Examples(ArraySource(of_scores, timeline, None, source.periodic, provenance_of(source)), values)
+    measurements = Measurements() if shows_its_climate(source.timeline, tables) else None
+    scores = Selection(Adjustment.of(tables, source, job, scratch, measurements).scores(scratch), kept)
+    of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(source, kept)))
+    as_given = ArraySource(of_scores, scores.timeline, None, source.periodic, provenance_of(source))
+    return Examples(as_given, tables.ranges.added(values))
 
 
 def output_of(network: Stage, scores: Source, transforms: Transforms, member: int = 0, **settings: Any) -> Source:
@@ -60,11 +60,11 @@ def calibration_of(
     network: Stage, scores: Source, tables: LocalTables, transforms: Transforms, direction: str = "sim2obs"
 ) -> list[Distribution]:
     """The distributions of its output, by which that becomes standard normal again."""
-    quantities = [Quantity(name=each.name) for each in tables.ranges.quantities]
-    made = Sampled(output_of(network, scores, transforms, direction=direction, calibrate=False))
-    sums = collect_sums(made, quantities, hours=tables.scores.hours)
-    samples = second_pass(made, sums, quantities, [CALIBRATION] * len(quantities), shape_nodes=4)
-    return [sample.distribution(CALIBRATION.shape) for sample in samples]
+    made = output_of(network, scores, transforms, direction=direction, calibrate=False).read(0, scores.shape[0]).values
+    return [
+        fit_distribution(made[:, c], scores.timeline, Quantity(name=each.name), tables.hours, CALIBRATION)
+        for c, each in enumerate(tables.ranges.quantities)
+    ]
 
 
 def plain_calibration(distributions: Sequence[Distribution]) -> dict[str, Any]:

@@ -94,18 +94,6 @@ def interpolated(table: Array, rows: Array, weights: Array) -> Array:
 
 
 @compiled
-def add_between(table: Array, rows: Array, weights: Array, values: Array, known: Array) -> None:
-    """The reverse of `interpolated`, for the values that are `known`."""
-    for step in range(len(rows)):
-        early, late, weight = table[rows[step, 0]], table[rows[step, 1]], weights[step]
-        for cell in range(table.shape[1]):
-            value = values[step, cell]
-            value = value if known[step, cell] else f4(0)
-            early[cell] += value * (1 - weight)
-            late[cell] += value * weight
-
-
-@compiled
 def add_sums(sums: Array, rows: Array, values: Array, bounds: Bounds) -> None:
     """`sums` are (SUMS, rows, cells), in the order of `moments.SUMS`, and each step has one row."""
     kind, low, high = bounds
@@ -157,23 +145,6 @@ def unstandardise(standard: Array, cycle: Array, rows: Array, weights: Array, bo
             values[cell] = _between(early[CENTRE, cell], late[CENTRE, cell], weight) + spread * values[cell]
         for cell in range(len(values) if kind == FRACTION else 0):
             values[cell] = low + (high - low) / (1 + math.exp(-values[cell]))
-
-
-@compiled
-def count_in_bins(counts: Array, rows: Array, standard: Array, inner_edges: Array) -> None:
-    """`counts` are (rows, cells, bins). Comparing with every edge takes vector instructions, and beats a search."""
-    bins = np.empty(standard.shape[1], np.int32)
-    sixes = np.full((-(-len(inner_edges) // 6), 6), np.inf, f4)
-    sixes.ravel()[: len(inner_edges)] = inner_edges
-    for step, row in enumerate(rows):
-        values, by_cell = standard[step], counts[row]
-        bins[:] = 0
-        for a, b, c, d, e, f in sixes:
-            for cell in range(len(values)):
-                x = values[cell]
-                bins[cell] += np.int32((a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x))
-        for cell in range(len(values)):
-            by_cell[cell, np.uint32(bins[cell])] += f4(not math.isnan(values[cell]))
 
 
 @compiled
@@ -264,14 +235,47 @@ def put_on_bounds(values: Array, inner: Array, bounds: Bounds) -> None:
 
 
 @compiled
-def quantiles(levels: Array, edges: Array, wanted: Array) -> Array:
-    """`levels` are (tables, edges), and rise as `wanted` do."""
-    found = np.empty((len(levels), len(wanted)), f4)
-    for i in range(len(levels)):
-        own, below = levels[i], 0
-        for k, level in enumerate(wanted):
-            while below < len(edges) - 2 and own[below + 1] < level:
-                below += 1
-            within = (level - own[below]) / (own[below + 1] - own[below] + f4(1e-30))
-            found[i, k] = _between(edges[below], edges[below + 1], min(max(within, f4(0)), f4(1)))
+def piecewise_linear(values: Array, knots: Array, heights: Array) -> Array:
+    """Each cell's own curve at its values. `knots` and `heights` are (points, cells), and the curve is flat outside."""
+    found, below = np.empty_like(values), np.empty(values.shape[1], f4)
+    for step, own in enumerate(values):
+        below[:] = 0
+        for knot in knots[1:-1]:  # comparing with every knot takes vector instructions, and beats a search
+            for cell in range(len(own)):
+                below[cell] += f4(knot[cell] <= own[cell])
+        for cell in range(len(own)):
+            at = int(below[cell])
+            share = (own[cell] - knots[at, cell]) / max(knots[at + 1, cell] - knots[at, cell], SMALL)
+            found[step, cell] = _between(heights[at, cell], heights[at + 1, cell], min(max(share, f4(0)), f4(1)))
     return found
+
+
+@compiled
+def weighted_quantiles(samples: Array, order: Array, nodes: Array, weights: Array, levels: Array) -> Array:
+    """(cells, nodes, levels): each cell's quantiles around each node, or NaN if it has no value.
+
+    `samples` are (cells, steps), and `order` sorts each cell's, with NaN last. `nodes` has the node of each step, and
+    `weights` (nodes, nodes) say how much a node counts in the sample of another.
+    """
+    found = np.full((len(samples), len(weights), len(levels)), np.nan, f4)
+    for cell in range(len(samples)):
+        own = order[cell, : (~np.isnan(samples[cell])).sum()]
+        values, of_values = samples[cell][own], nodes[own]
+        counts = np.bincount(of_values, minlength=len(weights))
+        if len(own):
+            for node in range(len(weights)):
+                weight = weights[node]
+                _put_quantiles(values, of_values, weight, levels * (weight * counts).sum(), found[cell, node])
+    return found
+
+
+@inlined
+def _put_quantiles(values: Array, nodes: Array, weight: Array, wanted: Array, found: Array) -> None:
+    """The sorted `values` at the `wanted` sums of weights. Each value stands in the middle of its own weight."""
+    i, before, place = 0, 0.0, weight[nodes[0]] / 2
+    for k in range(len(wanted)):
+        while place < wanted[k] and i < len(values) - 1:
+            before = place
+            place += (weight[nodes[i]] + weight[nodes[i + 1]]) / 2
+            i += 1
+        found[k] = _between(values[max(i - 1, 0)], values[i], min((wanted[k] - before) / (place - before), 1.0))

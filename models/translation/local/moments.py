@@ -1,67 +1,105 @@
-"""The annual cycle of a variable's mean, spread and shares on its bounds, from sums that one pass collects."""
+"""The annual cycle of a variable's mean, its spread and its shares on its bounds. Values are (steps, y, x)."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pipeline.datasets.source import Source, batches
-from pipeline.datasets.views import times_of
+from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import NONE, Distribution
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import DAYS, TINY, Reach, annual_cycle, kernels, listed, rows_of
+from pipeline.models.translation.local.seasons import (
+    DAYS,
+    NO_SMOOTHING,
+    TINY,
+    Smoothing,
+    annual_cycle,
+    kernels,
+    listed,
+    rows_of,
+)
 
 Sums = dict[str, np.ndarray]  # each is (DAYS, hours, y, x)
 SUMS = "count", "total", "squares", "inside", "high", "odds", "odds squared"
 SUMS_KEPT = {"free": 3, "amount": 4, "fraction": 7}
 DRY_NODES = 1  # on either side, so about a month in all
 MISSED_STEPS = 8  # that would be wet at the year's rate; if none of them is, that is no accident
+SPREAD_DAYS = 25  # at least, since a spread is harder to measure than a mean
 
 
-def collect_sums(source: Source, quantities: Sequence[Quantity], hours: int) -> list[Sums]:
-    collected = [np.zeros((SUMS_KEPT[each.kind], DAYS, hours, *source.shape[2:])) for each in quantities]
-    for fields in batches(source, small=True):
-        rows = rows_of(times_of(fields, source), DAYS, hours)
-        for quantity, sums, values in zip(quantities, collected, fields.values.swapaxes(0, 1), strict=True):
-            kernels().add_sums(sums.reshape(len(sums), DAYS * hours, -1), rows, listed(values), quantity.numbers)
-    return [dict(zip(SUMS, sums, strict=False)) for sums in collected]
+def fit_moments(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int, how: Smoothing) -> Distribution:
+    """A distribution that has all its tables but the shape."""
+    sums = _sums(values, times, quantity, hours)
+    count, total, squares = sums["count"], sums["total"], sums["squares"]
+    of_spread = how if how.narrow_days == NO_SMOOTHING else replace(how, narrow_days=max(how.narrow_days, SPREAD_DAYS))
 
+    def share(hits: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return how.cycle(hits, among, is_positive=True).clip(0, 1)
 
-def mean_cycle(sums: Sums, quantity: Quantity, reach: Reach) -> np.ndarray:
-    mean = annual_cycle(sums["total"], sums["count"], reach, is_positive=quantity.kind == "amount")
-    return mean.clip(quantity.low, quantity.high)
-
-
-def without_shape(sums: Sums, quantity: Quantity, reach: Reach, spread_reach: Reach) -> Distribution:
-    count, mean = sums["count"], mean_cycle(sums, quantity, reach)
-    tables = {"mean": mean, "deviation": _deviation(sums["total"], sums["squares"], count, mean, spread_reach)}
+    mean = how.cycle(total, count, is_positive=quantity.kind == "amount").clip(quantity.low, quantity.high)
+    tables = {"mean": mean, "deviation": _deviation(total, squares, count, mean, of_spread)}
     if quantity.kind == "amount":
         is_wet = ~_is_dry_season(sums)
-        tables["mean"] = annual_cycle(sums["total"], count * is_wet, reach, is_positive=True) * is_wet
-        tables["share_low"] = 1 - _share(sums["inside"], count * is_wet, reach) * is_wet
-        tables["spread"] = annual_cycle(sums["total"], sums["inside"], reach, is_positive=True)
+        tables["mean"] = how.cycle(total, count * is_wet, is_positive=True) * is_wet
+        tables["share_low"] = 1 - share(sums["inside"], count * is_wet) * is_wet
+        tables["spread"] = how.cycle(total, sums["inside"], is_positive=True)
         if quantity.is_sunlight:  # its distribution ends at a clear sky, whose cycle is not that of the mean
-            tables["spread"] += 2 * _deviation(sums["total"], sums["squares"], sums["inside"], tables["spread"], reach)
+            tables["spread"] += 2 * _deviation(total, squares, sums["inside"], tables["spread"], how)
     elif quantity.kind == "fraction":
-        tables["share_low"] = low = _share(count - sums["inside"] - sums["high"], count, reach)
-        tables["share_high"] = np.minimum(_share(sums["high"], count, reach), 1 - low)
-        tables["centre"] = centre = annual_cycle(sums["odds"], sums["inside"], reach, is_positive=False)
-        tables["spread"] = _deviation(sums["odds"], sums["odds squared"], sums["inside"], centre, spread_reach)
+        tables["share_low"] = low = share(count - sums["inside"] - sums["high"], count)
+        tables["share_high"] = np.minimum(share(sums["high"], count), 1 - low)
+        tables["centre"] = centre = how.cycle(sums["odds"], sums["inside"], is_positive=False)
+        tables["spread"] = _deviation(sums["odds"], sums["odds squared"], sums["inside"], centre, of_spread)
     single: dict[str, Any] = {name: table.astype("f4") for name, table in tables.items()}
     return Distribution(quantity, shape=NONE, **single)
 
 
-def _share(hits: np.ndarray, count: np.ndarray, reach: Reach) -> np.ndarray:
-    return annual_cycle(hits, count, reach, is_positive=True).clip(0, 1)
+def cycle_detail(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int, how: Smoothing) -> np.ndarray:
+    """(y, x): the share of what narrow smoothing adds to the annual cycle that recurs in odd and in even years.
+
+    A monsoon's onset recurs, and the weather of a few years does not.
+    """
+    if not (parts := halves(times)) or how.narrow_days == how.wide_days:
+        return np.zeros(values.shape[1:])
+    details, weights, is_positive = [], np.ones(1), quantity.kind == "amount"
+    for half in parts:
+        sums = _sums(values[half], times.take(half), quantity, hours)
+        narrow, wide = (
+            annual_cycle(sums["total"], sums["count"], days, is_positive) for days in (how.narrow_days, how.wide_days)
+        )
+        details.append(narrow - wide)
+        weights = weights * np.sqrt(sums["count"])
+    return recurring_share(details[0], details[1], weights, axis=(0, 1))
 
 
-def _deviation(total: np.ndarray, squares: np.ndarray, count: np.ndarray, mean: np.ndarray, reach: Reach) -> np.ndarray:
+def halves(times: Timeline) -> list[np.ndarray]:
+    """Masks of the steps of every other year, and of the rest. A single year has none."""
+    is_odd = np.unique(times.years(), return_inverse=True)[1] % 2 == 1
+    return [is_odd, ~is_odd] if is_odd.any() else []
+
+
+def recurring_share(one: np.ndarray, other: np.ndarray, weights: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
+    """Of the mean of two independent estimates of a pattern, the share of the variance that is not chance."""
+    recurring, found = ((weights * each).sum(axis=axis) for each in (one * other, (one + other) ** 2 / 4))
+    return (recurring / (found + TINY)).clip(0, 1)
+
+
+def _sums(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int) -> Sums:
+    sums = np.zeros((SUMS_KEPT[quantity.kind], DAYS, hours, *values.shape[1:]))
+    rows = rows_of(times, DAYS, hours)
+    kernels().add_sums(sums.reshape(len(sums), DAYS * hours, -1), rows, listed(values), quantity.numbers)
+    return dict(zip(SUMS, sums, strict=False))
+
+
+def _deviation(
+    total: np.ndarray, squares: np.ndarray, count: np.ndarray, mean: np.ndarray, how: Smoothing
+) -> np.ndarray:
     about_mean = np.maximum(squares - 2 * mean * total + count * mean**2, 0)
-    return np.sqrt(annual_cycle(about_mean, count, reach, is_positive=True) + TINY)
+    return np.sqrt(how.cycle(about_mean, count, is_positive=True) + TINY)
 
 
 def _is_dry_season(sums: Sums) -> np.ndarray:
-    """Smoothing would spill the rains, or the sun, into a season that has none."""
+    """Which nodes have no value above zero. Smoothing would spill the rains, or the sun, into them."""
     shifts = range(-DRY_NODES, DRY_NODES + 1)
     wet, count = (sum(np.roll(sums[name], shift, axis=0) for shift in shifts) for name in ("inside", "count"))
     rate = sums["inside"].sum(axis=0) / (sums["count"].sum(axis=0) + TINY)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.examples import Examples
-from pipeline.models.translation.local.translator import LocalTables
+from pipeline.models.translation.local.tables import LocalTables
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Pairs:
     def of(cls, examples: Mapping[str, Examples], tables: LocalTables) -> "Pairs | None":
         sim, obs = examples["sim"].scores, examples["obs"].scores
         # A day may be stamped at midnight on one side and at noon on the other.
-        slots = (np.floor(each.timeline.days / tables.scores.time_step + 1e-3) for each in (sim, obs))
+        slots = (np.floor(each.timeline.days / tables.time_step + 1e-3) for each in (sim, obs))
         _, ours, theirs = np.intersect1d(*slots, return_indices=True)
         if len(ours) < FEWEST_PAIRS:
             return None
@@ -47,7 +47,7 @@ class Pairs:
     def spread_over_error(self, members: Sequence[np.ndarray]) -> np.ndarray:
         """For each variable, how far two members lie from each other, over how far one lies from the truth."""
         ratios = []
-        for c, distribution in enumerate(self.tables.scores.atlases["obs"].whole()):
+        for c, distribution in enumerate(self.tables.whole("obs")):
             quantiles, is_known = distribution.at(self.times), np.isfinite(self.truth[:, c])
             one, other = (quantiles.values(np.nan_to_num(scores[:, c]))[is_known] for scores in members)
             apart, error = (np.nansum(np.abs(one - each)) + 1e-20 for each in (other, self.truth[:, c][is_known]))

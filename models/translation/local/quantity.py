@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import ConfigDict
 from scipy.special import logit
 
 from pipeline.config.physics import SignalKind
@@ -17,11 +18,12 @@ FREE, AMOUNT, FRACTION = range(3)
 
 
 class Quantity(Section):
+    model_config = ConfigDict(extra="ignore")  # stored ones may also say how they were fitted
+
     name: str
     bounds: tuple[float | None, float | None] = (None, None)
     signal: SignalKind | None = None
     is_sunlight: bool = False
-    pareto_tail: bool = True  # if it is an amount
 
     @classmethod
     def of(cls, physics: Physics, name: str) -> "Quantity":

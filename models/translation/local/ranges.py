@@ -11,17 +11,15 @@ from math import prod
 import numpy as np
 
 from pipeline.datasets.physics import Physics
-from pipeline.datasets.source import Fields, Source, batches
+from pipeline.datasets.source import Source, batches
 from pipeline.datasets.transforms import sample_cells
-from pipeline.datasets.views import View
-from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.quantity import Quantity
 
 CROSSING = 0.01  # the share of values whose ends may cross before their range is translated
 
 
 @dataclass(frozen=True)
-class Ranges(Stage):
+class Ranges:
     physics: Physics
     pairs: Sequence[tuple[str, str]]  # each has a channel after those of the variables
 
@@ -46,19 +44,23 @@ class Ranges(Stage):
         ranges = [Quantity(name=f"{high} - {low}", bounds=(0, None), signal="bounded") for low, high in self.pairs]
         return [*(Quantity.of(self.physics, name) for name in self.physics.names), *ranges]
 
-    def forward(self, given: Source, job: Job | None = None) -> Source:
-        def with_ranges(fields: Fields) -> np.ndarray:
-            maps = dict(zip(self.physics.names, fields.values.swapaxes(0, 1), strict=True))
-            return np.stack([*maps.values(), *(np.maximum(maps[high] - maps[low], 0) for low, high in self.pairs)], 1)
+    def added(self, values: np.ndarray) -> np.ndarray:
+        """(steps, channels, y, x): the variables, and then the ranges."""
+        maps = dict(zip(self.physics.names, values.swapaxes(0, 1), strict=True))
+        ranges = [np.maximum(maps[high] - maps[low], 0) for low, high in self.pairs]
+        return np.stack([*maps.values(), *ranges], axis=1) if ranges else values
 
-        return View(given, with_ranges, len(self.quantities)) if self.pairs else given
+    def without_clear(self, channels: np.ndarray, domain: str) -> np.ndarray:
+        """NaN where a variable has no value because the sky is clear."""
+        if not self.physics.needs:
+            return channels
+        return np.where(self.physics.clear_cells(channels, domain), np.float32("nan"), channels)
 
-    def inverse(self, result: Source, given: Source, job: Job) -> Source:
-        return View(result, self._with_ends_moved, len(self.physics.names)) if self.pairs else result
-
-    def _with_ends_moved(self, fields: Fields) -> np.ndarray:
-        """A variable in the middle of an order stays, as tas does. Otherwise both ends move alike."""
-        values, ranges = np.split(fields.values.copy(), [len(self.physics.names)], axis=1)
+    def with_ends_moved(self, channels: np.ndarray) -> np.ndarray:
+        """The variables, moved to fit their ranges. One in the middle of an order stays, as tas does."""
+        if not self.pairs:
+            return channels
+        values, ranges = np.split(channels.copy(), [len(self.physics.names)], axis=1)
         lows, highs = zip(*self.physics.orders, strict=True)
         for (low, high), wanted in zip(self.pairs, ranges.swapaxes(0, 1), strict=True):
             bottom, top = values[:, self.physics.at(low)], values[:, self.physics.at(high)]

@@ -1,48 +1,73 @@
 """Tables over the year and the day, of shape (nodes, hours, ...). Node i is in the middle of the year's i-th part."""
 
+import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
-from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.sparse import csr_array
 
 from pipeline.datasets.source import Timeline
 
 DAYS, MONTHS = 36, 12  # nodes of the tables that follow the annual cycle closely, and of the others
 FAINT = 1e-6  # the weight of distant days, from which a season without data takes the mean of all
 TINY = 1e-30
-ROUNDS = 4
+NO_SMOOTHING = 1.0  # days; far less than lie between two nodes
+ROUNDS = 4, 12
+LOST_AMPLITUDE = 0.005  # of the annual harmonic
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How far a table borrows: the widths of Gaussian weights."""
+class Smoothing:
+    """How a distribution is smoothed through the year. Days and cells are the widths of Gaussian weights."""
 
-    days: float
+    narrow_days: float
+    wide_days: float
+    shape_days: float
+    detail: np.ndarray | float = 1.0  # by cell: from 0, for the widely smoothed annual cycle, to 1, for the narrow one
     cells: float = 0.0
+    pareto_tail: bool = False
+    tail_values: float = 4.0  # a knot is read from the sample if so many values lie beyond it, and else extrapolated
 
-    def __call__(self, sums: np.ndarray) -> np.ndarray:
-        """Weighted sums of (nodes, hours, y, x, ...), in which a node's own weight is about 1."""
-        place = np.arange(len(sums)) * 365.25 / len(sums)
-        apart = np.abs((place[:, None] - place + 365.25 / 2) % 365.25 - 365.25 / 2)
-        weights = np.maximum(np.exp(-0.5 * (apart / self.days) ** 2), FAINT).astype(sums.dtype)
-        smooth = np.tensordot(weights, sums, 1)
-        for axis in (2, 3) if self.cells else ():
-            # On a tile, a product of matrices is many times quicker than a filter.
-            before, length = prod(smooth.shape[:axis]), smooth.shape[axis]
-            spread = _gaussian(length, self.cells).astype(sums.dtype)
-            is_last = axis == smooth.ndim - 1
-            smooth = smooth.reshape(before, length) @ spread if is_last else spread @ smooth.reshape(before, length, -1)
-            smooth = smooth.reshape(sums.shape)
-        return smooth
+    def cycle(self, sums: np.ndarray, counts: np.ndarray, is_positive: bool) -> np.ndarray:
+        """The mean at each node."""
+        narrow, wide = (annual_cycle(sums, counts, days, is_positive) for days in (self.narrow_days, self.wide_days))
+        return wide + self.detail * (narrow - wide)
 
 
-@lru_cache(16)
-def _gaussian(length: int, cells: float) -> np.ndarray:
-    return gaussian_filter1d(np.eye(length), cells, mode="constant")
+def seasonal_weights(nodes: int, days: float) -> np.ndarray:
+    """(nodes, nodes): how much each node counts at each other one. Its own weight is 1."""
+    place = np.arange(nodes) * 365.25 / nodes
+    apart = np.abs((place[:, None] - place + 365.25 / 2) % 365.25 - 365.25 / 2)
+    return np.maximum(np.exp(-0.5 * (apart / days) ** 2), FAINT)
+
+
+def smoothed(sums: np.ndarray, days: float) -> np.ndarray:
+    """Weighted sums over the nodes around each node."""
+    return np.tensordot(seasonal_weights(len(sums), days), sums, 1)
+
+
+def annual_cycle(sums: np.ndarray, counts: np.ndarray, days: float, is_positive: bool) -> np.ndarray:
+    """The smooth mean at each node. Every cell and hour keeps its mean over the year exactly.
+
+    Each round smooths what the last has left, which restores the amplitude that smoothing takes away.
+    """
+    lost_in_a_round = -math.expm1(-0.5 * (2 * math.pi * min(days, 150) / 365.25) ** 2)
+    rounds = int(np.clip(math.ceil(math.log(LOST_AMPLITUDE, lost_in_a_round)), *ROUNDS))
+    overall = sums.sum(axis=(0, 1)) / (counts.sum(axis=(0, 1)) + TINY)
+    by_hour = np.where(counts.any(axis=0), sums.sum(axis=0) / (counts.sum(axis=0) + TINY), overall)
+    mean = np.broadcast_to(by_hour, sums.shape)
+    if is_positive:
+        found = smoothed(sums, days)
+        for _ in range(rounds):
+            mean = mean * (found + TINY) / (smoothed(counts * mean, days) + TINY)
+        return mean * (sums.sum(axis=0) + TINY) / ((counts * mean).sum(axis=0) + TINY)
+    weight = smoothed(counts, days) + TINY
+    for _ in range(rounds):
+        mean = mean + smoothed(sums - counts * mean, days) / weight
+    return mean + (sums - counts * mean).sum(axis=0) / (counts.sum(axis=0) + TINY)
 
 
 def rows_of(times: Timeline, nodes: int, hours: int) -> np.ndarray:
@@ -63,6 +88,13 @@ def read_table(table: np.ndarray, times: Timeline) -> np.ndarray:
     return kernels().interpolated(rows, *between(times, nodes, hours)).reshape(-1, *grid)
 
 
+def summed(maps: np.ndarray, rows: np.ndarray, *shape: int) -> np.ndarray:
+    """(*shape, y, x): the sums of the maps that fall in each row of a table. The maps have no NaN."""
+    steps = np.arange(len(rows))
+    adding = csr_array((np.ones(len(rows), "f4"), (rows, steps)), (math.prod(shape), len(rows)))
+    return (adding @ listed(maps)).astype("f8").reshape(*shape, *maps.shape[1:])
+
+
 @cache
 def kernels() -> Any:
     return import_module("pipeline.models.translation.local.kernels")
@@ -72,25 +104,6 @@ def listed(maps: np.ndarray) -> np.ndarray:
     """(steps, cells), in the one form that the kernels are compiled for."""
     values = np.ascontiguousarray(maps, dtype="f4").reshape(len(maps), -1)
     return values if values.flags.writeable else values.copy()
-
-
-def annual_cycle(sums: np.ndarray, counts: np.ndarray, reach: Reach, is_positive: bool) -> np.ndarray:
-    """The mean at each node. Only the cycle's course is borrowed: every cell keeps its own mean over the year.
-
-    Each round smooths what the last has left, which restores the amplitude that smoothing takes away.
-    """
-    overall = sums.sum(axis=(0, 1)) / (counts.sum(axis=(0, 1)) + TINY)
-    by_hour = np.where(counts.any(axis=0), sums.sum(axis=0) / (counts.sum(axis=0) + TINY), overall)
-    mean = np.broadcast_to(by_hour, sums.shape)
-    if is_positive:
-        found = reach(sums)
-        for _ in range(ROUNDS):
-            mean = mean * (found + TINY) / (reach(counts * mean) + TINY)
-        return mean * (sums.sum(axis=0) + TINY) / ((counts * mean).sum(axis=0) + TINY)
-    weight = reach(counts) + TINY
-    for _ in range(ROUNDS):
-        mean = mean + reach(sums - counts * mean) / weight
-    return mean + (sums - counts * mean).sum(axis=0) / (counts.sum(axis=0) + TINY)
 
 
 def _hours(times: Timeline, hours: int) -> np.ndarray:

@@ -1,121 +1,122 @@
-"""The shape of a distribution, from histograms of standardised values. Borrowing is then a sum of histograms."""
+"""Fit a distribution to a sample: its moments, and then its shape, from the quantiles of the standardised values."""
 
-from collections.abc import Sequence
-from math import prod
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy.special import boxcox, ndtr, ndtri
 
-from pipeline.datasets.source import Fields, Source, batches
-from pipeline.datasets.views import View, times_of
+from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
+from pipeline.models.translation.local.moments import fit_moments
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import TINY, Reach, kernels, listed, rows_of
+from pipeline.models.translation.local.seasons import (
+    MONTHS,
+    TINY,
+    Smoothing,
+    kernels,
+    listed,
+    rows_of,
+    seasonal_weights,
+    smoothed,
+    summed,
+)
 
-EDGE_SCORES = np.linspace(-3.9, 3.9, 53)
-OUTER_EDGES = np.array([0.25, 0.5, 1.0])  # beyond those, in units of the distance from the median
-SAMPLE_VALUES, FEWEST_SAMPLE_STEPS = 400_000, 48
-PRIOR_VALUES = 1.0  # of the region's histogram in each cell's, so that none is empty
-BEYOND_VALUES = 4  # a knot is read from the histogram if so many values lie beyond it, and else extrapolated
 SLOPE_KNOTS = 3
 TAIL_KNOT = int(np.searchsorted(KNOTS, 1.15))  # the highest ninth of the amounts
-TAIL_REACH = Reach(days=60, cells=2)
-TAIL_INDEX = -0.3, 0.35
+BODY = np.abs(KNOTS) < 2.2
+SHAPE_NOISE = 3.4  # the variance of a standardised quantile there, times the size of a sample that is half independent
+TAIL_DAYS, TAIL_INDEX = 60, (-0.3, 0.4)
+USUAL_INDEX, PRIOR_VALUES = 0.05, 60  # a first guess, and how many values in a tail weigh as much as it does
+RIM = 3  # cells; none borrows from further away
+NEAR = 100 / 6371  # in radii of the Earth: the width of the weights by distance
+ALIKE = 0.1  # the width of the weights by the RMS difference of two standardised shapes
 
 
-class Sampled(View):
-    """Keeps some steps of a source while a pass goes over it. They are what the bins are chosen from."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        steps, channels, *grid = source.shape
-        count = min(steps, max(FEWEST_SAMPLE_STEPS, SAMPLE_VALUES // prod(grid)))
-        # Drawn at random, because an even spacing could meet one hour of the day alone.
-        self._steps = np.sort(np.random.default_rng(0).choice(steps, count, replace=False))
-        self._kept = np.full((count, channels, *grid), np.nan, dtype="f4")
-
-    def edges(self, distributions: Sequence[Distribution]) -> list[np.ndarray]:
-        """For each variable, bins that are about evenly wide in normal score."""
-        times = self.timeline.take(self._steps)
-        found = (each.at(times).standardised(self._kept[:, c]) for c, each in enumerate(distributions))
-        return [_edges(standard[np.isfinite(standard)]) for standard in found]
-
-    def read(self, start: int, stop: int) -> Fields:
-        fields, here = super().read(start, stop), slice(*self._steps.searchsorted([start, stop]))
-        self._kept[here] = fields.values[self._steps[here] - start]
-        return fields
-
-
-def collect_histograms(
-    source: Source, distributions: Sequence[Distribution], edges: Sequence[np.ndarray], nodes: int
-) -> list[np.ndarray]:
-    """Each is (nodes, hours, y, x, bins)."""
-    hours, grid = distributions[0].mean.shape[1], source.shape[2:]
-    histograms = [np.zeros((nodes, hours, *grid, len(each) - 1), dtype="f4") for each in edges]
-    for fields in batches(source, small=True):
-        times = times_of(fields, source)
-        for c, (distribution, counts) in enumerate(zip(distributions, histograms, strict=True)):
-            standard = listed(distribution.at(times).standardised(fields.values[:, c]))
-            by_cell = counts.reshape(nodes * hours, standard.shape[1], -1)
-            kernels().count_in_bins(by_cell, rows_of(times, nodes, hours), standard, edges[c][1:-1])
-    return histograms
-
-
-def cumulative(counts: np.ndarray, reach: Reach) -> np.ndarray:
-    """The distribution function at the edges."""
-    regional = counts.sum(axis=(0, 1, 2, 3)) + np.float32(1e-9)
-    totals = np.cumsum(reach(counts) + PRIOR_VALUES * regional / regional.sum(), axis=-1)
-    return np.concatenate([np.zeros_like(totals[..., :1]), totals / totals[..., -1:]], axis=-1)
-
-
-def fit_shape(counts: np.ndarray, edges: np.ndarray, reach: Reach, quantity: Quantity) -> np.ndarray:
-    shape = _quantiles(cumulative(counts, reach), edges, ndtr(KNOTS))
-    # Neighbours share their storms, so only the days count as a sample.
-    values = Reach(reach.days)(counts.sum(axis=-1))
-    trusted = ndtri(1 - BEYOND_VALUES / np.maximum(values, 8 * BEYOND_VALUES))
+def fit_distribution(
+    values: np.ndarray,
+    times: Timeline,
+    quantity: Quantity,
+    hours: int,
+    how: Smoothing,
+    points: np.ndarray | None = None,
+) -> Distribution:
+    """`values` are (steps, y, x). `points` (y, x, 3) place the cells on the unit sphere, to keep borrowing near."""
+    moments = fit_moments(values, times, quantity, hours, how)
+    standard = moments.at(times).standardised(values)
+    counts = summed(np.isfinite(standard), rows_of(times, MONTHS, hours), MONTHS, hours)
+    shape, sizes = _sample_quantiles(standard, times, hours, how.shape_days), smoothed(counts, how.shape_days)
+    if how.cells:
+        shape, lenders = _borrowed(shape, sizes, how.cells, points)
+        counts = counts * np.sqrt(lenders)  # neighbours share their storms, so they do not count in full
+    trusted = ndtri(1 - how.tail_values / np.maximum(sizes, 8 * how.tail_values))
     last = np.searchsorted(KNOTS, trusted).clip(max=len(KNOTS) - 1)[..., None]
     if quantity.kind != "amount":
         shape = -_extended(-shape[..., ::-1], last)[..., ::-1]
-    if quantity.kind == "amount" and quantity.pareto_tail and not quantity.is_sunlight:
-        wide = Reach(max(reach.days, TAIL_REACH.days), max(reach.cells, TAIL_REACH.cells))
-        shape[..., TAIL_KNOT:] = shape[..., TAIL_KNOT, None] + _pareto_excess(counts, edges, wide)
+    if quantity.kind == "amount" and how.pareto_tail and not quantity.is_sunlight:
+        shape[..., TAIL_KNOT:] = shape[..., TAIL_KNOT, None] + _pareto_excess(shape, counts)
     else:
         shape = _extended(shape, last)
-    return np.ascontiguousarray(shape, dtype="f4")
+    return replace(moments, shape=np.ascontiguousarray(shape, dtype="f4"))
 
 
-def _edges(sample: np.ndarray) -> np.ndarray:
-    inner = (
-        np.interp(ndtr(EDGE_SCORES) * (sample.size - 1), np.arange(sample.size), np.sort(sample))
-        if sample.size
-        else np.zeros(1)
-    )
-    outer = inner[-1] + OUTER_EDGES * max(inner[-1] - np.median(inner), 1e-3)
-    return np.unique(np.r_[inner, outer].astype("f4"))
+def _sample_quantiles(standard: np.ndarray, times: Timeline, hours: int, days: float) -> np.ndarray:
+    """(MONTHS, hours, y, x, KNOTS). An hour without values takes the shape of a cell without any: zeros."""
+    nodes, hour_of = np.divmod(rows_of(times, MONTHS, hours), hours)
+    weights, by_hour = seasonal_weights(MONTHS, days), []
+    for hour in range(hours):
+        steps = np.flatnonzero(hour_of == hour)
+        samples = np.ascontiguousarray(listed(standard)[steps].T)
+        # NumPy sorts several times faster without NaN.
+        order = np.argsort(np.nan_to_num(samples, nan=np.inf))
+        by_hour.append(kernels().weighted_quantiles(samples, order, nodes[steps], weights, ndtr(KNOTS)))
+    return np.nan_to_num(np.stack(by_hour).transpose(2, 0, 1, 3).reshape(MONTHS, hours, *standard.shape[1:], -1))
 
 
-def _quantiles(levels: np.ndarray, edges: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    found = kernels().quantiles(listed(levels.reshape(-1, len(edges))), edges, wanted.astype("f4"))
-    return found.reshape(*levels.shape[:-1], -1)
+def _borrowed(
+    shape: np.ndarray, sizes: np.ndarray, cells: float, points: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each cell's shape and those of its neighbours that are near and alike, and how many those are."""
+    height, width = shape.shape[2:4]
+    usual = (shape * sizes[..., None]).sum(axis=(0, 1))[..., BODY] / (sizes.sum(axis=(0, 1))[..., None] + TINY)
+    noise = 2 * SHAPE_NOISE / (sizes.max(axis=(0, 1)) + 1)
+    totals, weights = np.zeros(shape.shape), np.full(sizes.shape, TINY)
+    for down, right in product(
+        range(-min(RIM, height - 1), min(RIM + 1, height)), range(-min(RIM, width - 1), min(RIM + 1, width))
+    ):
+        here, there = (
+            (slice(max(y, 0), height + min(y, 0)), slice(max(x, 0), width + min(x, 0)))
+            for y, x in ((-down, -right), (down, right))
+        )
+        apart = (down**2 + right**2) / cells**2 + ((usual[here] - usual[there]) ** 2).mean(axis=-1) / (
+            ALIKE**2 + noise[here]
+        )
+        if points is not None:
+            apart += ((points[here] - points[there]) ** 2).sum(axis=-1) / NEAR**2
+        weight = np.exp(-0.5 * apart) * sizes[:, :, *there]
+        totals[:, :, *here] += weight[..., None] * shape[:, :, *there]
+        weights[:, :, *here] += weight
+    return totals / weights[..., None], weights.sum(axis=(0, 1)) / (sizes.sum(axis=(0, 1)) + TINY)
 
 
 def _extended(shape: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Straight on from the knot `last`, as a normal distribution would go."""
+    """The shape, going straight on from the knot `last`, as a normal distribution would."""
     end, before = (np.take_along_axis(shape, last - back, axis=-1) for back in (0, SLOPE_KNOTS))
     beyond = (np.arange(len(KNOTS)) - last).astype("f4")
     return np.where(beyond > 0, end + beyond * (end - before) / SLOPE_KNOTS, shape)
 
 
-def _pareto_excess(counts: np.ndarray, edges: np.ndarray, reach: Reach) -> np.ndarray:
-    """The generalised Pareto quantiles above TAIL_KNOT, by L-moments, with one index for the region."""
-    levels, tail = cumulative(counts, reach), ndtr(-KNOTS[TAIL_KNOT:])
-    threshold = _quantiles(levels, edges, 1 - tail[:1])
-    surviving, widths = np.minimum((1 - levels) / np.float32(tail[0]), 1), np.diff(np.maximum(edges, threshold))
-    # Within a bin the survival function falls about exponentially, so its geometric mean is near its mean.
-    start, end = surviving[..., :-1], surviving[..., 1:]
-    middle = np.sqrt(start * np.maximum(end, 0))
-    first, of_squares = (((start**k + 4 * middle**k + end**k) / 6 * widths).sum(axis=-1) for k in (1, 2))
-    weights = counts.sum(axis=-1)
-    index = 2 - (weights * first).sum() / ((weights * (first - of_squares)).sum() + TINY)
-    index = float(np.clip(index, *TAIL_INDEX))
-    return (first * (1 - index))[..., None] * boxcox(tail[0] / tail, index)
+def _pareto_excess(shape: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The generalised Pareto quantiles above TAIL_KNOT, by L-moments. Each cell has one index for all seasons."""
+    tail, levels = ndtr(-KNOTS[TAIL_KNOT:]), (np.arange(4000) + 0.5) / 4000
+    # The quantiles at `levels` are linear in the knots, and so are the L-moments.
+    shares = np.array(
+        [np.interp(-ndtri(tail[0] * (1 - levels)), KNOTS[TAIL_KNOT:], each) for each in np.eye(len(tail))]
+    )
+    excess = shape[..., TAIL_KNOT:] - shape[..., TAIL_KNOT, None]
+    first, second = (counts * (excess @ (shares * factor).mean(axis=1)) for factor in (1, 2 * levels - 1))
+    index = 2 - first.sum(axis=(0, 1)) / (second.sum(axis=(0, 1)) + TINY)
+    size = tail[0] * counts.sum(axis=(0, 1))
+    index = ((index * size + USUAL_INDEX * PRIOR_VALUES) / (size + PRIOR_VALUES)).clip(*TAIL_INDEX)
+    mean = smoothed(first, TAIL_DAYS) / (smoothed(counts, TAIL_DAYS) + TINY)
+    return (mean * (1 - index))[..., None] * boxcox(tail[0] / tail, index[..., None])

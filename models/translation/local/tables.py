@@ -1,106 +1,131 @@
-"""Fit distributions to a source in two passes, and carry them to the cells of another grid."""
+"""The climates of both sides in the training years. They stay in a file, tile by tile, until their cells are wanted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import prod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from pipeline.datasets.places import cell_diagonal, points
-from pipeline.datasets.source import Source, provenance_of
-from pipeline.datasets.tiling import Tile, Window, sides_of
-from pipeline.models.translation.local.borrowing import Borrowing
+from pipeline.datasets.physics import Physics
+from pipeline.datasets.places import hours_of
+from pipeline.datasets.source import Source, Timeline
+from pipeline.datasets.tiling import Window, sides_of
+from pipeline.models.translation.local.climate import Climate, Periods
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.moments import Sums, without_shape
-from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import MONTHS, Reach
-from pipeline.models.translation.local.shapes import Sampled, collect_histograms, fit_shape
-
-NEAREST = 4
-SAME_PLACE = 1e-2  # of a cell's diagonal
-# Measured: what a tile takes for its batches, and for each cell, variable and hour with the tables of five periods.
-TILE_BYTES, TABLE_BYTES = 2**26, 40_000
+from pipeline.models.translation.local.ranges import Ranges
+from pipeline.models.translation.local.regridding import NEAREST, Regridder, grids_of
+from pipeline.models.translation.local.seasons import MONTHS
+from pipeline.models.translation.local.trend import Trend
+from pipeline.training.stored_arrays import StoredArrays
 
 
 @dataclass(frozen=True)
-class Sample:
-    """What two passes have found of one variable."""
-
-    rough: Distribution
-    counts: np.ndarray
-    edges: np.ndarray
-
-    def distribution(self, reach: Reach) -> Distribution:
-        return replace(self.rough, shape=fit_shape(self.counts, self.edges, reach, self.rough.quantity))
-
-
-def second_pass(
-    source: Sampled,
-    sums: Sequence[Sums],
-    quantities: Sequence[Quantity],
-    borrowing: Sequence[Borrowing],
-    shape_nodes: int = MONTHS,
-) -> list[Sample]:
-    """`sums` are those of `source`, from the first pass."""
-    rough = [
-        without_shape(own, quantity, reach.cycle, reach.spread)
-        for own, quantity, reach in zip(sums, quantities, borrowing, strict=True)
-    ]
-    edges = source.edges(rough)
-    histograms = collect_histograms(source, rough, edges, shape_nodes)
-    return [Sample(*each) for each in zip(rough, histograms, edges, strict=True)]
-
-
-@dataclass(frozen=True)
-class Interpolation:
-    """From the known cells of one grid to all cells of another, by inverse squared distance."""
-
-    cells: np.ndarray  # (y, x, NEAREST): flat indices into the first grid
-    weights: np.ndarray  # likewise, and all zero where no known cell is near
-
-    @classmethod
-    def between(cls, ours: np.ndarray, known: np.ndarray, theirs: np.ndarray) -> "Interpolation":
-        """Both grids are given as `points`, and `known` is a mask of the first."""
-        reach = min(cell_diagonal(ours), cell_diagonal(theirs) if ours.size == 3 else np.inf, 1e9)
-        distance, nearest = KDTree(ours[known]).query(theirs, NEAREST, distance_upper_bound=1.05 * reach)
-        if np.array_equal(ours, theirs):  # two stations may share a position
-            nearest[known, 0] = np.arange(known.sum())
-        is_exact = distance[..., :1] <= SAME_PLACE * reach
-        weights = np.where(is_exact, np.arange(NEAREST) == 0, 1 / np.maximum(distance, 1e-12) ** 2)
-        weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)
-        return cls(np.flatnonzero(known).astype("i4").take(nearest, mode="clip"), weights.astype("f4"))
+class LocalTables:
+    ranges: Ranges
+    windows: Sequence[Window]  # a tile without a learned cell is left out
+    arrays: Mapping[str, Sequence[StoredArrays]]  # by domain and window, as `arrays_of` gives them
+    learned: np.ndarray  # (MONTHS, channels, y, x): where and when both sides had enough values
+    known: np.ndarray  # (channels, y, x): the cells that a network works on
+    positions: np.ndarray | None
+    time_step: float  # days
+    by_month: bool  # whether each month has tables of its own, which are not interpolated
+    years: Mapping[str, Sequence[int]]  # by domain, the first and the last that were learned from
+    record_years: float  # how many were
+    trend_start: int  # the first year of the trends
 
     @property
-    def is_reached(self) -> np.ndarray:
-        return self.weights[..., 0] > 0
+    def hours(self) -> int:
+        return hours_of(self.time_step)
 
-    def window(self, window: Window) -> "Interpolation":
-        """To these cells of the second grid alone."""
-        return replace(self, cells=self.cells[window], weights=self.weights[window])
+    @property
+    def cells(self) -> np.ndarray:
+        """(channels, y, x): those that have tables for some month."""
+        return np.asarray(self.learned.any(axis=0))
 
-    def __call__(self, maps: np.ndarray) -> np.ndarray:
-        """The last two axes are the grid's. A cell that is not reached gets zero."""
-        flat, moved = maps.reshape(*maps.shape[:-2], -1), np.zeros((*maps.shape[:-2], *self.cells.shape[:2]), "f4")
-        for cells, weights in zip(np.moveaxis(self.cells, -1, 0), np.moveaxis(self.weights, -1, 0), strict=True):
-            if weights.any():
-                moved += flat.take(cells, axis=-1) * weights
-        return moved
+    def timeline(self, times: Timeline) -> Timeline:
+        """The times at which the tables are read."""
+        return table_times(times, self.by_month)
+
+    def regridders(self, source: Source) -> list[Regridder] | None:
+        """For each channel, to the cells of `source`. None if there is no telling where those lie."""
+        if not (grids := grids_of(self.positions, self.known.shape[1:], source)):
+            return None
+        masks = [each.tobytes() for each in self.cells]  # most often one serves all
+        found = {
+            key: Regridder.between(grids[0], np.frombuffer(key, bool).reshape(self.known.shape[1:]), grids[1])
+            for key in set(masks)
+        }
+        return [found[key] for key in masks]
+
+    def learned_at(self, regridders: Sequence[Regridder]) -> np.ndarray:
+        """`learned` on other cells. A month counts if all the cells that lend their tables have it."""
+        return np.stack([regrid(self.learned[:, c]) > 1 - 1e-5 for c, regrid in enumerate(regridders)], axis=1)
+
+    def at(self, domain: str, regridders: Sequence[Regridder]) -> list[Climate]:
+        """Each channel's climate on the cells that its regridder leads to. At least one cell must be reached."""
+        found: dict[str, np.ndarray] = {}
+        places = [np.divmod(regrid.cells, self.known.shape[2]) for regrid in regridders]
+        for (rows, columns), arrays in zip(self.windows, self.arrays[domain], strict=True):
+            are_here = [
+                (regrid.weights > 0) & (y >= rows.start) & (y < rows.stop) & (x >= columns.start) & (x < columns.stop)
+                for regrid, (y, x) in zip(regridders, places, strict=True)
+            ]
+            for key, stored in arrays.read().items() if np.any(are_here) else ():
+                c = int(key.split()[0])
+                (y, x), weights, is_here = places[c], regridders[c].weights, are_here[c]
+                if key not in found:
+                    found[key] = np.zeros((*stored.shape[:2], *y.shape[:2], *stored.shape[4:]), "f4")
+                for k in np.flatnonzero(is_here.any(axis=(0, 1))):
+                    to = is_here[..., k]
+                    taken = stored[:, :, y[to, k] - rows.start, x[to, k] - columns.start]
+                    found[key][:, :, to] += taken * weights[to, k].reshape(-1, *[1] * (stored.ndim - 4))
+        return [self._climate(c, found) for c in range(len(regridders))]
+
+    def whole(self, domain: str) -> list[Distribution]:
+        """Each channel's distribution on the model's own cells. The tables are zero where nothing was learned."""
+        cells = np.arange(self.known[0].size).reshape(*self.known.shape[1:], 1).repeat(NEAREST, axis=-1)
+        own = [Regridder(cells, (each[..., None] & (np.arange(NEAREST) == 0)).astype("f4")) for each in self.cells]
+        return [each.distributions[0] for each in self.at(domain, own)]
+
+    def plain(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {
+            "ranges": [list(pair) for pair in self.ranges.pairs],
+            "windows": np.array([[w[0].start, w[1].start, *sides_of(w)] for w in self.windows]),
+            "arrays": {domain: dict(enumerate(each)) for domain, each in self.arrays.items()},
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any], physics: Physics) -> "LocalTables":
+        converted: dict[str, Any] = {
+            "ranges": Ranges(physics, [(low, high) for low, high in plain["ranges"]]),
+            "windows": [(slice(y, y + h), slice(x, x + w)) for y, x, h, w in np.asarray(plain["windows"]).tolist()],
+            "arrays": {domain: list(each.values()) for domain, each in plain["arrays"].items()},
+            **{
+                name: None if plain[name] is None else np.asarray(plain[name])
+                for name in ("learned", "known", "positions")
+            },
+        }
+        return cls(**{each.name: plain[each.name] for each in fields(cls)} | converted)
+
+    def _climate(self, c: int, arrays: Mapping[str, np.ndarray]) -> Climate:
+        quantity = self.ranges.quantities[c]
+        tables: dict[str, Any] = {key.split()[1]: table for key, table in arrays.items() if key.startswith(f"{c} ")}
+        grid = tables["mean"].shape[2:]
+        trend = (
+            Trend(quantity, self.trend_start, tables.pop("trend")) if "trend" in tables else Trend.none(quantity, grid)
+        )
+        overshoot = tables.pop("overshoot", np.zeros((1, 1, *grid), "f4"))
+        return Climate(Periods.single(), [Distribution(quantity, **tables)], trend, overshoot)
 
 
-def bytes_for_tile(tiles: Sequence[Tile], channels: int, hours: int) -> int:
-    return TILE_BYTES + TABLE_BYTES * max(prod(sides_of(tile.wide)) for tile in tiles) * channels * hours
+def arrays_of(c: int, climate: Climate) -> dict[str, np.ndarray]:
+    """A channel's tables by name. Their third and fourth axes are y and x."""
+    optional = {
+        name: table for name, table in (("trend", climate.trend.table), ("overshoot", climate.overshoot)) if table.any()
+    }
+    return {f"{c} {name}": table for name, table in (climate.distributions[0].tables | optional).items()}
 
 
-def cut_to(window: Window, table: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(table[:, :, *window])
-
-
-def grids_of(
-    positions: np.ndarray | None, shape: tuple[int, ...], source: Source
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The `points` of a model's grid and of an input's. None if there is no telling how they lie to each other."""
-    theirs = provenance_of(source).positions
-    if positions is not None and theirs is not None:
-        return points(positions, shape), points(theirs, source.shape[2:])
-    return (points(None, shape),) * 2 if tuple(shape) == source.shape[2:] else None
+def table_times(times: Timeline, by_month: bool) -> Timeline:
+    """The times with their years. A monthly value stands for the middle of its month, wherever it is stamped."""
+    return replace(times, year=times.years(), season=(times.months() - 0.5) / MONTHS if by_month else times.season)

@@ -1,43 +1,37 @@
-"""The stages of a translation by place, fitted to a store, and the choice between them and pooled ones for an input."""
+"""A model that adjusts by place, for a whole input or a part of it, and whether a store allows one."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from pathlib import Path
 
 import numpy as np
-import torch
 
+from pipeline.cluster.lock import locked
 from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.physics import Physics
 from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, TooManyPlaces, find_places
 from pipeline.datasets.schema import Schema
-from pipeline.datasets.source import Source, provenance_of
-from pipeline.datasets.store import Split, Store
-from pipeline.datasets.succession import are_alike, regular_step, step_text
-from pipeline.datasets.tiling import Window
+from pipeline.datasets.source import Source
+from pipeline.datasets.store import Store
+from pipeline.datasets.succession import are_alike, step_text
+from pipeline.datasets.tiling import tiles_of
 from pipeline.datasets.transforms import Transforms
+from pipeline.datasets.views import Selection
 from pipeline.errors import DataError
+from pipeline.files import digest
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import Chain, Job, Stage
-from pipeline.models.translation.local.borrowing import Borrowing, busiest_window, choose_borrowing
-from pipeline.models.translation.local.climates import described
-from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.ranges import Ranges
-from pipeline.models.translation.local.scores import Fitting, LocalScores
-from pipeline.models.translation.local.tiled import Tiled
-from pipeline.models.translation.pooled import PooledScores
+from pipeline.models.translation.local.adjustment import Adjustment, Measurements
+from pipeline.models.translation.local.admission import shows_its_climate
+from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.rules import Rules
 from pipeline.parallel.scratch import Scratch
-from pipeline.training.shared_stages import shared_stage
 
 log = logging.getLogger(__name__)
 
 KNOWN = "train", "validation"
-MONTH = 27  # days, at least
+NETWORK_STEPS = 2  # that a network sees on either side of a step
 
 
 def table_count(store: Store, places: Places) -> int:
@@ -75,61 +69,10 @@ def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf
 
 
 @dataclass(frozen=True)
-class LocalTables:
-    """The two stages that are fitted by place."""
-
-    ranges: Ranges
-    scores: LocalScores
-
-    @classmethod
-    def shared(cls, store: Store, places: Places, config: LocalConfig) -> "LocalTables":
-        """Fitted once for all runs on this store that have these settings."""
-        settings = LocalConfig.among(config.plain()).plain()
-        plain = shared_stage(store.path, "tables", settings, lambda: cls.fit(store, places, config, True).plain())
-        return cls.from_plain(plain, store.transforms.physics)
-
-    @classmethod
-    def fit(
-        cls, store: Store, places: Places, config: LocalConfig, shares_choice: bool = False, with_ranges: bool = True
-    ) -> "LocalTables":
-        """To the training split. The validation years help to choose how far to borrow, whatever the settings."""
-        sources, physics = {d: places.source(store, d, "train") for d in store.domains}, store.transforms.physics
-        ranges = Ranges.fit(sources, physics) if with_ranges else Ranges(physics, [])
-        choose = partial(_best_borrowing, store, places, ranges)
-        choice = shared_stage(store.path, "borrowing", None, choose) if shares_choice else choose()
-        best = [Borrowing.from_plain(each) for each in choice["by_variable"]]
-        borrowing = [each.as_given(config) for each in best]
-        for quantity, chosen, used in zip(ranges.quantities, best, borrowing, strict=True):
-            reason = "which predicts held-out years best" if used == chosen else "as the settings ask"
-            log.info("%s borrows over %s, %s.", quantity.name, used, reason)
-        quantities = [each.model_copy(update={"pareto_tail": config.pareto_tails}) for each in ranges.quantities]
-        return cls(ranges, LocalScores.fit(_fitting(store, places, ranges, "train", quantities, borrowing)))
-
-    def refitted(self, store: Store, places: Places, split: str) -> "LocalTables":
-        """On the same cells, for which a network has weights."""
-        fitting = _fitting(store, places, self.ranges, split, self.scores.quantities, self.scores.borrowing)
-        return replace(self, scores=LocalScores.fit(fitting, self.scores.known))
-
-    def at_work(self, source: Source, job: Job, scratch: Scratch, has_network: bool = False) -> Tiled:
-        ways = self.scores.interpolations(source)
-        assert ways
-        return Tiled.of(self.ranges, self.scores, ways, job, source, scratch, has_network)
-
-    def plain(self) -> dict[str, Any]:
-        return {"ranges": [list(pair) for pair in self.ranges.pairs], "scores": self.scores.plain()}
-
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any], physics: Physics) -> "LocalTables":
-        ranges = Ranges(physics, [(low, high) for low, high in plain["ranges"]])
-        return cls(ranges, LocalScores.from_plain(plain["scores"]))
-
-
-@dataclass(frozen=True)
 class LocalTranslator(Translator):
     transforms: Transforms
     tables: LocalTables
     network: Stage | None = None  # none in quantile mapping
-    device: torch.device | None = None  # the network's, if that is not the CPU
     redrawing: Stage | None = None  # in place of the network, if that is asked for and the model knows its error
 
     @property
@@ -139,62 +82,41 @@ class LocalTranslator(Translator):
     def translation(
         self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
     ) -> Source:
-        rules = Rules(self.transforms)
-        pooled = Chain(self.transforms, [rules, PooledScores(self.transforms, spreads_ties=True)])
-        if lack := self.lack(source):
-            if member == 0:
-                log.warning("The input %s, so it gets pooled quantile mapping, and nothing by place.", lack)
-            return pooled.translation(source, config, member, scratch)
-        job, scratch = pooled.job(source, config, member), scratch or Scratch()
-        self._check_time_step(source, job.warns)
-        tiled = replace(self.tables.at_work(source, job, scratch, self.network is not None), device=self.device)
-        if job.warns:
-            self.tables.scores.warn_of_the_unseen(tiled.given, tiled.ways)
-            pooled.warn_beyond_training(tiled.given, job)
-        network = self.redrawing if self.network and self.redrawing and config.true_spread else self.network
-        return tiled.translation(scratch, rules, network)
+        scratch = scratch or Scratch()
+        is_measured = config.keep_signal and shows_its_climate(source.timeline, self.tables)
+        measurements = Measurements(scratch.folder / "climate") if is_measured else None
+        return self._adjusted(source, self.job(source, config, member), scratch, measurements)
 
-    def lack(self, source: Source) -> str | None:
-        """Why an input gets pooled quantile mapping, if it does."""
-        if not source.timeline.is_dated:
-            return "has no dates"
-        if not provenance_of(source).is_fixed:
-            return "is not a record of a fixed region"
-        if not (ways := self.tables.scores.interpolations(source)):
-            return "is on another grid, and latitudes and longitudes are lacking"
-        return None if any(way.is_reached.any() for way in ways) else "lies outside the region that was observed"
+    def part(
+        self, whole: Source, steps: np.ndarray, config: TranslationConfig, member: int, scratch: Scratch, folder: Path
+    ) -> Source:
+        """Some steps of the translation of `whole`. What is measured of it is kept in `folder`, for its other parts."""
+        job, measurements = self.job(whole, config, member), None
+        if config.keep_signal and shows_its_climate(whole.timeline, self.tables):
+            climate = folder / f"climate-{digest(config.direction, config.signal_years)}"
+            measurements = Measurements(climate, folder / f"member-{digest(config.plain(), member)}")
+            with locked(folder / ".lock"):
+                if not measurements.are_whole():
+                    log.info("Measuring the climate of the whole simulation. It is kept in %s.", folder)
+                    self._adjusted(whole, job, Scratch(), measurements)
+                    measurements.seal()
+        reach, days = (NETWORK_STEPS + 0.5) * self.tables.time_step, whole.timeline.days
+        wanted = np.sort(days[steps])
+        read = np.flatnonzero(wanted.searchsorted(days - reach) < wanted.searchsorted(days + reach))
+        complete = measurements and replace(measurements, is_complete=True)
+        adjusted = self._adjusted(Selection(whole, read), job, scratch, complete, like=whole)
+        return Selection(adjusted, read.searchsorted(steps))
 
-    def _check_time_step(self, source: Source, warns: bool) -> None:
-        ours, theirs = self.tables.scores.time_step, regular_step(source.timeline.days)
-        if np.isnan(theirs) or are_alike(ours, theirs):
-            return
-        both = f"The input has steps of {step_text(theirs)}, and the model was trained on steps of {step_text(ours)}."
-        if theirs < ours or (ours < MONTH < theirs < 32 and source.shape[0] > 2):
-            raise DataError(f"{both} Their distributions differ. Give steps like the model's, or train on the input's.")
-        if warns:
-            log.warning("%s They are taken to be a selection of such steps, and not means over several.", both)
+    def job(self, source: Source, config: TranslationConfig, member: int) -> Job:
+        return Chain(self.transforms, ()).job(source, config, member, self.tables.time_step)
 
-
-def _best_borrowing(store: Store, places: Places, ranges: Ranges) -> dict[str, Any]:
-    window = busiest_window([places.source(store, domain, KNOWN) for domain in store.domains], places.hours)
-    chosen_on = [_seen(store, places, ranges, KNOWN, domain, window) for domain in store.domains]
-    return {"by_variable": [asdict(each) for each in choose_borrowing(chosen_on, ranges.quantities, places.hours)]}
-
-
-def _seen(store: Store, places: Places, ranges: Ranges, split: Split, domain: str, window: Window) -> Source:
-    return described(ranges.forward(places.source(store, domain, split, window)), ranges.physics, domain)
-
-
-def _fitting(
-    store: Store,
-    places: Places,
-    ranges: Ranges,
-    split: str,
-    quantities: Sequence[Quantity],
-    borrowing: Sequence[Borrowing],
-) -> Fitting:
-    source_of = partial(_seen, store, places, ranges, split)
-    return Fitting(source_of, places.grid, places.positions, quantities, borrowing, places.hours, places.time_step)
+    def _adjusted(
+        self, source: Source, job: Job, scratch: Scratch, measurements: Measurements | None, like: Source | None = None
+    ) -> Source:
+        network = self.redrawing if self.network and self.redrawing and job.config.true_spread else self.network
+        tiles = tiles_of((like or source).shape)
+        adjustment = Adjustment.of(self.tables, source, job, scratch, measurements, tiles, network is not None)
+        return adjustment.values(scratch, Rules(self.transforms), network)
 
 
 def _warn_if_steps_differ(store: Store) -> None:

@@ -28,7 +28,8 @@ from pipeline.metrics.bootstrap import FEWEST_BLOCKS
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.local.translator import LocalTables, LocalTranslator
+from pipeline.models.translation.local.fitting import fit_tables
+from pipeline.models.translation.local.translator import LocalTranslator
 
 
 def score_by_place(
@@ -76,7 +77,7 @@ class HeldOutYears:
             del translators["quantile"]
         elif not isinstance(baseline, LocalTranslator):
             with silenced("pipeline.models"):
-                tables = LocalTables.fit(store, self.places, LocalConfig())
+                tables = fit_tables(store, self.places, LocalConfig())
             translators["quantile"] = LocalTranslator(store.transforms, tables)
 
         too_few = min(len(np.unique(self._years(domain, ("test",)))) for domain in store.domains) < FEWEST_BLOCKS

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
-from pipeline.datasets.places import FEWEST_YEARS, NoPlaces, Places, find_places
+from pipeline.datasets.places import NoPlaces, Places, find_places
 from pipeline.datasets.source import Source
 from pipeline.datasets.splits import whole_years, year_numbers
 from pipeline.datasets.store import WHOLE, Split, Store
@@ -19,6 +19,7 @@ from pipeline.evaluation.by_place.statistics import Layout
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.models.protocols import Translator
+from pipeline.models.translation.local.admission import CLIMATE_YEARS
 from pipeline.models.translation.local.translator import KNOWN, LocalTranslator
 from pipeline.models.translation.mapping import pooled_mapping
 
@@ -95,7 +96,7 @@ class TrialByPlace:
     def _guards(self) -> tuple[dict[str, float], float]:
         """What is kept, and by how much that falls short. This needs no observations, so it takes more years."""
         timeline = self._store.source(self._own, WHOLE).timeline
-        steps = np.flatnonzero(year_numbers(timeline) <= FEWEST_YEARS)  # in a shorter input a change is weather
+        steps = np.flatnonzero(year_numbers(timeline) <= CLIMATE_YEARS)  # in a shorter input a change is weather
         translators = None, self._translator, _without_network(self._translator, self._store)
         given, made, mapped = (self._record(self._own, steps, by) for by in translators)
         own, plain = (_kept(self.scoring.layout, given, each) for each in (made, mapped))

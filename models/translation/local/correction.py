@@ -1,0 +1,178 @@
+"""Make the change of a sample's means and quantiles exact. Smooth tables leave it a little off, which is measured.
+
+Values are (steps, y, x). A correction is measured in each period of the input's climate, and blended between them.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from pipeline.datasets.source import Timeline
+from pipeline.models.translation.local.change import Change, carried
+from pipeline.models.translation.local.seasons import (
+    MONTHS,
+    TINY,
+    kernels,
+    listed,
+    read_table,
+    rows_of,
+    smoothed,
+    summed,
+)
+
+MOST_CORRECTION = 0.8  # of an amount
+HEAVY = 2.5  # times the mean of the amounts above zero
+LEVELS = ndtr(np.linspace(-3, 3, 61))
+WEAK_TREND = 0.15  # of the variance of the weather. So much may be chance, and is scaled by under 2%
+LATTICE = 2584, 1597  # two Fibonacci numbers, whose lattice covers the seasons and the levels evenly
+
+Tables = Mapping[str, Any]  # each has the periods on its first axis
+
+
+@dataclass(frozen=True)
+class Correction:
+    change: Change
+    times: Timeline
+    days: float  # over which the correction of the seasons is smoothed
+
+    def measure(self, given: np.ndarray, adjusted: np.ndarray) -> Tables:
+        """The seasons' means come first, then the quantiles of all seasons together, and last the mean of the year.
+
+        If the bias varies with the season, the ratios of an amount's seasons do not add up to that of its year. The
+        year's is then the one that is kept.
+        """
+        change, quantity, known = self.change, self.change.quantity, np.isfinite(given + adjusted)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return self._totals(np.where(known, values, 0))
+
+        def around(values: np.ndarray) -> np.ndarray:
+            return smoothed(values.swapaxes(0, 1), self.days).swapaxes(0, 1)
+
+        count, added, found = total(known) + TINY, change.added_mean(self.times), total(adjusted)
+        added = np.zeros_like(count) if added is None else total(added)
+        means = [*(total(read_table(each.mean, self.times)) for each in (change.goal, change.past)), total(given)]
+        lacking = count * carried(quantity, *(each / count for each in means)) + added - found
+        heavy = {}
+        if change.is_rain_like:
+            heavy["heavy"] = (HEAVY * around(found) / (around(total(adjusted > 0)) + TINY)).astype("f4")
+        seasons = {"seasons": self._limited(around(lacking) / (around(total(self._levers(adjusted, heavy))) + TINY))}
+        adjusted = self.applied(adjusted, heavy | seasons)
+        quantiles = self._of_quantiles(given, adjusted, count) if quantity.signal == "additive" else {}
+        adjusted = self.applied(adjusted, quantiles) if quantiles else adjusted
+        count, added, found, lever, *means = (
+            each.sum(axis=(1, 2), keepdims=True)
+            for each in (count, added, total(adjusted), total(self._levers(adjusted, heavy)), *means)
+        )
+        wanted = count * carried(quantity, *(each / count for each in means))
+        wanted = np.where(added > 0, np.maximum(wanted, added), wanted)
+        return {**heavy, **seasons, **quantiles, "year": self._limited((wanted - found) / (lever + TINY))}
+
+    def applied(self, values: np.ndarray, tables: Tables) -> np.ndarray:
+        corrected = np.empty_like(values)
+        for steps, now in self._runs(tables):
+            own, times = values[steps], self.times.take(steps)
+            if "seasons" in now:
+                own = own + read_table(now["seasons"], times) * self._lever(own, now, times)
+            if "shifts" in now:
+                anomalies = listed(own - np.concatenate(now["centres"])[self._rows[steps]])
+                shifts = kernels().piecewise_linear(anomalies, listed(now["found"]), listed(now["shifts"]))
+                own = own + shifts.reshape(own.shape)
+            corrected[steps] = own + now["year"][0] * self._lever(own, now, times) if "year" in now else own
+        return corrected
+
+    def _runs(self, tables: Tables) -> Iterator[tuple[slice, Tables]]:
+        """Runs of steps, each with the tables of its years."""
+        for steps, shares in self.change.now.periods.runs(self.times):
+            used = shares > 0
+            yield steps, {name: np.tensordot(shares[used], np.asarray(each)[used], 1) for name, each in tables.items()}
+
+    def _levers(self, values: np.ndarray, tables: Tables) -> np.ndarray:
+        return np.concatenate([self._lever(values[run], now, self.times.take(run)) for run, now in self._runs(tables)])
+
+    def _lever(self, values: np.ndarray, now: Tables, times: Timeline) -> np.ndarray:
+        """How far a correction of 1 moves each value. One on a bound stays, and so does heavy rain."""
+        quantity = self.change.quantity
+        if quantity.signal == "additive":
+            return np.ones_like(values)
+        if quantity.kind == "fraction":
+            return (values - quantity.low) * (quantity.high - values) / (quantity.high - quantity.low)
+        if "heavy" in now:
+            heaviness = np.minimum(values / np.maximum(read_table(now["heavy"], times), 1e-20), 100)
+            return values / (1 + np.square(np.square(heaviness)))
+        return np.abs(values - next((bound for bound in quantity.bounds if bound is not None), 0))
+
+    def _of_quantiles(self, given: np.ndarray, adjusted: np.ndarray, count: np.ndarray) -> Tables:
+        """Shifts after which the anomalies have the input's quantiles plus the bias of the tables' quantiles."""
+        centres = [self._totals(np.nan_to_num(each)) / count for each in (given, adjusted)]
+        samples = list(self._samples_of_tables(np.asarray(count.sum(axis=0) > 0.5)))
+        periods, found, shifts = self.change.now.periods, [], []
+        for i, steps in enumerate(periods.windows[:, periods.rows(self.times)]):
+            size = count[i].sum(axis=(0, 1)).clip(min=2)
+            levels = LEVELS[:, None, None].clip(1 / size, 1 - 1 / size)
+            now, made = (
+                _quantiles(_sorted(values[steps] - np.concatenate(own[i]).astype("f4")[self._rows[steps]]), levels)
+                for values, own in zip((given, adjusted), centres, strict=True)
+            )
+            widening = _widening(samples, self.change.now.trend.at(self.times.take(steps)).var(axis=0))
+            goal, past = (_quantiles(each, levels) * by for each, by in zip(samples, widening, strict=True))
+            shifts.append(np.sort(now + goal - past, axis=0) - made)
+            found.append(made)
+        tables = {"centres": centres[1], "found": found, "shifts": shifts}
+        return {name: np.nan_to_num(np.array(each, "f4")) for name, each in tables.items()}
+
+    def _samples_of_tables(self, has_rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Sorted anomalies of the goal and of the past, as many in each month and hour as the input has."""
+        (size, turn), order = LATTICE, np.lexsort((self.times.season, self._rows))
+        steps = order[np.arange(size) * len(order) // size]
+        scores = ndtri((np.arange(size) * turn % size + 0.5) / size).astype("f4")[:, None, None]
+        times, rows, hours = self.times.take(steps), self._rows[steps], has_rows.shape[1]
+        for each in (self.change.goal, self.change.past):
+            quantiles = each.at(times)
+            values = quantiles.values(np.broadcast_to(scores, (size, *has_rows.shape[2:])))
+            means = summed(quantiles.mean, rows, MONTHS * hours)[rows] / np.bincount(rows)[rows, None, None]
+            values -= means.astype("f4")
+            yield _sorted(np.where(np.concatenate(has_rows)[rows], values, np.float32("nan")))
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """The calendar month and the hour of each step."""
+        hours = self.change.past.mean.shape[1]
+        return (self.times.months() - 1) * hours + rows_of(self.times, 1, hours)
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        """(periods, MONTHS, hours, y, x)."""
+        periods, hours = self.change.now.periods, self.change.past.mean.shape[1]
+        rows = periods.rows(self.times) * MONTHS * hours + self._rows
+        return np.tensordot(periods.windows.astype("f8"), summed(values, rows, len(periods.shares), MONTHS, hours), 1)
+
+    def _limited(self, correction: np.ndarray) -> np.ndarray:
+        most = np.inf if self.change.quantity.signal == "additive" else MOST_CORRECTION
+        return correction.clip(-most, most).astype("f4")
+
+
+def _widening(samples: list[np.ndarray], trend: np.ndarray) -> list[np.ndarray]:
+    """By how much a trend of this variance widens each sample. Left out, the trend would be scaled like weather."""
+    variances = [(np.diff(_quantiles(each, ndtr([-1, 1])[:, None, None]), axis=0) / 2) ** 2 for each in samples]
+    strong = np.maximum(trend - WEAK_TREND * np.minimum(*variances), 0)
+    return [np.sqrt(1 + strong / (each + TINY)) for each in variances]
+
+
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """(y, x, steps): each cell's values in order, with infinity in place of NaN."""
+    return np.sort(np.nan_to_num(np.moveaxis(values, 0, -1).copy(), copy=False, nan=np.inf))
+
+
+def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """(levels, y, x). Zero in a cell without values."""
+    last = (np.isfinite(ordered).sum(axis=-1) - 1).clip(min=0)
+    below, share = np.divmod(np.moveaxis(levels * last, 0, -1), 1)
+    low, high = (
+        np.nan_to_num(np.take_along_axis(ordered, np.minimum(below.astype(int) + k, last[..., None]), -1), posinf=0)
+        for k in (0, 1)
+    )
+    return np.moveaxis(low + share * (high - low), -1, 0)

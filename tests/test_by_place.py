@@ -120,18 +120,16 @@ def test_scores_and_values_are_inverse_and_rise_together(seed):
 
 @pytest.mark.parametrize("index", [0.0, 0.2])
 def test_rain_has_the_return_levels_of_its_true_tail(tmp_path, index):
-    a, b = (Region(seed, shape=(8, 8)) for seed in (0, 1))
+    a, b = (Region(seed, years=50, shape=(8, 8)) for seed in (0, 1))
     truth = stats.genpareto(index, scale=5)
     observed = truth.rvs((len(b.time), 8, 8), random_state=1) * (b.rng.random((len(b.time), 8, 8)) < 0.3)
     task = train(tmp_path, a.fields(pr=a.rain(0.8, 2)), b.fields(pr=observed))
     (table,) = read_model(task.model_path).translator.tables.whole("obs")
     times = Timeline(np.arange(12) * 30.0, np.arange(12) / 12)
-    for years in (1, 10, 100):  # the last is ten times as long as the record
+    for years in (1, 10, 100):  # the last is twice as long as the record, since each cell has a tail of its own
         chance = 1 / (365 * years)
         levels = table.at(times).values(np.full((12, 8, 8), stats.norm.isf(chance), dtype="f4")).mean(axis=0)
-        errors = levels / truth.isf(chance / 0.3) - 1
-        assert abs(errors.mean()) < 0.1
-        assert rms(errors) < (0.15 if years == 100 else 0.12)  # each cell has a tail of its own, from 120 values
+        assert rms(levels / truth.isf(chance / 0.3) - 1) < 0.12
 
 
 def test_a_desert_keeps_its_little_rain(tmp_path):

@@ -252,16 +252,16 @@ def piecewise_linear(values: Array, knots: Array, heights: Array) -> Array:
 
 @compiled
 def weighted_quantiles(samples: Array, order: Array, nodes: Array, weights: Array, levels: Array) -> Array:
-    """(cells, nodes, levels): each cell's quantiles around each node, or NaN if it has no value.
+    """(cells, rows of weights, levels): each cell's quantiles, or NaN if it has no value.
 
     `samples` are (cells, steps), and `order` sorts each cell's, with NaN last. `nodes` has the node of each step, and
-    `weights` (nodes, nodes) say how much a node counts in the sample of another.
+    each row of `weights` says how much the steps of each node count in one sample.
     """
     found = np.full((len(samples), len(weights), len(levels)), np.nan, f4)
     for cell in range(len(samples)):
         own = order[cell, : (~np.isnan(samples[cell])).sum()]
         values, of_values = samples[cell][own], nodes[own]
-        counts = np.bincount(of_values, minlength=len(weights))
+        counts = np.bincount(of_values, minlength=weights.shape[1])
         if len(own):
             for node in range(len(weights)):
                 weight = weights[node]

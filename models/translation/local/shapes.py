@@ -24,10 +24,11 @@ from pipeline.models.translation.local.seasons import (
 
 SLOPE_KNOTS = 3
 TAIL_KNOT = int(np.searchsorted(KNOTS, 1.15))  # the highest ninth of the amounts
+TAIL = ndtr(-KNOTS[TAIL_KNOT:])  # the probabilities of exceeding its knots
 BODY = np.abs(KNOTS) < 2.2
 SHAPE_NOISE = 3.4  # the variance of a standardised quantile there, times the size of a sample that is half independent
 TAIL_DAYS, TAIL_INDEX = 60, (-0.3, 0.4)
-USUAL_INDEX, PRIOR_VALUES = 0.05, 60  # a first guess, and how many values in a tail weigh as much as it does
+USUAL_INDEX, PRIOR_VALUES = 0.1, 30  # a first guess, and how many values in a tail weigh as much as it does
 RIM = 3  # cells; none borrows from further away
 NEAR = 100 / 6371  # in radii of the Earth: the width of the weights by distance
 ALIKE = 0.1  # the width of the weights by the RMS difference of two standardised shapes
@@ -45,32 +46,42 @@ def fit_distribution(
     moments = fit_moments(values, times, quantity, hours, how)
     standard = moments.at(times).standardised(values)
     counts = summed(np.isfinite(standard), rows_of(times, MONTHS, hours), MONTHS, hours)
-    shape, sizes = _sample_quantiles(standard, times, hours, how.shape_days), smoothed(counts, how.shape_days)
+    # After the months comes one more node, for the whole year.
+    weights = np.vstack([seasonal_weights(MONTHS, how.shape_days), np.ones(MONTHS)])
+    shape, sizes, lenders = (
+        _sample_quantiles(standard, times, hours, weights),
+        np.tensordot(weights, counts, 1),
+        np.ones(1),
+    )
     if how.cells:
         shape, lenders = _borrowed(shape, sizes, how.cells, points)
-        counts = counts * np.sqrt(lenders)  # neighbours share their storms, so they do not count in full
+    shape, sizes, of_the_year = shape[:-1], sizes[:-1], shape[-1]
     trusted = ndtri(1 - how.tail_values / np.maximum(sizes, 8 * how.tail_values))
     last = np.searchsorted(KNOTS, trusted).clip(max=len(KNOTS) - 1)[..., None]
     if quantity.kind != "amount":
         shape = -_extended(-shape[..., ::-1], last)[..., ::-1]
     if quantity.kind == "amount" and how.pareto_tail and not quantity.is_sunlight:
-        shape[..., TAIL_KNOT:] = shape[..., TAIL_KNOT, None] + _pareto_excess(shape, counts)
+        # Neighbours share their storms, so they do not count in full.
+        index = _pareto_index(of_the_year, counts.sum(axis=0) * np.sqrt(lenders))[..., None]
+        mean = smoothed(counts * _l_moments(shape)[0], TAIL_DAYS) / (smoothed(counts, TAIL_DAYS) + TINY)
+        excess = mean[..., None] * (1 - index) * boxcox(TAIL[0] / TAIL, index)
+        shape[..., TAIL_KNOT:] = shape[..., TAIL_KNOT, None] + excess
     else:
         shape = _extended(shape, last)
     return replace(moments, shape=np.ascontiguousarray(shape, dtype="f4"))
 
 
-def _sample_quantiles(standard: np.ndarray, times: Timeline, hours: int, days: float) -> np.ndarray:
-    """(MONTHS, hours, y, x, KNOTS). An hour without values takes the shape of a cell without any: zeros."""
+def _sample_quantiles(standard: np.ndarray, times: Timeline, hours: int, weights: np.ndarray) -> np.ndarray:
+    """(nodes, hours, y, x, KNOTS), with `weights` (nodes, MONTHS). They are zero where there is no value."""
     nodes, hour_of = np.divmod(rows_of(times, MONTHS, hours), hours)
-    weights, by_hour = seasonal_weights(MONTHS, days), []
+    by_hour = []
     for hour in range(hours):
         steps = np.flatnonzero(hour_of == hour)
         samples = np.ascontiguousarray(listed(standard)[steps].T)
         # NumPy sorts several times faster without NaN.
         order = np.argsort(np.nan_to_num(samples, nan=np.inf))
         by_hour.append(kernels().weighted_quantiles(samples, order, nodes[steps], weights, ndtr(KNOTS)))
-    return np.nan_to_num(np.stack(by_hour).transpose(2, 0, 1, 3).reshape(MONTHS, hours, *standard.shape[1:], -1))
+    return np.nan_to_num(np.stack(by_hour).transpose(2, 0, 1, 3).reshape(len(weights), hours, *standard.shape[1:], -1))
 
 
 def _borrowed(
@@ -106,17 +117,18 @@ def _extended(shape: np.ndarray, last: np.ndarray) -> np.ndarray:
     return np.where(beyond > 0, end + beyond * (end - before) / SLOPE_KNOTS, shape)
 
 
-def _pareto_excess(shape: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The generalised Pareto quantiles above TAIL_KNOT, by L-moments. Each cell has one index for all seasons."""
-    tail, levels = ndtr(-KNOTS[TAIL_KNOT:]), (np.arange(4000) + 0.5) / 4000
-    # The quantiles at `levels` are linear in the knots, and so are the L-moments.
+def _pareto_index(shape: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(y, x): the index of a generalised Pareto tail. `shape` and its sample's `counts` have the hours first."""
+    first, second = ((counts * each).sum(axis=0) for each in _l_moments(shape))
+    index, size = 2 - first / (second + TINY), TAIL[0] * counts.sum(axis=0)
+    return ((index * size + USUAL_INDEX * PRIOR_VALUES) / (size + PRIOR_VALUES)).clip(*TAIL_INDEX)
+
+
+def _l_moments(shape: np.ndarray) -> np.ndarray:
+    """The first two L-moments of the excess over TAIL_KNOT. They are linear in the knots."""
+    levels = (np.arange(4000) + 0.5) / 4000
     shares = np.array(
-        [np.interp(-ndtri(tail[0] * (1 - levels)), KNOTS[TAIL_KNOT:], each) for each in np.eye(len(tail))]
+        [np.interp(-ndtri(TAIL[0] * (1 - levels)), KNOTS[TAIL_KNOT:], each) for each in np.eye(len(TAIL))]
     )
     excess = shape[..., TAIL_KNOT:] - shape[..., TAIL_KNOT, None]
-    first, second = (counts * (excess @ (shares * factor).mean(axis=1)) for factor in (1, 2 * levels - 1))
-    index = 2 - first.sum(axis=(0, 1)) / (second.sum(axis=(0, 1)) + TINY)
-    size = tail[0] * counts.sum(axis=(0, 1))
-    index = ((index * size + USUAL_INDEX * PRIOR_VALUES) / (size + PRIOR_VALUES)).clip(*TAIL_INDEX)
-    mean = smoothed(first, TAIL_DAYS) / (smoothed(counts, TAIL_DAYS) + TINY)
-    return (mean * (1 - index))[..., None] * boxcox(tail[0] / tail, index[..., None])
+    return np.array([excess @ (shares * factor).mean(axis=1) for factor in (1, 2 * levels - 1)])

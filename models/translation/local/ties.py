@@ -53,7 +53,7 @@ def _corners(places: np.ndarray) -> tuple[np.ndarray, csr_array]:
 
 
 def _scrambled(keys: np.ndarray) -> np.ndarray:
-    """Random bits that follow from each key: the output function of SplitMix64 (Steele et al., 2014)."""
+    """Random bits that follow from each key: the output function of SplitMix64."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)

@@ -235,6 +235,14 @@ def put_on_bounds(values: Array, inner: Array, bounds: Bounds) -> None:
 
 
 @compiled
+def autoregress(noise: Array, memory: float) -> None:
+    """In place, from white noise to noise with this correlation from one step to the next."""
+    for step in range(1, len(noise)):
+        for i in range(noise.shape[1]):
+            noise[step, i] = memory * noise[step - 1, i] + math.sqrt(1 - memory**2) * noise[step, i]
+
+
+@compiled
 def piecewise_linear(values: Array, knots: Array, heights: Array) -> Array:
     """Each cell's own curve at its values. `knots` and `heights` are (points, cells), and the curve is flat outside."""
     found, below = np.empty_like(values), np.empty(values.shape[1], f4)

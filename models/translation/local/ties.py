@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.succession import members
+from pipeline.models.translation.local.seasons import kernels
 from pipeline.models.translation.noise import Noises, steps_to_forget
 
 STREAM, MEMORY = 1, 0.3
@@ -22,8 +23,6 @@ SPACING, SPACING_IN_CELLS = (
 
 def tie_noise(noises: Noises, times: Timeline, lattice_points: np.ndarray, channel: int) -> np.ndarray:
     """(steps, y, x), standard normal. `lattice_points` (y, x, 3) are the cells' places in units of the spacing."""
-    from scipy.signal import lfilter  # slow to import
-
     corners, weights = _corners(lattice_points.reshape(-1, 3))
     memory = MEMORY if noises.config.noise_memory is None else noises.config.noise_memory
     seed = np.random.SeedSequence([*noises.seed(STREAM), channel]).generate_state(1, np.uint64)
@@ -36,8 +35,8 @@ def tie_noise(noises: Noises, times: Timeline, lattice_points: np.ndarray, chann
         drawn = np.union1d(own, firsts[:, None] - np.arange(steps_to_forget(memory) + 1))
         bits = _scrambled(_scrambled(_scrambled(seed + np.uint64(member)) + drawn.astype("u8"))[:, None] + corners)
         white = ndtri(((bits >> np.uint64(41)).astype("f4") + 0.5) / 2**23)
-        series = lfilter([(1 - memory**2) ** 0.5], [1, -memory], white, axis=0)
-        noise[member_of == member] = series[drawn.searchsorted(own)]
+        kernels().autoregress(white, memory)
+        noise[member_of == member] = white[drawn.searchsorted(own)]
     return np.ascontiguousarray(noise @ weights).reshape(-1, *lattice_points.shape[:2])
 
 

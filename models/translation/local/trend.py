@@ -60,7 +60,7 @@ class Trend:
         return kernels().interpolated(table, rows, (place % 1).astype("f4")).reshape(-1, *self.table.shape[2:])
 
     def removed(self, values: np.ndarray, times: Timeline) -> np.ndarray:
-        return moved(values, self.quantity, -self.at(times))
+        return moved(values, self.quantity, -self.at(times)) if self.table.any() else values
 
 
 def moved(values: np.ndarray, quantity: Quantity, trend: np.ndarray) -> np.ndarray:

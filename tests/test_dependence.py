@@ -94,7 +94,8 @@ def test_the_members_of_an_ensemble_are_not_each_others_neighbours_in_time(train
 
 def test_calibration_has_an_effect(trained):
     sim, obs, model = trained
-    spreads = [float(model.adjust(sim, calibrate=calibrate).tas.std("time").mean()) for calibrate in (True, False)]
+    outputs = (model.adjust(sim, calibrate=calibrate, keep_signal=False) for calibrate in (True, False))
+    spreads = [float(each.tas.std("time").mean()) for each in outputs]
     errors = np.abs(np.array(spreads) / float(obs.tas.std("time").mean()) - 1)
     assert errors[0] < 0.02 < errors[1]
 

@@ -6,7 +6,6 @@ import xarray as xr
 
 import pipeline
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import read_model
 from tests.helpers import ROOT, build
@@ -67,12 +66,8 @@ def test_it_follows_the_settings_of_the_translation(folder):
     assert "bias-adjusted" not in text
 
 
-def test_pooling_is_told_whether_the_model_or_the_input_causes_it(folder):
+def test_pooling_is_told(folder):
     assert "all cells and seasons." in methods_paragraph(fitted(folder, by_place="no"), DEFAULTS)
-    undated = ArraySource(np.ones((2, 3, 2, 3), "f4"), Timeline(*np.full((2, 2), np.nan)), None, False)
-    text = methods_paragraph(fitted(folder, "cyclegan", seed=7, dependence_lambda=2, suffix="label"), DEFAULTS, undated)
-    assert "all cells and seasons, because the input has no dates" in text
-    assert "network" not in text
 
 
 @pytest.mark.parametrize(

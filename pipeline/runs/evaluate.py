@@ -142,7 +142,9 @@ class EvaluationRun(Run):
         find_files(files, "--scenario")
         of_the_past = dict.fromkeys(("period", "sim_period", "holdout_period", "labels"))
         future = {"sim": list(map(str, files)), "obs_period": None if data.holdout_period else data.period_of("obs")}
-        return self.dependency_with(PreparationRun, self.data.resolved() | of_the_past | future)
+        return self.dependency_with(
+            PreparationRun, self.data.resolved() | of_the_past | future | {"split_years": "all"}
+        )
 
     @cached_property
     def scoring(self) -> dict[str, Any]:

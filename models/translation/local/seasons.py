@@ -15,7 +15,7 @@ DAYS, MONTHS = 36, 12  # nodes of the tables that follow the annual cycle closel
 FAINT = 1e-6  # the weight of distant days, from which a season without data takes the mean of all
 TINY = 1e-30
 NO_SMOOTHING = 1.0  # days; far less than lie between two nodes
-ROUNDS = 4, 12
+ROUNDS = 4, 8
 LOST_AMPLITUDE = 0.005  # of the annual harmonic
 
 

@@ -4,7 +4,7 @@ The names in `__all__` are the public interface. Every submodule is private.
 """
 
 from pipeline import threads as _threads
-from pipeline.api import Model, fit, load
+from pipeline.api import Model, evaluate, fit, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.tasks.catalogue import (
     ApplyModel,
@@ -57,6 +57,7 @@ __all__ = [
     "TrainVQGAN",
     "TuneSweep",
     "__version__",
+    "evaluate",
     "fit",
     "load",
 ]

@@ -2,14 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pipeline.cluster.stopping import CTRL_C, TIME_LIMIT, Stopped
+from pipeline.config import comparison
 from pipeline.config.application import OutputConfig, PredictionConfig, WholeConfig
+from pipeline.config.data import DataConfig
+from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.layers import Layer, Merged, merge
 from pipeline.config.reading import ReadingConfig
@@ -18,6 +21,7 @@ from pipeline.config.section import Section, absolute_path
 from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import atomic
+from pipeline.models.families import BASELINE
 from pipeline.runs.request import InMemory, Request
 from pipeline.runs.train import fitting_run
 
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
     from pipeline.models.model_file import ModelFile
     from pipeline.parallel.scratch import Scratch
+    from pipeline.reporting.notebook import Scores
 
 Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
 FilePath = str | os.PathLike[str]
@@ -207,6 +212,63 @@ def fit(sim: Given, obs: Given, *, config: FilePath | Sequence[FilePath] | None 
     return model
 
 
+def evaluate(
+    sim: Given,
+    obs: Given,
+    adapted: "Given | Sequence[Given] | Mapping[str, Given]",
+    *,
+    scenario: Sequence[Given] = (),
+    **settings: Any,
+) -> "Scores":
+    """Judge adjusted fields place by place, as `sim2obs evaluate` does, and return an xarray Dataset of the scores.
+
+    `sim` and `obs` are given as to `fit`. `adapted` is one method's Dataset or path, a list of up to four, or a
+    dictionary of those by name. `scenario` lists the raw future, and then each method's adjustment of it.
+
+    The result holds the table `scores`, and every map and curve by `series`. A notebook displays its report.
+    Its `report` is that page as HTML, its `verdict` is the verdict as text, and `save_report(path)` writes the page.
+
+    `settings` are those of the command, such as `holdout_period="2001/2010"` or
+    `indices={"tx_days_above": {"thresh": "35 degC"}}`.
+    """
+    import xarray as xr
+
+    from pipeline.operations.compare import compare
+    from pipeline.reporting.notebook import Scores
+
+    def as_fields(name: str, given: Any) -> Path | xr.Dataset:
+        if isinstance(data := _as_data(name, given), list | tuple):
+            raise DataError(f"{name}: give the files of one method as their folder or as a glob, and not as a list.")
+        return data if isinstance(data, xr.Dataset) else absolute_path(data)
+
+    sides = {"sim": _as_data("sim", sim), "obs": _as_data("obs", obs)}
+    datasets = {domain: data for domain, data in sides.items() if isinstance(data, xr.Dataset)}
+    given = merge([Layer("evaluate", settings)], comparison.SETTINGS)
+    given.values |= {domain: data for domain, data in sides.items() if domain not in datasets}
+    if isinstance(adapted, Mapping) and not isinstance(adapted, xr.Dataset):
+        methods = {str(name): as_fields("adapted", each) for name, each in adapted.items()}
+    else:
+        listed = [as_fields("adapted", each) for each in (adapted if isinstance(adapted, list | tuple) else [adapted])]
+        methods = {
+            f"adapted {n}" if len(listed) > 1 else "the adapted series": each for n, each in enumerate(listed, 1)
+        }
+        if listed and len(paths := [each for each in listed if isinstance(each, Path)]) == len(listed):
+            methods = dict(comparison.by_name(paths))
+    if not methods:
+        raise ConfigError("evaluate needs adjusted fields. Give a Dataset or a path as adapted.")
+    futures = [as_fields("scenario", each) for each in (scenario if isinstance(scenario, list | tuple) else [scenario])]
+    comparison.check_counts(len(methods), len(futures))
+    found = compare(
+        given.section(DataConfig), given.section(EvaluationConfig), methods, futures, datasets, quantile_mapping
+    )
+    return Scores.of(found.result, found.maps, found.page(["the Dataset that evaluate returned"]))
+
+
+def quantile_mapping(sim: "xr.Dataset", obs: "xr.Dataset") -> "Callable[[xr.Dataset], xr.Dataset]":
+    """The method that a comparison sets beside the user's."""
+    return fit(sim, obs, family=BASELINE.name, by_place="yes").adjust
+
+
 def _as_data(domain: str, given: Given) -> Any:
     import xarray as xr
 
@@ -218,7 +280,7 @@ def _as_data(domain: str, given: Given) -> Any:
     if isinstance(given, xr.Dataset) or (paths and all(isinstance(path, str | os.PathLike) and path for path in paths)):
         return given
     raise DataError(
-        f"{domain}: fit needs an xarray Dataset, a path or a list of paths, not this {type(given).__name__}."
+        f"{domain}: it needs an xarray Dataset, a path or a list of paths, not this {type(given).__name__}."
     )
 
 

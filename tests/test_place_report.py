@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import sim2obs
 from pipeline import ConfigError, DataError, Evaluate, Report
 from pipeline.cli import main
 from pipeline.evaluation.by_place import indices
@@ -35,7 +36,7 @@ def climate(seed, years=8, start=1991, warmer=0.0, **more):
 def files(tmp_path, monkeypatch):
     """The simulation is 3 K too warm, and warms by 2 K more."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(indices, "INDICES", {"rx1day": indices.INDICES["rx1day"]})  # one is enough here
+    monkeypatch.setattr(indices, "INDICES", {"cdd": indices.INDICES["cdd"]})  # one is enough here
     climate(0, warmer=3).to_netcdf("sim.nc")
     climate(1).to_netcdf("obs.nc")
     climate(0).sel(time=slice("1995", None)).to_netcdf("good.nc")
@@ -61,7 +62,7 @@ def test_files_of_any_tool_get_a_whole_report(capsys):
     handlers = list(logging.root.handlers)
     assert evaluate(f"{FILES} --adapted 'good.nc,{MARKUP}' --scenario future.nc,a.nc,b.nc --period 1991/1998") == 0
     assert logging.root.handlers == handlers
-    assert "good.nc does not clearly beat quantile mapping" in " ".join(capsys.readouterr().out.split())
+    assert f"From best to worst: good.nc, quantile mapping, {MARKUP} and raw sim." in capsys.readouterr().out
 
     found, maps = scores(), xr.load_dataset("report.nc")
     means = {
@@ -70,18 +71,46 @@ def test_files_of_any_tool_get_a_whole_report(capsys):
     assert means == pytest.approx({"identity": 3, "quantile": 0, "model": 0, "model2": 1}, abs=0.25)
     assert [found["estimates"][s]["signal/tas"][0] for s in ("model", "model2")] == pytest.approx([0, 0.5], abs=0.01)
     assert found["estimates"]["model2"]["local/tas"][0] == pytest.approx(1, abs=1e-3)
-    assert "measured from the 4 years from 1995 to 1998" in found["about"]["cautions"][-1]
+    assert "share only 4 years from 1995 to 1998" in found["about"]["cautions"][-1]
     assert found["about"]["origins"]["quantile"].endswith("4 years from 1991 to 1994.")
     np.testing.assert_allclose(maps["scores"].sel(series="model", score="cross"), found["estimates"]["model"]["cross"])
 
     with browser() as tab:
         for width in (1100, 390):
             text, figures = inspect(tab, Path("report.html").absolute(), width)
-            assert len(figures) == 15
+            assert len(figures) == 19
             assert MARKUP in text
             assert "Made by <i>me</i>." in text
             assert tab.evaluate("document.querySelectorAll('b, i').length") == 0
             assert not {"nan", "None", "inf"} & set(text.split())
+
+
+@needs_browser
+def test_python_gets_a_dataset_that_displays_a_report_with_a_row_for_each_station():
+    names = ["<i>Amos</i>", "$x^$", "Vic"]
+    at = {
+        key: xr.DataArray([40.0, 41.0, 43.0] if key == "lat" else [3.0, 0.0, 1.0], dims="station")
+        for key in ("lat", "lon")
+    }
+    about = {"code": ("station", ["3", "1", "2"], {"cf_role": "timeseries_id"}), "station_name": ("station", names)}
+    obs, good = (climate(seed)[["tas"]].sel(at).assign_coords(about) for seed in (1, 0))
+    ruined = good.assign(tas=good["tas"].copy(data=good["tas"] + xr.DataArray([2, 0, 0], dims="station")))
+    found = sim2obs.evaluate("sim.nc", obs, {"ruined": ruined, "good": good}, holdout_period="1995/1998", resamples=20)
+
+    assert isinstance(found, xr.Dataset)
+    errors = found["place_error_tas"].sel(series="model").squeeze("y").swap_dims(x="place")
+    assert errors.idxmax().item() == names[0]
+    assert found.verdict.splitlines()[0].endswith(", ruined and raw sim.")
+    assert f"ruined fails at {names[0]}" in found.verdict
+    assert "<iframe" not in found.sel(series="model")._repr_html_()
+    Path("notebook.html").write_text(f"<meta charset=utf-8>{found._repr_html_()}")
+    found.save_report("page.html")
+    with browser() as tab:
+        tab.open(Path("notebook.html").absolute())
+        assert tab.evaluate("frames[0].document.querySelector('h1').innerText").startswith("From best to worst")
+        inspect(tab, Path("page.html").absolute(), 390)
+        rows = tab.evaluate("[...document.querySelectorAll('#places tbody th')].map(cell => cell.textContent)")
+    assert (rows[0], sorted(rows)) == (names[0], sorted(names))
 
 
 def test_rain_given_as_a_flux_is_scored_as_rain():
@@ -132,6 +161,10 @@ def test_stations_are_scored_against_a_grid_and_an_earlier_report_is_replaced(ca
         (f"{FILES} --adapted good.nc --output good.html", 2, "good.nc would be written, and is among the inputs"),
         (f"{FILES} --adapted good.nc --output future.html", 2, "future.nc exists"),
         (f"{FILES} --adapted good.nc --output report.pdf", 2, "End it in .html"),
+        (f"{FILES} --adapted good.nc --indices 'frost days'", 2, "write an index as"),
+        (f"{FILES} --adapted good.nc --indices frost_day", 2, "Did you mean 'frost_days'"),
+        (f"{FILES} --adapted good.nc --indices 'frost_days(limit=3)'", 2, "It takes thresh"),
+        (f"{FILES} --adapted good.nc --indices frost_days", 1, "frost_days needs tasmin"),
         (f"{FILES} --adapted future.nc", 1, "future.nc shares no dates with sim.nc"),
         (f"{FILES} --adapted good.nc --holdout-period 1991", 1, "none of the steps to score"),
         (f"{FILES} --adapted good.nc --period 1995", 1, "one year cannot show"),
@@ -164,6 +197,8 @@ def test_a_models_report_is_by_place_and_follows_its_scenario():
     assert list(result.about.labels) == ["identity", "quantile", "model", "floor", "reference"]
     assert result.years == dict.fromkeys(("identity", "reference", "floor"), 4)
     np.testing.assert_allclose(maps["signal_tas"].sel(series=["identity", "model"]).mean(("y", "x")), 2, atol=0.15)
+    assert result.periods["past"] == "4 years from 1991 to 1994"
+    assert maps["year"].values.tolist() == [*range(1991, 1999), *range(2071, 2075)]
     shores = np.concatenate(Drawings(result, maps).coastlines)
     assert np.hypot(*(shores - (2.17, 41.38)).T).min() < 0.15  # Barcelona
     with browser() as tab:
@@ -186,7 +221,7 @@ def test_pooled_quantile_mapping_is_shown_to_miss_single_cells():
     sim.assign(tas=sim["tas"] + xr.DataArray([2, -2, 0, 2, -2], dims="lon")).to_netcdf("sim.nc")
     settings = {"sim": "sim.nc", "obs": "obs.nc", "folder": "runs", "variables": "tas", "holdout_period": "1995/1998"}
     summary = build(Evaluate(**settings, **QUICK, family="quantile", by_place="no")).summary()
-    assert "Use quantile mapping by cell" in " ".join(summary.split())
+    assert "quantile mapping by cell" in " ".join(summary.split())
 
 
 def test_a_scenario_that_cannot_be_mapped_is_refused():

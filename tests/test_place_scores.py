@@ -8,26 +8,21 @@ import cftime
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.signal import detrend
 from scipy.stats import genextreme
 
 from benchmarks import local_cases, local_referee
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.io.times import SECONDS, Times
-from pipeline.evaluation.by_place import indices, records
-from pipeline.evaluation.by_place.assessment import assess
+from pipeline.evaluation.by_place import extremes, indices, records
+from pipeline.evaluation.by_place.assessment import array_name, assess
 from pipeline.evaluation.by_place.of_datasets import Named, records_of
+from pipeline.evaluation.by_place.of_model import calendar_and_years
 from pipeline.evaluation.by_place.statistics import quantiles
-from pipeline.reporting.by_place.verdict import judge_places
+from pipeline.reporting.by_place.verdict import judge_places, worse_than
 from tests.regions import Region
 
 RENAMED = {"wet": "wet/pr", "dry": "dry/pr", "cross": "cross"}
-
-
-@pytest.fixture(autouse=True)
-def without_xclim(request, monkeypatch):
-    """It takes most of the time."""
-    if "indices" not in request.node.name:
-        monkeypatch.setattr(indices, "find_spec", lambda name: None)
 
 
 def scored(sim, obs, adapted, futures=(), holdout=None, rival=lambda fields: fields, **settings):
@@ -89,7 +84,7 @@ def test_errors_that_cancel_over_the_region_count_in_full():
     assert value(result, "mean/pr") == value(result, "dry/pr") == 0
     error = maps["mean_tas"].sel(series="model") - maps["mean_tas"].sel(series="reference")
     np.testing.assert_allclose(error, np.broadcast_to(offset, (4, 5, 6)), atol=1e-3)
-    assert "What got worse: mine has larger errors than its input in" in " ".join(judge_places(result).findings)
+    assert "mean/tas" in worse_than(result, "model", "identity")
 
 
 def test_dependence_and_cycles_have_their_known_values():
@@ -131,6 +126,83 @@ def test_a_stored_timeline_knows_the_month_of_each_step(calendar, step):
         np.testing.assert_array_equal(times.timeline().months(), steps.month)
 
 
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "all_leap", "360_day"])
+def test_a_stored_timeline_knows_its_calendar_and_the_years_of_its_winters(calendar):
+    dates = xr.date_range("1959-12-01", "1963-02-28", calendar=calendar, use_cftime=True)
+    winters = dates[np.isin(dates.month, (12, 1, 2))]
+    times = Times(cftime.date2num(winters, SECONDS, calendar, has_year_zero=True) / 86400, calendar)
+    found, years = calendar_and_years(times.timeline())
+    assert (found, years.tolist()) == (calendar, (winters.year + (winters.month == 12)).tolist())
+
+
+AS_XCLIM = {
+    "summer_days": "tx_days_above(thresh=25 degC)",
+    "hot_days": "tx_days_above(thresh=303.15 K)",
+    "hot_spell": "hot_spell_max_length(thresh=30 degC, window=1)",
+    "tropical_nights": "tn_days_above(thresh=20 degC)",
+    "frost_days": "frost_days",
+    "ice_days": "ice_days",
+    "cdd": "maximum_consecutive_dry_days",
+    "heating": "heating_degree_days",
+    "cooling": "cooling_degree_days",
+    "growing": "growing_degree_days",
+}
+
+
+def test_the_built_in_indices_are_xclims_and_any_of_those_can_be_asked_for():
+    region = Region(0, years=2, shape=(1, 2))
+    tas = 286 - 16 * region.winter + 4 * region.weather()
+    fields = region.fields(tasmin=tas - 4, tasmax=tas + 4, pr=region.rain(0.3, 5))
+    more = ["tx_days_above(thresh=28 degC, month=[6, 7])", "tx90p(tasmax_per=90)"]
+    result, maps = scored(fields, fields, fields, indices=[*AS_XCLIM.values(), *more])
+    observed = {
+        label.title: maps[array_name(key)].sel(series="reference")
+        for key, label in result.scores.items()
+        if label.group == "indices"
+    }
+    for key, text in AS_XCLIM.items():
+        assert observed[text].min() > 0
+        np.testing.assert_allclose(observed[indices.INDICES[key].title], observed[text], rtol=1e-4, err_msg=key)
+    hot = (fields["tasmax"] > 301.15) & fields["time"].dt.month.isin([6, 7])
+    np.testing.assert_allclose(observed[more[0]], hot.sum("time") / 2)
+    np.testing.assert_allclose(observed[more[1]], 36.5, rtol=0.5)
+
+
+def test_an_indicator_counts_a_winter_as_one_year():
+    fields = weather(0, years=3, shape=(1, 1)).sel(time=slice("1991-12", "1993-02"))
+    winters = fields.isel(time=fields["time"].dt.month % 12 < 3)
+    maps = scored(winters, winters, winters, indices={"tg_days_below": {"thresh": "3 degC"}})[1]
+    counted = maps["indicator_tg_days_below_thresh_3_degC"].sel(series="reference").item()
+    assert counted == (winters["tas"] < 276.15).sum() / 2
+
+
+def test_the_variability_is_the_spread_of_yearly_means_about_their_trend():
+    obs = weather(0, years=10, shape=(1, 1))[["tas"]]
+    obs = obs + 0.5 * (obs["time"].dt.year - 1991)
+    means = obs["tas"].groupby("time.year").mean().values.ravel()
+    maps = scored(obs, obs, obs)[1].sel(series="reference")
+    np.testing.assert_allclose(maps["yearly_mean_tas"].values.ravel(), means, rtol=1e-6)
+    assert maps["variability_tas"].item() == pytest.approx(detrend(means).std(ddof=2), rel=1e-3)
+    assert maps["maximum_tas"].item() == pytest.approx(obs["tas"].groupby("time.year").max().mean())
+    assert maps["quantiles_tas"].sel(probability=0.99).item() == pytest.approx(obs["tas"].quantile(0.99).item())
+
+
+@pytest.mark.parametrize("as_scenario", [False, True])
+def test_the_change_of_a_long_run_is_that_of_its_last_thirty_years(as_scenario):
+    """The method adds 1 K after 2040, which a mean over the whole run would halve."""
+    region = Region(0, years=80, shape=(1, 1), freq="5D")
+    year = region.time.year.values[:, None, None]
+    sim = region.fields(tas=283 + 0.05 * (year - 1991) + 0.01 * region.weather())
+    adapted, obs = sim + (year > 2040), sim.sel(time=slice("2000"))
+    given = (obs, obs, obs, [sim, adapted]) if as_scenario else (sim, obs, adapted)
+    result, maps = scored(*given)
+    assert (result.periods["past"], result.periods["future"]) == (
+        "10 years from 1991 to 2000",
+        "30 years from 2041 to 2070",
+    )
+    np.testing.assert_allclose(maps["signal_tas"].sel(series=["identity", "model"]).squeeze(), [3, 4], atol=0.01)
+
+
 def test_the_indices_of_winters_are_those_counted_by_hand():
     region = Region(0, years=11, shape=(1, 2))
     when = xr.DataArray(region.time).dt
@@ -140,7 +212,8 @@ def test_the_indices_of_winters_are_those_counted_by_hand():
     winters = fields.sel(time=slice("1991-12", "2001-02"))
     winters = winters.isel(time=((winters["time"].dt.month % 12 < 3) & (winters["time"].dt.strftime("%m%d") != "0229")))
     result, maps = scored(winters, winters, winters.assign(pr=2 * winters["pr"]))
-    observed = {key: float(maps[key].sel(series="reference").mean()) for key in (*indices.INDICES, "return_10")}
+    keys = "frost_days", "rx1day", "rx5day", "cdd", "return_10", "heating", "cooling", "growing"
+    observed = {key: float(maps[key].sel(series="reference").mean()) for key in keys}
     degree_days = {"heating": 12 * 90, "cooling": 0, "growing": 90}
     assert observed == pytest.approx(
         {"frost_days": 5, "rx1day": 7, "rx5day": 35, "cdd": 57, "return_10": 7, **degree_days}, abs=0.01
@@ -152,7 +225,7 @@ def test_the_indices_of_winters_are_those_counted_by_hand():
 def test_return_levels_are_those_of_the_distribution(shape):
     law = genextreme(shape, 40, 10)
     maxima = law.ppf((np.arange(2000)[:, None] + 0.5) / 2000)
-    assert indices.return_level(np.r_[maxima, [[np.nan]]], 50) == pytest.approx(law.ppf(0.98), rel=0.01)
+    assert extremes.return_level(np.r_[maxima, [[np.nan]]], 50) == pytest.approx(law.ppf(0.98), rel=0.01)
 
 
 def test_quantiles_are_numpys():
@@ -198,10 +271,10 @@ def test_a_large_record_is_thinned_and_the_verdict_says_so(monkeypatch):
     ("ours", "theirs", "headline"),
     [
         ("mended", "raw", "mine beats quantile mapping."),
-        ("mended", "mended", "mine does not clearly beat quantile mapping. Use quantile mapping"),
-        ("half mended", "mended", "mine is worse than quantile mapping. Use quantile mapping"),
-        ("spoilt", "mended", "mine is worse than its input. Use quantile mapping"),
-        ("observed", "mended", "mine does not keep the weather of its input."),
+        ("mended", "mended", "mine does not clearly beat quantile mapping by cell, so use that."),
+        ("half mended", "mended", "mine is worse than quantile mapping by cell, so use that."),
+        ("spoilt", "mended", "mine is worse than its input, so use quantile mapping"),
+        ("observed", "mended", "mine does not keep the weather of its input"),
     ],
 )
 def test_the_verdict_claims_only_what_was_shown(ours, theirs, headline):
@@ -211,3 +284,33 @@ def test_the_verdict_claims_only_what_was_shown(ours, theirs, headline):
     adapted = obs if ours == "observed" else sim + shifts[ours]
     result, _ = scored(sim, obs, adapted, holdout="2001/2010", rival=lambda fields: fields + shifts[theirs])
     assert judge_places(result).headline.startswith(headline)
+    assert len(judge_places(result).findings) == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "clause", "figures"),
+    [
+        (None, "mapping.", "In no score"),
+        ("floods", "overall, but is worse in the", "mm, against"),
+        ("place", "overall, but fails at 41.00°N 2.00°E.", "where the error of tas is"),
+        ("training", "overall, but leaves a bias in the training years.", "tas in the training years is 1."),
+    ],
+)
+def test_good_averages_earn_no_praise_beside_a_fault(fault, clause, figures):
+    """The rival is too warm, except on the hottest and the coldest days."""
+    good, obs = (weather(seed, years=24, shape=(4, 4), cells=0.5) for seed in (0, 1))
+    sim, adapted = good.assign(tas=good["tas"] + 8), good.copy(deep=True)
+    if fault == "floods":
+        adapted["pr"] = good["pr"].where(good["pr"] < 22, 1.6 * good["pr"])
+    elif fault == "place":
+        adapted["tas"][:, 1, 2] += 2.5
+    elif fault == "training":
+        adapted["tas"].loc[:"2002"] += 1
+
+    def rival(fields):
+        return good.assign(tas=good["tas"] + 5 * (abs(good["tas"] - 283) < 8))
+
+    verdict = judge_places(scored(sim, obs, adapted, holdout="2003/2014", rival=rival)[0])
+    assert verdict.headline.startswith("mine beats quantile mapping")
+    assert (clause in verdict.headline, verdict.outcome) == (True, "unclear" if fault else "better"), verdict
+    assert figures in verdict.findings[0]

@@ -4,14 +4,13 @@ import argparse
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pipeline import api
 from pipeline.cli.command import Command, Parser, request_of
 from pipeline.cli.telling import DATA_FLAGS, tell, tell_paths
+from pipeline.config import comparison
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.config.reading import ReadingConfig
 from pipeline.config.section import Paths, Section, absolute_path, setting
 from pipeline.datasets.identity import files_read, find_files
 from pipeline.errors import ConfigError, DataError
@@ -19,12 +18,6 @@ from pipeline.evaluation.records import maps_path, read_record
 from pipeline.folders import real
 from pipeline.models.families import BASELINE
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from pipeline.evaluation.by_place.of_datasets import Adjust
-
-MOST_METHODS = 4  # a page has room for no more columns of maps
 SHOWN = {
     "sim": ("FILES", "The simulation, before it was adjusted."),
     "obs": ("FILES", "The observations, on a grid or at stations."),
@@ -33,8 +26,9 @@ SHOWN = {
     "period": ("DATES", "To read, as in 1981/2010. Default: all."),
     "holdout_period": ("DATES", "To score. Default: all that was adjusted."),
     "region": ("S,N,W,E", "To score, in degrees. Default: all."),
+    "indices": ("NAMES", "Of xclim, as in 'tx_days_above(thresh=35 degC)'."),
 }
-_TAKEN = {*SHOWN, *ReadingConfig.model_fields, "sim_period", "obs_period", "grid", "resamples", "confidence"}
+_TAKEN = {*SHOWN, *comparison.SETTINGS}
 _SECTIONS = (DataConfig, EvaluationConfig)
 
 
@@ -53,35 +47,20 @@ def _evaluate(options: argparse.Namespace) -> None:
     given, _ = request_of(options).merged("Evaluate", BASELINE)
     data, config = given.section(DataConfig), given.section(EvaluationConfig)
     adapted = [path for word in options.adapted or () for path in _Methods.parse({"adapted": word}).adapted]
-    _check_inputs(data, adapted, config.scenario)
+    if not (data.sim and data.obs and adapted):
+        raise ConfigError(f"sim2obs evaluate needs --sim, --obs and --adapted. For example: {COMMAND.example}")
+    comparison.check_counts(len(adapted), len(config.scenario))
+    methods = comparison.by_name(adapted)
     inputs = [*files_read(data), *find_files(adapted, "--adapted"), *find_files(config.scenario, "--scenario")]
     paths = _outputs(absolute_path(options.output), inputs, options.overwrite)
 
     from pipeline.operations.compare import compare
     from pipeline.reporting.by_place.verdict import judge_places, terminal_text
 
-    result = compare(data, config, adapted, paths["Report"], _quantile_mapping)
-    tell("The verdict", terminal_text(result, judge_places(result)))
+    found = compare(data, config, methods, config.scenario, {}, api.quantile_mapping)
+    found.write(paths["Report"])
+    tell("The verdict", terminal_text(found.result, judge_places(found.result)))
     tell_paths(paths)
-
-
-def _check_inputs(data: DataConfig, adapted: Collection[Path], scenario: Collection[Path]) -> None:
-    if not (data.sim and data.obs and adapted):
-        raise ConfigError(f"sim2obs evaluate needs --sim, --obs and --adapted. For example: {COMMAND.example}")
-    if len(adapted) > MOST_METHODS:
-        raise ConfigError(
-            f"--adapted names {len(adapted)} methods, and the limit is {MOST_METHODS}. If these are the files of one"
-            " method, give their folder, or a glob in quotes."
-        )
-    if len(set(map(real, adapted))) < len(adapted):
-        raise ConfigError("--adapted names a file twice. Give each once.")
-    if scenario and len(scenario) != 1 + len(adapted):
-        raise ConfigError(
-            f"--scenario takes {1 + len(adapted)} entries here, and has {len(scenario)}. Give the raw future, and then"
-            " an adjusted one for each of --adapted, in the same order."
-        )
-    if data.grid not in ("auto", "obs"):
-        raise ConfigError(f"Scores are taken on the observed cells, so --grid cannot be {data.grid}. Leave it out.")
 
 
 def _outputs(report: Path, inputs: Collection[Path], overwrite: bool) -> dict[str, Path]:
@@ -116,10 +95,6 @@ def _is_ours(path: Path) -> bool:
             return OF_FILES.encode() in page.read(1000)
     except (OSError, DataError):
         return False
-
-
-def _quantile_mapping(sim: "xr.Dataset", obs: "xr.Dataset") -> "Adjust":
-    return api.fit(sim, obs, family=BASELINE.name, by_place="yes").adjust
 
 
 COMMAND = Command(

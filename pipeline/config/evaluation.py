@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PositiveFloat
 
+from pipeline.config.indices import Indices
 from pipeline.config.section import AbsolutePath, CommaList, Paths, Section, absolute_path, setting
 
 OWN_NETWORK = re.compile(r"(.+):([A-Za-z_]\w*)")  # a file or module, and a function in it
@@ -43,6 +44,11 @@ class EvaluationConfig(Section):
     scenario: Paths = setting(
         (),
         "The simulation's future, given like --sim. The report then maps its change before and after adjusting.",
+        hashed="if changed",
+    )
+    indices: Indices = setting(
+        (),
+        "Indicators of xclim for the report by place, as in frost_days,'tx_days_above(thresh=35 degC)'.",
         hashed="if changed",
     )
 

@@ -130,7 +130,7 @@ class TranslationData(ScoredData):
     by_place: bool = False  # whether the model was fitted so
 
 
-ScoreGroup = Literal["marginals", "dependence", "indices", "signal", "weather"]
+ScoreGroup = Literal["marginals", "dependence", "extremes", "years", "indices", "signal", "weather"]
 
 
 class ScoreLabel(Stored):
@@ -150,13 +150,21 @@ class Compared(Stored):
     methods: dict[str, str]  # by series: how it was made, where it says so
 
 
+class WorstPlace(Stored):
+    """Where a series' distributions are furthest from the observed ones."""
+
+    place: str
+    variable: str
+    error: float  # over that of the floor
+
+
 class PlaceResult(Stored):
     """Of translations of a record of fixed places. Its scores are errors, but for those of the weather that is kept."""
 
     about: Compared
     variables: dict[str, str]  # with their units
     scores: dict[str, ScoreLabel]
-    estimates: Estimates  # of the scores, and of marginals, dependence and overall
+    estimates: Estimates  # of the scores, and of the summaries, `training` and `overall`
     years: dict[str, int]  # by series
     floor_is_of_halves: bool
     cells: int
@@ -164,6 +172,9 @@ class PlaceResult(Stored):
     time_step: float  # days
     lost: dict[str, float]  # by series: the share of the input's values that it lacks
     compound: str | None  # the event, in words
+    worst: dict[str, WorstPlace] = {}  # by series
+    has_stations: bool = False
+    periods: dict[str, str] = {}  # the years behind extremes, training, past and future, in words
     left_out: list[str]
     confidence: float
     resamples: int

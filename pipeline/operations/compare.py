@@ -1,16 +1,21 @@
-"""From files that any tool has adjusted to a report on them."""
+"""From fields that any tool has adjusted to a report on them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import xarray as xr
 
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.comparison import open_comparable
 from pipeline.datasets.identity import find_files
 from pipeline.datasets.places import NoPlaces
-from pipeline.errors import DataError
+from pipeline.errors import ConfigError, DataError
 from pipeline.evaluation.by_place.assessment import assess, write_dataset
+from pipeline.evaluation.by_place.indicators import indicator_for
 from pipeline.evaluation.by_place.of_datasets import FitMapping, Named, records_of
 from pipeline.evaluation.records import maps_path, write_record
 from pipeline.evaluation.results import PlaceResult
@@ -19,25 +24,51 @@ from pipeline.reporting.rendering import render_files
 
 log = logging.getLogger(__name__)
 
+Fields = Path | xr.Dataset  # a path is a file, a folder or a glob
+
+
+@dataclass(frozen=True)
+class Comparison:
+    result: PlaceResult
+    maps: xr.Dataset
+    settings: dict[str, Any]
+
+    def page(self, beside: Sequence[str]) -> str:
+        """`beside` names what holds its numbers."""
+        log.info("Drawing the report.")
+        return render_files(self.result, self.maps, self.settings, beside)
+
+    def write(self, report: Path) -> None:
+        """The page, and its scores beside it as JSON and NetCDF."""
+        scores = report.with_suffix(".json")
+        page = self.page([scores.name, maps_path(scores).name])
+        write_dataset(maps_path(scores), self.maps)
+        write_record(scores, {"by_place": self.result.plain(), "settings": self.settings}, fingerprint="")
+        write_text(report, page)
+
 
 def compare(
-    data: DataConfig, config: EvaluationConfig, adapted: Sequence[Path], report: Path, fit_mapping: FitMapping
-) -> PlaceResult:
-    """Write the page, and its scores beside it as JSON and NetCDF.
+    data: DataConfig,
+    config: EvaluationConfig,
+    adapted: Mapping[str, Fields],
+    scenario: Sequence[Fields],
+    datasets: Mapping[str, xr.Dataset],
+    fit_mapping: FitMapping,
+) -> Comparison:
+    """`adapted` has each method's output by its name, and `datasets` take the place of the files of sim and obs.
 
-    Each of `adapted` is the output of one method. `config.scenario` is empty, or has the simulation's future and then
-    each method's adjustment of that.
+    `scenario` is empty, or has the simulation's future and then each method's adjustment of that.
     """
-    pasts = {f"adapted {number}": path for number, path in enumerate(adapted)}
-    futures = {f"future {number}": path for number, path in enumerate(config.scenario)}
-    opened = open_comparable(
-        data,
-        {key: find_files([path], "--adapted") for key, path in pasts.items()},
-        {key: find_files([path], "--scenario") for key, path in futures.items()},
-        {},
-    )
-    names = {"sim": _name(data.sim), "obs": _name(data.obs)} | {key: path.name for key, path in futures.items()}
-    names |= dict(zip(pasts, _told_apart(adapted), strict=True))
+    if data.grid not in ("auto", "obs"):
+        raise ConfigError(f"Scores are taken on the observed cells, so --grid cannot be {data.grid}. Leave it out.")
+    for text in config.indices:
+        indicator_for(text)  # a mistake shows before the work
+    pasts = {f"adapted {number}": each for number, each in enumerate(adapted.values())}
+    futures = {f"future {number}": each for number, each in enumerate(scenario)}
+    opened = open_comparable(data, _found(pasts, "--adapted"), _found(futures, "--scenario"), datasets)
+    names = {side: side if side in datasets else _name(getattr(data, side)) for side in ("sim", "obs")}
+    names |= {key: each.name if isinstance(each, Path) else "the scenario" for key, each in futures.items()}
+    names |= dict(zip(pasts, adapted, strict=True))
     sim, obs, *rest = (Named(names[key], opened[key]) for key in ("sim", "obs", *pasts, *futures))
     try:
         log.info("Fitting quantile mapping, to compare with.")
@@ -49,22 +80,15 @@ def compare(
             f"{obs.name} and {rest[0].name} cannot be compared, because {reason}. Give records of one area and season,"
             " over two years or more."
         ) from None
-    log.info("Drawing the report.")
-    settings = data.model_dump(mode="json", exclude_defaults=True) | {"adapted": list(map(str, adapted))}
-    settings |= config.model_dump(mode="json", include={"resamples", "confidence", "scenario"})
-    scores = report.with_suffix(".json")
-    page = render_files(result, maps, settings, beside=[scores.name, maps_path(scores).name])
-    write_dataset(maps_path(scores), maps)
-    write_record(scores, {"by_place": result.plain(), "settings": settings}, fingerprint="")
-    write_text(report, page)
-    return result
+    settings = data.model_dump(mode="json", exclude_defaults=True)
+    settings["adapted"] = [str(each) if isinstance(each, Path) else name for name, each in adapted.items()]
+    settings |= config.model_dump(mode="json", include={"resamples", "confidence", "scenario", "indices"})
+    return Comparison(result, maps, settings)
+
+
+def _found(given: Mapping[str, Fields], flag: str) -> dict[str, list[Path] | xr.Dataset]:
+    return {key: find_files([each], flag) if isinstance(each, Path) else each for key, each in given.items()}
 
 
 def _name(paths: Sequence[Path]) -> str:
     return paths[0].name + f" and {len(paths) - 1} more" * (len(paths) > 1)
-
-
-def _told_apart(paths: Sequence[Path]) -> list[str]:
-    """By as few of their last parts as differ."""
-    ends = (["/".join(path.parts[-count:]) for path in paths] for count in range(1, len(paths[0].parts)))
-    return next((names for names in ends if len(set(names)) == len(names)), list(map(str, paths)))

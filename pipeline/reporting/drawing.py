@@ -110,7 +110,8 @@ def panels(count: int, columns: int = 3, height: float = 2.3) -> tuple[Figure, l
 
 def legend_above(figure: Figure) -> None:
     entries = {label: line for ax in figure.axes for line, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=5, handlelength=2.6)
+    columns = 6 if figure.get_figwidth() == WIDTH else 5
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns, handlelength=2.6)
 
 
 def log_axis(ax: Axes, which: Literal["x", "y"]) -> None:

@@ -26,7 +26,7 @@ from pipeline.runs.train import ModelRun, model_run, prerequisite_run
 
 _FILES = ("sim", "obs", "dataset_folder")
 _SCORING_FLAGS = {
-    "translate": ("two_sample_steps", "extractor", "extractor_patch", "radiation", "scenario"),
+    "translate": ("two_sample_steps", "extractor", "extractor_patch", "radiation", "scenario", "indices"),
     "sample": ("extractor", "test_samples", "denoising_levels"),
     "fill": ("extractor", "extractor_patch", "test_samples"),
     "reconstruct": ("extractor", "extractor_patch", "test_samples"),
@@ -162,6 +162,11 @@ class EvaluationRun(Run):
         super().__init__(request)
         self.refuse_idle_flags(request.flags)
         self.fingerprint()  # a bad extractor or scenario shows before any training
+        if indices := self.settings(EvaluationConfig).indices:
+            from pipeline.evaluation.by_place.indicators import indicator_for
+
+            for text in indices:
+                indicator_for(text)
 
     def refuse_idle_flags(self, flags: Collection[str]) -> None:
         if not self.trained:

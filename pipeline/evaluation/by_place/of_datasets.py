@@ -13,7 +13,7 @@ from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.succession import are_alike, regular_step, step_text
 from pipeline.errors import DataError
-from pipeline.evaluation.by_place.records import Record, Records, Variables, stride_for
+from pipeline.evaluation.by_place.records import Record, Records, Variables, span_text, stride_for
 from pipeline.evaluation.results import Compared
 
 Adjust = Callable[[xr.Dataset], xr.Dataset]
@@ -97,7 +97,9 @@ def records_of(
     def record(each: Named) -> Record:
         maps = np.stack([each.fields[name].transpose("time", "y", "x").to_numpy() for name in variables.names], axis=1)
         maps = np.where(np.isfinite(maps), maps, np.nan).astype("f4", copy=False)
-        return Record(maps, each.days, each.dates // 100 % 100, _years(each, first_month))
+        return Record(
+            maps, each.days, each.dates // 100 % 100, _years(each, first_month), each.fields["time"].dt.calendar
+        )
 
     models = ["model", *(f"model{number}" for number in range(2, len(adapted) + 1))]
 
@@ -106,6 +108,9 @@ def records_of(
         return {key: record(each) for key, each in (series | dict(zip(models, adjusted, strict=True))).items()}
 
     past = by_series(*pasts)
+    # Without other years, a bias of the scored ones is all that can be told.
+    learned = np.intersect1d(past_years[~scored], obs_years[others]) if held_out else np.empty(0)
+    learned_by_side = (learned, learned) if held_out else (past_years[scored], obs_years[observed])
     records = Records(
         variables,
         np.stack([obs.fields[name].to_numpy() for name in ("lat", "lon")]) if "lat" in obs.fields.coords else None,
@@ -113,20 +118,30 @@ def records_of(
         record(obs.take(time=observed)),
         record(obs.take(time=others)) if held_out else None,
         {key: each if scored.all() else each.take(scored) for key, each in past.items()},
-        {key: (past[key], future) for key, future in by_series(*futures).items()} if futures else {},
+        past | {"reference": record(obs)},
+        {
+            key: np.unique(years)
+            for key, years in zip(("identity", "reference"), learned_by_side, strict=True)
+            if len(years)
+        },
+        by_series(*futures) if futures else {},
+        obs.fields["station"].to_numpy()[None] if "station" in obs.fields.coords else None,
     )
     given = dict(zip(models, adapted, strict=True))
+    fitted_to = span_text(obs_years[others]) if held_out else "the scored years"
     origins = {
-        "identity": f"{sim.name}, {_span(past_years[scored])}."
-        + (f" The change is from its {_span(past_years)} to {futures[0].name}." if futures else ""),
-        "quantile": f"By cell and season, fitted to {_span(obs_years[others]) if held_out else 'the scored years'}.",
-        "floor": f"{obs.name}, from {_span(obs_years[others])}." if held_out else "The scored years, in two halves.",
-        "reference": f"{obs.name}, {_span(obs_years[observed])}.",
+        "identity": f"{sim.name}, {span_text(past_years[scored])}."
+        + (f" Its scenario is {futures[0].name}." if futures else ""),
+        "quantile": f"By cell and season, fitted to {fitted_to}.",
+        "floor": f"{obs.name}, from {span_text(obs_years[others])}."
+        if held_out
+        else "The scored years, in two halves.",
+        "reference": f"{obs.name}, {span_text(obs_years[observed])}.",
     }
     cautions = [_UNKNOWN_TRAINING, *[_IN_SAMPLE] * (not held_out), *[_OTHER_PERIODS] * (not len(shared))]
     if futures and len(np.unique(past_years)) < len(np.unique(sim_years)):
         cautions.append(
-            f"The change is measured from the {_span(past_years)} that all adjusted files have. A method that keeps the"
+            f"The adjusted files share only {span_text(past_years)}. A method that keeps the"
             " change from a longer past can seem to alter it. To avoid that, let each method adjust all of --sim."
         )
     return records, Compared(
@@ -201,8 +216,3 @@ def _within(each: Named, period: str | None) -> np.ndarray:
 
 def _preferably(steps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return steps & wanted if (steps & wanted).any() else steps
-
-
-def _span(years: np.ndarray) -> str:
-    count = len(np.unique(years))
-    return str(years[0]) if count == 1 else f"{count} years from {years.min()} to {years.max()}"

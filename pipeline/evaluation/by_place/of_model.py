@@ -13,8 +13,9 @@ from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
+from pipeline.datasets.io.observed import station_names
 from pipeline.datasets.places import NoPlaces, Places, find_places
-from pipeline.datasets.source import Source, batches
+from pipeline.datasets.source import Source, Timeline, batches
 from pipeline.datasets.splits import year_numbers
 from pipeline.datasets.store import WHOLE, Store
 from pipeline.datasets.succession import are_alike, step_text
@@ -30,6 +31,8 @@ from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.local.fitting import fit_tables
 from pipeline.models.translation.local.translator import LocalTranslator
+
+YEAR_LENGTHS = {"standard": 365.2425, "noleap": 365, "all_leap": 366, "360_day": 360}
 
 
 def score_by_place(
@@ -48,6 +51,8 @@ def score_by_place(
     except NoPlaces as reason:
         if scenario:
             raise DataError(f"--scenario: its change cannot be mapped, because {reason}. Leave it out.") from None
+        if config.indices:
+            raise DataError(f"--indices: they cannot be computed, because {reason}. Leave it out.") from None
         return None
 
 
@@ -82,34 +87,39 @@ class HeldOutYears:
 
         too_few = min(len(np.unique(self._years(domain, ("test",)))) for domain in store.domains) < FEWEST_BLOCKS
         splits = ("validation", "test") if too_few else ("test",)
-        longest = max(each.source(own, WHOLE).shape[0] for each in (store, scenario or store))
-        scored = max(len(self._steps(domain, splits)) for domain in store.domains)
-        stride = stride_for(longest if scenario else scored, len(store.schema.names), *self.places.cells[own].shape)
+        longest = max(
+            each.source(domain, WHOLE).shape[0]
+            for each, domain in ((store, other), (store, own), (scenario or store, own))
+        )
+        stride = stride_for(longest, len(store.schema.names), *self.places.cells[own].shape)
 
-        def record(source: Store, domain: str, steps: np.ndarray | None, by: Translator | None = None) -> Record:
+        def record(source: Store, domain: str, by: Translator | None = None) -> Record:
             cells = self.places.cells[domain][::stride, ::stride]
-            return record_of(source.source(domain, WHOLE), steps, cells, by, self.config)
+            return record_of(source.source(domain, WHOLE), None, cells, by, self.config)
 
-        given, wanted = (self._limited(domain, splits) for domain in (own, other))
-        training = self._steps(other, ("train",))
-        years = year_numbers(store.source(other, WHOLE).timeline)
-        # By their steps, since a split that pools holds parts of years.
-        others = np.unique(years[training])
-        as_many = spread_over(others, max(1, round(len(others) * len(wanted) / len(training))))
         if scenario:
             self._check_scenario(scenario, own)
+        # The record is adjusted in one piece, as a user does it, and the scored years are cut from the result.
+        adjusted, observed = {key: record(store, own, by) for key, by in translators.items()}, record(store, other)
+        given, wanted = (self._limited(domain, splits) for domain in (own, other))
+        training = observed.take(self._steps(other, ("train",)))
+        # By their steps, since a split that pools holds parts of years.
+        as_many = spread_over(training.years, max(1, round(len(training.years) * len(wanted) / len(training.days))))
+        stations = np.array(station_names(store.schema.resolution))
         records = Records(
             Variables({variable.name: variable.units for variable in store.schema.variables}),
             None if self.places.positions is None else self.places.positions[:, ::stride, ::stride],
             stride,
-            record(store, other, wanted),
-            record(store, other, training[np.isin(years[training], as_many)]),
-            {key: record(store, own, given, by) for key, by in translators.items()},
+            observed.take(wanted),
+            training.of_years(as_many),
+            {key: each.take(given) for key, each in adjusted.items()},
+            adjusted | {"reference": observed},
             {
-                key: (record(store, own, None, by), record(scenario, own, None, by))
-                for key, by in translators.items()
-                if scenario
+                "identity": np.unique(adjusted["identity"].year[self._steps(own, ("train",))]),
+                "reference": training.years,
             },
+            {key: record(scenario, own, by) for key, by in translators.items() if scenario},
+            stations[self.places.cells["obs"][::stride, ::stride]] if len(stations) else None,
         )
         subject = "the network" if not is_quantile_mapping else "pooled quantile mapping"
         labels = {"identity": f"raw {own}", "quantile": "quantile mapping", "model": subject}
@@ -123,7 +133,7 @@ class HeldOutYears:
             "quantile": "By cell and season, fitted to the training split.",
         }
         if scenario:
-            origins["identity"] += f" The change is from all of it to {scenario.files[own]}."
+            origins["identity"] += f" Its scenario is {scenario.files[own]}."
         borrowed = (
             f"The test split has under {FEWEST_BLOCKS} years, so the validation years are scored too. If they chose"
             " this model, as in a sweep, the scores flatter it. Hold out more years to avoid that."
@@ -167,4 +177,14 @@ def record_of(
     else:
         stream = (values for _, values in quietly(by.translate(source, config)))
     maps = np.concatenate([pick_cells(values, cells) for values in stream])
-    return Record(maps, source.timeline.days, whole.timeline.months()[steps], year_numbers(whole.timeline)[steps])
+    calendar, years = calendar_and_years(whole.timeline)
+    return Record(maps, source.timeline.days, whole.timeline.months()[steps], years[steps], calendar)
+
+
+def calendar_and_years(timeline: Timeline) -> tuple[str, np.ndarray]:
+    """A store has no calendar, but only in the right one do its days since 1970 agree with its seasons."""
+    since_1970 = {name: timeline.days / length - timeline.season for name, length in YEAR_LENGTHS.items()}
+    calendar = min(since_1970, key=lambda name: np.abs(since_1970[name] - since_1970[name].round()).mean())
+    numbers = year_numbers(timeline)
+    # A winter belongs to the year of its January.
+    return calendar, numbers + int((1970 + since_1970[calendar].round() - numbers).max())

@@ -14,7 +14,7 @@ from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_model import places_to_score, record_of
 from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
-from pipeline.evaluation.by_place.scores import SUMMARIES, Draw, EveryYearOnce, Scoring, kept_weather
+from pipeline.evaluation.by_place.scores import Draw, EveryYearOnce, Scoring, kept_weather
 from pipeline.evaluation.by_place.statistics import Layout
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
 from pipeline.metrics.distances import mean_of_defined, ratio
@@ -85,12 +85,12 @@ class TrialByPlace:
         records = Records(
             variables, None, self._stride, self._in_blocks(reference), self._in_blocks(floor), translations
         )
-        self.scoring = Scoring(records.in_shared_months(), with_indices=False)
+        self.scoring = Scoring(records.in_shared_months(), in_full=False)
 
     def scores(self, draw: Draw | None = None) -> dict[str, float]:
         found, (kept, shortfall) = self.scoring.summaries(draw or EveryYearOnce())["model"], self._guards
         error = found["overall"] * np.exp(PENALTY * shortfall)
-        return {"place_error": float(error), **{key: float(found[key]) for key in SUMMARIES}, **kept}
+        return {"place_error": float(error), **{key: float(found[key]) for key in ("marginals", "dependence")}, **kept}
 
     @cached_property
     def _guards(self) -> tuple[dict[str, float], float]:

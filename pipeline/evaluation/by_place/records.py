@@ -13,6 +13,8 @@ from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.succession import regular_step
 
 MOST_VALUES = 2**25  # of one record
+FUTURE_YEARS = 30  # at the end of a scenario, whose change is measured
+FEWEST_FUTURE_YEARS = 10  # after the observations, for a simulation to be its own scenario
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 TASMIN, TAS, TASMAX = ("tasmin", "tmin", "tn", "mn2t"), ("tas", "tmean", "tg", "t2m"), ("tasmax", "tmax", "tx", "mx2t")
 
@@ -20,15 +22,16 @@ TASMIN, TAS, TASMAX = ("tasmin", "tmin", "tn", "mn2t"), ("tas", "tmean", "tg", "
 @dataclass(frozen=True)
 class Record:
     maps: np.ndarray  # (steps, variables, y, x), in the order of time; NaN is missing
-    days: np.ndarray  # since some midnight
+    days: np.ndarray  # since 1970
     month: np.ndarray  # 1 to 12
     year: np.ndarray  # a winter of a record of winters has one
+    calendar: str = "standard"
 
     def take(self, steps: np.ndarray) -> "Record":
-        return Record(self.maps[steps], self.days[steps], self.month[steps], self.year[steps])
+        return Record(self.maps[steps], self.days[steps], self.month[steps], self.year[steps], self.calendar)
 
     def of_years(self, years: np.ndarray) -> "Record":
-        return self.take(np.isin(self.year, years))
+        return self if (kept := np.isin(self.year, years)).all() else self.take(kept)
 
     @cached_property
     def years(self) -> np.ndarray:
@@ -91,7 +94,37 @@ class Records:
     reference: Record
     other_years: Record | None  # of the reference's side. Without them, halves of the reference give the floor.
     translations: Mapping[str, Record]  # identity, quantile and the models, on the same steps
-    scenario: Mapping[str, tuple[Record, Record]] = field(default_factory=dict)  # their past and their future
+    whole: Mapping[str, Record] = field(default_factory=dict)  # those and the reference, in all their years
+    training: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # the years learned from, of identity and reference
+    future: Mapping[str, Record] = field(default_factory=dict)  # the translations of a scenario
+    stations: np.ndarray | None = None  # (y, x): their names
+
+    def of_whole(self, own: np.ndarray, observed: np.ndarray) -> dict[str, Record]:
+        """All series in these years of the two sides: in the shared ones, if there are two."""
+        if len(shared := np.intersect1d(own, observed)) >= 2:
+            own = observed = shared
+        return {key: each.of_years(observed if key == "reference" else own) for key, each in self.whole.items()}
+
+    @cached_property
+    def scenario(self) -> dict[str, tuple[Record, Record]]:
+        """Of each translation, the training years and the last years of the scenario. Empty if there is none."""
+        future = self.future
+        if not future and self.whole:
+            unobserved = self.whole["identity"].years > self.whole["reference"].years[-1]
+            overlaps = not unobserved.all()
+            future = self.whole if overlaps and unobserved.sum() >= FEWEST_FUTURE_YEARS else {}
+        if not future:
+            return {}
+        own = self.training.get("identity", self.translations["identity"].years)
+        shared = np.intersect1d(own, self.training.get("reference", own))
+        before, years = shared if len(shared) >= 2 else own, future["identity"].years
+        later = years[years > before[-1]]
+        # A scenario that begins in the past was adjusted in one piece, and its user will compare within it.
+        past = future if len(later) and np.isin(before, years).all() else self.whole
+        after = (later if len(later) else years)[-FUTURE_YEARS:]
+        return {key: (past[key].of_years(before), future[key].of_years(after)) for key in self.translations}
 
     def in_shared_months(self) -> "Records":
         months = np.intersect1d(self.reference.month, self.translations["identity"].month)
@@ -106,7 +139,8 @@ class Records:
             reference=cut(self.reference),
             other_years=self.other_years and cut(self.other_years),
             translations={key: cut(record) for key, record in self.translations.items()},
-            scenario={key: (cut(past), cut(future)) for key, (past, future) in self.scenario.items()},
+            whole={key: cut(record) for key, record in self.whole.items()},
+            future={key: cut(record) for key, record in self.future.items()},
         )
 
 
@@ -118,6 +152,11 @@ def stride_for(steps: int, variables: int, height: int, width: int) -> int:
         if steps * variables * math.ceil(height / stride) * math.ceil(width / stride) <= MOST_VALUES
     )
     return next(fits, max(height, width))
+
+
+def span_text(years: np.ndarray) -> str:
+    count = len(np.unique(years))
+    return str(years[0]) if count == 1 else f"{count} years from {years.min()} to {years.max()}"
 
 
 def spread_over(items: np.ndarray, count: int) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Each series' error in each statistic, with intervals from resampling whole years."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from pipeline.datasets.places import NoPlaces
-from pipeline.evaluation.by_place.indices import INDICES, RETURN_PERIODS, Indices
+from pipeline.evaluation.by_place.extremes import RETURN_PERIODS, Extremes
+from pipeline.evaluation.by_place.indicators import Indicator
+from pipeline.evaluation.by_place.indices import COMPLETE, INDICES, mean_over_years, yearly_indices
 from pipeline.evaluation.by_place.records import Record, Records, spread_over
 from pipeline.evaluation.by_place.statistics import (
     FEWEST_VALUES,
@@ -20,6 +22,7 @@ from pipeline.evaluation.by_place.statistics import (
     quantiles,
     rank_anomalies,
     repeated_steps,
+    seasonal_means,
 )
 from pipeline.evaluation.results import Estimate, Estimates, ScoreGroup
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, half_width, resamples
@@ -27,10 +30,13 @@ from pipeline.metrics.distances import mean_of_defined, ratio
 
 RESAMPLED_VALUES = 2**18  # of a variable; the intervals of quantiles come from so many
 LEAST_RATIO = 0.5  # of the floor: on held-out years, an error further below it is luck
+YEARS_FOR_EXTREMES = 10  # with fewer scored years, extremes are taken from all
+NEGLIGIBLE = {"extremes": 0.05, "years": 0.01}  # the least floor of a group, as a share of what is observed
 DRY_CLIMATE = 0.01  # mm, below which a change in % means nothing
 
 Draw = Mapping[int, np.ndarray]  # how often each year counts, by number of years
 Errors = dict[str, dict[str, float]]  # by series, then by score
+Measure = Callable[[np.ndarray, int], Measured]  # of a weight for each year, in every so many cells
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,21 @@ KINDS = {
     "high_spell": Kind("spells of high {}", "dependence", "steps", summarised=False),
     "cross": Kind("the correlation between variables", "dependence", "1", squared=False, negligible=0.02),
     "compound": Kind("the compound event", "dependence", "1", summarised=False),
+    "maximum": Kind("the yearly maximum of {}", "extremes"),
+    "minimum": Kind("the yearly minimum of {}", "extremes"),
+    "rx1day": Kind("the wettest day of a year", "extremes", "mm"),
+    "rx5day": Kind("the wettest five days of a year", "extremes", "mm"),
+    **{f"return_{n}": Kind(f"the {n}-year rain", "extremes", "mm") for n in RETURN_PERIODS},
+    "variability": Kind("the variability of {} from year to year", "years", summarised=False),
+    "training": Kind("the mean of {} in the training years", "years", summarised=False),
     **{key: Kind(index.title, "indices", index.units, summarised=False) for key, index in INDICES.items()},
-    **{f"return_{n}": Kind(f"the {n}-year rain", "indices", "mm", summarised=False) for n in RETURN_PERIODS},
+    "indicator": Kind("{}", "indices", summarised=False),
     "signal": Kind("the change of the mean of {}", "signal", summarised=False),
     "signal_high": Kind("the change of the 98th percentile of {}", "signal", summarised=False),
     "kept": Kind("the area mean of {}", "weather", "1", summarised=False),
     "local": Kind("{} in single cells", "weather", "1", summarised=False),
 }
-SUMMARIES = ("marginals", "dependence")
+SUMMARIES = ("marginals", "dependence", "extremes")
 
 
 def kind_of(key: str) -> Kind:
@@ -78,16 +91,46 @@ class EveryYearOnce(dict[int, np.ndarray]):
         return np.ones(years, dtype=int)
 
 
+class Sample:
+    """Some statistics of all series in some years. One floor record is other years, and two are halves of these."""
+
+    def __init__(
+        self, series: Mapping[str, Record], floor: Sequence[Record], measure: Callable[[Record], Measure]
+    ) -> None:
+        self.series = series
+        self._series = {key: (len(each.years), measure(each)) for key, each in series.items()}
+        self._floor = [(len(each.years), measure(each)) for each in floor]
+        self.year_counts = {years for years, _ in (*self._series.values(), *self._floor)}
+
+    def __call__(self, draw: Draw, every: int) -> dict[str, Measured]:
+        found = {key: measure(draw[years], every) for key, (years, measure) in self._series.items()}
+        floor, *other_half = (measure(draw[years], every) for years, measure in self._floor)
+        for half in other_half:
+            # Two halves differ √2 times as much by chance as two samples of the whole's length.
+            floor = {key: value + (floor[key] - half[key]) / np.sqrt(2) for key, value in found["reference"].items()}
+        return found | {"floor": floor}
+
+
 class Scoring:
-    def __init__(self, records: Records, with_indices: bool = True) -> None:
-        self._with_indices = with_indices
-        self.records, self.layout = records, Layout(records.variables, _shared_cells(records), records.reference)
-        self._year_counts: set[int] = set()
-        self._series = {key: self._measure(each) for key, each in records.translations.items()}
-        self._reference = self._measure(records.reference)
-        self._floor = [self._measure(each) for each in self.floor_records]
+    """Unless `in_full`, it takes only the distributions, the dependence and the weather of the scored years."""
+
+    def __init__(self, records: Records, indicators: Sequence[Indicator] = (), in_full: bool = True) -> None:
+        latitudes = None if records.positions is None else records.positions[0]
+        self.records, self.indicators, self.indicator_units = records, indicators, dict[str, str]()
+        self.layout = Layout(records.variables, _shared_cells(records), records.reference, latitudes)
+        scored = {**records.translations, "reference": records.reference}
+        self.samples = {"scored": Sample(scored, self.floor_records, lambda each: Statistics(each, self.layout))}
+        self._extremes_are_scored = True
+        if in_full:
+            self.samples["indices"] = Sample(scored, self.floor_records, self._indices)
+            self.samples["extremes"] = self._extremes(scored)
+        if in_full and records.training:
+            learned = records.of_whole(records.training["identity"], records.training["reference"])
+            if len(learned["reference"].years) >= 2:
+                self.samples["training"] = Sample(learned, _halves(learned["reference"]), self._training_means)
         given, made = records.translations["identity"], records.translations.items()
         self._weather = {key: kept_weather(self.layout, given, each) for key, each in made if key != "identity"}
+        self._year_counts = {count for sample in self.samples.values() for count in sample.year_counts}
         self._year_counts |= {len(each.years) for pair in records.scenario.values() for each in pair}
 
     @cached_property
@@ -98,7 +141,7 @@ class Scoring:
             return [other.of_years(spread_over(other.years, len(reference.years)))]
         if len(reference.years) < 2:
             raise NoPlaces("one year of observations cannot show how much years differ by chance")
-        return [reference.of_years(reference.years[first::2]) for first in (0, 1)]
+        return _halves(reference)
 
     @cached_property
     def measured(self) -> dict[str, Measured]:
@@ -116,11 +159,17 @@ class Scoring:
         """Every error, and their summaries. The floor is always that of all years."""
         every = -(-len(self.records.reference.days) * int(self.layout.cells.sum()) // RESAMPLED_VALUES)
         measured = self.measured if isinstance(draw, EveryYearOnce) else self._measured(draw, every)
-        return _with_summaries(_errors(measured), self._floor_errors, least_ratio)
+        # In years that a method has seen, it gets below the floor by fitting their chance, which earns nothing.
+        least = dict.fromkeys(SUMMARIES, least_ratio) | ({} if self._extremes_are_scored else {"extremes": 1.0})
+        return _with_summaries(_errors(measured), self.floors, least)
 
     @cached_property
-    def _floor_errors(self) -> dict[str, float]:
-        return _errors(self.measured)["floor"]
+    def floors(self) -> dict[str, float]:
+        """The floor's errors, raised where they are negligible."""
+        return {
+            key: float(np.maximum(error, self._negligible(key)))
+            for key, error in _errors(self.measured)["floor"].items()
+        }
 
     def estimates(self, count: int, confidence: float, least_ratio: float) -> Estimates:
         """By series or difference, then by score. An error counts in a summary as at least `least_ratio` floors."""
@@ -139,23 +188,52 @@ class Scoring:
             )
         return found
 
-    def _measure(self, record: Record) -> Callable[[Draw, int], Measured]:
-        statistics, years = Statistics(record, self.layout), len(record.years)
-        indices = Indices(record, self.layout) if self._with_indices else None
-        self._year_counts.add(years)
-        return lambda draw, every: statistics(draw[years], every) | (indices(draw[years]) if indices else {})
+    def _negligible(self, key: str) -> float:
+        if (kind := kind_of(key)).group not in NEGLIGIBLE:
+            return kind.negligible
+        if name := key.partition("/")[2]:
+            size = mean_of_defined(np.nanstd(self.layout.values(self.records.reference, name), axis=0))
+        else:
+            size = mean_of_defined(self.measured["reference"][key])
+        return NEGLIGIBLE[kind.group] * size
+
+    def _indices(self, record: Record) -> Measure:
+        yearly = yearly_indices(record, self.layout)
+        observed = self.records.whole.get("reference", self.records.reference)
+        for each in self.indicators:
+            yearly[each.key], self.indicator_units[each.key] = each.yearly(record, self.layout, observed)
+        return lambda weights, _: mean_over_years(yearly, weights)
+
+    def _extremes(self, scored: Mapping[str, Record]) -> Sample:
+        series, floor, whole = scored, self.floor_records, self.records.whole
+        if whole:
+            fullest = np.unique(whole["reference"].year, return_counts=True)[1].max()
+            longer = self.records.of_whole(whole["identity"].years, whole["reference"].years)
+            steps = len(self.records.reference.days)
+            if steps < min(YEARS_FOR_EXTREMES * COMPLETE * fullest, len(longer["reference"].days)):
+                series, floor, self._extremes_are_scored = longer, _halves(longer["reference"]), False
+        layout = replace(self.layout, reference=series["reference"])
+
+        def measure(record: Record) -> Measure:
+            extremes = Extremes(record, layout)
+            return lambda weights, _: extremes(weights)
+
+        return Sample(series, floor, measure)
+
+    def _training_means(self, record: Record) -> Measure:
+        means = {name: seasonal_means(record, self.layout, name) for name in self.layout.variables.names}
+        return lambda weights, _: {f"training/{name}": mean(weights) for name, mean in means.items()}
 
     def _measured(self, draw: Draw, every: int) -> dict[str, Measured]:
-        reference, (floor, *other_half) = self._reference(draw, every), (each(draw, every) for each in self._floor)
-        for half in other_half:
-            # Two halves differ √2 times as much by chance as two samples of the whole's length.
-            floor = {key: reference[key] + (floor[key] - half[key]) / np.sqrt(2) for key in reference}
-        found = {key: measure(draw, every) for key, measure in self._series.items()}
+        found: dict[str, Measured] = {}
+        for sample in self.samples.values():
+            for key, measured in sample(draw, every).items():
+                found[key] = found.get(key, {}) | measured
         for key, kept in self._weather.items():
             found[key] |= kept(draw)
         for key, (past, future) in self.records.scenario.items():
             found[key] |= self._change(past, future, draw, is_resample=not isinstance(draw, EveryYearOnce))
-        return found | {"floor": floor, "reference": reference}
+        return found
 
     def _change(self, past: Record, future: Record, draw: Draw, is_resample: bool) -> Measured:
         """In % for rain."""
@@ -193,6 +271,10 @@ def filled_cells(record: Record) -> np.ndarray:
     return (np.isfinite(record.maps).sum(axis=0) >= FEWEST_VALUES).all(axis=0)
 
 
+def _halves(record: Record) -> list[Record]:
+    return [record.of_years(record.years[first::2]) for first in (0, 1)]
+
+
 def _shared_cells(records: Records) -> np.ndarray:
     cells = np.logical_and.reduce([filled_cells(each) for each in (records.reference, *records.translations.values())])
     if not cells.any():
@@ -213,13 +295,16 @@ def _errors(measured: Mapping[str, Measured]) -> Errors:
     return errors
 
 
-def _with_summaries(errors: Errors, floor: Mapping[str, float], least_ratio: float) -> Errors:
-    """Geometric means of error over floor, and then each model's differences from its references."""
-    floors = {key: max(value, kind_of(key).negligible) for key, value in floor.items() if kind_of(key).summarised}
+def _with_summaries(errors: Errors, floors: Mapping[str, float], least_ratios: Mapping[str, float]) -> Errors:
+    """Geometric means of error over floor, the worst such ratio in the training years, and each model's differences."""
     for own in (found := {series: dict(each) for series, each in errors.items()}).values():
+        ratios = {key: own[key] / floor for key, floor in floors.items() if floor > 0}
         for group in SUMMARIES:
-            ratios = [own[key] / least for key, least in floors.items() if least > 0 and kind_of(key).group == group]
-            own[group] = np.exp(mean_of_defined(np.log(np.maximum(ratios, least_ratio))))
+            parts = [x for key, x in ratios.items() if kind_of(key).summarised and kind_of(key).group == group]
+            own[group] = np.exp(mean_of_defined(np.log(np.maximum(parts, least_ratios[group]))))
+        own["training"] = np.fmax.reduce(
+            [x for key, x in ratios.items() if key.startswith("training/")], initial=np.nan
+        )
         own["overall"] = np.exp(mean_of_defined(np.log([own[group] for group in SUMMARIES])))
     references = [series for series in ("identity", "quantile", "floor") if series in errors]
     return found | {

@@ -32,6 +32,7 @@ class Layout:
     variables: Variables
     cells: np.ndarray  # (y, x): whether a cell is scored
     reference: Record
+    latitudes: np.ndarray | None = None  # (y, x)
 
     def values(self, record: Record, name: str) -> np.ndarray:
         """(steps, cells)."""
@@ -137,7 +138,7 @@ def _from_sums(record: Record, layout: Layout) -> Iterator[tuple[str, Statistic]
     for name in layout.variables.names:
         values = layout.values(record, name)
         ranks[name] = rank_anomalies(record, values)
-        yield f"mean/{name}", _means(record, values, record.season, layout.seasons)
+        yield f"mean/{name}", seasonal_means(record, layout, name)
         yield f"annual/{name}", _means(record, values, record.month, np.unique(reference.month), fewest=1)
         if len(hours := np.unique(reference.hour)) > 1:
             yield f"daily/{name}", _daily_cycle(record, values, hours)
@@ -154,6 +155,10 @@ def _from_sums(record: Record, layout: Layout) -> Iterator[tuple[str, Statistic]
         yield "cross", lambda weights: np.stack([pair(weights) for pair in pairs])
     if layout.compound:
         yield "compound", _compound_share(record, layout, *layout.compound)
+
+
+def seasonal_means(record: Record, layout: Layout, name: str) -> Statistic:
+    return _means(record, layout.values(record, name), record.season, layout.seasons)
 
 
 def _quotient(totals: np.ndarray, counts: np.ndarray, fewest: int = 1) -> Statistic:

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
+DEMO ?= demo
 BIN := $(VENV)/bin
 LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
@@ -18,7 +19,11 @@ $(VENV)/installed: setup.cfg $(CONSTRAINTS)
 	touch $@
 
 demo: install
-	$(LUIGI) TuneSweep --local-scheduler --config demo $(ARGS)
+	$(BIN)/python -m sim2obs example $(DEMO)
+	$(LUIGI) TuneSweep --local-scheduler --config example --sim $(DEMO)/sim.nc --obs $(DEMO)/obs.nc \
+		--folder $(DEMO) --name demo $(ARGS)
+	$(BIN)/python -m sim2obs adjust --model $(DEMO)/sweeps/demo/model.pt --input $(DEMO)/sim.nc --output $(DEMO)/adjusted.nc
+	@echo "Open the report: $(abspath $(DEMO))/sweeps/demo/report.html"
 
 train: install
 	$(LUIGI) EvaluateJSD --local-scheduler $(ARGS)

@@ -24,7 +24,7 @@ from pipeline.runs.settings_list import MODEL, TOPICS, Row, setting_rows
 project, release = "sim2obs", sim2obs.__version__
 root_doc = "README"
 include_patterns = ["README.md", "docs/*.md"]
-exclude_patterns = [".*", "build", "runs"]  # not to be searched at all
+exclude_patterns = [".*", "build", "demo", "runs"]  # not to be searched at all
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx-mathjax-offline"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import pipeline
+from pipeline.cli.example import TO_TRY
 from pipeline.runs.request import KNOWN_SETTINGS
 from pipeline.runs.settings_list import flag_of
 from tests import documented
@@ -153,7 +154,8 @@ def test_the_tutorials_script_has_the_commands_of_its_page():
     def ours(examples):
         return [example.words for example in examples if example.words[0] in ("sim2obs", "python")]
 
-    page = [example for example in examples_in(TUTORIAL_PAGE.read_text()) if example.language == "bash"]
+    first, page = map(examples_in, TUTORIAL_PAGE.read_text().split("\n## A grid and a scenario\n"))
+    assert [example.text for example in first] == ["sim2obs example spain", "cd spain", *TO_TRY]  # see test_example.py
     assert ours(page) == ours(commands_in((TUTORIAL / "run.sh").read_text()))
     (download,) = (example.words for example in page if example.words[0] == "micromamba")
     assert set(download) - {"./climate4r"} <= set((ROOT / ".ci" / "run").read_text().split())

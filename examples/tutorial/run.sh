@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The commands of docs/tutorial.md. Run it in this folder, once the page's first step has put the data into ./climate4r.
+# The second part of docs/tutorial.md. Run it in this folder, once micromamba has put the data into ./climate4r.
 set -euo pipefail
 
 python iberia_data.py climate4r

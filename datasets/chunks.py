@@ -5,15 +5,29 @@ That needs chunks which follow each other without gaps. HDF5 lays them so if it 
 
 import mmap
 import os
+from functools import cached_property
 from itertools import pairwise, product
 from math import prod
+from pathlib import Path
 
 import h5py
 import numpy as np
 
+from pipeline.datasets.checksums import damaged
+
 CHUNK_SIDE = 64  # training reads patches, so a chunk is a small piece of one step
-LAYOUT = "v110", "v110"  # the first file format of HDF5 that can leave out the index between the chunks
+LAYOUT = h5py.h5f.LIBVER_V110  # the first format that can leave out the index between the chunks
 MAPPED_BYTES = 2**25  # at once; what is mapped counts as the process's memory
+
+
+def create_file(path: Path) -> h5py.File:
+    """A file without buffers for its arrays. HDF5 crashes if it cannot write one out when an array is closed."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(LAYOUT, LAYOUT)
+    access.set_file_locking(False, False)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 1, 0, 1.0)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access))
 
 
 def create_maps(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Dataset:
@@ -23,6 +37,9 @@ def create_maps(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Da
     at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     maps = group.create_dataset(name, shape, "<f4", chunks=(1, *shape[1:-2], *sides), dcpl=at_once, fill_time="never")
     maps.attrs["offset"] = maps.id.get_chunk_info(0).byte_offset
+    if len(shape) == 4:
+        counts = (-(-size // side) for size, side in zip(shape[-2:], sides, strict=True))
+        group.create_dataset(f"{name}_checksums", (shape[0], *counts), "<u8")
     return maps
 
 
@@ -41,6 +58,7 @@ class Chunks:
         self._of_step = *(-(-n // side) for n, side in zip(self._grid, self._sides, strict=True)), *dataset.chunks[1:]
         self._step_bytes, self._file = 4 * prod(self._of_step), dataset.file.id.get_vfd_handle()
         self._offset = int(dataset.attrs["offset"])
+        self._checksums = dataset.file.get(f"{dataset.name}_checksums")  # earlier releases wrote none
 
     def write(self, start: int, values: np.ndarray) -> None:
         stored = np.zeros((len(values), *self._of_step), dtype="<f4")
@@ -50,6 +68,7 @@ class Chunks:
         while left:
             count = os.pwrite(self._file, left, offset)
             left, offset = left[count:], offset + count
+        self._checksums[start : start + len(values)] = _checksums(stored)
 
     def read(self, steps: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
         """`steps` rise."""
@@ -62,8 +81,20 @@ class Chunks:
         for first, stop in pairwise(np.flatnonzero(np.r_[starts, True]).tolist()):
             stored = self._mapped(int(steps[first]), stop - first)
             for there, here in parts:
+                self._verify(stored[there[:3]], (slice(steps[first], steps[first] + len(stored)), *there[1:3]))
                 values[first:stop][here] = stored[there]
         return values
+
+    @cached_property
+    def _expected(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each chunk's checksum, and whether it has been found to hold."""
+        return self._checksums[:], np.zeros(self._checksums.shape, bool)
+
+    def _verify(self, chunks: np.ndarray, place: tuple) -> None:
+        if self._checksums is not None and not self._expected[1][place].all():
+            if not np.array_equal(_checksums(chunks), self._expected[0][place]):
+                raise damaged(self._dataset.file.filename, "some of its maps are not as they were written")
+            self._expected[1][place] = True
 
     def _mapped(self, step: int, count: int) -> np.ndarray:
         skipped = (offset := self._offset + step * self._step_bytes) % mmap.ALLOCATIONGRANULARITY
@@ -74,6 +105,11 @@ class Chunks:
         """For each chunk that the window touches, where its cells are in the file's steps and in the window's."""
         axes = map(_cut, (rows, columns), self._grid, self._sides)
         return [(np.s_[:, i, j, :, y, x], np.s_[:, :, to_y, to_x]) for (i, y, to_y), (j, x, to_x) in product(*axes)]
+
+
+def _checksums(chunks: np.ndarray) -> np.ndarray:
+    """The sum of each chunk's words. HDF5's own checksums would stand between the chunks."""
+    return chunks.view("<u4").sum(axis=(-3, -2, -1), dtype="u8")
 
 
 def _cut(part: slice, size: int, side: int) -> list[tuple[int, slice, slice]]:

@@ -9,9 +9,10 @@ import xarray as xr
 
 from pipeline.config.data import DataConfig
 from pipeline.config.reading import Reading
-from pipeline.datasets.inputs import in_working_units, observed_cells, open_sides, selected
+from pipeline.datasets.inputs import observed_cells, open_sides, selected
 from pipeline.datasets.io import agreement, observed
 from pipeline.datasets.io.files import FileSet
+from pipeline.datasets.io.gate import admit_sides
 from pipeline.datasets.io.record import DIMS, fields_of, files_of, grid_of, times_of
 from pipeline.datasets.io.source import regridded
 from pipeline.errors import DataError
@@ -40,7 +41,8 @@ def open_comparable(
         names, records = tuple(shared), {key: selected(config, files, shared) for key, files in sides.items()}
     any_time = config.model_copy(update=dict.fromkeys(("period", "sim_period")))
     records |= {key: selected(any_time if key in futures else config, files, names) for key, files in others.items()}
-    _, units, records = in_working_units(records)
+    admitted, units = admit_sides(records)
+    records = {key: each.record for key, each in admitted.items()}
     for record in records.values():
         if not times_of(record).known or grid_of(record).kind == "moving":
             raise DataError(

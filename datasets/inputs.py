@@ -14,15 +14,17 @@ from pipeline.datasets import selection
 from pipeline.datasets.identity import DOMAINS, domain_files
 from pipeline.datasets.io import agreement, observed
 from pipeline.datasets.io.files import FileSet
+from pipeline.datasets.io.gate import admit_sides
 from pipeline.datasets.io.grids import Grid
 from pipeline.datasets.io.naming import same_name
 from pipeline.datasets.io.record import files_of, grid_of, open_record, origins, take, times_of, within
 from pipeline.datasets.io.resolution import common_resolution, extent, remap_to
-from pipeline.datasets.io.source import RecordSource, converted, described, regridded
-from pipeline.datasets.io.units import Conversion, conversion, working_units
+from pipeline.datasets.io.source import RecordSource, converted, regridded
+from pipeline.datasets.io.tally import Tally
+from pipeline.datasets.io.units import Conversion, conversion
 from pipeline.datasets.labels import along_steps, series_numbers, step_labels
 from pipeline.datasets.scenes import Scenes
-from pipeline.datasets.schema import FileVariable, Resolution, Schema, Side, Variable
+from pipeline.datasets.schema import Resolution, Schema, Side, Variable
 from pipeline.datasets.source import Source, batches
 from pipeline.datasets.splits import is_a_climate
 from pipeline.errors import ConfigError, DataError, nearest_hint
@@ -51,6 +53,7 @@ class Inputs:
     step_labels: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain
     given_splits: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain: a name for each step
     held_out: Mapping[str, np.ndarray] = field(default_factory=dict)  # by domain: the steps in --holdout-period
+    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by domain; complete once the sources are read
 
 
 def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Inputs:
@@ -100,7 +103,8 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
     deciding = ["obs"] if config.grid == "obs" and "obs" in sides else list(sides)
     names = agreement.choose_variables(config.variables, [sides[key] for key in deciding], notes)
     records = {key: selected(config, files, names) for key, files in sides.items()}
-    found, working, records = in_working_units(records)
+    admitted, working = admit_sides(records)
+    records = {key: each.record for key, each in admitted.items()}
     if "obs" in records and _goes_to_observed_cells(config, grid_of(records["obs"])):
         resolution: Resolution | None = observed_cells(records["obs"])
     else:
@@ -114,10 +118,8 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
         )
         if more and more[0].shape[1] == len(FLUXES):
             fluxes[key] = more[0]
-        notes += [
-            f"{key}: {note}" for note in (summary, *dict.fromkeys(files.notes), *agreement.doubts(found[key], key))
-        ]
-        about[key] = Side(reading=reading, found=found[key], **_credits(records[key], config.holdout_period))
+        notes += [f"{key}: {note}" for note in (summary, *dict.fromkeys(files.notes))]
+        about[key] = Side(reading=reading, found=admitted[key].found, **_credits(records[key], config.holdout_period))
     variables = tuple(Variable(name=name, units=units) for name, units in working.items())
     return Inputs(
         Schema(variables=variables, sides=about, resolution=resolution),
@@ -129,6 +131,7 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
         step_labels={key: step_labels(config, key, times_of(each).timeline(), each) for key, each in records.items()},
         given_splits={key: along_steps(record, "split") for key, record in records.items()},
         held_out={key: within(each, config.holdout_period) for key, each in records.items() if config.holdout_period},
+        tallies={key: files.tally for key, files in sides.items()},
     )
 
 
@@ -140,33 +143,6 @@ def selected(config: DataConfig, files: FileSet, names: Sequence[str]) -> xr.Dat
     chosen = np.any([within(record, each) for each in periods], axis=0)
     files.notes.append(f"kept the {chosen.sum():,} of {len(chosen):,} steps that are in {' or '.join(periods)}")
     return take(record, np.flatnonzero(chosen))
-
-
-def in_working_units(
-    records: Mapping[str, xr.Dataset],
-) -> tuple[dict[str, dict[str, FileVariable]], dict[str, str], dict[str, xr.Dataset]]:
-    """Each record's variables as its files have them, their working units, and the records in those."""
-    declared, found, results = {key: described(record) for key, record in records.items()}, {}, {}
-    for key, record in records.items():
-        files = files_of(record)
-        known = {*declared[key], *files.holders, *FLUXES}
-        for name in (name for name in files.reading.units if not same_name(name, known)):
-            raise ConfigError(
-                f"--{files.domain}-units: {files.label} has no variable '{name}'. {nearest_hint(name, known)}"
-            )
-        other = next((declared[side] for side in ("obs", *records) if side != key and side in declared), {})
-        found[key] = {
-            name: agreement.complete_units(name, one, other.get(name), (files.label, files.domain), files.notes)
-            for name, one in declared[key].items()
-        }
-    reference = found.get("obs") or found["sim"]
-    working = {name: working_units(name, one.units, one.standard_name) for name, one in reference.items()}
-    for key, record in records.items():
-        where = files_of(record).label, files_of(record).domain
-        results[key] = converted(
-            record, {n: agreement.to_working(n, found[key][n], working[n], where) for n in found[key]}
-        )
-    return found, working, results
 
 
 def _goes_to_observed_cells(config: DataConfig, grid: Grid) -> bool:
@@ -224,6 +200,7 @@ def _shaped(
         remap = remap_to(resolution, grid, files.label, exactly=bool(grid_degrees(config.grid)))
     if remap:
         files.notes += [f"regridded to {remap.grid}, by {remap.method}", *observed.unreached(remap, grid)]
+    files.notes += observed.twins(regridded(records[0], remap))
     sources: list[Source] = [RecordSource(regridded(record, remap)) for record in records]
     if config.daylight:
         lit = selection.daylit_tiles(sources[1])

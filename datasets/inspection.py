@@ -10,11 +10,12 @@ import xarray as xr
 
 from pipeline.config.quantities import KNOWN_UNITS
 from pipeline.config.reading import Reading
-from pipeline.datasets.io.agreement import doubts, in_words
 from pipeline.datasets.io.files import FileSet, NotOneSeries
+from pipeline.datasets.io.gate import doubt
 from pipeline.datasets.io.record import files_of, grid_of, open_record, take, times_of
 from pipeline.datasets.io.resolution import extent
-from pipeline.datasets.io.source import RecordSource, described
+from pipeline.datasets.io.source import RecordSource
+from pipeline.datasets.io.survey import in_words, survey
 from pipeline.datasets.io.times import day_text
 from pipeline.datasets.source import batches
 from pipeline.datasets.succession import SLACK, regular_step, step_text
@@ -85,7 +86,8 @@ def _time(record: xr.Dataset) -> list[str]:
 
 
 def _variable(record: xr.Dataset, name: str) -> list[str]:
-    found, every = described(record)[name], -(-record[name].size // MOST_COUNTED)
+    surveyed = survey(record)[name]
+    found, every = surveyed.found, -(-record[name].size // MOST_COUNTED)
     source = RecordSource(take(record, np.arange(0, record.sizes["time"], every)))
     missing, sample, thin = np.zeros(source.shape[2:], int), [], 1 + prod(source.shape) // MOST_RANKED
     for fields in batches(source):
@@ -104,7 +106,7 @@ def _variable(record: xr.Dataset, name: str) -> list[str]:
         f"mostly {in_words(found).removesuffix(' 1' * (found.units == '1'))}" + " (no units)" * (not found.units)
     ] * bool(found.typical)
     counted = f" (in {steps:,} of the steps)" * (every > 1)
-    files_of(record).notes += doubts({name: found}, "sim")
+    files_of(record).notes += [text.rstrip(".") for text in [doubt(surveyed)] if text]
     return [f"  {title}: {'; '.join([*parts, *(lacks or ['no missing values'])])}{counted}"]
 
 

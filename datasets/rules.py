@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline.config.physics import ClearSky, PhysicsConfig, SignalKind
-from pipeline.config.quantities import CLEAR_PTOP
+from pipeline.config.quantities import CLEAR_PTOP, CLOUD
 from pipeline.datasets import known_rules
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.schema import Schema
@@ -19,7 +19,7 @@ Bounds = tuple[float | None, float | None]
 Columns = Mapping[str, np.ndarray]  # a sample of one domain's training cells, by variable
 
 SUMS = {"cwp": ("lwp", "iwp")}
-NON_NEGATIVE = {"cwp", "lwp", "iwp", "cerl", "ceri", "cod", "ptop", "clt", "pr"}
+NON_NEGATIVE = {"pr", *(name for name in CLOUD if name != "tsurf")}  # whatever the data hold
 CLEAR_SKY = {
     "cerl": ("lwp", 0.0),
     "ceri": ("iwp", 0.0),

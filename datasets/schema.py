@@ -16,6 +16,17 @@ class Variable(Section):
     units: str  # working units, in which fields are stored, learned and scored; empty if unknown
 
 
+class Sample(Section):
+    """How large a variable's values are, and of which steps and cells that is known."""
+
+    size: float = 0  # the mean of their magnitudes
+    peak: float = 0  # the 99th percentile of the magnitudes that are not zero
+    steps: int = 0
+    is_climate: bool = False  # whether it stands for all seasons
+    area: tuple[float, float, float, float] | None = None  # south, north, west and east; None for the whole grid
+    cells: int = 0
+
+
 class FileVariable(Section):
     """A variable as the files of one side hold it."""
 
@@ -23,6 +34,9 @@ class FileVariable(Section):
     units: str
     standard_name: str = ""
     typical: tuple[float, float, float] | None = None  # 1st, 50th and 99th percentile of a sample, in those units
+    sample: Sample = Sample()
+    period: float = 0  # the days over which each value has gathered, if it is an amount and not a rate
+    is_difference: bool = False  # then its units take no offset
 
 
 class Side(Section):

@@ -12,7 +12,8 @@ import xarray as xr
 
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
-from pipeline.datasets.chunks import LAYOUT, Chunks, create_maps
+from pipeline.datasets.checksums import seal
+from pipeline.datasets.chunks import Chunks, create_file, create_maps
 from pipeline.datasets.inputs import Inputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches, provenance_of
@@ -40,7 +41,7 @@ def stage(
             raise DataError(f"{inputs.files[domain]}: too few steps to train, validate and test on. Give more.")
     if config.labels and not any(labels is not None and any(labels) for labels in inputs.step_labels.values()):
         raise DataError(f"--labels: {config.labels} gives no step a label. Check its dates, files and domains.")
-    with atomic(path) as aside, h5py.File(aside, "w", locking=False, rdcc_nbytes=0, libver=LAYOUT) as file:
+    with atomic(path) as aside, create_file(aside) as file:
         groups = {domain: file.create_group(domain) for domain in inputs.sources}
         empties = list(each(lambda d: _write_maps(groups[d], inputs.sources[d], inputs.fluxes.get(d)), groups))
         inputs, used = _in_common_years(inputs, dict(zip(groups, empties, strict=True)), config)
@@ -50,10 +51,12 @@ def stage(
         training = {domain: StoredSplit(file[domain], "train") for domain in inputs.sources}
         transforms = fit_transforms(inputs.schema, physics, training, inputs.files, each)
         _write_tree(file.create_group("transforms"), transforms.plain())
-        about: dict[str, Any] = {"files": inputs.files, "notes": inputs.notes, "synthetic": inputs.synthetic}
+        notes = [*inputs.notes, *(f"{key}: {note}" for key, tally in inputs.tallies.items() for note in tally.notes())]
+        about: dict[str, Any] = {"files": inputs.files, "notes": notes, "synthetic": inputs.synthetic}
         about |= {"by_place": config.by_place, "holdout_period": config.holdout_period}
-        file["about"] = json.dumps({"digests": dict(digests), **about})
+        _write_tree(file, {"about": json.dumps({"digests": dict(digests), **about})})
         file.attrs["format"] = FORMAT
+        seal(file)
 
 
 def _in_common_years(
@@ -161,4 +164,5 @@ def _write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:
         if isinstance(node, Mapping):
             _write_tree(group.create_group(name), node)
         else:
-            group[name] = node
+            # Text of any length would lie in a heap, on which HDF5 can hang if it is damaged.
+            group[name] = np.bytes_(node.encode()) if isinstance(node, str) else node

@@ -8,6 +8,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from pipeline.datasets.checksums import verify
 from pipeline.datasets.chunks import Chunks, is_in_one_piece
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Provenance, Timeline
@@ -87,6 +88,7 @@ class Store:
             self._file = h5py.File(path, "r", locking=False)
         except OSError as error:
             raise DataError(f"{path}: cannot open the store ({error}). Delete it, and it is prepared again.") from None
+        verify(self._file)
         check_format(path, "store", self._file.attrs.get("format"), FORMAT)
         about = json.loads(self._file["about"][()])
         self.digests: dict[str, str] = about["digests"]

@@ -3,6 +3,10 @@
 import numpy as np
 
 SLACK = 0.25  # of a time step, because months differ in length
+COARSEN_IN_TIME = (
+    "Bring the finer one to the other's steps first: with `cdo daymean` for states and rates, but with `cdo daysum` for"
+    " amounts, such as rain in mm"
+)
 
 
 def usual_gap(gaps: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from pipeline.datasets.places import NoPlaces, find_places
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
+from pipeline.datasets.succession import step_text
 from pipeline.files import write_text
 
 
@@ -53,7 +54,8 @@ def _conversions(schema: Schema, domain: str) -> list[str]:
     for variable in schema.variables:
         found = schema.found(domain, variable)
         changes = [f"read as {found.origin}"] * (found.origin != variable.name)
-        changes += [f"converted from {found.units} to {variable.units}"] * (found.units != variable.units)
+        given = f"{found.units} in {step_text(found.period)}" if found.period else found.units
+        changes += [f"converted from {given} to {variable.units}"] * (found.units != variable.units)
         lines += [f"{variable.name}: {', '.join(changes)}"] * bool(changes)
     return lines
 

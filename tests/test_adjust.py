@@ -94,11 +94,12 @@ def test_other_names_and_units(model):
     data = maps(seed=2)
     celsius = holding(data, T2M=(data["tas"] - 273.15, "degC"))
     assert_mapped(model.adjust(celsius, sim_names={"tas": "t2m"})["tas"].values, data["tas"].values)
+    assert_mapped(model.adjust(celsius)["tas"].values, data["tas"].values)
     with pytest.raises(pipeline.DataError, match="no gridded variable 'tas'"):
-        model.adjust(celsius)
+        model.adjust(celsius.rename(T2M="warmth"))
     with pytest.raises(pipeline.DataError, match="incompatible"):
         model.adjust(maps(units="m"))
-    with pytest.raises(pipeline.DataError, match="K against °C"):
+    with pytest.raises(pipeline.DataError, match="like degrees Celsius"):
         model.adjust(maps(units=None, mean=7))
     assert_mapped(
         model.adjust(maps(units=None, mean=6.85, seed=2), sim_units={"tas": "degC"})["tas"].values, data["tas"].values

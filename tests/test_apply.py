@@ -205,7 +205,7 @@ def test_mistakes(model, tmp_path, caplog):
     assert "no effect: --epochs, --region." in caplog.text
 
 
-@pytest.mark.parametrize(("value", "cause"), [(np.nan, "missing"), (3.0, "constant")])
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "missing"), (283.0, "constant")])
 def test_a_variable_with_nothing_to_learn(tmp_path, value, cause):
     with pytest.raises(pipeline.DataError, match=rf"obs\.nc: 'tas' .*{cause}"):
         fit(tmp_path, maps(), holding(maps(), tas=(value, "K")))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline.datasets import chunks
-from pipeline.datasets.chunks import LAYOUT, Chunks, create_maps, is_in_one_piece
+from pipeline.datasets.chunks import Chunks, create_file, create_maps, is_in_one_piece
 
 
 @pytest.mark.parametrize("grid", [(1, 1), (1, 200), (64, 64), (65, 131), (129, 7)])
@@ -15,7 +15,7 @@ def test_any_window_of_any_steps_is_what_hdf5_reads(tmp_path, monkeypatch, grid)
     monkeypatch.setattr(chunks, "MAPPED_BYTES", 2**16)
     rng = np.random.default_rng(0)
     values = rng.normal(size=(90, 3, *grid)).astype("f4")
-    with h5py.File(tmp_path / "store.h5", "w", libver=LAYOUT) as file:
+    with create_file(tmp_path / "store.h5") as file:
         both = [Chunks(create_maps(file, name, values.shape)) for name in "ab"]
         for start, stop in pairwise([0, 1, 40, 90]):
             both[0].write(start, values[start:stop])
@@ -36,7 +36,7 @@ def test_any_window_of_any_steps_is_what_hdf5_reads(tmp_path, monkeypatch, grid)
 
 @pytest.mark.parametrize("layout", [{}, {"chunks": (1, 1, 4, 4)}, {"compression": "gzip"}])
 def test_maps_that_were_repacked_are_left_to_hdf5(tmp_path, layout):
-    with h5py.File(tmp_path / "a.h5", "w", libver=LAYOUT) as file, h5py.File(tmp_path / "b.h5", "w") as other:
+    with create_file(tmp_path / "a.h5") as file, h5py.File(tmp_path / "b.h5", "w") as other:
         maps = create_maps(file, "maps", (300, 1, 8, 8))
         other.create_dataset("maps", data=np.ones(maps.shape, "f4"), **layout).attrs.update(maps.attrs)
         assert is_in_one_piece(maps)

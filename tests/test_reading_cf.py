@@ -90,7 +90,7 @@ def test_members_along_a_dimension_or_in_files(tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_files_split_by_time_and_variable_in_any_order(tmp_path, seed):
     rng = np.random.default_rng(seed)
-    data = maps(steps=12).assign(psl=maps("psl", "Pa", steps=12, seed=1)["psl"])
+    data = maps(steps=12).assign(psl=maps("psl", "Pa", mean=1e5, steps=12, seed=1)["psl"])
     for name in data.data_vars:
         for steps in np.split(np.arange(12), np.sort(rng.choice(np.arange(1, 12), 3, replace=False))):
             part = data[[name]].isel(time=rng.permutation(steps), lat=slice(None, None, rng.choice([1, -1])))
@@ -137,15 +137,15 @@ def test_duplicate_times(tmp_path):
 
 
 def test_variables_with_different_steps(tmp_path):
-    tas, psl = maps(), maps("psl", "Pa", start=2, steps=7)
+    tas, psl = maps(), maps("psl", "Pa", mean=1e5, start=2, steps=7)
     save(tas, tmp_path / "tas.nc"), save(psl, tmp_path / "psl.nc")
     seen = read(tmp_path)
     assert_array_equal(seen["tas"], tas["tas"][2:])
     assert_array_equal(seen["psl"], psl["psl"][:4])
     assert "only 4 steps have all variables" in seen.notes
-    save(maps("psl", "Pa", start=0.5), tmp_path / "psl.nc")
+    save(maps("psl", "Pa", mean=1e5, start=0.5), tmp_path / "psl.nc")
     assert len(read(tmp_path).values) == 6
-    save(maps("psl", "Pa", start=100), tmp_path / "psl.nc")
+    save(maps("psl", "Pa", mean=1e5, start=100), tmp_path / "psl.nc")
     assert "share no steps" in refusal(tmp_path)
 
 

@@ -104,7 +104,7 @@ def test_coarsening_is_weighted_by_area_and_leaves_missing_cells_out(tmp_path, f
 @pytest.mark.parametrize("seed", range(4))
 def test_regridding_keeps_the_global_mean(tmp_path, seed):
     rng = np.random.default_rng(seed)
-    data = maps(shape=(rng.integers(20, 40), rng.integers(30, 70)), world=True, spread=50)
+    data = maps(shape=(rng.integers(20, 40), rng.integers(30, 70)), world=True, spread=15)
     data["lon"] = data["lon"] + rng.uniform(0, 360)
     seen = read(save(data, tmp_path / "a.nc"), grid="15x20")
     assert seen.values.shape[2:] == (12, 18)

@@ -79,6 +79,9 @@ def pair(tmp_path, sim, obs):
         ("m s**-1", "km/h", 1, 3.6),
         ("W m⁻²", "W/m^2", 1, 1),
         ("µm", "m", 1, 1e-6),
+        ("0.1 °C", "K", 120, 285.15),
+        ("tenths of mm", "mm", 5, 0.5),
+        ("mph", "km/h", 1, 1.609344),
     ],
 )
 def test_conversions(given, wanted, value, expected):
@@ -135,28 +138,29 @@ def test_default_variables_leave_out_what_does_not_fit(tmp_path):
     seen = read_sides(**paths)["sim"]
     assert list(seen.units) == ["tas"]
     assert "left out orog, ta" in seen.notes
-    assert "share no variable" in refusal(paths["sim"], obs=save(maps("t2m"), tmp_path / "other.nc"))
+    assert "share no variable" in refusal(paths["sim"], obs=save(maps("other"), tmp_path / "other.nc"))
 
 
 @pytest.mark.parametrize(
     ("name", "sim", "obs", "working", "factor"),
     [
         ("pr", "kg m-2 s-1", "mm s-1", "mm day-1", 86400),
-        ("pr", "m", "mm", "mm", 1000),
+        ("pr", "m", "mm/day", "mm day-1", 1000),
         ("wind", "m/s", "km/h", "km/h", 3.6),
     ],
 )
 def test_working_units(tmp_path, name, sim, obs, working, factor):
-    data = maps(name, sim)
-    seen = read_sides(**pair(tmp_path, data, maps(name, obs)))["sim"]
+    data = maps(name, sim, mean=5 / factor, spread=1 / factor)
+    observed = conversion(working, obs)(data[name].values * factor)
+    seen = read_sides(**pair(tmp_path, data, holding(data, **{name: (observed, obs)})))["sim"]
     assert seen.units == {name: working}
     assert_allclose(seen[name], data[name] * factor, rtol=1e-6)
 
 
 def test_incompatible_units(tmp_path):
-    paths = pair(tmp_path, maps("pr", "mm"), maps("pr", "mm/day"))
-    assert f"{paths['sim']}: 'pr' is in 'mm', which cannot be converted" in refusal(paths["sim"], obs=paths["obs"])
-    assert read_sides(**paths, sim_units="{pr: mm/day}")["sim"].units == {"pr": "mm day-1"}
+    paths = pair(tmp_path, maps("pr", "mm/day"), maps("pr", "K"))
+    assert f"{paths['obs']}: 'pr' is in 'K', which cannot be converted" in refusal(paths["sim"], obs=paths["obs"])
+    assert read_sides(**paths, obs_units="{pr: mm/day}")["sim"].units == {"pr": "mm day-1"}
     with pytest.raises(ConfigError, match="Did you mean 'pr'"):
         read_sides(**paths, sim_units="{rp: mm/day}")
 
@@ -164,10 +168,10 @@ def test_incompatible_units(tmp_path):
 @pytest.mark.parametrize(
     ("unitless", "declared", "cause", "truth"),
     [
-        ({"mean": 10}, {"units": "K", "mean": 283.15}, "K against °C", "degC"),
-        ({"mean": 283.15}, {"units": "degC", "mean": 10}, "K against °C", "K"),
-        ({"mean": 50}, {"units": "1", "mean": 0.5, "spread": 0.1}, "% against a fraction", "%"),
-        ({"mean": 1e5}, {"units": "hPa", "mean": 1000}, "a factor of about 1e+02", "Pa"),
+        ({"mean": 10}, {"units": "K", "mean": 283.15}, "like degrees Celsius", "degC"),
+        ({"mean": 283.15}, {"units": "degC", "mean": 10}, "like kelvin", "K"),
+        ({"mean": 50}, {"units": "1", "mean": 0.5, "spread": 0.1}, "like per cent", "%"),
+        ({"mean": 1e5}, {"units": "hPa", "mean": 1000}, "like pascals", "Pa"),
     ],
 )
 def test_missing_units_are_not_guessed(tmp_path, unitless, declared, cause, truth):
@@ -184,10 +188,6 @@ def test_missing_units_that_the_values_bear_out(tmp_path):
     assert "fit 'K'" in seen.notes
     assert read(save(maps("ts", None), tmp_path / "a.nc"), variables="tsurf").units == {"tsurf": "K"}
     assert "cannot be in 'g m-2'" in refusal(save(maps("lwp", None, mean=0.1, spread=0.01), tmp_path / "b.nc"))
-
-
-def test_declared_units_that_look_wrong_are_remarked_on(tmp_path):
-    assert "unlikely values for '1'" in read(save(maps("clt", "1", mean=50), tmp_path / "a.nc")).notes
 
 
 def test_files_of_one_side_in_different_units(tmp_path):

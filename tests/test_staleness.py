@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import luigi
 import numpy as np
@@ -136,36 +137,18 @@ def bytes_read():
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux's count of the bytes read")
-def test_a_terabyte_is_sampled_once_and_then_not_read(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(staleness, "MOST_BYTES_READ", 2**24)
+def test_a_terabyte_is_never_read_and_any_rewrite_of_it_counts(tmp_path):
     (huge := tmp_path / "huge.nc").touch()
     os.truncate(huge, 2**40)
     start = bytes_read()
     staleness.record_inputs(run := tmp_path / "run", [huge])
-    assert 2**24 <= bytes_read() - start < 2**25
-    start = bytes_read()
     assert not staleness.rewritten_inputs(run)
-    assert bytes_read() - start < 2**16
-
-    huge.chmod(0o600)
-    staleness.record_inputs(run, [huge])
-    assert "If its values did change, `touch` it" in caplog.text
+    time.sleep(0.02)  # the clock of a file system is coarse
     with huge.open("r+b", buffering=0) as file:
-        file.seek(-1, os.SEEK_END)
+        file.seek(2**39 + 12345)
         rewrite(huge, lambda: file.write(b"!"))
     assert staleness.rewritten_inputs(run) == [huge]
-
-
-@pytest.mark.parametrize("is_touched", [False, True])
-def test_a_run_of_0_1_0_has_no_record_and_is_watched_from_its_next_use(data, caplog, is_touched):
-    task = build(FitQuantileMapping(**data))
-    (task.run_folder.path / staleness.RECORD).unlink()
-    if is_touched:
-        data["obs"].chmod(0o600)
-    assert task.complete()
-    assert ("no record of its contents" in caplog.text) == is_touched
-    warm(data["obs"])
-    assert not task.complete()
+    assert bytes_read() - start < 2**20
 
 
 def test_a_users_subclass_may_require_any_luigi_task(data):

@@ -152,3 +152,45 @@ def test_a_faulty_table_is_refused_with_the_cause(series, tmp_path, change, caus
     change(rows(series)).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(pipeline.DataError, match=f"a.csv.*{cause}"):
         observed(tmp_path / "a.csv")
+
+
+def wide(series):
+    return rows(series).pivot(index="date", columns="station", values="tas (K)")
+
+
+@pytest.fixture
+def places(series, tmp_path):
+    rows(series).groupby("station")[["lat", "lon"]].first().rename(str.upper).to_csv(tmp_path / "places.csv")
+    return {"cell_positions": tmp_path / "places.csv"}
+
+
+def test_a_wide_table_is_the_variable_that_it_is_named_after(series, tmp_path, places):
+    wide(series).to_csv(tmp_path / "tasmax_wide.csv")
+    with pytest.raises(pipeline.DataError, match=r"no gridded variable 'tas'.*There are: tasmax"):
+        observed(tmp_path / "tasmax_wide.csv", variables="tas", **places)
+    assert list(observed(tmp_path / "tasmax_wide.csv", variables="tx", **places).units) == ["tx"]
+
+
+def test_a_wide_table_may_have_a_row_of_units(series, tmp_path, places):
+    header, *lines = wide(series).to_csv().splitlines()
+    (tmp_path / "tas.csv").write_text("\n".join([header, ",K" * len(PLACES), *lines]), encoding="utf-8")
+    seen = observed(tmp_path / "tas.csv", **places)
+    assert seen.units == {"tas": "K"}
+    assert_array_equal(seen["tas"], observed(save(series, tmp_path / "a.nc"))["tas"])
+
+
+def test_spellings_of_one_station_are_one_station(series, tmp_path):
+    table = rows(series)
+    table.loc[50:, "station"] = table["station"].replace("Évora", "EVORA")
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert_array_equal(observed(tmp_path / "a.csv")["tas"], observed(save(series, tmp_path / "a.nc"))["tas"])
+
+
+def test_a_trace_of_rain_is_dry(tmp_path):
+    lines = [f"2001-01-0{day},A,40,1,{value}" for day, value in enumerate(["T", "2.5", "", "trace"], 1)]
+    (tmp_path / "a.csv").write_text("\n".join(["date,station,lat,lon,PRCP (mm)", *lines]))
+    assert_array_equal(observed(tmp_path / "a.csv")["PRCP"].ravel(), [0, 2.5, np.nan, 0])
+
+
+def test_stations_with_identical_series_are_named(series, tmp_path):
+    assert "identical series, such as 007 and twin" in observed(save(series, tmp_path / "a.nc")).notes

@@ -18,8 +18,8 @@ def weather(seed, bias):
     sun = 400 * np.maximum(np.cos(np.radians(r.lat[:, None] + 3 + 23.4 * r.winter)), 0)
     return r.fields(
         tas=tas,
-        tasmin=tas - (0.5 + bias) * np.exp(r.weather()),
-        tasmax=tas + (0.5 + bias) * np.exp(r.weather()),
+        tasmin=tas - (0.5 + bias) * np.exp(r.weather().clip(max=2.8)),
+        tasmax=tas + (0.5 + bias) * np.exp(r.weather().clip(max=2.8)),
         pr=rain,
         prsn=rain * ndtr(2 * r.weather() + 1 - bias),
         hurs=(100 + 3 * bias) * ndtr(1.5 + 0.7 * r.weather()),

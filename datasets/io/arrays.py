@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from pipeline.datasets.io.axes import POSITION_NAMES
 from pipeline.datasets.io.blocks import block_rows, check_declared_size, lazy_rows
 from pipeline.datasets.io.damage import damage_reported, pickle_refused
-from pipeline.datasets.io.naming import same_name
+from pipeline.datasets.io.naming import named_after, same_name
 from pipeline.errors import DataError
 
 SKIPPED_BYTES = 2**24  # at a time
@@ -154,7 +154,7 @@ def _axis_of(coordinate: str) -> str:
 
 def _channels(path: Path, array: xr.Variable, names: Sequence[str]) -> dict[str, xr.Variable]:
     channels = [array[:, index] for index in range(array.shape[1])] if array.ndim == 4 else [array]
-    if len(channels) == 1 and (name := same_name(path.stem, names) or same_name(path.stem.partition("_")[0], names)):
+    if len(channels) == 1 and names and (name := named_after(path, names)):
         return {name: channels[0]}
     if names and len(names) != len(channels):
         raise DataError(

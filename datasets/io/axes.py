@@ -29,7 +29,7 @@ _ROLE_NAMES = {
     "Z": r"z|.*lev.*|height.*|depth.*|alt(itude)?|pres.*|isobaric.*|layers?|sigma|bottom_top.*|bands?|pfull",
     "cell": r"(n|.*_)?(cells?|faces?)(_\d+)?|ncol|n?nod(es?|2)|values|n?points?|" + STATION_DIMS,
 }
-_REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures")
+REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def field_names(dataset: xr.Dataset) -> list[str]:
     ]
 
 
-def referenced(variable: xr.Variable, keys: Sequence[str] = _REFERENCES) -> list[str]:
+def referenced(variable: xr.Variable, keys: Sequence[str] = REFERENCES) -> list[str]:
     """The names in the attributes by which CF points from one variable to others."""
     return [word.rstrip(":") for key in keys for word in str(attribute(variable, key) or "").split()]
 

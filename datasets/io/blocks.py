@@ -1,7 +1,8 @@
 """Dask arrays that are cut along their first axis alone, and reading them in order."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -18,6 +19,8 @@ from pipeline.errors import DataError
 READ_AHEAD_VALUES = 2**25  # for all variables of a side together
 MAX_CELLS = 250_000_000  # in one map, and along one dimension
 MAX_VALUES = 10**12  # in one variable of one file
+# A sample has enough with so many spans and steps, or with half the spans if it has read so many values.
+ENOUGH_SPANS, ENOUGH_STEPS, ENOUGH_VALUES = 12, 200, 2**25
 
 
 def check_declared_size(label: object, name: str, shape: Sequence[int]) -> None:
@@ -54,6 +57,37 @@ def per_block(
     """`shape` is that of the new maps."""
     chunks, meta = (*maps.chunks[:-2], *(shape or maps.shape[-2:])), np.empty([0] * maps.ndim, dtype or maps.dtype)
     return maps.map_blocks(function, chunks=chunks, meta=meta, name=unique("maps"))
+
+
+def per_numbered_block(function: Callable[[np.ndarray, int], np.ndarray], maps: Any, dtype: Any = None) -> Any:
+    """`function` is also given the number of the block."""
+    numbers = da.arange(maps.numblocks[0], chunks=1)
+    meta = np.empty([0] * maps.ndim, dtype or maps.dtype)
+    options = {"meta": meta, "name": unique("maps"), "align_arrays": False}
+    return da.blockwise(
+        partial(_numbered, function), "tyx", maps, "tyx", numbers, "t", adjust_chunks={"t": maps.chunks[0]}, **options
+    )
+
+
+def _numbered(function: Callable[[np.ndarray, int], np.ndarray], values: np.ndarray, number: np.ndarray) -> np.ndarray:
+    return function(values, int(number[0]))
+
+
+def spread_spans(
+    arrays: Sequence[da.Array], fewest_steps: int = 1, cells: Any = slice(None)
+) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """A sample of the steps, in spans from all over the record: the first step of each, and `cells` of each array."""
+    blocks, edges = Blocks([array[cells] for array in arrays]), [0]
+    for edge in np.cumsum(arrays[0].chunks[0]).tolist():
+        edges += [edge] * (edge - edges[-1] >= fewest_steps or edge == len(arrays[0]))
+    # Multiples of the golden ratio spread evenly, and do not keep meeting one season or hour.
+    order, steps = np.argsort(np.argsort(np.arange(len(edges) - 1) * 0.6180339887 % 1)), 0
+    for count, span in enumerate(order.tolist(), 1):
+        yield edges[span], blocks.rows(edges[span], edges[span + 1])
+        steps += edges[span + 1] - edges[span]
+        is_much = steps * len(arrays) * prod(arrays[0].shape[1:]) >= ENOUGH_VALUES
+        if (count >= ENOUGH_SPANS and steps >= ENOUGH_STEPS) or (2 * count >= ENOUGH_SPANS and is_much):
+            return
 
 
 def as_index(rows: np.ndarray) -> np.ndarray | slice:

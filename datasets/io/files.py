@@ -1,6 +1,5 @@
 """The files of one side: which variables they hold, and each of those as lazy maps in our order of cells."""
 
-import logging
 import re
 import threading
 from collections import defaultdict
@@ -21,18 +20,18 @@ from pipeline.config.reading import Reading
 from pipeline.datasets.identity import TABLE_SUFFIXES, find_files
 from pipeline.datasets.io import naming
 from pipeline.datasets.io.axes import Layout, field_names, find_layout, position_kind, unplaced_cells
-from pipeline.datasets.io.blocks import block_rows, per_block, unique
+from pipeline.datasets.io.blocks import block_rows, per_block, per_numbered_block, unique
 from pipeline.datasets.io.damage import damage_reported
+from pipeline.datasets.io.fills import undeclared_fills
 from pipeline.datasets.io.formats import open_file
 from pipeline.datasets.io.grids import Grid, Order, pick
 from pipeline.datasets.io.packing import float_type, physical_values
 from pipeline.datasets.io.positions import in_degrees, read_grid
 from pipeline.datasets.io.stations import as_station_columns, read_station_places
+from pipeline.datasets.io.tally import Tally
 from pipeline.datasets.io.times import Times, read_times
-from pipeline.datasets.io.units import spelled
+from pipeline.datasets.io.units import known_quantity, spelled
 from pipeline.errors import DataError, nearest_hint
-
-log = logging.getLogger(__name__)
 
 _ONE_READER = threading.RLock()  # so that no thread closes a file under another
 
@@ -59,7 +58,7 @@ class Part:
 
     @property
     def units(self) -> str:
-        return spelled(next((self.attrs[key] for key in ("units", "Units", "unit", "UNITS") if key in self.attrs), ""))
+        return _declared_units(self.attrs)
 
     @cached_property
     def members(self) -> tuple[str, ...]:
@@ -104,6 +103,10 @@ class Part:
         return xr.Variable("step", values.ravel(), variable.attrs)
 
 
+def _declared_units(attrs: Mapping[Any, Any]) -> str:
+    return spelled(next((attrs[key] for key in ("units", "Units", "unit", "UNITS") if key in attrs), ""))
+
+
 @contextmanager
 def _opened(file: object, dataset: xr.Dataset) -> Iterator[None]:
     """The file is closed again, since each open one holds a cache, and a side may have thousands."""
@@ -129,7 +132,7 @@ class FileSet:
         if not self.holders:
             raise DataError(f"{self.label}: it holds no grid of numbers. Maps or stations are needed, not swaths.")
         self.preset = naming.choose_preset(reading, self.holders)
-        self._remarked: set[tuple[str, str]] = set()
+        self.tally = Tally()
 
     @classmethod
     def of_paths(cls, paths: Sequence[Path], domain: str, reading: Reading, names: Sequence[str]) -> Self:
@@ -141,7 +144,16 @@ class FileSet:
 
     def recipe(self, name: str) -> naming.Recipe | None:
         recipes = (naming.parse(text, self.holders) for text in naming.expressions(name, self.reading, self.preset))
-        return next(filter(None, recipes), None)
+        return next(filter(None, recipes), None) or self._by_another_name(name)
+
+    def _by_another_name(self, name: str) -> naming.Recipe | None:
+        """The variable that holds the same quantity under the name of another data set."""
+        for alias in naming.aliases(name, self.reading, self.preset):
+            if held := naming.same_name(alias, self.holders):
+                attrs = self.datasets[self.holders[held][0]].variables[held].attrs
+                if known_quantity(held, _declared_units(attrs)):
+                    return ((1, held),)
+        return None
 
     def require(self, name: str) -> naming.Recipe:
         if recipe := self.recipe(name):
@@ -154,20 +166,30 @@ class FileSet:
             f" There are: {held}. For another name, give --{self.domain}-names '{{{name}: its_name}}'."
         )
 
-    def maps(self, part: Part, window: tuple[Any, Any], sharers: int, name: str = "") -> da.Array:
+    def maps(self, part: Part, window: tuple[Any, Any], sharers: int, has_range: bool, name: str = "") -> da.Array:
         """(steps, y, x), as physical values in the file's units. `name` may be that of the part's positions."""
         variable = part.dataset.variables[name or part.name]
-        decode = partial(self._values, part.file, name or part.name, variable, bool(name))
-        return per_block(decode, part.stored_maps(name or part.name, window, sharers), dtype=float_type(variable))
+        decode = partial(self._values, part.file, name or part.name, variable, bool(name), has_range)
+        return per_numbered_block(decode, part.stored_maps(name or part.name, window, sharers), float_type(variable))
 
-    def _values(self, file: str, name: str, variable: xr.Variable, is_position: bool, stored: np.ndarray) -> np.ndarray:
-        def remark(text: str) -> None:
-            if (name, text) not in self._remarked:
-                self._remarked.add((name, text))
-                log.warning("%s: '%s' %s", file, name, text)
+    def _values(
+        self,
+        file: str,
+        name: str,
+        variable: xr.Variable,
+        is_position: bool,
+        has_range: bool,
+        stored: np.ndarray,
+        block: int,
+    ) -> np.ndarray:
+        def count(what: str, cells: int) -> None:
+            self.tally.add(file, name, what, block, cells)
 
         missing = [] if is_position else [float(value) for value in self.reading.missing_values]
-        values = physical_values(stored, variable, missing, remark)
+        values = physical_values(stored, variable, missing, count)
+        for fill, cells in list(undeclared_fills(values, has_range)):
+            values[cells] = np.nan
+            count(f"of {fill:g}, a fill value that it does not declare", int(cells.sum()))
         if is_position:
             return in_degrees(values, variable)
         if np.isinf(values).any():
@@ -194,8 +216,8 @@ class FileSet:
         for dim in unplaced_cells(dataset) if self.reading.cell_positions else ():
             path, found = find_files([self.reading.cell_positions or Path()], "--cell-positions")[0], {}
             if path.suffix.lower() in TABLE_SUFFIXES and "station_name" in dataset.variables:
-                places = read_station_places(path).reindex(dataset["station_name"].values.astype(str))
-                for name in places.index[places.isna().any(axis=1) | places.empty]:
+                places = read_station_places(path, stations := dataset["station_name"].values.astype(str))
+                for name in stations[places.isna().any(axis=1) | places.empty]:
                     raise DataError(f"{path}: it has no 'lat' and 'lon' for the station '{name}' of {file}. Add them.")
                 return dataset.assign_coords({key: (dim, values.to_numpy()) for key, values in places.items()})
             with _opened(path, grid := open_file(path, self.domain)):

@@ -82,7 +82,9 @@ def _read_grib(path: Path) -> xr.Dataset:
         raise OSError(error) from error
     if any(len(set(part["valid_time"].values.ravel())) < part["valid_time"].size for part in issued):
         raise DataError(f"{path}: several forecasts are valid at one time. Keep one lead time, as with `grib_copy -w`.")
-    parts = (part.rename(valid_time="time").variables for part in valid)
+    parts = [part.rename(valid_time="time").variables for part in valid]
+    for variable in (each for variables in parts for each in variables.values() if "coordinates" in each.attrs):
+        variable.attrs["coordinates"] = variable.attrs["coordinates"].replace("valid_time", "time")
     return flattened({str(index): variables for index, variables in enumerate(parts)}, valid[0].attrs)
 
 

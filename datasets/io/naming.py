@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
+from pipeline.config.quantities import quantity_named
 from pipeline.config.reading import Reading
 
 Recipe = tuple[tuple[int, str], ...]  # signs and names in the file
@@ -67,6 +69,19 @@ def expressions(name: str, reading: Reading, preset: str) -> tuple[str, ...]:
     return (reading.names[own],) if own else PRESETS[preset].get(name, (name,))
 
 
+def aliases(name: str, reading: Reading, preset: str) -> list[str]:
+    """The other names of a known quantity, unless the user or a preset says where it is."""
+    is_placed = same_name(name, reading.names) or name in PRESETS[preset] or reading.preset == "none"
+    return quantity.names.split() if not is_placed and (quantity := quantity_named(name)) else []
+
+
+def named_after(path: Path, names: Sequence[str]) -> str | None:
+    """The variable that a file's name speaks of, as in `pr_daily.csv`: one of `names`, or else a known one."""
+    words = [path.stem, *re.split("[_ .-]", path.stem)]
+    asked = (same_name(word, names) for word in words)
+    return next(filter(None, asked), None) or next((word for word in words if quantity_named(word)), None)
+
+
 def parse(expression: str, available: Collection[str]) -> Recipe | None:
     """Read `a + b - c`, or None if a term is not available. A name may itself hold a hyphen."""
     text = expression.strip()
@@ -89,6 +104,12 @@ def same_name(name: str, available: Collection[str]) -> str | None:
         return name
     alike = [candidate for candidate in available if _folded(candidate) == _folded(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def station_key(name: str) -> str:
+    """A station's name without its case, accents and spacing, which differ from one source to the next."""
+    letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    return " ".join("".join(letters).casefold().replace("_", " ").split())
 
 
 def _folded(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
+from pipeline.datasets.io.axes import REFERENCES, referenced
 from pipeline.datasets.io.blocks import check_declared_size
 from pipeline.errors import DataError
 
@@ -18,7 +20,7 @@ from pipeline.errors import DataError
 def read_netcdf(path: Path) -> xr.Dataset:
     """The file is closed. xarray opens it again when values are needed."""
     with closing(xr.backends.NetCDF4DataStore.open(str(path))) as root:
-        groups = {group.path.strip("/").replace("/", "_"): _variables(root, group) for group in _groups(root.ds)}
+        groups = {group.path.strip("/"): _variables(root, group) for group in _groups(root.ds)}
         for name, variable in (item for variables in groups.values() for item in variables.items()):
             check_declared_size(path, name, variable.shape)
         if root.format.startswith("NETCDF3") and (size := path.stat().st_size) < (needed := _classic_size(root.ds)):
@@ -29,15 +31,38 @@ def read_netcdf(path: Path) -> xr.Dataset:
 
 
 def flattened(groups: Mapping[str, Mapping[Any, xr.Variable]], attrs: Mapping[Any, Any]) -> xr.Dataset:
-    """A name that several groups use gets that of its group, and a dimension of another length gets its length."""
-    uses, lengths, flat = Counter(name for variables in groups.values() for name in variables), dict[Any, int](), {}
+    """The groups, by their paths and with parents first, as one dataset in which each keeps its own coordinates.
+
+    A field whose name several groups use gets that of its group. A coordinate or a dimension gets a number, if an
+    earlier group has another of that name.
+    """
+    uses = Counter(name for variables in groups.values() for name in variables)
+    lengths, flat, renamed = dict[Any, int](), dict[Any, xr.Variable](), dict[str, dict[Any, str]]()
     for group, variables in groups.items():
+        pointed_at = {name for variable in variables.values() for name in referenced(variable)}
+        coordinates = {k: v for k, v in variables.items() if k in pointed_at or v.dims == (k,)}
+        names = renamed[group] = dict(renamed.get(group.rpartition("/")[0], {}))
+        names |= {k: f"{group.replace('/', '_')}_{k}" for k in variables.keys() - coordinates if group and uses[k] > 1}
+        for name, variable in sorted(coordinates.items(), key=lambda item: item[1].dims != (item[0],)):
+            dims = tuple(d if d == name else names.get(d, d) for d in variable.dims)
+            numbered = (name if number == 1 else f"{name}_{number}" for number in count(1))
+            names[name] = next(k for k in numbered if k not in flat or _is_same(flat[k], variable, dims, name, k))
         for name, variable in variables.items():
-            variable.dims = tuple(d if lengths.setdefault(d, n) == n else f"{d}_{n}" for d, n in variable.sizes.items())
-            flat[f"{group}_{name}" if group and uses[name] > 1 else name] = variable
+            sizes = ((names.get(d, d), n) for d, n in variable.sizes.items())
+            variable.dims = tuple(d if lengths.setdefault(d, n) == n else f"{d}_{n}" for d, n in sizes)
+            for key in variable.attrs.keys() & REFERENCES if group else ():
+                variable.attrs[key] = " ".join(names.get(word, word) for word in str(variable.attrs[key]).split())
+            flat.setdefault(names.get(name, name), variable)
     # xarray cannot hold a scalar that has the name of a dimension.
     usable = xr.Dataset({name: v for name, v in flat.items() if v.ndim or name not in lengths}, attrs=attrs)
     return xr.decode_cf(usable, mask_and_scale=False, decode_times=False, decode_coords=False, decode_timedelta=False)
+
+
+def _is_same(earlier: xr.Variable, variable: xr.Variable, dims: tuple[Any, ...], name: str, new_name: str) -> bool:
+    """Whether `variable`, on `dims` and under its new name, would only repeat `earlier`."""
+    is_alike = all(earlier.attrs.get(key) == variable.attrs.get(key) for key in ("units", "calendar"))
+    has_dims = earlier.dims == tuple(new_name if dim == name else dim for dim in dims)
+    return is_alike and has_dims and np.array_equal(earlier.values, variable.values)
 
 
 def _groups(group: netCDF4.Dataset) -> Iterator[netCDF4.Dataset]:

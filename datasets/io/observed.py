@@ -1,6 +1,7 @@
 """The observed cells or stations, as a model remembers them, and the way from any grid to them."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -12,15 +13,18 @@ from scipy.spatial import KDTree
 
 from pipeline.config.reading import Reading
 from pipeline.datasets.io import regrid
+from pipeline.datasets.io.blocks import spread_spans
 from pipeline.datasets.io.files import FileSet, Part
 from pipeline.datasets.io.grids import KM_PER_DEGREE, Grid, inside, unit_vectors
 from pipeline.datasets.io.layout import coordinates_of
-from pipeline.datasets.io.record import origins
+from pipeline.datasets.io.naming import station_key
+from pipeline.datasets.io.record import fields_of, grid_of, origins
 from pipeline.datasets.io.resolution import SAME_SPACING, extent, fineness
 from pipeline.datasets.schema import Resolution
 from pipeline.errors import DataError
 
 FARTHEST_KM = 100  # between a station and a simulated one of another name
+FEWEST_LEVELS = 5  # series with fewer different values may be alike by chance
 
 
 def cells_as_text(record: xr.Dataset) -> str:
@@ -107,6 +111,22 @@ def unreached(remap: regrid.Remap, old: Grid) -> list[str]:
     return [f"{lacking.sum():,} of the observed {what} are not in it, and stay missing"]
 
 
+def twins(record: xr.Dataset) -> list[str]:
+    """A note on stations whose series are identical, as when one was copied or two share a simulated partner."""
+    if len(stations := grid_of(record).stations) < 2:
+        return []
+    groups: dict[tuple[str, ...], None] = {}
+    for variable in fields_of(record).values():
+        series = np.concatenate([maps[:, 0] for _, (maps,) in spread_spans([variable.data])]).T
+        by_values = defaultdict(list)
+        for number, values in enumerate(series):
+            if len(np.unique(values)) > FEWEST_LEVELS:
+                by_values[values.tobytes()].append(stations[number] or f"number {number + 1}")
+        groups |= dict.fromkeys(tuple(sorted(names)) for names in by_values.values() if len(names) > 1)
+    shown = "; ".join(" and ".join(names[:5]) for names in list(groups)[:5])
+    return [f"some stations have identical series, such as {shown}"] * bool(groups)
+
+
 def _between_any(old: Grid, new: Grid) -> regrid.Remap:
     from pipeline.datasets.io import weights
 
@@ -119,8 +139,8 @@ def _between_any(old: Grid, new: Grid) -> regrid.Remap:
 
 def _partners(old: Grid, new: Grid) -> sparse.csr_array:
     """By name, if the two sides name their stations alike. Else the nearest."""
-    numbers = {name.casefold(): number for number, name in enumerate(old.stations) if name}
-    partners = np.array([numbers.get(name.casefold(), -1) for name in new.stations])
+    numbers = {station_key(name): number for number, name in enumerate(old.stations) if name}
+    partners = np.array([numbers.get(station_key(name), -1) for name in new.stations])
     is_ambiguous = len(numbers) < len(old.stations)
     if (is_ambiguous or (partners < 0).all()) and old.located and new.located:
         ours, theirs = (np.nan_to_num(unit_vectors(*g.positions)[0], nan=far) for g, far in ((old, 9), (new, -9)))

@@ -1,6 +1,6 @@
 """From stored numbers to physical values: packing, fill values and valid ranges."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +9,6 @@ import xarray as xr
 
 FILL_ATTRIBUTES = ("_FillValue", "missing_value", "FillValue", "fill_value", "_fillvalue", "MissingValue")
 NETCDF_DEFAULT_FILLS = {"int16": -32767, "int32": -2147483647, "uint16": 65535}
-CUSTOMARY_FILLS = (-999.0, -999.9, -9999.0, -9999.9, -32767.0, -32768.0, -99999.0, 1e20, -1e20)
-UNPHYSICAL = 1e30  # NetCDF's default fill and those of CDO and GRIB are all beyond this
 
 
 def attribute(variable: xr.Variable, name: str, default: Any = None) -> Any:
@@ -40,34 +38,28 @@ def float_type(variable: xr.Variable) -> str:
     return "f4" if variable.dtype == "f4" and _scaling(variable.attrs) == (1, 0) else "f8"
 
 
+def quantum(variable: xr.Variable) -> float:
+    """The step between the values of packed integers, and 0 for any others."""
+    is_packed = np.dtype(variable.encoding.get("dtype", variable.dtype)).kind in "iu"
+    scaling = _scaling({**variable.encoding, **variable.attrs})
+    return abs(scaling[0]) if is_packed and scaling != (1, 0) else 0.0
+
+
 def physical_values(
-    stored: np.ndarray, variable: xr.Variable, also_missing: Sequence[float], remark: Callable[[str], None]
+    stored: np.ndarray, variable: xr.Variable, also_missing: Sequence[float], count: Callable[[str, int], None]
 ) -> np.ndarray:
-    """`unpack`, and NaN too outside the valid range and for fill values that nobody declared."""
+    """`unpack`, with exact zeros, and NaN too outside the valid range. `count` is told of those values."""
     values = unpack(stored, variable, also_missing)
     if also_missing:
         infinities = [np.inf, -np.inf] if np.isinf(also_missing).any() else []
         values[_equals_any(values, [*also_missing, *infinities])] = np.nan
-    least, most = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if step := quantum(variable):  # with an offset, zero comes back as the nearest level
+        values[np.abs(values) < 0.51 * step] = 0
     low, high = _valid_range(variable)
-    if least < low or most > high:
-        values[(values < low) | (values > high)] = np.nan
-        remark(f"has values outside its valid range of {low:.5g} to {high:.5g}. They count as missing.")
-    if least <= max(fill for fill in CUSTOMARY_FILLS if fill < 0) or most > 1e19:
-        for fill, cells in _undeclared_fills(values):
-            values[cells] = np.nan
-            remark(f"holds {fill:g}, a customary fill value that it does not declare. It counts as missing.")
+    if np.fmin.reduce(values, axis=None) < low or np.fmax.reduce(values, axis=None) > high:
+        values[outside := (values < low) | (values > high)] = np.nan
+        count(f"outside its valid range of {low:.5g} to {high:.5g}", int(outside.sum()))
     return values
-
-
-def _undeclared_fills(values: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
-    if (huge := np.isfinite(values) & (np.abs(values) >= np.float32(UNPHYSICAL))).any():
-        yield values[huge][0], huge
-    for fill in CUSTOMARY_FILLS:
-        cells = np.abs(values - fill) <= 1e-6 * abs(fill)
-        # A field that really takes this value also takes others near it.
-        if cells.any() and cells.sum() == (np.abs(values - fill) < 0.5 * abs(fill)).sum():
-            yield fill, cells
 
 
 def _valid_range(variable: xr.Variable) -> tuple[float, float]:

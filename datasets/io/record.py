@@ -16,13 +16,14 @@ import pandas as pd
 import xarray as xr
 
 from pipeline.config.data import period_limits
-from pipeline.datasets.io import naming
+from pipeline.datasets.io import amounts, naming
 from pipeline.datasets.io.blocks import as_index, block_rows
 from pipeline.datasets.io.files import FileSet, NotOneSeries, Part, require_same_grid
 from pipeline.datasets.io.grids import Grid, inside
 from pipeline.datasets.io.joining import in_order, shared
 from pipeline.datasets.io.times import EPOCH, Times
-from pipeline.datasets.io.units import conversion, spelled
+from pipeline.datasets.io.units import Conversion, conversion, is_difference, known_quantity, spelled, unscaled
+from pipeline.datasets.succession import regular_step
 from pipeline.errors import DataError
 
 DIMS = "time", "y", "x"
@@ -55,25 +56,43 @@ def open_record(
         found = units[part.name] if part.name in files.reading.corrected else part.units
         if not (convert := conversion(found, wanted)):
             raise _mixed_units(files, part, found, wanted)
-        return convert(files.maps(part, window, sharers))
+        convert = Conversion(convert.scale) if is_difference(terms[part.name], part.attrs) else convert
+        quantity = known_quantity(terms[part.name], wanted, str(part.attrs.get("standard_name", "")))
+        return convert(files.maps(part, window, sharers, has_range=bool(quantity and wanted)))
 
     leading, calendar = steps[first.name], {"calendar": first.times.calendar, "yearless": int(first.times.yearless)}
     record = xr.Dataset(coords={"time": ("time", leading["days"].to_numpy(), {"units": EPOCH, **calendar})})
     record.coords["member label"] = "time", leading["member"].to_numpy()
+    times, shift = times_of(record), 0.0
     for name, recipe in recipes.items():
         term = recipe[0][1]
-        signed = [(sign, joined(each, partial(in_units, wanted=units[term]))) for sign, each in recipe]
-        total = signed[0][1] if recipe == ((1, term),) else sum(sign * maps.astype("f8") for sign, maps in signed)
-        attrs = (parts[term][0].attrs if recipe == ((1, term),) else {}) | {"units": units[term]}
+        part, plain = parts[term][0], unscaled(units[term])[1]
+        signed = [(sign, joined(each, partial(in_units, wanted=plain))) for sign, each in recipe]
+        total: Any = signed[0][1] if recipe == ((1, term),) else sum(sign * maps.astype("f8") for sign, maps in signed)
+        attrs, period = (
+            (part.attrs if recipe == ((1, term),) else {}) | {"units": plain},
+            amounts.period_of(part, times),
+        )
+        if amounts.is_amount(name, plain, part.attrs):
+            if amounts.is_per_day(part, period) and term not in files.reading.corrected:
+                attrs["units"] = f"{plain} day-1"
+                files.notes.append(f"'{term}' is a monthly mean of accumulations, which are per day")
+            elif times.known and regular_step(times.days) < 0.3:
+                total = amounts.amounts_of_steps(total, part, times, f"--{files.domain}-units", files.notes)
+        if amounts.ends_at_stamp(part, period):
+            shift = regular_step(times.days) / 2
+            files.notes.append(f"'{term}' is stamped at the end of its steps, so these are dated to their middle")
         values = total if outside is None else da.where(outside, np.nan, total)
-        record[name] = xr.Variable(DIMS, values, attrs, {"recipe": recipe, "parts": parts[term]})
+        record[name] = xr.Variable(DIMS, values, attrs, {"recipe": recipe, "parts": parts[term], "period": period})
         record.coords[f"origin of {name}"] = ("time", "part and place"), steps[term][["part", "place"]].to_numpy()
+    if shift:
+        record.coords["time"] = "time", times.days - shift, record["time"].attrs
     used = {part.file for own in parts.values() for part in own}
     record.encoding = {"files": files, "names": tuple(names), "window": window, "used": used}
     record = on_grid(record, grid)
     for key, kind in (("lat", "latitude"), ("lon", "longitude")):
         if grid.kind == "moving" and getattr(first.layout, kind):
-            maps = joined(first.name, lambda part, n: files.maps(part, window, n, getattr(part.layout, kind)))  # noqa: B023
+            maps = joined(first.name, lambda part, n: files.maps(part, window, n, True, getattr(part.layout, kind)))  # noqa: B023
             record.coords[key] = DIMS, maps
     return _tiles_in_region(record, region) if region and grid.kind == "moving" else record
 

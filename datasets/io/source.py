@@ -8,15 +8,12 @@ import numpy as np
 import xarray as xr
 
 from pipeline.config.quantities import CLEAR_PTOP
-from pipeline.datasets.io import naming
 from pipeline.datasets.io.blocks import Blocks, per_block
 from pipeline.datasets.io.record import fields_of, grid_of, on_grid, origins, times_of
 from pipeline.datasets.io.regrid import Remap
 from pipeline.datasets.io.units import Conversion
-from pipeline.datasets.schema import FileVariable
 from pipeline.datasets.source import Fields, Provenance
 
-SAMPLE_STEPS, SAMPLE_VALUES = 6, 50_000
 # The global attributes by which CMIP and CORDEX files name their model and member. The experiment is left out, since
 # one series often runs from the historical one into a scenario.
 _OF_THE_MODEL = "source_id", "model_id", "driving_source_id", "driving_model_id"
@@ -49,24 +46,6 @@ class RecordSource:
         if latitude is not None:
             latitude = np.broadcast_to(latitude.astype("f4").clip(-90, 90), maps[0].shape)
         return Fields(np.stack(maps, axis=1, dtype="f4"), latitude, self.timeline.season[start:stop], start)
-
-
-def described(record: xr.Dataset) -> dict[str, FileVariable]:
-    """Each variable's units, and its values in a few steps spread over the period."""
-    fields, samples = fields_of(record), []
-    blocks = Blocks([variable.data for variable in fields.values()])
-    for step in np.unique(np.linspace(0, record.sizes["time"] - 1, SAMPLE_STEPS).astype(int)):
-        finite = [values[np.isfinite(values)] for values in blocks.rows(step, step + 1)]
-        samples.append([values[:: 1 + len(values) // SAMPLE_VALUES].astype("f8") for values in finite])
-    return {
-        name: FileVariable(
-            origin=naming.written(variable.encoding["recipe"]),
-            units=variable.attrs["units"],
-            standard_name=str(variable.attrs.get("standard_name", "")),
-            typical=tuple(np.percentile(sample, [1, 50, 99])) if (sample := np.concatenate(own)).size else None,
-        )
-        for (name, variable), *own in zip(fields.items(), *samples, strict=True)
-    }
 
 
 def converted(record: xr.Dataset, conversions: Mapping[str, Conversion]) -> xr.Dataset:

@@ -1,17 +1,19 @@
 """Station records, from a CSV table or a CF time series, with the dimensions time and station."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pipeline.config.quantities import RAIN_UNITS
 from pipeline.datasets.io.axes import referenced
-from pipeline.datasets.io.naming import same_name
+from pipeline.datasets.io.naming import named_after, station_key
 from pipeline.datasets.io.positions import is_series
 from pipeline.datasets.io.tables import NO_VALUE, read_table
+from pipeline.datasets.io.units import conversion, is_understood, known_quantity, spelled, unscaled
 from pipeline.errors import DataError
 
 _UNITS = r"\s*[\[(](.*)[\])]"
@@ -27,6 +29,8 @@ _OF_A_STATION = rf"(elev(ation)?|alt(itude)?|height|z)({_UNITS})?"
 _ABOUT = {"lat": {"standard_name": "latitude", "units": "degrees_north"}, "station_name": {"cf_role": "timeseries_id"}}
 _ABOUT["lon"] = {"standard_name": "longitude", "units": "degrees_east"}
 MOST_VALUES = 2**28
+TRACE = ("t", "tr", "trace", "ip")
+_ZONE = r"(?<=\d:\d\d)(\.\d+)?\s*(Z|(UTC|GMT)?\s*[-+]\d\d(:?\d\d)?)$"
 
 
 def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
@@ -44,21 +48,55 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
         raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
     times, keys = _times(path, table["time"]), [key for key in COLUMNS if key in table]
     if keys == ["time"]:
-        name = same_name(re.split("[_ -]", path.stem)[0], names) or (names[0] if len(names) == 1 else None)
-        values = np.column_stack([_numbers(path, table, column) for column in table.columns.drop("time")] or [times])
-        rows = pd.DataFrame(values, times, table.columns.drop("time").rename("station")).stack(future_stack=True)
-        return _pivoted(path, rows.to_frame(name or re.split("[_ -]", path.stem)[0]), pd.DataFrame())
+        return _pivoted(path, _stacked(path, table, times, names), pd.DataFrame())
     station = _station(path, table)
     columns = [name for name in table if name not in keys and not re.fullmatch(_OF_A_STATION, name, re.I)]
     numeric = [name for name in columns if table[name].str.fullmatch(_NUMBER).any()]
-    rows = pd.DataFrame({name: _numbers(path, table, name) for name in numeric}, table.index)
+    rows = pd.DataFrame({name: _numbers(path, table, name, name) for name in numeric}, table.index)
     return _pivoted(path, rows.set_index([times, station]), _places(path, table, station))
 
 
-def read_station_places(path: Path) -> pd.DataFrame:
-    """`lat` and `lon` by station, from a table of stations."""
+def _stacked(path: Path, table: pd.DataFrame, times: pd.Series, names: Sequence[str]) -> pd.DataFrame:
+    """A table with a column for each station, as one with a row for each station and time."""
+    variable = named_after(path, names) or (names[0] if len(names) == 1 else re.split("[_ -]", path.stem)[0])
+    columns = table.columns.drop("time")
+    stations, units = zip(*map(_split_units, columns), strict=True) if len(columns) else ((), ())
+    # Brackets may also be part of a name, as in "Madrid (Retiro)".
+    if not all(is_understood(unscaled(spelled(each))[1]) for each in units):
+        stations, units = tuple(columns), ()
+    if len({spelled(each) for each in units}) > 1:
+        raise DataError(
+            f"{path}: its columns differ in their units ({', '.join(dict.fromkeys(units))}). If they are variables, add"
+            " the columns 'station', 'lat' and 'lon'. If they are stations, give all the same units."
+        )
+    variable = f"{variable} ({units[0]})" if units else variable
+    values = np.column_stack([_numbers(path, table, column, variable) for column in columns] or [times])
+    labels = pd.MultiIndex.from_product([times, _one_spelling(pd.Series(stations, name="station"))])
+    return pd.DataFrame({variable: values.ravel()[: len(labels)]}, labels)
+
+
+def _split_units(column: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))", column)
+    return (match[1], match[2] or match[3] or "") if match else (column, "")
+
+
+def _one_spelling(names: pd.Series, places: Sequence[pd.Series] = ()) -> pd.Series:
+    """Names that differ only in case, accents or spacing are one station's, unless they lie in different `places`."""
+    keys = names.map({name: station_key(name) for name in names.unique()})
+    merged = names.groupby(keys).transform("first")
+    for degrees in places:
+        merged = merged.mask(
+            degrees.groupby(keys).transform("max") - degrees.groupby(keys).transform("min") > 0.1, names
+        )
+    return merged
+
+
+def read_station_places(path: Path, stations: Iterable[str]) -> pd.DataFrame:
+    """`lat` and `lon` of each of these stations, from a table of stations."""
     table = read_table(path, COLUMNS, "lat")
-    return _places(path, table, _station(path, table))
+    places = _places(path, table, _station(path, table))
+    spellings = {station_key(name): name for name in places.index}
+    return places.reindex([name if name in places.index else spellings.get(station_key(name)) for name in stations])
 
 
 def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
@@ -89,7 +127,10 @@ def _station(path: Path, table: pd.DataFrame) -> pd.Series:
         raise DataError(f"{path}: it has no column 'station', and no 'lat' and 'lon'. Add them.")
     for line in table.index[(table[keys] == "").any(axis=1)]:
         raise DataError(f"{path}, line {line}: it does not say which station it is of. Fill that in.")
-    return (table[keys[0]] if len(keys) == 1 else table["lat"] + " " + table["lon"]).rename("station")
+    names = table[keys[0]] if len(keys) == 1 else table["lat"] + " " + table["lon"]
+    return _one_spelling(names, [_numbers(path, table, key) for key in ("lat", "lon") if key in table]).rename(
+        "station"
+    )
 
 
 def _places(path: Path, table: pd.DataFrame, station: pd.Series) -> pd.DataFrame:
@@ -113,14 +154,17 @@ def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset
     full = rows.reindex(pd.MultiIndex.from_product([times.sort_values(), stations]))
     dataset = xr.Dataset(coords={"time": times.sort_values().to_numpy()}, attrs={"featureType": "timeSeries"})
     for column, values in full.items():
-        name, units = match.groups() if (match := re.fullmatch(f"(.+?){_UNITS}", str(column))) else (column, "")
+        name, units = _split_units(str(column))
         dataset[name] = ("time", "station"), values.to_numpy("f4").reshape(len(times), -1), {"units": units}
     about = {"station_name": stations.to_numpy(str), **places.reindex(stations).to_dict("series")}
     return dataset.assign_coords({key: ("station", np.asarray(values), _ABOUT[key]) for key, values in about.items()})
 
 
-def _numbers(path: Path, table: pd.DataFrame, name: str) -> pd.Series:
+def _numbers(path: Path, table: pd.DataFrame, name: str, variable: str = "") -> pd.Series:
+    """The column `name`, which may hold a `variable`, given with its units."""
     texts = table[name].str.normalize("NFKC").str.replace("−", "-")
+    if _is_precipitation(*_split_units(variable)):  # a trace is too little to measure
+        texts = texts.mask(texts.str.lower().isin(TRACE), "0")
     is_grouped = texts.str.fullmatch(r"-?\d{1,3}((,\d{3})+\.|(\.\d{3})+,|( \d{3})+[.,])\d+")
     texts = texts.mask(is_grouped, texts[is_grouped].str.replace(r"[ ,.](?=.*[.,])", "", regex=True))
     # Among decimal points, a comma may stand for either.
@@ -134,7 +178,21 @@ def _numbers(path: Path, table: pd.DataFrame, name: str) -> pd.Series:
     return numbers
 
 
+def _is_precipitation(name: str, units: str) -> bool:
+    if quantity := known_quantity(name, spelled(units)):
+        return quantity.kind == "precipitation"
+    return any(conversion(spelled(units), depth) for depth in RAIN_UNITS)
+
+
 def _times(path: Path, texts: pd.Series) -> pd.Series:
+    """A day is the local one, whatever its time zone. Shorter steps are in UTC, as a model's are."""
+    local = texts.str.replace(_ZONE, "", regex=True)
+    times = _in_utc(path, local)
+    is_daily = not (np.diff(np.unique(times)) < np.timedelta64(20, "h")).any()
+    return times if is_daily or local.equals(texts) else _in_utc(path, texts)
+
+
+def _in_utc(path: Path, texts: pd.Series) -> pd.Series:
     """Year first, or else with the day before or after the month if only one of the two fits every row."""
     plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
     swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)

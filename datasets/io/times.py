@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import cftime
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pipeline.datasets.io.axes import Layout, referenced
@@ -127,6 +128,10 @@ def read_times(dataset: xr.Dataset, name: str, layout: Layout) -> Times:
 
 def decode(variable: xr.Variable, like: xr.Variable | None = None) -> Times:
     """`like` gives the units and the calendar, as a time does for its bounds."""
+    if getattr(variable.dtype, "tz", None):
+        stamps = pd.DatetimeIndex(variable.data)
+        is_daily = not (np.diff(np.unique(stamps.tz_localize(None))) < np.timedelta64(20, "h")).any()
+        variable = xr.Variable(variable.dims, stamps.tz_localize(None) if is_daily else stamps.tz_convert(None))
     values = np.ravel(variable.values)
     if values.dtype.kind == "M":
         return Times((values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), "proleptic_gregorian")
@@ -161,15 +166,19 @@ def _decode_numbers(values: np.ndarray, units: str, calendar: str) -> Times:
         months = year * 12 + month - 1 + values * (12 if "year" in unit else 1)
         return Times(_months(months, day, calendar), calendar)
     length = next((1 / count for start, count in _PER_DAY.items() if unit.startswith(start)), np.nan)
-    return Times(_days(year, month, day, calendar) + _clock(match[5] or "") + values * length, calendar)
+    clock, zone = _clock(match[5] or "")
+    # A day is the local one, whatever its time zone. Shorter steps are in UTC, as a model's are.
+    gaps = np.diff(np.unique(values * length))
+    is_daily = np.allclose(gaps, gaps.round().clip(min=1), rtol=0, atol=1e-4) if gaps.size else length >= 1
+    return Times(_days(year, month, day, calendar) + clock - zone * (not is_daily) + values * length, calendar)
 
 
-def _clock(text: str) -> float:
-    """The time of day in an origin, less its time zone, in days. cftime misreads `6` and `00:00 -6`."""
+def _clock(text: str) -> tuple[float, float]:
+    """The time of day in an origin, and its time zone, in days. cftime misreads `6` and `00:00 -6`."""
     match = re.match(r"(?:(\d+)(?::(\d+)(?::([\d.]+))?)?)?\s*(?:([+-])(\d\d?):?(\d\d)?)?", text)
     hours, minutes, seconds, sign, zone_hours, zone_minutes = match.groups("0") if match else "000000"
     zone = (int(zone_hours) + int(zone_minutes) / 60) * (-1 if sign == "-" else 1)
-    return (int(hours) - zone + int(minutes) / 60 + float(seconds) / 3600) / 24
+    return (int(hours) + int(minutes) / 60 + float(seconds) / 3600) / 24, zone / 24
 
 
 def _months(months: np.ndarray, day: int, calendar: str) -> np.ndarray:

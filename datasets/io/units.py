@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -9,11 +10,12 @@ from typing import Any, TypeVar
 import cf_units
 import numpy as np
 
-from pipeline.config.quantities import KNOWN_UNITS, RAIN_NAMES, RAIN_UNITS, Quantity, quantity_named
+from pipeline.config.quantities import Quantity, quantity_named
 
 Values = TypeVar("Values", bound=Any)  # a NumPy or a dask array
 
 WATER_DENSITY = cf_units.Unit("1000 kg m-3")
+MONTH = 365.242198781 / 12  # days, as UDUNITS has it
 
 # UDUNITS takes C for coulomb, F for farad, mb for millibarn, and mm/3h for mm/3 times hours.
 _SPELLINGS = (
@@ -28,6 +30,8 @@ _SPELLINGS = (
     (r"mm", "mm"),
     (r"mm ?(/|per) ?(day|dy)", "mm day-1"),
     (r"mm ?/ ?(\d+) ?(h|hr|hrs|hours?)", r"mm/(\1 h)"),
+    (r"(mm|cm|m|in|inch|inches) ?(/|per) ?(mo|mon|mth|month)", r"\1/month"),
+    (r"mph", "mile/h"),
     (r"w ?/ ?m(\^|\*\*)?2", "W m-2"),
 )
 
@@ -45,6 +49,8 @@ def spelled(units: object) -> str:
     """`units` as they are if UDUNITS reads them rightly, else mended. Empty if they say nothing."""
     given = str(units or "").strip(" \0[]")
     text = unicodedata.normalize("NFKC", given).replace("−", "-").replace("μ", "u")
+    if match := re.fullmatch(r"(?:0[.,]1|1/10|tenths(?: of)?(?: an?)?) *([^\d\s].*)", text, re.IGNORECASE):
+        return f"0.1 {spelled(match[1])}"
     for pattern, replacement in _SPELLINGS:
         if match := re.fullmatch(pattern, text, re.IGNORECASE):
             text = match.expand(replacement)
@@ -57,6 +63,9 @@ def conversion(given: str, wanted: str, *, as_water: bool = True) -> Conversion 
     """How to get from one to the other, if there is a way. A mass of water per area counts as a depth."""
     if given == wanted:
         return Conversion()
+    if (factor := unscaled(given)[0] / unscaled(wanted)[0]) != 1:
+        plain = conversion(unscaled(given)[1], unscaled(wanted)[1], as_water=as_water)
+        return plain and Conversion(plain.scale * factor, plain.offset / unscaled(wanted)[0])
     start, end = _parse(given), _parse(wanted)
     if start is None or end is None:
         return None
@@ -69,21 +78,33 @@ def conversion(given: str, wanted: str, *, as_water: bool = True) -> Conversion 
     return None
 
 
-def working_units(name: str, found: str, standard_name: str = "") -> str:
-    """The units that a variable is learned in, given those of the observations."""
-    if name in KNOWN_UNITS:
-        return KNOWN_UNITS[name]
-    if name.lower() in RAIN_NAMES or re.search("precipitation|rainfall", standard_name):
-        return next((units for units in RAIN_UNITS if conversion(found, units)), found)
-    return found
+def unscaled(units: str) -> tuple[float, str]:
+    """The factor in units such as `0.1 degC`, and the rest. UDUNITS would take those for tenths of a kelvin."""
+    match = re.fullmatch(r"(0\.0?1) +([^\d\s].*)", units)
+    return (float(match[1]), match[2]) if match else (1.0, units)
+
+
+def per_period(units: str, rate: str) -> bool:
+    """Whether `units` become those of `rate` when they are divided by a time."""
+    plain = unscaled(units)[1]
+    return bool(plain and conversion(f"({plain}) day-1", rate))
+
+
+def is_difference(name: str, attrs: Mapping[Any, Any]) -> bool:
+    """Whether a variable is the difference of two values, so that it is the same number in kelvin and in Celsius."""
+    if "units_metadata" in attrs:
+        return "difference" in str(attrs["units_metadata"])
+    words = f"{name} {attrs.get('standard_name')} {attrs.get('long_name')}".lower()
+    is_spread = re.search(r"time: (range|standard_deviation)", str(attrs.get("cell_methods")))
+    return bool(is_spread or re.search(r"^dtr |anomal|difference|depression|temperature.range|range.of", words))
 
 
 def known_quantity(name: str, units: str, standard_name: str = "") -> Quantity | None:
     """The quantity of this name or standard name, unless the units show that something else is meant."""
     if standard_name.endswith("_anomaly") or not (quantity := quantity_named(name, standard_name)):
         return None
-    readings = [units, f"({units}) day-1"] if quantity.accumulates else [units]
-    return quantity if not is_understood(units) or any(conversion(each, quantity.units) for each in readings) else None
+    fits = conversion(units, quantity.units) or (quantity.accumulates and per_period(units, quantity.units))
+    return quantity if fits or not is_understood(units) else None
 
 
 def is_understood(units: str) -> bool:

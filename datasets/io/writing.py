@@ -83,7 +83,8 @@ def _lay_out_netcdf(path: Path, output: xr.Dataset, time: str | None) -> None:
     # NCO joins files along an unlimited dimension.
     is_first = all(v.dims[0] == time for v in output.data_vars.values() if time in v.dims) and time in output.dims
     # Text becomes characters, as in the classic data model. The library's classic mode crashes on a full disk.
-    for owner in (output, *output.variables.values()):
+    owners: list[Any] = [output, *output.variables.values()]
+    for owner in owners:
         owner.attrs = {key: _characters(value) for key, value in owner.attrs.items()}
     for variable in (each for each in output.variables.values() if each.dtype.kind in "OU"):
         variable.encoding["dtype"] = "S1"

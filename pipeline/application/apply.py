@@ -15,7 +15,7 @@ import xarray as xr
 from pipeline.application import metadata, prediction
 from pipeline.application.advice import advise_on_translating
 from pipeline.application.gaps import Gaps
-from pipeline.application.model_input import ModelInput, Reader, from_working
+from pipeline.application.model_input import ModelInput, Reader
 from pipeline.application.outputs import Outputs
 from pipeline.application.parts import PartOfWhole, content_of
 from pipeline.config.application import OutputConfig, PredictionConfig
@@ -148,7 +148,7 @@ class Translating(Application):
         advise_on_translating(self.model, self.translation, self.output.members)
         schema, goal = translator.schema, self.translation.direction.split("2")[1]
         given = ModelInput(schema, files, self.output.keep_grid)
-        goals = given.found if like_input else {each.name: schema.found(goal, each) for each in schema.variables}
+        goals = given.found if like_input else given.goals(goal)
         describe = metadata.inherited_attributes if like_input else metadata.variable_attributes
 
         part, missing = self._part(given), ""
@@ -162,7 +162,7 @@ class Translating(Application):
 
         def reader(member: int) -> Reader:
             translated = translate(self.translation, member, scratch)
-            return lambda start, stop: from_working(schema, goals, translated.read(start, stop).values)
+            return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
         for file, output in _maps(given, given.results(reader, attrs, self.output.members), for_each_file):

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pipeline.config.quantities import EFFECT_NAMES, KNOWN_UNITS
 from pipeline.datasets.io.packing import FILL_ATTRIBUTES
-from pipeline.datasets.io.units import conversion, known_quantity
+from pipeline.datasets.io.units import conversion, known_quantity, per_period
 from pipeline.datasets.schema import FileVariable, Side
 from pipeline.models.model_file import ModelFile
 from pipeline.version import VERSION
@@ -29,8 +29,12 @@ def variable_attributes(name: str, goal: FileVariable, given: Mapping[str, Any])
         "long_name": given.get("long_name") or (quantity.long_name if quantity else EFFECT_NAMES.get(name, name)),
         "standard_name": _standard_name(name, goal),
         "units": goal.units,
-        "cell_methods": given.get("cell_methods"),
+        "units_metadata": "temperature: difference" * bool(goal.is_difference and conversion(goal.units, "K")),
+        "cell_methods": "time: sum" if goal.period else given.get("cell_methods"),
+        "GRIB_stepType": given.get("GRIB_stepType"),  # it says that the time stamps are the ends of the steps
     }
+    if not goal.period and per_period(str(given.get("units", "")), goal.units):  # an amount has become a rate
+        attrs["cell_methods"] = str(given.get("cell_methods", "")).replace("time: sum", "time: mean")
     return {key: value for key, value in attrs.items() if value}
 
 

@@ -13,14 +13,16 @@ import xarray as xr
 from dask.utils import SerializableLock
 
 from pipeline.datasets.io import observed
-from pipeline.datasets.io.agreement import complete_units, doubts, to_working
 from pipeline.datasets.io.blocks import block_rows, lazy_rows, per_block
 from pipeline.datasets.io.files import FileSet, Part
+from pipeline.datasets.io.gate import admit_input
 from pipeline.datasets.io.layout import part_for
-from pipeline.datasets.io.record import DIMS, grid_of, open_record, origins
+from pipeline.datasets.io.record import DIMS, grid_of, open_record, times_of
 from pipeline.datasets.io.regrid import nearest_cells
+from pipeline.datasets.io.rescaling import rescaling
 from pipeline.datasets.io.resolution import fineness, remap_to
-from pipeline.datasets.io.source import RecordSource, converted, described, regridded
+from pipeline.datasets.io.source import RecordSource, regridded
+from pipeline.datasets.io.times import Times
 from pipeline.datasets.io.writing import RESULTS
 from pipeline.datasets.schema import FileVariable, Schema
 from pipeline.datasets.source import Source
@@ -36,23 +38,28 @@ Reader = Callable[[int, int], np.ndarray]  # from a first and a last step to (st
 class ModelInput:
     def __init__(self, schema: Schema, files: FileSet, keep_grid: bool | None) -> None:
         _prefer_our_names(files)
-        self.schema, self.files, where = schema, files, (files.label, files.domain)
-        self.record = open_record(files, schema.names, needs_all_steps=True)
-        self.found, conversions = described(self.record), {}
-        for variable in schema.variables:
-            name, trained = variable.name, schema.found(files.domain, variable)
-            # If the input or the training data have no units, their values must be alike.
-            is_stated = trained.units or origins(self.record, name)[0][0].name in files.reading.corrected
-            found = self.found[name].model_copy(update={} if is_stated else {"units": ""})
-            self.found[name] = complete_units(name, found, trained, where, files.notes)
-            conversions[name] = to_working(name, self.found[name], variable.units, where)
+        self.schema, self.files = schema, files
+        admitted = admit_input(open_record(files, schema.names, needs_all_steps=True), schema)
+        self.found, self.record = admitted.found, admitted.screened
         self.cells: Part | None = None  # of the output, if they are not the input's
         self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
-        self.source: Source = RecordSource(self._on_models_grid(converted(self.record, conversions), keep_grid))
-        for note in (*files.notes, *doubts(self.found, files.domain)):
+        record = self._on_models_grid(admitted.record, keep_grid)
+        self.source: Source = RecordSource(record)
+        for note in (*files.notes, *observed.twins(record)):
             log.warning("%s: %s.", files.label, note)
         for file in (file for file in files.datasets if file not in self.record.encoding["used"]):
             log.warning("%s: it has none of the variables that are read from the other files, and is left out.", file)
+
+    def goals(self, domain: str) -> dict[str, FileVariable]:
+        """The variables as that side's training files had them. An amount is that of this input's time step."""
+        goals = {variable.name: self.schema.found(domain, variable) for variable in self.schema.variables}
+        steps = {name: self.record[name].encoding["period"] for name, goal in goals.items() if goal.period}
+        return goals | {name: goals[name].model_copy(update={"period": step}) for name, step in steps.items() if step}
+
+    def in_units(self, goals: Mapping[str, FileVariable], values: np.ndarray, start: int) -> np.ndarray:
+        """Results of the steps from `start` on, in the units of `goals`."""
+        times = times_of(self.record).take(np.arange(start, start + len(values)))
+        return from_working(self.schema, goals, values, times)
 
     def results(
         self,
@@ -67,7 +74,7 @@ class ModelInput:
         rows = block_rows(
             self.source.shape[1] * max(prod(shape[2:]), 0 if self._cell_of is None else len(self._cell_of))
         )
-        read = InTurn(reader, shape[0])
+        read = InTurn(reader, shape[0], self._report_dropped)
         lazy = partial(lazy_rows, shape=shape, dtype=dtype, rows=rows)
         values = da.stack([lazy(partial(read, member), name=f"{RESULTS}-{member:04}") for member in range(members)])
         if (cell_of := self._cell_of) is not None:
@@ -78,6 +85,10 @@ class ModelInput:
             missing = missing if tuple(attrs) == self.schema.names else missing.any(axis=1, keepdims=True)
             values = da.where(missing, np.float32("nan"), values)
         return {name: xr.Variable(("member", *DIMS), values[:, :, c], attrs[name]) for c, name in enumerate(attrs)}
+
+    def _report_dropped(self) -> None:
+        for note in self.files.tally.notes():
+            log.warning("%s: %s.", self.files.label, note)
 
     def _on_models_grid(self, record: xr.Dataset, keep_grid: bool | None) -> xr.Dataset:
         grid, resolution, files = grid_of(record), self.schema.resolution, self.files
@@ -115,6 +126,7 @@ class InTurn:
 
     reader: Callable[[int], Reader]
     steps: int
+    after_first: Callable[[], None] | None = None  # is called when the first member is through
     _readers: dict[int, Reader] = field(default_factory=dict)
     _last: tuple[Any, Any] = (None, None)
     _lock: SerializableLock = field(default_factory=SerializableLock)
@@ -126,14 +138,20 @@ class InTurn:
                 self._last = (member, rows), read(rows.start, rows.stop)
                 if rows.stop < self.steps:
                     self._readers[member] = read
+                elif self.after_first and not member:
+                    self.after_first()
             return self._last[1]
 
 
-def from_working(schema: Schema, goals: Mapping[str, FileVariable], values: np.ndarray) -> np.ndarray:
-    """`values` have their variables third from the end, and come back in the units of `goals`."""
-    working = [FileVariable(origin=variable.name, units=variable.units) for variable in schema.variables]
-    conversions = [to_working(each.origin, each, goals[each.origin].units, ("the model", "obs")) for each in working]
-    return np.stack([convert(values[..., c, :, :]) for c, convert in enumerate(conversions)], axis=-3, dtype="f4")
+def from_working(
+    schema: Schema, goals: Mapping[str, FileVariable], values: np.ndarray, times: Times | None = None
+) -> np.ndarray:
+    """`values` have their variables third from the end, after their `times`, and come back in the units of `goals`."""
+    converted = []
+    for c, variable in enumerate(schema.variables):
+        convert = rescaling(FileVariable(origin=variable.name, units=variable.units), goals[variable.name])
+        converted.append(convert(values[..., c, :, :], times) if convert else values[..., c, :, :])
+    return np.stack(converted, axis=-3, dtype="f4")
 
 
 def _prefer_our_names(files: FileSet) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal["plain", "temperature", "difference", "precipitation", "radiation", "sunlight", "fraction", "direction"]
 
@@ -18,6 +18,7 @@ class Quantity:
     kind: Kind = "plain"
     bounds: tuple[float | None, float | None] = (None, None)  # of adjusted values; they set the kind of signal
     akin: str = ""  # a pattern of other standard names that have the same range
+    largest_bias: float = 20  # the factor between two climates beyond which their units are doubted
 
     @property
     def name(self) -> str:
@@ -34,6 +35,7 @@ def _like(model: Quantity, names: str, long_name: str, standard_name: str = "") 
 
 
 _POSITIVE, _PERCENT = (0.0, None), (0.0, 100.0)
+_RARE: dict[str, Any] = {"usual": (0, 5000), "largest_bias": 50}
 # fmt: off
 # The coldest air that was measured had 180 K, and -99 degC is 174 K.
 _AIR = Quantity("tas t2m 2t tg tavg tmean t_2m", "air temperature", "air_temperature",
@@ -42,17 +44,18 @@ _SKIN = Quantity("tsurf ts skt", "surface temperature", "surface_temperature",
                  "K", (174.5, 400), (215, 360), "temperature")
 # The most that can fall depends on the time step, so the gate works it out.
 _RAIN = Quantity("pr tp rr prcp precip precipitation prate rain rainfall tot_prec mtpr avg_tprate", "precipitation",
-                 "precipitation_flux", "mm day-1", (0, float("inf")), (0.1, 5000), "precipitation", _POSITIVE,
-                 r".*(precipitation|rainfall|snowfall)_(flux|amount|rate)")
+                 "precipitation_flux", "mm day-1", (0, float("inf")), (0.01, 5000), "precipitation", _POSITIVE,
+                 r".*(precipitation|rainfall|snowfall)_(flux|amount|rate)", largest_bias=6)
 _HUMIDITY = Quantity("hurs hu rh rh2m rhum", "relative humidity", "relative_humidity",
                      "%", (-0.5, 200), (3, 200), "fraction", _PERCENT)
 _COVER = Quantity("clt tcc", "cloud cover", "cloud_area_fraction",
                   "1", (-0.1, 1.5), (0, 1.5), "fraction", (0.0, 1.0), ".*_area_fraction")
-_WIND = Quantity("sfcwind si10 fg awnd", "wind speed", "wind_speed", "m s-1", (-0.5, 120), (0.5, 70), bounds=_POSITIVE)
+_WIND = Quantity("sfcwind si10 fg awnd", "wind speed", "wind_speed", "m s-1", (-0.5, 120), (0.5, 110),
+                 bounds=_POSITIVE, largest_bias=6)
 _EASTWARD = Quantity("uas u10 10u", "eastward wind", "eastward_wind", "m s-1", (-200, 200), (-200, 200))
 _SUN = Quantity("rsds ssrd qq swdown msdwswrf avg_sdswrf", "downwelling shortwave flux",
-                "surface_downwelling_shortwave_flux_in_air", "W m-2", (-50, 2000), (2, 1500), "sunlight", _POSITIVE,
-                ".*(welling|incoming|outgoing)_shortwave_flux.*")
+                "surface_downwelling_shortwave_flux_in_air", "W m-2", (-50, 2000), (10, 1500), "sunlight", _POSITIVE,
+                ".*(welling|incoming|outgoing)_shortwave_flux.*", largest_bias=6)
 _HEAT = Quantity("rlds strd lwdown msdwlwrf avg_sdlwrf", "downwelling longwave flux",
                  "surface_downwelling_longwave_flux_in_air", "W m-2", (0, 900), (50, 800), "radiation")
 _WATER = Quantity("cwp", "cloud water path", "atmosphere_mass_content_of_cloud_condensed_water",
@@ -88,13 +91,14 @@ QUANTITIES = (
              "K", (200, 325), (265, 320), "temperature"),
     Quantity("dtr", "daily range of temperature", "", "K", (-20, 80), (0.1, 60), "difference"),
     _RAIN,
-    replace(_like(_RAIN, "prsn sf", "snowfall", "snowfall_flux"), usual=(0, 5000)),
-    replace(_like(_RAIN, "prc cp", "convective precipitation", "convective_precipitation_flux"), usual=(0, 5000)),
+    replace(_like(_RAIN, "prsn sf", "snowfall", "snowfall_flux"), **_RARE),
+    replace(_like(_RAIN, "prc cp", "convective precipitation", "convective_precipitation_flux"), **_RARE),
     _HUMIDITY,
     _like(_HUMIDITY, "hursmin", "minimum relative humidity", "relative_humidity"),
     _like(_HUMIDITY, "hursmax", "maximum relative humidity", "relative_humidity"),
     _like(_HUMIDITY, "hur", "relative humidity aloft", "relative_humidity"),
-    Quantity("huss sh2", "specific humidity", "specific_humidity", "1", (-1e-3, 0.1), (0, 0.06), bounds=_POSITIVE),
+    Quantity("huss sh2", "specific humidity", "specific_humidity", "1", (-1e-3, 0.1), (0, 0.06), bounds=_POSITIVE,
+             akin=".*specific_humidity"),
     Quantity("psl msl pp slp", "sea level pressure", "air_pressure_at_mean_sea_level", "hPa", (800, 1200), (950, 1200)),
     Quantity("ps sp", "surface pressure", "surface_air_pressure", "hPa", (250, 1200), (300, 1200)),
     _WIND,
@@ -110,8 +114,10 @@ QUANTITIES = (
     _like(_SUN, "rsus", "upwelling shortwave flux", "surface_upwelling_shortwave_flux_in_air"),
     _like(_SUN, "rsuscs", "upwelling shortwave flux in clear sky"),
     _HEAT,
-    Quantity("snw swe", "snow amount", "surface_snow_amount", "kg m-2", (-0.5, 1e7), (0, 1e7), bounds=_POSITIVE),
-    Quantity("snd sde snwd", "snow depth", "surface_snow_thickness", "m", (-5e-4, 1e4), (0, 1e4), bounds=_POSITIVE),
+    Quantity("snw swe", "snow amount", "surface_snow_amount", "kg m-2", (-0.5, 1e7), (0, 1e7),
+             bounds=_POSITIVE, largest_bias=50),
+    Quantity("snd sde snwd", "snow depth", "surface_snow_thickness", "m", (-5e-4, 1e4), (0, 1e4),
+             bounds=_POSITIVE, largest_bias=50),
     _like(_COVER, "snc", "snow cover", "surface_snow_area_fraction"),
     _like(_COVER, "siconc", "sea ice cover", "sea_ice_area_fraction"),
     *_OF_CLOUDS,

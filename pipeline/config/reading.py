@@ -44,6 +44,7 @@ class Reading(Section):
     cell_positions: AbsolutePath | None = None
     image_size: int | None = None
     image_folders: ImageFolders = "classes"
+    trust_units: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -66,6 +67,11 @@ class ReadingConfig(Section):
     obs_preset: Preset = setting("auto", "The observations' naming, given like --sim-preset.")
     level: Levels = setting((), "The level to read: 850, '850 hPa' or plev=850. An index from 0 if it has no values.")
     missing_values: Numbers = setting((), "Values that mean missing although the files do not say so, such as -1,inf.")
+    trust_units: bool = setting(
+        False,
+        "Accept values that do not fit their units, and sides that differ by more than a bias.",
+        hashed="if changed",
+    )
     duplicate_times: Duplicates = setting("refuse", "When a time occurs twice: refuse, keep the first, or keep all.")
     cell_positions: AbsolutePath | None = setting(
         None, "The grid file, or the table of stations, for data that lack positions."

@@ -1,11 +1,11 @@
 """Notice an input that was rewritten with its size and time stamp kept, which the name of a run cannot show.
 
 A folder of results has a record of the inputs that went into it. A file's ctime cannot be set back, so an input whose
-ctime is the recorded one is not read at all. Since chmod moves it too, the contents then decide.
+ctime is the recorded one is not read at all. Since chmod moves it too, the contents then decide. Inputs that are too
+large to compare count as rewritten whenever their ctime moves.
 """
 
 import json
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -16,8 +16,6 @@ from typing import Self
 from pipeline.errors import DataError
 from pipeline.files import digest, sample_digest, write_text
 from pipeline.folders import files_of, real
-
-log = logging.getLogger(__name__)
 
 RECORD = ".inputs.json"
 MOST_BYTES_READ = 2**29  # of all inputs together
@@ -31,26 +29,26 @@ class _State:
     size: int
     stamp: str  # of the sizes and time stamps
     ctimes: str
-    last_ctime: int
 
     @classmethod
     def of(cls, path: Path) -> Self:
         states = [part.stat() for part in files_of(path)]
         ctimes = [state.st_ctime_ns for state in states]
         stamp = digest([(state.st_size, state.st_mtime_ns) for state in states])
-        return cls(real(path), sum(state.st_size for state in states), stamp, digest(ctimes), max(ctimes, default=0))
+        return cls(real(path), sum(state.st_size for state in states), stamp, digest(ctimes))
 
 
 @dataclass(frozen=True)
 class _Entry:
     stamp: str
     ctimes: str
-    share: float  # of the bytes, that went into `contents`
+    share: float  # of the bytes, that went into `contents`; less than all proves nothing
     contents: str
 
     def is_rewritten(self, now: _State) -> bool:
         """An input with another stamp is not: it gives its runs other names."""
-        return self.stamp == now.stamp and self.ctimes != now.ctimes and self.contents != _contents(now, self.share)
+        is_touched = self.stamp == now.stamp and self.ctimes != now.ctimes
+        return is_touched and (self.share < 1 or self.contents != _contents(now))
 
 
 def rewritten_inputs(folder: Path) -> list[Path]:
@@ -61,9 +59,7 @@ def rewritten_inputs(folder: Path) -> list[Path]:
 def record_inputs(folder: Path, inputs: Iterable[Path]) -> None:
     """Bring the record of `folder` up to date. An input that was rewritten stays marked so."""
     before, states = _read(folder), [_State.of(path) for path in inputs]
-    if not before:
-        _doubt_unrecorded(folder, states)
-    share = min(1.0, MOST_BYTES_READ / max(1, sum(state.size for state in states)))
+    share = float(sum(state.size for state in states) <= MOST_BYTES_READ)
     record = before | {str(state.path): _entry(state, before.get(str(state.path)), share) for state in states}
     if record != before:
         write_text(folder / RECORD, json.dumps({name: asdict(entry) for name, entry in record.items()}, indent=1))
@@ -73,40 +69,19 @@ def revision(inputs: Sequence[Path]) -> str:
     """A hash that changes with the contents. For inputs too large to read, it changes with their ctimes."""
     states = [_State.of(path) for path in inputs]
     is_small = sum(state.size for state in states) <= MOST_BYTES_READ
-    return digest([_contents(state, 1.0) if is_small else state.ctimes for state in states])
+    return digest([_contents(state) if is_small else state.ctimes for state in states])
 
 
 def _entry(now: _State, known: _Entry | None, share: float) -> _Entry:
     if known is None or known.stamp != now.stamp:
-        return _Entry(now.stamp, now.ctimes, share, _contents(now, share))
-    if known.is_rewritten(now):
-        return known
-    if known.ctimes != now.ctimes and known.share < 1:
-        _doubt(now, "Its size, its time stamp and a sample of its bytes are as they were")
-    return replace(known, ctimes=now.ctimes)
-
-
-def _doubt_unrecorded(folder: Path, states: Iterable[_State]) -> None:
-    if made := [path.lstat().st_mtime_ns for path in folder.glob("[!.]*")]:
-        for state in states:
-            if state.last_ctime > min(made):
-                _doubt(state, "Its size and time stamp are as they were, and they have no record of its contents")
-
-
-@cache  # once, although a store and many runs meet the same input
-def _doubt(state: _State, evidence: str) -> None:
-    log.warning(
-        "%s was copied, moved or given other permissions after results were made from it. %s, so the results are "
-        "kept. If its values did change, `touch` it.",
-        state.path,
-        evidence,
-    )
+        return _Entry(now.stamp, now.ctimes, share, _contents(now) if share else "")
+    return known if known.is_rewritten(now) else replace(known, ctimes=now.ctimes)
 
 
 @cache
-def _contents(state: _State, share: float) -> str:
+def _contents(state: _State) -> str:
     try:
-        return digest([sample_digest(part, part.stat().st_size, share) for part in files_of(state.path)])
+        return digest([sample_digest(part, part.stat().st_size) for part in files_of(state.path)])
     except OSError as error:
         raise DataError(f"{error.filename}: cannot read it: {error.strerror}. Check its permissions.") from None
 

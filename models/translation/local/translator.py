@@ -14,7 +14,7 @@ from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, TooManyP
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Source
 from pipeline.datasets.store import Store
-from pipeline.datasets.succession import are_alike, step_text
+from pipeline.datasets.succession import COARSEN_IN_TIME, are_alike, step_text
 from pipeline.datasets.tiling import tiles_of
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection
@@ -51,8 +51,8 @@ def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf
         files = " and ".join(store.files.values())
         if isinstance(reason, TimeStepsDiffer):
             raise DataError(
-                f"{files}: {reason}. Their distributions are not comparable. Average the finer one first, as with"
-                " `cdo daymean`, or give --by-place no to pool them as they are."
+                f"{files}: {reason}. Their distributions are not comparable. {COARSEN_IN_TIME}."
+                " Or give --by-place no to pool them as they are."
             ) from None
         if store.by_place == "yes":
             raise DataError(

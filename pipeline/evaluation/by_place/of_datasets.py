@@ -11,7 +11,7 @@ import xarray as xr
 from pipeline.config.data import period_limits
 from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces
-from pipeline.datasets.succession import are_alike, regular_step, step_text
+from pipeline.datasets.succession import COARSEN_IN_TIME, are_alike, regular_step, step_text
 from pipeline.errors import DataError
 from pipeline.evaluation.by_place.records import Record, Records, Variables, span_text, stride_for
 from pipeline.evaluation.results import Compared
@@ -175,7 +175,7 @@ def _shared_step(obs: Named, *others: Named) -> float:
         if not are_alike(step := regular_step(obs.days), own := regular_step(each.days)):
             raise DataError(
                 f"{each.name} has steps of {step_text(own)}, and {obs.name} of {step_text(step)}. Their distributions"
-                " are not comparable. Average the finer one first, as with `cdo daymean`."
+                f" are not comparable. {COARSEN_IN_TIME}."
             )
     return step
 

@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
+from pipeline import systems as _systems  # noqa: F401
 from pipeline import threads as _threads
 from pipeline.api import Model, evaluate, fit, load
 from pipeline.errors import ConfigError, DataError, DivergedError, Sim2ObsError

@@ -8,12 +8,14 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pyproj
 import pytest
 import xarray as xr
 
 import pipeline
 from pipeline.cli import main
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.metrics.areas import cell_areas
 from tests.helpers import build
 from tests.regions import Region
 
@@ -297,3 +299,27 @@ def test_the_task_refuses_the_flags_of_one_simulation_but_a_config_file_may_hold
         task(sim="obs.nc")
     Path("mine.yaml").write_text("sim: absent.nc\nmodel: absent.pt\nscenario: absent.nc")
     assert understood(config="mine.yaml") == {"m/historical*": ["a.nc"]}
+
+
+def test_the_latest_version_is_taken_however_its_files_are_cut():
+    for version, periods in (("v20190101", ["1991-1992", "1993-1994"]), ("v20200101", ["1991-1994"])):
+        for period in periods:
+            stub(f"tree/M/historical/tas/{version}/tas_day_M_historical_r1i1p1f1_{period}.nc")
+    stub("tree/M/historical/pr/v20190101/pr_day_M_historical_r1i1p1f1_1991-1992.nc")
+    assert understood() == {
+        "M/historical*": ["pr_day_M_historical_r1i1p1f1_1991-1992.nc", "tas_day_M_historical_r1i1p1f1_1991-1994.nc"]
+    }
+
+
+def test_cells_of_a_rotated_grid_have_the_areas_of_their_own_latitudes():
+    rotated = pyproj.CRS.from_cf(
+        {
+            "grid_mapping_name": "rotated_latitude_longitude",
+            "grid_north_pole_latitude": 39.25,
+            "grid_north_pole_longitude": -162,
+        }
+    )
+    x, y = np.meshgrid(np.arange(-28.0, 18), np.arange(-23.0, 22))
+    longitude, latitude = pyproj.Transformer.from_crs(rotated, rotated.source_crs, always_xy=True).transform(x, y)
+    areas = cell_areas(latitude, longitude)
+    np.testing.assert_allclose(areas / areas.mean(), np.cos(np.radians(y)) / np.cos(np.radians(y)).mean(), rtol=0.01)

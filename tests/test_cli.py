@@ -23,6 +23,7 @@ from pipeline.runs.request import KNOWN_SETTINGS
 from pipeline.runs.settings_list import flag_of
 from pipeline.training import progress
 from tests.cluster import require_isolation
+from tests.fields import maps, save
 from tests.helpers import TINY, build, environment, run_cli
 from tests.regions import Region
 
@@ -228,3 +229,18 @@ def test_a_long_epoch_has_lines_in_a_batch_log(tmp_path, monkeypatch, caplog):
 def test_time_left():
     said = [time_left(seconds).removeprefix("about ").removesuffix(" left") for seconds in (0.1, 42, 58, 3590, 9000)]
     assert said == ["5 s", "40 s", "1 min", "1 h 0 min", "2 h 30 min"]
+
+
+def test_another_system_is_refused_in_one_sentence():
+    code = "import sys; sys.platform = 'win32'; import pipeline.cli"
+    done = subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.count("\n"), "Linux and macOS" in done.stderr) == (1, 1, True)
+
+
+def test_a_config_file_may_use_the_short_names_of_the_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(maps(steps=24), tmp_path / "a.nc")
+    (tmp_path / "fit.yaml").write_text("{sim: a.nc, obs: a.nc, family: quantile, folder: runs, output: model.pt}")
+    (tmp_path / "adjust.yaml").write_text("{model: model.pt, input: a.nc, folder: runs, output: out.nc}")
+    assert main(["fit", "--config", "fit.yaml", "--no-report"]) == main(["adjust", "--config", "adjust.yaml"]) == 0
+    assert (tmp_path / "out.nc").exists()

@@ -1,7 +1,9 @@
 """Data-parallel training, with real gloo."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
 import time
 from functools import partial
@@ -122,6 +124,19 @@ def test_a_launch_is_recognised_and_can_be_declined(monkeypatch):
     assert launched(1) is None
     with pytest.raises(ConfigError, match="4 were launched"):
         launched(2)
+
+
+def test_a_command_in_an_interactive_shell_of_srun_is_alone(monkeypatch):
+    for name, value in {"STEP_NUM_TASKS": "8", "PROCID": "0", "LOCALID": "0", "PTY_PORT": "40000"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    master, terminal = os.openpty()
+    for stdin, is_alone in ((terminal, True), (subprocess.PIPE, False)):  # the shell, and a task of a further srun
+        with subprocess.Popen(["sleep", "60"], stdin=stdin) as task:
+            monkeypatch.setenv("SLURM_TASK_PID", str(task.pid))
+            launch = launched(None)
+            task.kill()
+        assert (launch is None) == is_alone
+    os.close(master), os.close(terminal)
 
 
 MAKERS = {

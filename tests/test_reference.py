@@ -240,7 +240,9 @@ def test_a_script_of_the_study_runs_with_all_its_keys(settings, caplog):
             "gen_groups": 2,
             "disc_groups": 2,
             "patch_size": 32,
-            "drop": 0.2,
+            "drop": True,
+            "batch_size": np.int64(4),
+            "epochs": 2,
             "resume": False,
             "timelimit": "02:00:00",
             "wstein": True,
@@ -262,6 +264,8 @@ def test_a_script_of_the_study_runs_with_all_its_keys(settings, caplog):
     assert np.load(scored.jsd_path).tolist() == [metrics[key] for key in ("cwp", "lwp", "iwp", "clt", "CWP_const")]
     assert metrics["CWP_const"] > 1
     assert "first try" in scored.trained.run_folder.log.read_text()
+    rates = [TrainCycleGAN(**config | {"drop": drop}).resolved()["dropout"] for drop in (True, np.False_, "true", 0.2)]
+    assert rates == [0.1, 0, 0.1, 0.2]
     assert TrainCycleGAN(**config | {"variables": np.arange(3)}).resolved()["variables"] == ["cwp", "lwp", "iwp"]
 
 

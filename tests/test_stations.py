@@ -103,6 +103,7 @@ TABLES = {
     "shuffled, and without the empty row": lambda table: (
         table.dropna().sample(frac=1, random_state=0).to_csv(index=False)
     ),
+    "units in the header and below it": lambda table: table.to_csv(index=False).replace("\n", "\n,,,,K\n", 1),
     "other headers": lambda table: table.to_csv(
         index=False, header=["Time", "Station_ID", "Latitude", "LON", "tas [K]"]
     ),
@@ -145,6 +146,7 @@ def test_a_table_of_observations_gives_an_output_at_its_stations(sides, tmp_path
         (lambda t: t.astype(str).assign(lat=["north", *t["lat"][1:]]), "line 2: 'north' under 'lat' is no number"),
         (lambda t: t.assign(lat=t["lat"] + np.arange(len(t)) / 10), "has several positions"),
         (lambda t: t.drop(columns="date"), "must name a column 'time'"),
+        (lambda t: t.assign(pr="2.5 mm"), "line 2: '2.5 mm' under 'pr' is no number"),
         (lambda t: t[:0], "no rows below its header"),
     ],
 )

@@ -43,7 +43,7 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
         and not table.iloc[0].str.fullmatch(_NUMBER).any()
     ):
         units, table = table.iloc[0].str.strip("[]()"), table.iloc[1:]  # a second row of the header
-        table.columns = [f"{name} ({text})" if text and name not in COLUMNS else name for name, text in units.items()]
+        table.columns = [_with_units(path, str(name), text) for name, text in units.items()]
     if table.empty:
         raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
     times, keys = _times(path, table["time"]), [key for key in COLUMNS if key in table]
@@ -51,7 +51,7 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
         return _pivoted(path, _stacked(path, table, times, names), pd.DataFrame())
     station = _station(path, table)
     columns = [name for name in table if name not in keys and not re.fullmatch(_OF_A_STATION, name, re.I)]
-    numeric = [name for name in columns if table[name].str.fullmatch(_NUMBER).any()]
+    numeric = [name for name in columns if _holds_values(name, table[name])]
     rows = pd.DataFrame({name: _numbers(path, table, name, name) for name in numeric}, table.index)
     return _pivoted(path, rows.set_index([times, station]), _places(path, table, station))
 
@@ -73,6 +73,23 @@ def _stacked(path: Path, table: pd.DataFrame, times: pd.Series, names: Sequence[
     values = np.column_stack([_numbers(path, table, column, variable) for column in columns] or [times])
     labels = pd.MultiIndex.from_product([times, _one_spelling(pd.Series(stations, name="station"))])
     return pd.DataFrame({variable: values.ravel()[: len(labels)]}, labels)
+
+
+def _with_units(path: Path, column: str, units: str) -> str:
+    """A column's name, with the units from the row below it."""
+    own = _split_units(column)[1]
+    if not units or column in COLUMNS or spelled(own) == spelled(units):
+        return column
+    if is_understood(spelled(own)):
+        raise DataError(f"{path}: the column '{column}' has the units '{units}' in the row below. Keep the right ones.")
+    return f"{column} ({units})"
+
+
+def _holds_values(column: str, cells: pd.Series) -> bool:
+    """Columns of remarks and flags do not. One that is named as a quantity does, even if its cells are no numbers."""
+    name, units = _split_units(column)
+    is_quantity = is_understood(spelled(units)) or known_quantity(name, "")
+    return bool(cells.str.fullmatch(r"[-+−.]*\d.*|" * bool(is_quantity) + _NUMBER).any())
 
 
 def _split_units(column: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from pipeline.datasets.schema import Side
 from pipeline.datasets.source import Source, batches, provenance_of
 from pipeline.datasets.views import Selection
 from pipeline.evaluation.by_place.records import Variables
+from pipeline.metrics.areas import cell_areas
 from pipeline.models.model_file import read_model
 
 YEARS = 30  # a climate normal. Reading no more also keeps this cheap beside adjusting.
@@ -40,7 +41,7 @@ def measure(
         maps = [_time_mean(each.source, _last_years(each)) for each in (raw, adjusted)]
     found["mean_period"] = times.take(_last_years(adjusted)).span() if is_dated else None
     positions, variables = provenance_of(raw.source).positions, Variables({v.name: v.units for v in schema.variables})
-    weights = np.isfinite(maps).all(axis=0) * (1 if positions is None else np.cos(np.radians(positions[0])))
+    weights = np.isfinite(maps).all(axis=0) * (1 if positions is None else cell_areas(*positions))
     with np.errstate(invalid="ignore"):
         by_variable = np.nansum(maps * weights, axis=(2, 3)) / np.nansum(weights, axis=(1, 2))
     for (name, units), (before, after) in zip(variables.units.items(), by_variable.T.tolist(), strict=True):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pipeline.batch.versions import superseded
 from pipeline.datasets.identity import DATA_SUFFIXES, GRIB_SUFFIXES, is_zarr, natural_order
 from pipeline.errors import DataError
 from pipeline.folders import Trail, entries, matches
@@ -27,7 +28,9 @@ class Search:
             # A glob may reach straight into a folder that is skipped.
             if not any(self._skips(place) for place in (*reversed(path.parents), path) if root in place.parents):
                 files.update(self._under(path))
-        return sorted(files, key=natural_order)
+        if older := superseded(files, root):
+            self.left_out["an older version"] |= older
+        return sorted(files - older, key=natural_order)
 
     def _skips(self, path: Path) -> bool:
         if reason := self._why_skipped(path):

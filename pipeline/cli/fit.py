@@ -41,6 +41,9 @@ def _fit(options: argparse.Namespace) -> None:
         raise ConfigError("The settings name a model or a sweep that exists, so there is nothing to fit. Leave it out.")
     require_data(report)
     report.evaluation.refuse_idle_flags(report.request.flags)
+    # In a config file that serves `adjust` too, an output that is no model is that command's.
+    if options.output is None and str(configured := report.given.values.get("output_path")).endswith(".pt"):
+        options.output = str(configured)
     output = None if options.output is None else absolute_path(options.output)
     if output:
         _check_output(output, options.output.endswith(os.sep), options.overwrite, trained.data_files)

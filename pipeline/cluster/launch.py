@@ -31,12 +31,22 @@ def launched(processes: int | None) -> Launch | None:
     for names in (TORCHRUN, SRUN):
         if all(name in os.environ for name in names):
             size, rank, local_rank = (int(os.environ[name]) for name in names)
-            if size == 1 or processes == 1:
+            if size == 1 or processes == 1 or (names is SRUN and _is_in_interactive_shell()):
                 return None
             if processes not in (None, size):
                 raise ConfigError(f"processes is {processes}, but {size} were launched. Leave out --processes.")
             return Launch(size, rank, local_rank)
     return None
+
+
+def _is_in_interactive_shell() -> bool:
+    """Whether the task is the shell of `srun --pty`, whose commands inherit its variables but have no other ranks."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    if "SLURM_PTY_PORT" not in os.environ or task == str(os.getpid()):
+        return False
+    # The tasks of an srun that is called from that shell inherit SLURM_PTY_PORT too, but not the terminal.
+    stdin = f"/proc/{task}/fd/0"
+    return not (task and os.path.lexists(stdin)) or os.readlink(stdin).startswith("/dev/pts/")
 
 
 def forget_launcher() -> None:

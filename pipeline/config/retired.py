@@ -4,15 +4,21 @@ from typing import Annotated, Any
 
 from pipeline.config.section import AsText, Section, setting
 
+DROPOUT = 0.1  # what the study's switch `drop` turns on
+OF_FLAGS = {"input": "input_path", "output": "output_path"}  # the commands' short names for two settings
+
 
 def renamed(key: str, value: Any) -> tuple[str, Any]:
     if key == "wstein":
         return "gan_loss", "wasserstein" if RetiredConfig.parse({key: value}).wstein else "logistic"
-    return {"drop": "dropout"}.get(key, key), value
+    if key == "drop":
+        drop = RetiredConfig.parse({key: value}).drop
+        return "dropout", DROPOUT if drop == 1 else float(drop)
+    return OF_FLAGS.get(key, key), value
 
 
 class RetiredConfig(Section):
-    drop: float | None = setting(None, "The reference study's name for --dropout.", hashed=False)
+    drop: bool | float = setting(False, "The reference study's switch for --dropout 0.1, or a rate.", hashed=False)
     wstein: bool = setting(True, "The reference study's switch for --gan-loss wasserstein.", hashed=False)
     appl: bool = setting(False, "Has no effect. Apply a model with the task ApplyModel.", hashed=False)
     tune: bool = setting(False, "Has no effect. Tune with the task TuneSweep.", hashed=False)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.metrics import histograms
+from pipeline.metrics.areas import cell_areas
 from pipeline.metrics.correlation import lag_moments, thinned, weather_moments
 from pipeline.metrics.scale import Scale, Survey
 from pipeline.metrics.spectra import ring_power, with_gaps
@@ -88,18 +89,11 @@ class Tally:
         return earlier[follows], maps[follows]
 
 
-def area_weights(latitude: np.ndarray | None) -> np.ndarray:
-    """Weights that broadcast to fields: cos(latitude) if rows are parallels. Other grids count as equal-area."""
-    if latitude is None or not np.allclose(latitude, latitude[..., :1], atol=1e-3):
-        return np.ones((1, 1, 1, 1))
-    return np.cos(np.radians(latitude[:, None, :, :1], dtype="f8"))
-
-
 def area_sums(values: np.ndarray, latitude: np.ndarray | None, cells: np.ndarray) -> np.ndarray:
     """(2, variables): the weighted sum over `cells`, and its weight."""
     counted = cells & ~np.isnan(values)
     by_row = [part.sum(axis=3, keepdims=True, dtype="f8") for part in (np.where(counted, values, 0), counted)]
-    return (np.stack(by_row) * area_weights(latitude)).sum(axis=(1, 3, 4))
+    return (np.stack(by_row) * cell_areas(latitude)[:, None]).sum(axis=(1, 3, 4))
 
 
 def residual_sums(values: np.ndarray, sums: Sequence[Sum]) -> np.ndarray:

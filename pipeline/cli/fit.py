@@ -23,6 +23,7 @@ SHOWN = {
     **DATA_FLAGS,
     "family": ("NAME", "The kind of model. See `sim2obs settings`."),
     "scenario": ("FILES", "A future of --sim, whose change the report maps."),
+    "indices": ("NAMES", "Of xclim, for the report, such as frost_days."),
     **FOLDER_FLAG,
 }
 
@@ -49,6 +50,8 @@ def _fit(options: argparse.Namespace) -> None:
         _check_output(output, options.output.endswith(os.sep), options.overwrite, trained.data_files)
     if (scenario := report.evaluation.scenario) and options.no_report:
         raise ConfigError("--scenario is for the report, so it has no effect with --no-report. Leave one out.")
+    if options.no_report and "indices" in report.request.flags:
+        raise ConfigError("--indices is for the report, so it has no effect with --no-report. Leave one out.")
     if options.dry_run:
         return print((trained if options.no_report else report).preview())
     tell_data(trained.data)
@@ -110,8 +113,7 @@ def _is_model(path: Path) -> bool:
 
 COMMAND = Command(
     "fit",
-    "Learn to adjust a simulation to observations. Held-out data then judge the model. If it is cut short, the same"
-    " command goes on.",
+    "Learn to adjust a simulation to observations. Held-out data judge the model.",
     "sim2obs fit --sim historical.nc --obs observed.nc --output model.pt",
     _add_arguments,
     _fit,

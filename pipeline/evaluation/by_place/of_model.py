@@ -183,8 +183,9 @@ def record_of(
 
 def calendar_and_years(timeline: Timeline) -> tuple[str, np.ndarray]:
     """A store has no calendar, but only in the right one do its days since 1970 agree with its seasons."""
-    since_1970 = {name: timeline.days / length - timeline.season for name, length in YEAR_LENGTHS.items()}
-    calendar = min(since_1970, key=lambda name: np.abs(since_1970[name] - since_1970[name].round()).mean())
+    years = timeline.years()
+    passed = years - 1970 + timeline.season
+    calendar = min(YEAR_LENGTHS, key=lambda name: np.abs(timeline.days / YEAR_LENGTHS[name] - passed).mean())
     numbers = year_numbers(timeline)
     # A winter belongs to the year of its January.
-    return calendar, numbers + int((1970 + since_1970[calendar].round() - numbers).max())
+    return calendar, numbers + int((years - numbers).max())

@@ -15,7 +15,7 @@ from pipeline.models.earlier_formats import converted
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation
 from pipeline.models.protocols import AnyModel, Autoencoder, Filler, Predictor, Sampler, Translator
-from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.models.translation.local.tables import LocalTables
 from pipeline.training.tensor_file import load_tensors, save_tensors
 from pipeline.version import VERSION
 
@@ -62,11 +62,15 @@ class ModelFile:
         found = self._as(Translator, "translate")
         return getattr(found, "by_place", None) or found  # of a model that also draws samples
 
+    @property
+    def tables(self) -> LocalTables | None:
+        """Those of a model that adjusts by place."""
+        return getattr(getattr(self.model, "by_place", None) or self.model, "tables", None)
+
     def period(self, domain: str) -> str:
         """The first and the last year of a side that were learned from, as 1981-2010. Empty if they are not known."""
-        model = getattr(self.model, "by_place", None) or self.model
-        if isinstance(model, LocalTranslator):
-            return "-".join(map(str, model.tables.years[domain]))
+        if self.tables:
+            return "-".join(map(str, self.tables.years[domain]))
         return self.model.schema.sides.get(domain, Side()).period
 
     @property

@@ -1,6 +1,7 @@
 """A transient run: the years that the bias is measured in, its trend, its parts, and what was never observed."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import xarray as xr
 import pipeline
 from pipeline.cli import main
 from pipeline.datasets.io.times import Times
+from pipeline.models.model_file import read_model
+from pipeline.models.translation.local.admission import coverage
 from tests.helpers import build
 from tests.regions import SMALL, Region, fitted, rms, train
 
@@ -240,6 +243,8 @@ def test_what_was_not_observed_is_missing_and_counted(tmp_path, family, caplog):
     adjusted = model.adjust(sim)
     expected = ((sim.lon > 0) | is_summer) & (sim.lon < 5)  # the coast takes the tables of the land next to it
     assert (adjusted.to_dataarray().notnull() == expected).all()
+    summary = coverage(read_model(model.path).tables)
+    assert re.search(r"of 6 cells or stations was measured in 1991-2000.\n2 more lack.*\n8 have too few", summary)
     for text in (caplog.text, adjusted.sim2obs_methods):
         assert "Of 16 cells or stations" in text
         assert "6 at all times and 2 in some of Jan, Feb, Mar, Apr, May, Sep, Oct, Nov, Dec" in text

@@ -33,7 +33,6 @@ from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
 from pipeline.models.translation.local.admission import require_adjustable, unlearned
-from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.parallel.progress import with_progress
 from pipeline.parallel.scratch import Scratch
 
@@ -153,9 +152,9 @@ class Translating(Application):
 
         part, missing = self._part(given), ""
         climate, named = (part.whole, part.names[1]) if part else (given.source, files.label)
-        if isinstance(translator, LocalTranslator):
-            require_adjustable(climate, translator.tables, self.translation, named)
-            if missing := unlearned(given.source, translator.tables, files.label):
+        if tables := self.model.tables:
+            require_adjustable(climate, tables, self.translation, named)
+            if missing := unlearned(given.source, tables, files.label):
                 log.warning("%s: %s", files.label, missing)
         methods = f"{methods_paragraph(self.model, self.translation, climate)} {missing}".strip()
         translate = partial(part.translation, translator) if part else partial(translator.translation, given.source)

@@ -8,16 +8,15 @@ from pipeline.datasets.io.observed import station_names
 from pipeline.datasets.source import Timeline
 from pipeline.errors import DataError
 from pipeline.models.model_file import ModelFile
-from pipeline.models.translation.local.translator import LocalTranslator
 
 QUANTILES = [0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
 
 
 def bias_of(model: ModelFile) -> xr.Dataset:
     """The simulated quantiles less the observed ones, in the middle of each month. NaN where nothing was learned."""
-    if not isinstance(translator := model.translator, LocalTranslator):
-        raise DataError(f"{model.path}: this model pools all cells and seasons, so it has no bias by place.")
-    tables, schema = translator.tables, translator.schema
+    if not (tables := model.tables):
+        raise DataError(f"{model.path}: this model does not adjust by place, so it has no such bias.")
+    schema = model.model.schema
     month, hour, level = (each.ravel() for each in np.indices((12, tables.hours, len(QUANTILES))))
     times, grid = Timeline(hour / tables.hours, (month + 0.5) / 12), tables.known.shape[1:]
     scores = np.broadcast_to(ndtri(QUANTILES)[level, None, None], (len(level), *grid)).astype("f4")

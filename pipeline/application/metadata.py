@@ -80,9 +80,9 @@ def adjustment_attributes(model: ModelFile, given: Mapping[Any, Any], for_archiv
         "bc_method_id": method,
         "bc_observation": "; ".join(filter(None, [observed.source, observed.files])),
         "bc_observation_id": observed.files.partition(" and ")[0].rpartition(".")[0],
-        "bc_period": observed.period,
+        "bc_period": model.period("obs"),
     }
-    attrs["bc_info"] = "-".join(filter(None, [method, attrs["bc_observation_id"], observed.period]))
+    attrs["bc_info"] = "-".join(filter(None, [method, attrs["bc_observation_id"], attrs["bc_period"]]))
     if for_archive:
         attrs |= {f"input_{key}": str(given.get(key, "")) for key in ("tracking_id", "institution", "institute_id")}
         attrs |= {"product": "bias-adjusted-output"}

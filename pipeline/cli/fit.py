@@ -59,6 +59,7 @@ def _fit(options: argparse.Namespace) -> None:
         scenario.make()  # a fault in it shows before the training
     tell("The model", _chosen(trained, report.given.values.keys()))
     trained.make()
+    _tell_coverage(trained)
     if output and content_digest(output) != content_digest(trained.model_path):
         with atomic(output, through_links=True) as aside:
             shutil.copyfile(trained.model_path, aside)
@@ -67,6 +68,14 @@ def _fit(options: argparse.Namespace) -> None:
         _score(report, paths["Model"])
         paths["Report"] = report.report_path
     tell_paths(paths)
+
+
+def _tell_coverage(trained: ModelRun) -> None:
+    from pipeline.models.model_file import read_model
+    from pipeline.models.translation.local.admission import coverage
+
+    if tables := read_model(trained.model_path).tables:
+        tell("What it has learned", coverage(tables))
 
 
 def _score(report: ReportRun, model: Path) -> None:

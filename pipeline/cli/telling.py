@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 DATA_FLAGS = {
     "sim": ("FILES", "The simulation: files, a folder or a glob."),
-    "obs": ("FILES", "The observations. Dates need not match."),
+    "obs": ("FILES", "The observations, of years that the simulation has."),
     "variables": ("NAMES", "Such as tas,pr. Default: all that both sides have."),
     "period": ("DATES", "To learn from, as in 1981/2010. Default: all."),
     "holdout_period": ("DATES", "Only to choose and to report, as in 2011/2020."),

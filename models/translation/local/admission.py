@@ -11,6 +11,7 @@ from pipeline.datasets.years import LONGEST_BRIDGE, span
 from pipeline.errors import DataError
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.local.climate import stretches
+from pipeline.models.translation.local.seasons import MONTHS
 from pipeline.models.translation.local.tables import LocalTables
 
 CLIMATE_YEARS = 8  # in fewer, too much of the weather would be taken for a change of climate
@@ -79,6 +80,21 @@ def unlearned(source: Source, tables: LocalTables, name: str) -> str:
         f"Of {np.count_nonzero(has_values.any(axis=0)):,} cells or stations, these have no observations near enough and"
         f" are left missing: {' and '.join(parts)}."
     )
+
+
+def coverage(tables: LocalTables) -> str:
+    """In sentences, the years, months and cells that a model has learned."""
+    variables = len(tables.ranges.physics.names)
+    months = np.flatnonzero(tables.learned.any(axis=(1, 2, 3)))
+    learned, years = tables.learned[months, :variables], {span(np.array(each)) for each in tables.years.values()}
+    whole, some = learned.all(axis=(0, 1)), learned.any(axis=(0, 1))
+    text = f"The bias of {whole.sum():,} cells or stations was measured in {' and '.join(sorted(years))}"
+    text += "." if len(months) == MONTHS else f", for {_listed(months)}. Other months will be missing."
+    if partly := (some & ~whole).sum():
+        text += f"\n{partly:,} more lack observations of some months or variables, which will be missing there."
+    if never := (~some).sum():
+        text += f"\n{never:,} have too few observations, and will be missing unless a cell next to them has enough."
+    return text
 
 
 def _listed(months: np.ndarray) -> str:

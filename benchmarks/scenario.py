@@ -2,8 +2,8 @@
 
     python -m benchmarks.scenario --threads 1
 
-By place, sim2obs corrects the change of each cell's mean, so that it holds by construction. The change of the 98th
-percentile does not, and nothing does with --keep-signal false.
+By place, sim2obs corrects the change of each cell's mean, so that it holds by construction. That of the 98th
+percentile does so only roughly, and nothing does with --keep-signal false.
 """
 
 import argparse

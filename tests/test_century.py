@@ -215,7 +215,7 @@ def test_a_place_has_the_same_values_whatever_lies_beside_it(tmp_path):
 @pytest.mark.parametrize("smooth_days", [None, 70])
 def test_an_annual_cycle_keeps_its_amplitude(tmp_path, smooth_days):
     a, b = Region(0), Region(1)
-    sim, obs = a.fields(tas=285 + a.weather()), b.fields(tas=270 - 25 * b.winter + b.weather())
+    sim, obs = a.fields(tas=274 - 10 * a.winter + a.weather()), b.fields(tas=270 - 25 * b.winter + b.weather())
     adjusted = fitted(tmp_path, sim, obs, smooth_days=smooth_days).adjust(sim)
     assert float(-2 * ((adjusted.tas - 270) * a.winter).mean()) == pytest.approx(25, rel=0.01)
 

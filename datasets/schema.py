@@ -22,7 +22,8 @@ class Sample(Section):
     size: float = 0  # the mean of their magnitudes
     peak: float = 0  # the 99th percentile of the magnitudes that are not zero
     steps: int = 0
-    is_climate: bool = False  # whether it stands for all seasons
+    is_climate: bool = False  # whether it stands for a year or more
+    months: tuple[int, ...] = ()  # those of the year that the record has
     area: tuple[float, float, float, float] | None = None  # south, north, west and east; None for the whole grid
     cells: int = 0
 

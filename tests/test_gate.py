@@ -150,6 +150,13 @@ def test_sides_are_compared_where_they_overlap(tmp_path):
     assert read_sides(sim=save(world, tmp_path / "sim.nc"), obs=save(desert, tmp_path / "obs.nc"), grid="obs")
 
 
+def test_a_record_of_dry_seasons_passes_against_whole_years(tmp_path):
+    is_dry = (np.arange(730) % 365 < 90)[:, None, None]
+    years = holding(YEARS, pr=(rain() * np.where(is_dry, 0.02, 1), "mm/day"))
+    dry = years.isel(time=is_dry.ravel())
+    assert read_sides(sim=save(years, tmp_path / "sim.nc"), obs=save(dry, tmp_path / "obs.nc"))
+
+
 def test_the_user_may_vouch_for_the_units(tmp_path):
     paths = pair(tmp_path, {"tas": (celsius(0, 0), "K")}, {"tas": (celsius(1, 0), "K")})
     assert "--trust-units" in refusal(paths["sim"], obs=paths["obs"])

@@ -59,7 +59,7 @@ def mismatch(one: Surveyed, other: Surveyed) -> tuple[float, str]:
     scale, offset = (convert.conversion.scale, convert.conversion.offset) if convert else (1.0, 0.0)
     medians = ours.typical[1] * scale + offset, theirs.typical[1]
     spreads = (ours.typical[2] - ours.typical[0]) * scale, theirs.typical[2] - theirs.typical[0]
-    are_climates = ours.sample.is_climate and theirs.sample.is_climate
+    are_climates = ours.sample.is_climate and theirs.sample.is_climate and ours.sample.months == theirs.sample.months
     apart = abs(medians[0] - medians[1])
     if not theirs.is_difference and (to_kelvin := conversion(theirs.units, "K")):
         apart, ratio = apart * to_kelvin.scale, max(spreads) / (min(spreads) or inf)
@@ -94,7 +94,7 @@ def _largest_factor(quantity: Quantity | None, smaller: FileVariable, are_climat
     if are_climates:
         most = quantity.largest_bias if quantity else FACTOR_IF_SHORT
         return most if is_declared else FACTOR_IF_UNDECLARED if most < FACTOR_IF_SHORT else most
-    if smaller.sample.is_climate or not is_declared:
+    if (smaller.sample.is_climate and len(smaller.sample.months) == 12) or not is_declared:
         return FACTOR_IF_SHORT
     return FACTOR_IF_DRY_SPELL if smaller.sample.steps >= DRY_SPELL else inf
 

@@ -19,7 +19,8 @@ Area = tuple[float, float, float, float]
 
 MOST_KEPT = 2**15  # values of a variable, from one span of steps
 MANY_CELLS = 10_000  # so many hold all kinds of weather in a few steps
-YEAR = 300  # days that a record must span to show every season
+YEAR = 300  # days that a record must span to be taken for a climate
+DATES_SAMPLED = 500
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,9 @@ def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, Surveyed]:
     sample = Sample(
         steps=steps, is_climate=bool(is_long and is_ample), area=None if cells is None else area, cells=count
     )
+    if sample.is_climate:
+        dates = times.take(np.random.default_rng(0).integers(len(times.days), size=DATES_SAMPLED)).dates()
+        sample = sample.model_copy(update={"months": tuple(sorted({date.month for date in dates}))})
     surveyed = {}
     for (name, variable), *own in zip(fields.items(), *pieces, strict=True):
         attrs, recipe = variable.attrs, variable.encoding["recipe"]

@@ -27,9 +27,10 @@ def measure(
     schema = read_model(model).model.schema
     reading = schema.sides.get("sim", Side()).reading.overlaid(given.reading("sim"))
     plain = Reading(cell_positions=reading.cell_positions, duplicate_times=reading.duplicate_times)
-    as_written = ("sim", reading) if like_input else ("obs", plain)
+    domain, as_written = ("sim", reading) if like_input else ("obs", plain)
+    as_written = as_written.model_copy(update={"trust_units": True})  # it differs from the simulation by the bias
     with silenced("pipeline"):  # adjusting has given these warnings
-        written = FileSet.of_paths(outputs, *as_written, schema.names)
+        written = FileSet.of_paths(outputs, domain, as_written, schema.names)
         # On the model's cells and in its units, whatever those of the output are.
         adjusted = ModelInput(schema, written, keep_grid=False)
         times = times_of(adjusted.record)

@@ -80,6 +80,12 @@ def test_real_extremes_stay(tmp_path, name, units, values):
     assert_allclose(read(save(holding(YEARS, **{name: (values, units)}), tmp_path / "a.nc"))[name], values, rtol=1e-6)
 
 
+def test_a_mark_is_found_beside_a_wilder_value(tmp_path):
+    values = rain()
+    values[:2, 0, 0] = 999.9, 5000
+    assert np.isnan(read(save(holding(YEARS, pr=(values, "mm")), tmp_path / "a.nc"))["pr"]).sum() == 2
+
+
 def test_rain_a_hair_below_zero_is_zero(tmp_path):
     path = save(holding(YEARS, pr=(np.where(rain() > 0, rain() / 86400, -1e-9), FLUX)), tmp_path / "a.nc")
     assert_array_equal(read(path)["pr"] == 0, rain() == 0)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-NEGATIVE_FILLS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -9999.0, -9999.9, -32767.0, -32768.0, -99999.0, -1e20)
-POSITIVE_FILLS = (999.0, 999.9, 999.99, 9999.0, 9999.9, 32767.0, 99999.0, 1e20)
+# From the outside in, since a file may use several.
+FILLS: tuple[float, ...] = (1e20, -1e20, 99999, -99999, -32768, 32767, -32767, 9999.9, -9999.9, 9999, -9999)
+FILLS += (999.99, -999.99, 999.9, -999.9, 999, -999, -99.99, -99.9, -99)
 SMALL_FILLS = (99.9, 99.99, -9.99)  # real values too, so they count only if they repeat
 UNPHYSICAL = 1e30  # NetCDF's default fill and those of CDO and GRIB are all beyond this
 REPEATS = 3
@@ -20,17 +21,16 @@ def undeclared_fills(values: np.ndarray, has_range: bool) -> Iterator[tuple[floa
         huge = np.isfinite(values) & (np.abs(values) >= np.float32(UNPHYSICAL))
         yield from [(float(values[huge][0]), huge)] if huge.any() else []
         values = np.where(huge, np.nan, values)
-    # From the outside in, since a file may use several. A field that really takes a value takes others near it too.
-    for fills, end in ((NEGATIVE_FILLS, np.fmin), (POSITIVE_FILLS, np.fmax)):
-        while np.isfinite(value := float(end.reduce(values, axis=None))) and value:
-            is_customary, is_small = (np.isclose(value, each, 1e-6, 0).any() for each in (fills, SMALL_FILLS))
-            if has_range and not (is_customary or is_small):
-                break
-            cells = values == value
-            if not (is_customary or cells.sum() >= REPEATS):
-                break
-            others = np.where(cells, np.nan, values)
-            if not (_is_alone(value, others) if is_customary or is_small else _is_far(value, others)):
+    for fill in (
+        each for each in (*FILLS, *SMALL_FILLS) if least - 1e-6 * abs(each) <= each <= most + 1e-6 * abs(each)
+    ):
+        cells = np.abs(values - fill) <= 1e-6 * abs(fill)
+        if cells.sum() >= (REPEATS if fill in SMALL_FILLS else 1) and _is_alone(fill, values[~cells]):
+            yield fill, cells
+            values = np.where(cells, np.nan, values)
+    for end in () if has_range else (0, 1):
+        while (value := _ends(values)[end]) and (cells := values == value).sum() >= REPEATS:
+            if not _is_far(value, others := np.where(cells, np.nan, values)):
                 break
             yield value, cells
             values = others
@@ -41,11 +41,12 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
 
 
 def _is_alone(value: float, others: np.ndarray) -> bool:
+    """A field that really takes a value takes others near it too."""
     is_constant = np.isnan(others).all() and -99 < value < 9999  # which a real field may be
     return not is_constant and not (np.abs(others - value) < 0.5 * abs(value)).any()
 
 
 def _is_far(value: float, others: np.ndarray) -> bool:
     least, most = _ends(others)
-    is_far = max(least - value, value - most) > FAR * (most - least)
-    return is_far and len(np.unique(others)) > FEWEST_LEVELS
+    is_far = np.isfinite(value) and max(least - value, value - most) > FAR * (most - least)
+    return bool(is_far and len(np.unique(others)) > FEWEST_LEVELS)

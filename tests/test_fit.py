@@ -115,16 +115,13 @@ def test_a_mistake_is_named(sides, nowhere, change, error, message):
     assert not list(nowhere.glob("sim2obs*"))
 
 
-def test_a_single_place_is_fitted_as_a_map_of_one_cell_and_wrong_units_are_suspected(sides, caplog):
+def test_a_single_place_is_fitted_as_a_map_of_one_cell_and_wrong_units_are_refused(sides, caplog):
     sim, obs = (side["tas"].isel(lat=[0], lon=[0]) for side in sides)
     model = pipeline.fit(sim, obs, family="quantile")
     assert float(model.adjust(sim.to_dataset())["tas"].mean()) == pytest.approx(float(obs.mean()), abs=0.1)
     assert "check the input's units" not in caplog.text
-    model.adjust(sim.copy(data=sim.values - 273.15).to_dataset())
-    assert (
-        f"{sim.size:,} of tas, out of {sim.size:,} each. That is a large share, so check the input's units"
-        in caplog.text
-    )
+    with pytest.raises(DataError, match="look like degrees Celsius"):
+        model.adjust(sim.copy(data=sim.values - 273.15).to_dataset())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")

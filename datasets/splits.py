@@ -1,5 +1,7 @@
 """Deal blocks of time out to training, validation and test, so that each spans the period."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pipeline.datasets.source import Timeline
@@ -7,6 +9,8 @@ from pipeline.datasets.succession import regular_step
 
 SPLITS = ("train", "validation", "test")
 UNUSED = len(SPLITS)  # in place of a split's index: a step of a year that only one side has
+FOLDS = ("first fold", "second fold")  # of cross-validation: a model learns from one, and is scored on the other
+FOLD_BLOCKS = 8
 FEWEST_YEARS = 5  # of a shorter record, two held-out years would leave too little to learn from
 CLIMATE_YEARS, CLIMATE_STEPS = 2, 100
 SEASONAL_GAP = 0.12  # of a year; longer than a month, so that monthly data have none
@@ -39,6 +43,22 @@ def year_numbers(timeline: Timeline) -> np.ndarray:
     years = np.r_[0, np.cumsum(np.round(np.diff(timeline.days) / 365.25 - np.diff(season)))]
     numbers = np.floor(years + season - new_year).astype(int)
     return numbers - numbers.min()
+
+
+def folds_of(timelines: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
+    """For each step of each domain, the index of its fold. Blocks of whole years go to the two folds in turns."""
+    years = {}
+    for domain, timeline in timelines.items():
+        numbers = year_numbers(timeline)
+        years[domain] = numbers + (timeline.years() - numbers).max()  # a winter belongs to the year of its January
+    distinct = {domain: np.unique(each) for domain, each in years.items()}
+    shared = np.array(sorted(set.intersection(*map(set, distinct.values()))))
+    folds = {}
+    for domain, own in distinct.items():
+        dealt = shared if 2 * len(shared) > max(map(len, distinct.values())) else own
+        block = dealt.searchsorted(years[domain]).clip(max=len(dealt) - 1) * min(FOLD_BLOCKS, len(dealt)) // len(dealt)
+        folds[domain] = (block + 1) // 2 % 2  # as 0 1 1 0, so that neither fold is the warmer under a trend
+    return folds
 
 
 def years_of_data(timeline: Timeline) -> float:

@@ -12,7 +12,7 @@ from pipeline.datasets.checksums import verify
 from pipeline.datasets.chunks import Chunks, is_in_one_piece
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Fields, Provenance, Timeline
-from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.splits import FOLDS, SPLITS, folds_of
 from pipeline.datasets.transforms import Transforms
 from pipeline.errors import DataError
 from pipeline.files import check_format
@@ -31,8 +31,11 @@ class StoredSplit:
         self._chunks = Chunks(self._values) if is_in_one_piece(self._values) else None
         self._latitude, self._next = group.get("latitude"), group["next"]
         names, of_steps = (split,) if isinstance(split, str) else split, group["split"][:]
-        wanted = of_steps if split == WHOLE else [SPLITS.index(name) for name in names]
-        self.steps = np.flatnonzero(np.isin(of_steps, wanted))  # their indices in the whole domain
+        if split in FOLDS:
+            self.steps = _steps_of_fold(group, FOLDS.index(split))
+        else:
+            wanted = of_steps if split == WHOLE else [SPLITS.index(name) for name in names]
+            self.steps = np.flatnonzero(np.isin(of_steps, wanted))  # their indices in the whole domain
         if most_steps and most_steps < len(self.steps):
             self.steps = self.steps[np.arange(most_steps) * len(self.steps) // most_steps]
         self.blocks: np.ndarray = group["block"][:][self.steps]
@@ -76,6 +79,12 @@ class StoredSplit:
         return _reopened, self._made_of
 
 
+def _steps_of_fold(group: h5py.Group, fold: int) -> np.ndarray:
+    learned = "train" if json.loads(group.file["about"][()]).get("holdout_period") else SPLITS
+    sides = {name: StoredSplit(group.file[name], learned) for name in ("/sim", "/obs") if name in group.file}
+    return sides[group.name].steps[folds_of({name: each.timeline for name, each in sides.items()})[group.name] == fold]
+
+
 def _reopened(path: str, group: str, *arguments: Any) -> StoredSplit:
     return StoredSplit(h5py.File(path, "r", locking=False)[group], *arguments)
 
@@ -115,6 +124,11 @@ class Store:
     @property
     def schema(self) -> Schema:
         return self.transforms.schema
+
+    @property
+    def learned(self) -> Split:
+        """What a model by place learns from: every year, but for a period that the user holds out."""
+        return "train" if self.holdout_period else SPLITS
 
     def source(self, domain: str, split: Split, most_steps: int | None = None) -> StoredSplit:
         return StoredSplit(self._file[domain], split, "fields", most_steps)

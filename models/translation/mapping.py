@@ -7,13 +7,13 @@ import torch
 
 from pipeline.config.local import LocalConfig
 from pipeline.datasets.places import NoPlaces, find_places
-from pipeline.datasets.splits import SPLITS
+from pipeline.datasets.splits import FOLDS
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import Chain
 from pipeline.models.translation.delivery import delivered
-from pipeline.models.translation.local.fitting import fit_tables, refitted
+from pipeline.models.translation.local.fitting import fit_tables
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.local.translator import LocalTranslator, places_to_fit
 from pipeline.models.translation.pooled import PooledScores
@@ -24,16 +24,15 @@ def fit_mapping(config: LocalConfig, store: Store) -> dict[str, Any]:
     """The contents of a model file."""
     if not (places := places_to_fit(store, config)):
         return delivered(store, {}, lambda _: {})
-    tables = fit_tables(store, places, config)
-    return delivered(
-        store, {"local": tables.plain()}, lambda _: {"local": refitted(tables, store, places, config, SPLITS).plain()}
-    )
+    tables = fit_tables(store, places, config, store.learned)
+    return delivered(store, {"local": tables.plain(), "is_cross_validated": not store.holdout_period})
 
 
 def restore_mapping(contents: Mapping[str, Any], device: torch.device | None = None) -> Translator:
     transforms = Transforms.from_plain(contents["transforms"])
     if "local" in contents:
-        return LocalTranslator(transforms, LocalTables.from_plain(contents["local"], transforms.physics))
+        folds = dict.fromkeys(FOLDS if contents.get("is_cross_validated") else ())
+        return LocalTranslator(transforms, LocalTables.from_plain(contents["local"], transforms.physics), folds=folds)
     return pooled_mapping(transforms, contents.get("noise_memory", {}))
 
 

@@ -37,10 +37,10 @@ SPARSE = 1 / 3  # of a cell's usual values in a month; a month with fewer does n
 TREND_YEARS = TranslationConfig().signal_years
 
 
-def shared_tables(store: Store, places: Places, config: LocalConfig) -> LocalTables:
-    """Those of the training split, fitted once for all runs on this store that have these settings."""
-    settings = LocalConfig.among(config.plain()).plain()
-    plain = shared_stage(store.path, "tables", settings, lambda: fit_tables(store, places, config).plain())
+def shared_tables(store: Store, places: Places, config: LocalConfig, split: Split = "train") -> LocalTables:
+    """The tables of a split, fitted once for all runs on this store that have these settings."""
+    settings = LocalConfig.among(config.plain()).plain() | {"split": split}
+    plain = shared_stage(store.path, "tables", settings, lambda: fit_tables(store, places, config, split).plain())
     return LocalTables.from_plain(plain, store.transforms.physics)
 
 

@@ -1,7 +1,8 @@
 """A model that adjusts by place, for a whole input or a part of it, and whether a store allows one."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 
@@ -74,6 +75,8 @@ class LocalTranslator(Translator):
     tables: LocalTables
     network: Stage | None = None  # none in quantile mapping
     redrawing: Stage | None = None  # in place of the network, if that is asked for and the model knows its error
+    # By the fold that each learned from, the networks of cross-validation. Empty if held-out splits score the model.
+    folds: Mapping[str, Stage | None] = field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:

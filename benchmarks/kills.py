@@ -45,7 +45,7 @@ def start(task: TrainCycleGAN) -> multiprocessing.process.BaseProcess:
 
 def build_quietly(task: TrainCycleGAN) -> None:
     with open(os.devnull, "w") as sys.stdout, open(os.devnull, "w") as sys.stderr:
-        build(task.stands_for)
+        build(task.step)
 
 
 def partial_checkpoints(task: TrainCycleGAN) -> set[Path]:
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     wanted, rng, counts = parser.parse_args().kills, np.random.default_rng(0), Counter[str]()
-    for module in ("pipeline.operations.train", "pipeline.datasets.staging", "torch._dynamo"):
+    for module in ("pipeline.workflow.fitting", "pipeline.datasets.staging", "torch._dynamo"):
         importlib.import_module(module)
     with tempfile.TemporaryDirectory() as folder:
         alone = TrainCycleGAN(**SETTINGS, folder=f"{folder}/alone")

@@ -61,7 +61,7 @@ def main() -> None:
     case = case_folder(args.folder, "scenes")
     settings = {"sim": case / "sim.nc", "obs": case / "obs.nc", "folder": case / "work-reference"}
     run = built(pipeline.TrainCycleGAN(config="reference", set=FOR_A_CPU | RECIPES[args.recipe], threads=1, **settings))
-    folder = run.stands_for.run_folder
+    folder = run.step.run_folder
     draw_curves(args.recipe, folder.history)
     for epoch in range(1, folder.epochs_done() + 1):
         if folder.snapshot(epoch).exists():
@@ -71,7 +71,7 @@ def main() -> None:
                 [{"recipe": args.recipe, "epoch": str(epoch)} | row | scored(case, folder.snapshot(epoch))],
                 2,
             )
-    chosen = scored(case, run.stands_for.model_path)
+    chosen = scored(case, run.step.model_path)
     save("reference", [{"recipe": args.recipe, "epoch": "best on validation data"} | chosen], 2)
 
 

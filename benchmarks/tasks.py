@@ -7,26 +7,26 @@ from typing import TypeVar
 
 from benchmarks.stored import save
 from pipeline.evaluation.trial import training_scores
-from pipeline.runs.base import Run
-from pipeline.runs.train import ModelRun, TrainingRun
 from pipeline.tasks.base import Task, build
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import ModelStep, TrainStep
 
 Row = tuple[str, str, str, str]
-T = TypeVar("T", bound=Task | Run)
+T = TypeVar("T", bound=Task | Step)
 
 
 def built(task: T) -> T:
     with contextlib.redirect_stdout(sys.stderr):
-        build(task.stands_for if isinstance(task, Task) else task)
+        build(task.step if isinstance(task, Task) else task)
     return task
 
 
-def training_minutes(task: Task | ModelRun | None) -> float:
+def training_minutes(task: Task | ModelStep | None) -> float:
     """Of a run and of those that it builds on."""
     if task is None:
         return 0.0
-    run = task.stands_for if isinstance(task, Task) else task
-    own = isinstance(run, TrainingRun) and training_scores(run.run_folder.history, run.planned_epoch)["seconds"]
+    run = task.step if isinstance(task, Task) else task
+    own = isinstance(run, TrainStep) and training_scores(run.run_folder.history, run.planned_epoch)["seconds"]
     return own / 60 + training_minutes(task.prerequisite)
 
 

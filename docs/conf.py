@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import sim2obs
 from pipeline.config.job import JobConfig
 from pipeline.models.families import FAMILIES
-from pipeline.runs.request import sections_of_family
-from pipeline.runs.settings_list import MODEL, TOPICS, Row, setting_rows
+from pipeline.workflow.request import sections_of_family
+from pipeline.workflow.settings_list import MODEL, TOPICS, Row, setting_rows
 
 project, release = "sim2obs", sim2obs.__version__
 root_doc = "README"

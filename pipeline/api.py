@@ -22,8 +22,8 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import atomic
 from pipeline.models.families import BASELINE
-from pipeline.runs.request import InMemory, Request
-from pipeline.runs.train import fitting_run
+from pipeline.workflow.request import InMemory, Request
+from pipeline.workflow.train import fitting_run
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -233,8 +233,8 @@ def evaluate(
     """
     import xarray as xr
 
-    from pipeline.operations.compare import compare
     from pipeline.reporting.notebook import Scores
+    from pipeline.workflow.compare import compare
 
     def as_fields(name: str, given: Any) -> Path | xr.Dataset:
         if isinstance(data := _as_data(name, given), list | tuple):

@@ -11,11 +11,11 @@ from pipeline.cluster.stopping import TIME_LIMIT, Stopped, handle_signals
 from pipeline.console import show_messages
 from pipeline.errors import ConfigError, Sim2ObsError, nearest_hint
 from pipeline.models.family import Family
-from pipeline.runs.base import Run
-from pipeline.runs.request import KNOWN_SETTINGS, Request, Sections
-from pipeline.runs.settings_list import is_switch, setting_rows
 from pipeline.tasks.command_line import CheckingFlag, is_command_line
 from pipeline.tasks.parameters import Setting, Switch, cfg_layer, set_luigi_defaults
+from pipeline.workflow.request import KNOWN_SETTINGS, Request, Sections
+from pipeline.workflow.settings_list import is_switch, setting_rows
+from pipeline.workflow.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _TASKS: dict[str, type["Task"]] = {}
 class Task(luigi.Task):
     """A subclass names its `kind` of run, and gets a parameter for each of that run's settings."""
 
-    kind: ClassVar[type[Run]]
+    kind: ClassVar[type[Step]]
     trains: ClassVar[Family | None] = None  # if the task is for one family alone
     sections: ClassVar[Sections] = ()
 
@@ -54,28 +54,28 @@ class Task(luigi.Task):
                 setattr(cls, name, parameter)
             assert isinstance(getattr(cls, name), Setting), f"{cls.__name__}.{name} hides a setting"
 
-    def __init__(self, stands_for: Run | None = None, /, **values: Any) -> None:
+    def __init__(self, step: Step | None = None, /, **values: Any) -> None:
         super().__init__(**values)
         show_messages()
         logging.getLogger("luigi-interface").addFilter(_without_traceback)
         if is_command_line():
             handle_signals()  # between tasks too
         # Bad settings and missing files surface here, before anything is scheduled.
-        self.stands_for = stands_for or self.kind(self._request())
+        self.step = step or self.kind(self._request())
         if is_command_line():
-            self.stands_for.check_writable()
+            self.step.check_writable()
 
     def requires(self) -> list["Task"]:
-        return [task_for(run) for run in self.stands_for.requires()]
+        return [task_for(run) for run in self.step.requires()]
 
     def output(self) -> luigi.LocalTarget | list[luigi.LocalTarget]:
-        targets = [luigi.LocalTarget(path) for path in self.stands_for.target_paths()]
+        targets = [luigi.LocalTarget(path) for path in self.step.targets()]
         return targets[0] if len(targets) == 1 else targets
 
     def run(self) -> None:
-        self.stands_for.show_progress = self._show_progress
+        self.step.show_progress = self._show_progress
         try:
-            self.stands_for.carry_out()
+            self.step.carry_out()
         except Stopped as stopped:
             # A script's time limit fails only its build; a signal is meant for the whole process.
             if stopped.reason == TIME_LIMIT and not is_command_line():
@@ -85,13 +85,13 @@ class Task(luigi.Task):
 
     def complete(self) -> bool:
         # A user's subclass may have further targets.
-        return self.dry_run or (self.stands_for.complete() and all(each.exists() for each in flatten(self.output())))
+        return self.dry_run or (self.step.complete() and all(each.exists() for each in flatten(self.output())))
 
     def __getattr__(self, name: str) -> Any:
         """Paths such as `model_path` are the run's."""
-        if name.startswith("_") or not hasattr(vars(self).get("stands_for"), name):
+        if name.startswith("_") or not hasattr(vars(self).get("step"), name):
             raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
-        return getattr(self.stands_for, name)
+        return getattr(self.step, name)
 
     @classmethod
     def get_param_values(cls, params: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -112,12 +112,12 @@ class Task(luigi.Task):
                 tell(value)
 
 
-def task_for(run: Run) -> Task:
+def task_for(run: Step) -> Task:
     request = run.request
     return _TASKS[run.task_name](run, config=request.config, set=request.assignments, **request.flags)
 
 
-def build(run: Run) -> None:
+def build(run: Step) -> None:
     """Have Luigi make `run`'s targets in this process, and raise what made that fail."""
     failures: list[BaseException] = []
 
@@ -142,7 +142,7 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 @Task.event_handler(luigi.Event.SUCCESS)
 def _announce_made(task: Task) -> None:
-    run = task.stands_for
+    run = task.step
     if run.has_worked or run.required_by is None:  # two tasks may require the same targets
         _announce(task, "wrote" if run.has_worked else "is up to date")
 
@@ -150,11 +150,11 @@ def _announce_made(task: Task) -> None:
 @Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
 def _announce_present(task: Task) -> None:
     if task.dry_run:
-        print(task.stands_for.preview())
-    elif task.stands_for.required_by is None:
+        print(task.step.preview())
+    elif task.step.required_by is None:
         _announce(task, "is up to date")
 
 
 def _announce(task: Task, verb: str) -> None:
     paths = (f"  {Path(target.path)}" for target in flatten(task.output()))
-    print("\n".join(filter(None, [task.stands_for.summary(), f"{task.task_family} {verb}:", *paths])), flush=True)
+    print("\n".join(filter(None, [task.step.summary(), f"{task.task_family} {verb}:", *paths])), flush=True)

@@ -1,4 +1,4 @@
-"""Every task. What it requires, writes and calls is in its kind of run, under pipeline/runs."""
+"""Every task. What it requires, writes and calls is in its kind of run, under pipeline/workflow."""
 
 from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
@@ -7,132 +7,132 @@ from pipeline.models.quantile import QUANTILE
 from pipeline.models.supervised import SUPERVISED
 from pipeline.models.tgan import TGAN
 from pipeline.models.vqgan import VQGAN
-from pipeline.runs.ablations import AblationRun
-from pipeline.runs.apply import AdjustmentRun, FillingRun, PredictionRun, SamplingRun
-from pipeline.runs.batch import BatchRun
-from pipeline.runs.evaluate import EvaluationRun, TranslatorValidationRun, ValidationRun
-from pipeline.runs.prepare import PreparationRun
-from pipeline.runs.report import ReportRun
-from pipeline.runs.sweep import SweepRun
-from pipeline.runs.train import CalibrationRun, DirectFit, TrainingRun
 from pipeline.tasks.base import Task
+from pipeline.workflow.ablations import AblationStep
+from pipeline.workflow.batch import BatchStep
+from pipeline.workflow.evaluate import EvaluateStep, ValidateAdjusterStep, ValidateStep
+from pipeline.workflow.prepare import PrepareStep
+from pipeline.workflow.report import ReportStep
+from pipeline.workflow.sweep import SweepStep
+from pipeline.workflow.train import CalibrateStep, DirectFitStep, TrainStep
+from pipeline.workflow.use import AdjustStep, FillStep, PredictStep, SampleStep
 
 
 class PrepareData(Task):
     """Stream both domains into one store, split them and fit the transforms."""
 
-    kind = PreparationRun
+    kind = PrepareStep
 
 
 class TrainCycleGAN(Task):
     """Train the Wasserstein CycleGAN."""
 
-    kind, trains = TrainingRun, CYCLEGAN
+    kind, trains = TrainStep, CYCLEGAN
 
 
 class FitQuantileMapping(Task):
     """Write quantile mapping as a model file. It needs no training."""
 
-    kind, trains = DirectFit, QUANTILE
+    kind, trains = DirectFitStep, QUANTILE
 
 
 class TrainSupervised(Task):
     """Train a classifier or a regression. As it stands, that is the radiative surrogate."""
 
-    kind, trains = TrainingRun, SUPERVISED
+    kind, trains = TrainStep, SUPERVISED
 
 
 class TrainConsistency(Task):
     """Train a consistency model on the observations alone, after the stages that come before --stage."""
 
-    kind, trains = TrainingRun, CONSISTENCY
+    kind, trains = TrainStep, CONSISTENCY
 
 
 class CalibrateConsistency(Task):
     """Fit a trained consistency model to one simulation: its quantiles, the noise level and the calibration."""
 
-    kind, trains = CalibrationRun, CONSISTENCY
+    kind, trains = CalibrateStep, CONSISTENCY
 
 
 class TrainVQGAN(Task):
     """Train the autoencoder that turns fields into tokens."""
 
-    kind, trains = TrainingRun, VQGAN
+    kind, trains = TrainStep, VQGAN
 
 
 class TrainFrameModel(Task):
     """Train the transformer that fills gaps in time, after its VQGAN."""
 
-    kind, trains = TrainingRun, FRAMES
+    kind, trains = TrainStep, FRAMES
 
 
 class TrainTGAN(Task):
     """Train the generator of clips."""
 
-    kind, trains = TrainingRun, TGAN
+    kind, trains = TrainStep, TGAN
 
 
 class Validate(Task):
     """Score a model of any family on the validation split, as a sweep does for each trial."""
 
-    kind, _visible_in_registry = ValidationRun, False
+    kind, _visible_in_registry = ValidateStep, False
 
 
 class EvaluateJSD(Task):
     """Score a translator on the validation split, as a sweep does for each trial."""
 
-    kind = TranslatorValidationRun
+    kind = ValidateAdjusterStep
 
 
 class Evaluate(Task):
     """Score a model on the test split, with intervals, beside its baselines."""
 
-    kind = EvaluationRun
+    kind = EvaluateStep
 
 
 class Report(Task):
     """Write one self-contained HTML page on a model, or on a finished sweep and its winner."""
 
-    kind = ReportRun
+    kind = ReportStep
 
 
 class TuneSweep(Task):
     """Search a family's settings with Ray Tune, and score the winner on the test split."""
 
-    kind = SweepRun
+    kind = SweepStep
 
 
 class RunAblations(Task):
     """Train the CycleGAN in full and with losses left out, and compare the five on the test split."""
 
-    kind, trains = AblationRun, CYCLEGAN
+    kind, trains = AblationStep, CYCLEGAN
 
 
 class ApplyModel(Task):
     """Adapt --input with --model, or with the model that the other settings train, and write --output."""
 
-    kind = AdjustmentRun
+    kind = AdjustStep
 
 
 class RunBatch(Task):
     """Fit a model to each of --simulations, adjust all their experiments into --output, and write one table."""
 
-    kind = BatchRun
+    kind = BatchStep
 
 
 class Predict(Task):
     """Put --input through a supervised model, and write --output: NetCDF, or CSV if it predicts whole fields."""
 
-    kind = PredictionRun
+    kind = PredictStep
 
 
 class FillGaps(Task):
     """Fill the missing time steps of --input with a frame model, and write the complete series to --output."""
 
-    kind = FillingRun
+    kind = FillStep
 
 
 class Sample(Task):
     """Draw fields from a consistency model or clips from a TGAN, and write --output: NetCDF, PNG or GIF."""
 
-    kind = SamplingRun
+    kind = SampleStep

@@ -18,9 +18,9 @@ from luigi.task_register import Register, TaskClassException
 from pipeline.cluster.stopping import handlers_kept
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.models.families import FAMILIES
-from pipeline.runs.base import Run
-from pipeline.runs.settings_list import Row, as_text, entry, flag_of, setting_rows
 from pipeline.tasks.parameters import cfg_section
+from pipeline.workflow.settings_list import Row, as_text, entry, flag_of, setting_rows
+from pipeline.workflow.step import Step
 
 _OF_EVERY_TASK = ("config", "set", "dry_run")
 _OF_LUIGI = {
@@ -41,14 +41,14 @@ def is_command_line() -> bool:
     return CmdlineParser.get_instance() is not None
 
 
-def parse_run(arguments: Sequence[str]) -> tuple[Run, bool]:
+def parse_step(arguments: Sequence[str]) -> tuple[Step, bool]:
     """The run that `luigi --module pipeline` would make for these arguments, and whether they ask for a dry run."""
     argv = ("luigi", "--module", "pipeline", *arguments)
     _check(argv)
     try:
         with handlers_kept(), CmdlineParser.global_instance(argv[1:]) as parser:
             task = parser.get_task_obj()
-            return task.stands_for, task.dry_run
+            return task.step, task.dry_run
     except TaskClassException as error:
         raise ConfigError(str(error)) from None
 

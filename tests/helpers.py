@@ -9,8 +9,8 @@ import luigi
 
 import pipeline
 from pipeline.models.families import FAMILIES
-from pipeline.runs.base import Run
 from pipeline.tasks.base import task_for
+from pipeline.workflow.step import Step
 
 ROOT = Path(__file__).resolve().parent.parent
 QUICK_START = ROOT / "tests" / "quick_start"
@@ -55,7 +55,7 @@ TINY_FIELD = {
 
 def build(task):
     """Run `task` in this process, raise what made it fail, and return it. A task's run will do too."""
-    task = task_for(task) if isinstance(task, Run) else task
+    task = task_for(task) if isinstance(task, Step) else task
     failures = []
     handler = luigi.Task.event_handler(luigi.Event.FAILURE)(lambda _, error: failures.append(error))
     try:

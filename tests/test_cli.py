@@ -19,9 +19,9 @@ from pipeline.config.retired import RetiredConfig
 from pipeline.config.yaml_text import parse_yaml
 from pipeline.console import time_left
 from pipeline.models.families import FAMILIES
-from pipeline.runs.request import KNOWN_SETTINGS
-from pipeline.runs.settings_list import flag_of
 from pipeline.training import progress
+from pipeline.workflow.request import KNOWN_SETTINGS
+from pipeline.workflow.settings_list import flag_of
 from tests.cluster import require_isolation
 from tests.fields import maps, save
 from tests.helpers import TINY, build, environment, run_cli

@@ -358,7 +358,7 @@ def test_lists_take_ranges():
 
 
 def test_scores_have_no_jump_at_the_edge_of_a_cloud(tiny):
-    with Store(build(TrainConsistency(**tiny | {"variables": "lwp,cerl"})).stands_for.data.store_path) as store:
+    with Store(build(TrainConsistency(**tiny | {"variables": "lwp,cerl"})).step.data.store_path) as store:
         transforms, values = store.transforms, store.source("obs", "train").read(0, 16).values
     plain, unbroken = (kind(transforms, "obs", as_scores=True) for kind in (Coding, UnbrokenCoding))
     is_edge = np.diff(values[:, 0] > 0, axis=-1)

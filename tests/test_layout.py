@@ -82,5 +82,5 @@ def test_no_general_layer_names_a_family():
             # There it is the stored name of the baseline's series, or a dimension of `model.bias`.
             if folder in ("evaluation", "reporting") or path.name == "bias.py":
                 found[file.as_posix()] = families_named(re.sub(r"(['\"])quantile\1", r"\1baseline\1", path.read_text()))
-    assert "pipeline/runs/train.py" in found
+    assert "pipeline/workflow/train.py" in found
     assert not {file: names for file, names in found.items() if names}

@@ -21,7 +21,7 @@ def test_a_run_records_its_seed_versions_and_jobs(tmp_path, monkeypatch):
     build(TrainCycleGAN(**TINY, seed=5, until_epoch=1, folder=tmp_path))
     monkeypatch.setenv("SLURM_JOB_ID", "4711")
     task = TrainCycleGAN(**TINY, seed=5, folder=tmp_path)
-    task.stands_for.deadline = None  # there is no such job to ask about
+    task.step.deadline = None  # there is no such job to ask about
     record = json.loads(build(task).run_folder.record.read_text())
     assert record["seed"] == 5
     assert [session["job_id"] for session in record["sessions"]][1:] == ["4711"]

@@ -24,8 +24,8 @@ from pipeline.models.cyclegan.spaces import MinMaxSpace
 from pipeline.models.model_file import read_model
 from pipeline.models.shared import tiles
 from pipeline.models.shared.adversarial import critic_loss
-from pipeline.runs.request import warn_once
 from pipeline.training.recipe import Setup
+from pipeline.workflow.request import warn_once
 from tests.arrays import write_netcdf
 from tests.helpers import TINY, TINY_TRAINING, build
 

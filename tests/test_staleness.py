@@ -11,9 +11,9 @@ import pytest
 import pipeline
 from pipeline import ApplyModel, DataError, Evaluate, FitQuantileMapping, PrepareData, TrainCycleGAN
 from pipeline.datasets import staging
-from pipeline.runs import staleness
-from pipeline.runs.status import status
 from pipeline.training.shared_stages import shared_stage
+from pipeline.workflow import staleness
+from pipeline.workflow.status import status
 from tests.cluster import require_isolation
 from tests.fields import apply, load, maps, save
 from tests.helpers import TINY_TRAINING, build

@@ -9,12 +9,12 @@ from pipeline.config.application import InputConfig, UseConfig, WholeConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.errors import ConfigError
-from pipeline.runs.apply import AdjustmentRun
-from pipeline.runs.request import Sections
+from pipeline.workflow.request import Sections
+from pipeline.workflow.use import AdjustStep
 
 log = logging.getLogger(__name__)
 
-SECTIONS: Sections = (UseConfig, InputConfig, WholeConfig, *AdjustmentRun.own_sections, ReadingConfig, RuntimeConfig)
+SECTIONS: Sections = (UseConfig, InputConfig, WholeConfig, *AdjustStep.own_sections, ReadingConfig, RuntimeConfig)
 OF_TRAINING = ("processes", "compile", "checkpoint_every", "loggers")
 SHOWN = {
     "model": ("FILE", "From `sim2obs fit` or `sim2obs tune`."),
@@ -37,7 +37,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _adjust(options: argparse.Namespace) -> None:
-    run = AdjustmentRun(request_of(options))
+    run = AdjustStep(request_of(options))
     if run.training:
         raise ConfigError("sim2obs adjust needs --model. `sim2obs fit` makes one.")
     run.check_writable()

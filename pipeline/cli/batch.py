@@ -4,8 +4,8 @@ import argparse
 
 from pipeline.cli.command import Command, Parser, request_of
 from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, tell, tell_paths
-from pipeline.runs.batch import BatchRun
-from pipeline.runs.batch_part import OF_ONE_SIMULATION
+from pipeline.workflow.batch import BatchStep
+from pipeline.workflow.batch_part import OF_ONE_SIMULATION
 
 SHOWN = {
     "simulations": ("PATH", "A folder tree, a glob in quotes, or a YAML list."),
@@ -22,12 +22,12 @@ SHOWN = {
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_settings(BatchRun.sections, SHOWN, without=OF_ONE_SIMULATION)
+    parser.add_settings(BatchStep.sections, SHOWN, without=OF_ONE_SIMULATION)
     add_dry_run(parser)
 
 
 def _batch(options: argparse.Namespace) -> None:
-    run = BatchRun(request_of(options))
+    run = BatchStep(request_of(options))
     run.check_writable()
     if options.dry_run:
         return print(run.preview())

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NoReturn, get_origin
 
 from pipeline.errors import ConfigError, nearest_hint
-from pipeline.runs.request import Request, Sections
-from pipeline.runs.settings_list import flag_of, is_switch
 from pipeline.tasks.parameters import cfg_layer
+from pipeline.workflow.request import Request, Sections
+from pipeline.workflow.settings_list import flag_of, is_switch
 
 SHORT_FLAGS = {"input_path": "--input", "output_path": "--output"}
 _NEGATIVE_LIST = re.compile(r"-\.?\d.*,")  # as in --region -35,-20,15,35, which argparse would take for a flag

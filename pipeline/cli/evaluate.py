@@ -54,8 +54,8 @@ def _evaluate(options: argparse.Namespace) -> None:
     inputs = [*files_read(data), *find_files(adapted, "--adapted"), *find_files(config.scenario, "--scenario")]
     paths = _outputs(absolute_path(options.output), inputs, options.overwrite)
 
-    from pipeline.operations.compare import compare
     from pipeline.reporting.by_place.verdict import judge_places, terminal_text
+    from pipeline.workflow.compare import compare
 
     found = compare(data, config, methods, config.scenario, {}, api.quantile_mapping)
     found.write(paths["Report"])

@@ -14,8 +14,8 @@ from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import atomic, content_digest
 from pipeline.folders import real
-from pipeline.runs.report import ReportRun
-from pipeline.runs.train import ModelRun
+from pipeline.workflow.report import ReportStep
+from pipeline.workflow.train import ModelStep
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ SHOWN = {
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_settings(ReportRun.sections, SHOWN, without=("model", "sweep"))
+    parser.add_settings(ReportStep.sections, SHOWN, without=("model", "sweep"))
     parser.add_argument("--output", metavar="FILE", help="Where to put the model, such as model.pt.")
     parser.add_argument("--overwrite", action="store_true", help="Replace a file there that is not a model.")
     parser.add_argument("--no-report", action="store_true", help="Do not score the model on held-out data.")
@@ -37,7 +37,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _fit(options: argparse.Namespace) -> None:
-    report = ReportRun(request_of(options))
+    report = ReportStep(request_of(options))
     if not (trained := report.evaluation.trained) or report.sweep_folder:
         raise ConfigError("The settings name a model or a sweep that exists, so there is nothing to fit. Leave it out.")
     require_data(report)
@@ -70,7 +70,7 @@ def _fit(options: argparse.Namespace) -> None:
     tell_paths(paths)
 
 
-def _tell_coverage(trained: ModelRun) -> None:
+def _tell_coverage(trained: ModelStep) -> None:
     from pipeline.models.model_file import read_model
     from pipeline.models.translation.local.admission import coverage
 
@@ -78,7 +78,7 @@ def _tell_coverage(trained: ModelRun) -> None:
         tell("What it has learned", coverage(tables))
 
 
-def _score(report: ReportRun, model: Path) -> None:
+def _score(report: ReportStep, model: Path) -> None:
     if not report.complete():
         log.info("Scoring the model on held-out data.")
     try:
@@ -88,7 +88,7 @@ def _score(report: ReportRun, model: Path) -> None:
     tell("The verdict", report.evaluation.summary())
 
 
-def _chosen(trained: ModelRun, given: Collection[str]) -> str:
+def _chosen(trained: ModelStep, given: Collection[str]) -> str:
     config = trained.family_config
     line = f"Family: {trained.model_family.name}"
     if isinstance(config, TrainingConfig):

@@ -12,13 +12,13 @@ from pipeline.config.layers import Layer, merge
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.errors import ConfigError
-from pipeline.runs.batch import BatchRun
-from pipeline.runs.settings_list import flag_of
-from pipeline.runs.sweep import SweepRun
-from pipeline.tasks.command_line import parse_run, with_scheduler
+from pipeline.tasks.command_line import parse_step, with_scheduler
 from pipeline.tasks.parameters import cfg_layer
 from pipeline.tuning.guard import LOOPBACK, new_credentials
 from pipeline.tuning.node import serve_node
+from pipeline.workflow.batch import BatchStep
+from pipeline.workflow.settings_list import flag_of
+from pipeline.workflow.sweep import SweepStep
 
 
 def _add_task(parser: Parser) -> None:
@@ -46,14 +46,14 @@ def _submit(options: argparse.Namespace) -> None:
     flags = {name: value for name in JobConfig.model_fields if (value := getattr(options, name)) is not None}
     job = merge([cfg_layer("slurm"), Layer("submit", flags)], JobConfig.model_fields).section(JobConfig)
     arguments = [options.task, *options.task_flags]
-    run, is_dry = parse_run(arguments)  # so that a mistake shows now, not after hours in the queue
-    runtime, is_sweep = run.settings(RuntimeConfig), isinstance(run, SweepRun)
+    run, is_dry = parse_step(arguments)  # so that a mistake shows now, not after hours in the queue
+    runtime, is_sweep = run.settings(RuntimeConfig), isinstance(run, SweepStep)
     if is_sweep and run.settings(SweepConfig).ray_address:
         raise ConfigError("A job starts its own Ray. Leave out --ray-address.")
-    if isinstance(run, BatchRun) and job.nodes > 1:
+    if isinstance(run, BatchStep) and job.nodes > 1:
         raise ConfigError("A batch runs on one node. Leave out --nodes, or submit a job for each part of the tree.")
     if not is_sweep and runtime.processes is None:
-        parse_run([*arguments, "--processes", str(job.nodes * max(job.gpus, 1))])  # can they share a batch?
+        parse_step([*arguments, "--processes", str(job.nodes * max(job.gpus, 1))])  # can they share a batch?
     logs = runtime.folder / "jobs"
     script = job_script(job, arguments, is_sweep, logs, options.sbatch)
     if options.print or is_dry:
@@ -65,8 +65,8 @@ def _submit(options: argparse.Namespace) -> None:
 
 def _job(options: argparse.Namespace) -> int:
     arguments = [options.task, *options.task_flags]
-    run, _ = parse_run(arguments)
-    credentials = new_credentials() if isinstance(run, SweepRun) else None
+    run, _ = parse_step(arguments)
+    credentials = new_credentials() if isinstance(run, SweepStep) else None
     takes_all_gpus = run.settings(RuntimeConfig).processes is None
     return run_job(Work(with_scheduler(arguments), run.saved_work, credentials, takes_all_gpus))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from pipeline.cli.command import Parser
 from pipeline.config.data import DataConfig
 from pipeline.errors import ConfigError
-from pipeline.runs.base import Run
-from pipeline.runs.prepare import PreparationRun
+from pipeline.workflow.prepare import PrepareStep
+from pipeline.workflow.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def add_dry_run(parser: Parser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="Print the settings and paths, and do nothing.")
 
 
-def require_data(run: Run) -> None:
+def require_data(run: Step) -> None:
     """A task without files takes the built-in scenes. A person has more likely forgotten to name them."""
     data = run.settings(DataConfig)
     if not (data.sim or data.obs or data.dataset_folder or run.given.values.keys() & {"scene_steps", "scene_size"}):
@@ -41,7 +41,7 @@ def require_data(run: Run) -> None:
         )
 
 
-def tell_data(data: PreparationRun) -> None:
+def tell_data(data: PrepareStep) -> None:
     if not data.complete():
         log.info("Reading the data.")
     data.make()

@@ -5,8 +5,8 @@ import argparse
 from pipeline.cli.command import Command, Parser, request_of
 from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, require_data, tell, tell_data, tell_paths
 from pipeline.config.sweep import DEFAULT_TRIALS
-from pipeline.runs.sweep import SweepRun
 from pipeline.tuning.space import plain_space
+from pipeline.workflow.sweep import SweepStep
 
 SHOWN = {
     **DATA_FLAGS,
@@ -19,12 +19,12 @@ SHOWN = {
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_settings(SweepRun.sections, SHOWN)
+    parser.add_settings(SweepStep.sections, SHOWN)
     add_dry_run(parser)
 
 
 def _tune(options: argparse.Namespace) -> None:
-    sweep = SweepRun(request_of(options))
+    sweep = SweepStep(request_of(options))
     require_data(sweep)
     if options.dry_run:
         return print(sweep.preview())
@@ -38,7 +38,7 @@ def _tune(options: argparse.Namespace) -> None:
     tell_paths({"Model": folder.model, "Settings": folder.best, "Trials": folder.trials, "Report": folder.report})
 
 
-def _chosen(sweep: SweepRun) -> str:
+def _chosen(sweep: SweepStep) -> str:
     plan, config = sweep.plan_for_data, sweep.plan_for_data.config
     limits = [config.trial_limit and f"{config.trial_limit} trials", config.time_budget]
     lines = [

@@ -10,13 +10,13 @@ from pipeline.config.application import InputConfig, UseConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.errors import ConfigError
-from pipeline.runs.apply import ApplicationRun, FillingRun, PredictionRun, SamplingRun
-from pipeline.runs.request import Sections
+from pipeline.workflow.request import Sections
+from pipeline.workflow.use import FillStep, OutputStep, PredictStep, SampleStep
 
 _SEED = {"noise_seed": ("N", "The same seed gives the same output. Default: 0.")}
 
 
-def _command(name: str, kind: type[ApplicationRun], about: str, example: str, shown: Shown) -> Command:
+def _command(name: str, kind: type[OutputStep], about: str, example: str, shown: Shown) -> Command:
     takes_input = InputConfig in kind.sections
     of_input: Sections = (InputConfig, ReadingConfig) if takes_input else ()
     sections: Sections = UseConfig, *of_input, *kind.own_sections, RuntimeConfig
@@ -35,7 +35,7 @@ def _command(name: str, kind: type[ApplicationRun], about: str, example: str, sh
     return Command(name, about, example, add_arguments, partial(_use, kind), usage)
 
 
-def _use(kind: type[ApplicationRun], options: argparse.Namespace) -> None:
+def _use(kind: type[OutputStep], options: argparse.Namespace) -> None:
     request = request_of(options)
     if not request.merged(kind.task_name, kind.default_family)[0].values.get("model"):
         family = kind.default_family.name
@@ -54,7 +54,7 @@ def _use(kind: type[ApplicationRun], options: argparse.Namespace) -> None:
 
 FILL = _command(
     "fill",
-    FillingRun,
+    FillStep,
     "Fill the steps and the cells that a series of maps lacks.",
     "sim2obs fill --model frames.pt --input gappy.nc --output filled.nc",
     {
@@ -67,7 +67,7 @@ FILL = _command(
 )
 SAMPLE = _command(
     "sample",
-    SamplingRun,
+    SampleStep,
     "Draw new fields or clips like those that a model learned from.",
     "sim2obs sample --model model.pt --count 100 --output samples.nc",
     {
@@ -79,7 +79,7 @@ SAMPLE = _command(
 )
 PREDICT = _command(
     "predict",
-    PredictionRun,
+    PredictStep,
     "Predict a class or a quantity from fields, with a supervised model.",
     "sim2obs predict --model supervised.pt --input fields.nc --output classes.csv",
     {"domain": ("SIDE", "What the input is: sim or obs.")},

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pipeline.cli.command import Command, Parser
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.runs.status import delete_checkpoints, spent_checkpoints, status
 from pipeline.tasks.parameters import cfg_section
+from pipeline.workflow.status import delete_checkpoints, spent_checkpoints, status
 
 
 def _add_folder(parser: Parser) -> None:

@@ -14,15 +14,15 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import find_files
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
-from pipeline.evaluation.records import arrays_path, has_fingerprint, maps_path, read_record
+from pipeline.evaluation.records import arrays_path, has_fingerprint, maps_path, read_record, write_record
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES, SURROGATE
-from pipeline.runs.base import Run
-from pipeline.runs.prepare import PreparationRun
-from pipeline.runs.request import MODEL_SECTIONS, FamilyChoice, InMemory, Request
-from pipeline.runs.train import ModelRun, model_run, prerequisite_run
+from pipeline.workflow.prepare import PrepareStep
+from pipeline.workflow.request import MODEL_SECTIONS, FamilyChoice, InMemory, Request
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import ModelStep, model_step, prerequisite_step
 
 _FILES = ("sim", "obs", "dataset_folder")
 _SCORING_FLAGS = {
@@ -33,15 +33,15 @@ _SCORING_FLAGS = {
 }
 
 
-class ValidationRun(Run):
+class ValidateStep(Step):
     """Scores a model of any family on the validation split, as a sweep does for each trial."""
 
     task_name = "Validate"
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, RetiredConfig)
 
     @cached_property
-    def trained(self) -> ModelRun:
-        return model_run(self)
+    def trained(self) -> ModelStep:
+        return model_step(self)
 
     @property
     def metrics_path(self) -> Path:
@@ -59,10 +59,10 @@ class ValidationRun(Run):
     def fingerprint(self) -> str:
         return digest(content_digest(self.trained.model_path), self.trained.data.digests, self.scoring)
 
-    def requires(self) -> list[Run]:
+    def requires(self) -> list[Step]:
         return [self.trained, self.trained.data]
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         vector = [self.jsd_path] if self.trained.operation == "translate" else []
         return [*vector, self.metrics_path]
 
@@ -70,52 +70,49 @@ class ValidationRun(Run):
         return super().is_current() and has_fingerprint(self.metrics_path, self.fingerprint())
 
     def work(self) -> None:
-        from pipeline.operations.evaluate import validate
+        from pipeline.evaluation.trial import score_trial, training_scores, write_vector
 
-        validate(
-            self.trained.model_path,
-            self.trained.data.store_path,
-            self.settings(UsageConfig),
-            self.settings(RuntimeConfig),
-            self.settings(ValidationConfig).validation_steps,
-            history_path=self.trained.run_folder.history,
-            epoch=self.trained.planned_epoch,
-            metrics_path=self.metrics_path,
-            jsd_path=self.jsd_path,
-            fingerprint=self.fingerprint(),
-        )
+        trained, usage, runtime = self.trained, self.settings(UsageConfig), self.settings(RuntimeConfig)
+        steps = self.settings(ValidationConfig).validation_steps
+        scores, vector = score_trial(trained.model_path, trained.data.store_path, usage, runtime, steps)
+        losses = training_scores(trained.run_folder.history, trained.planned_epoch)
+        scores["duration"] += losses.pop("seconds")
+        self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
+        if vector is not None:
+            write_vector(self.jsd_path, vector)
+        write_record(self.metrics_path, losses | scores, self.fingerprint())
 
     def summary(self) -> str:
         return score_table({"validation": read_record(self.metrics_path)}, self.trained.operation)
 
 
-class TranslatorValidationRun(ValidationRun):
+class ValidateAdjusterStep(ValidateStep):
     task_name = "EvaluateJSD"
 
     @cached_property
-    def trained(self) -> ModelRun:
+    def trained(self) -> ModelStep:
         self.require_operation("translate", instead="Evaluate")
-        return model_run(self, "translate")
+        return model_step(self, "translate")
 
 
-class EvaluationRun(Run):
+class EvaluateStep(Step):
     """Scores a model on the test split, with intervals, beside its baselines."""
 
     task_name = "Evaluate"
     sections = (*MODEL_SECTIONS, UsageConfig, EvaluationConfig, SavedModelChoice)
 
     @cached_property
-    def trained(self) -> ModelRun | None:
+    def trained(self) -> ModelStep | None:
         """None if --model names a file."""
-        return None if self.settings(SavedModelChoice).model else model_run(self)
+        return None if self.settings(SavedModelChoice).model else model_step(self)
 
     @property
     def model_path(self) -> Path:
         return self.trained.model_path if self.trained else cast(Path, self.settings(SavedModelChoice).model)
 
     @cached_property
-    def data(self) -> PreparationRun:
-        return self.trained.data if self.trained else self.dependency(PreparationRun, **self._inherited())
+    def data(self) -> PrepareStep:
+        return self.trained.data if self.trained else self.dependency(PrepareStep, **self._inherited())
 
     @cached_property
     def evaluation_path(self) -> Path:
@@ -126,13 +123,13 @@ class EvaluationRun(Run):
         return self.settings(RuntimeConfig).folder / "evaluations" / name / "evaluation.json"
 
     @cached_property
-    def surrogate_run(self) -> ModelRun | None:
+    def surrogate_step(self) -> ModelStep | None:
         wanted = self.settings(EvaluationConfig).radiation
         used = self.trained is not None and self.trained.family_config.prerequisite == SURROGATE.key
-        return prerequisite_run(self, SURROGATE.key, self.data) if (used if wanted is None else wanted) else None
+        return prerequisite_step(self, SURROGATE.key, self.data) if (used if wanted is None else wanted) else None
 
     @cached_property
-    def scenario(self) -> PreparationRun | None:
+    def scenario(self) -> PrepareStep | None:
         """The simulation's future, which is read and regridded as its past is."""
         if not (files := self.settings(EvaluationConfig).scenario):
             return None
@@ -142,9 +139,7 @@ class EvaluationRun(Run):
         find_files(files, "--scenario")
         of_the_past = dict.fromkeys(("period", "sim_period", "holdout_period", "labels"))
         future = {"sim": list(map(str, files)), "obs_period": None if data.holdout_period else data.period_of("obs")}
-        return self.dependency_with(
-            PreparationRun, self.data.resolved() | of_the_past | future | {"split_years": "all"}
-        )
+        return self.dependency_with(PrepareStep, self.data.resolved() | of_the_past | future | {"split_years": "all"})
 
     @cached_property
     def scoring(self) -> dict[str, Any]:
@@ -185,13 +180,13 @@ class EvaluationRun(Run):
 
     def fingerprint(self) -> str:
         settings = self.usage, self.scoring
-        surrogate = self.surrogate_run.run_hash if self.surrogate_run else None
+        surrogate = self.surrogate_step.run_hash if self.surrogate_step else None
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
-    def requires(self) -> list[Run]:
-        return [run for run in (self.scenario, self.surrogate_run, self.trained, self.data) if run]
+    def requires(self) -> list[Step]:
+        return [run for run in (self.scenario, self.surrogate_step, self.trained, self.data) if run]
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [arrays_path(self.evaluation_path), self.evaluation_path]
 
     def is_current(self) -> bool:
@@ -206,20 +201,26 @@ class EvaluationRun(Run):
         return self.data.data_files
 
     def work(self) -> None:
-        from pipeline.operations.evaluate import evaluate
+        from pipeline.evaluation.by_place.assessment import write_dataset
+        from pipeline.evaluation.final import Evaluation, write_arrays
+        from pipeline.training.device import select_device
 
-        evaluate(
-            self.model_path,
-            self.data.store_path,
+        path, fingerprint = self.evaluation_path, self.fingerprint()
+        evaluation = Evaluation(
             self.settings(UsageConfig),
             self.settings(EvaluationConfig),
-            self.settings(RuntimeConfig),
-            surrogate=self.surrogate_run.model_path if self.surrogate_run else None,
-            scenario=self.scenario.store_path if self.scenario else None,
-            data_settings=None if self.trained else self.data.settings(DataConfig).hashed(),
-            path=self.evaluation_path,
-            fingerprint=self.fingerprint(),
+            select_device(self.settings(RuntimeConfig)),
+            self.surrogate_step.model_path if self.surrogate_step else None,
+            self.scenario.store_path if self.scenario else None,
         )
+        record, arrays, maps = evaluation.of(self.model_path, self.data.store_path)
+        scored_on = {} if self.trained else self.data.settings(DataConfig).hashed()
+        record["data"]["as_trained"] = all(record["model"]["settings"].get(k) == v for k, v in scored_on.items())
+        path.unlink(missing_ok=True)  # it vouches for the other files, so it goes first and comes last
+        write_arrays(arrays_path(path), arrays)
+        if maps is not None:
+            write_dataset(maps_path(path), maps)
+        write_record(path, record, fingerprint)
 
     def summary(self) -> str:
         from pipeline.reporting.verdict import terminal_summary

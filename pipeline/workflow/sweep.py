@@ -19,17 +19,17 @@ from pipeline.errors import ConfigError
 from pipeline.evaluation.summary import BY_PLACE
 from pipeline.files import digest
 from pipeline.models.families import BASELINE, SURROGATE
-from pipeline.runs.base import Run
-from pipeline.runs.contenders import Contender, TrialRuns, contenders, further_families, metrics_of
-from pipeline.runs.evaluate import EvaluationRun, ValidationRun
-from pipeline.runs.request import MODEL_SECTIONS
-from pipeline.runs.train import model_run, prerequisite_run
 from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning import results
 from pipeline.tuning.final import Decision, decide
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
 from pipeline.tuning.sweep import open_ledger, search
+from pipeline.workflow.contenders import Contender, TrialRuns, contenders, further_families, metrics_of
+from pipeline.workflow.evaluate import EvaluateStep, ValidateStep
+from pipeline.workflow.request import MODEL_SECTIONS
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import model_step, prerequisite_step
 
 if TYPE_CHECKING:
     from pipeline.datasets.store import Store
@@ -39,17 +39,17 @@ log = logging.getLogger(__name__)
 MOST_BYTES_TO_ROTATE = 2 * 10**9
 
 
-class SweepRun(Run):
+class SweepStep(Step):
     task_name = "TuneSweep"
     sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
 
     @property
-    def _build(self) -> Callable[[Run], None]:
-        return self.request.build or Run.make
+    def _build(self) -> Callable[[Step], None]:
+        return self.request.build or Step.make
 
     @cached_property
-    def base_trial(self) -> ValidationRun:
-        return self.dependency(ValidationRun)
+    def base_trial(self) -> ValidateStep:
+        return self.dependency(ValidateStep)
 
     @cached_property
     def contenders(self) -> list[Contender]:
@@ -110,12 +110,12 @@ class SweepRun(Run):
     def settings_of_other_families(self) -> set[str]:
         return {name for family in further_families(self) for name in family.config.model_fields}
 
-    def requires(self) -> list[Run]:
-        radiation = [prerequisite_run(self, SURROGATE.key)] if self.settings(EvaluationConfig).radiation else []
+    def requires(self) -> list[Step]:
+        radiation = [prerequisite_step(self, SURROGATE.key)] if self.settings(EvaluationConfig).radiation else []
         baseline = [] if self.plan.config.metric == POOLED_METRIC else [self._baseline()]
         return [self.base_trial.trained.data, *self.contenders[0].prerequisites, *radiation, *baseline]
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         folder = self.plan.folder
         return [folder.ledger, folder.trials, folder.rungs, folder.best, folder.model, folder.summary, folder.report]
 
@@ -142,7 +142,7 @@ class SweepRun(Run):
         decision = decide(ledger, plan.config)
         winner, tested = decision.winner, self._test(decision.winner)
         self._build(tested)
-        trained = model_run(tested)
+        trained = model_step(tested)
         settings = trained.recorded_settings() | self.settings(UsageConfig).plain_for(trained.operation)
         if winner.status != "finished":
             log.warning("No trial finished. The winner is trial %d after %d epochs.", winner.number, winner.epochs)
@@ -156,7 +156,7 @@ class SweepRun(Run):
     def summary(self) -> str:
         return results.describe(self.plan.folder)
 
-    def test_of_winner(self) -> EvaluationRun:
+    def test_of_winner(self) -> EvaluateStep:
         folder = self.plan.folder
         return self._test(Ledger.read(folder.ledger).trials[results.read_summary(folder)["best_trial"]])
 
@@ -189,11 +189,11 @@ class SweepRun(Run):
             if fixed := usual.keys() & self.given.values.keys():
                 log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
 
-    def _baseline(self) -> ValidationRun:
+    def _baseline(self) -> ValidateStep:
         """A model that takes seconds, whose scores show which metrics these data have."""
         if self.base_trial.trained.operation == "translate":
-            return self.dependency(ValidationRun, family=BASELINE.name)
-        return self.dependency(ValidationRun, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
+            return self.dependency(ValidateStep, family=BASELINE.name)
+        return self.dependency(ValidateStep, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
 
     def _as_run(self, trial: Trial) -> dict[str, Any]:
         """The settings of a trial or a repeat, at the epoch that it reached."""
@@ -201,11 +201,12 @@ class SweepRun(Run):
         base = next(each.base_trial for each in self.contenders if each.family.name == family)
         return base.given.values | base.resolved() | trial.values | {"until_epoch": trial.epochs or None}
 
-    def _test(self, winner: Trial) -> EvaluationRun:
-        return self.dependency_with(EvaluationRun, self._as_run(winner) | {"model": None, "processes": 1})
+    def _test(self, winner: Trial) -> EvaluateStep:
+        return self.dependency_with(EvaluateStep, self._as_run(winner) | {"model": None, "processes": 1})
 
     def _gain_on_test(self, ledger: Ledger, decision: Decision) -> dict[str, Any] | None:
-        from pipeline.operations.evaluate import gain_on_test
+        from pipeline.evaluation.gain import gain_of, tested
+        from pipeline.training.device import select_device
 
         if not decision.rival:
             return None
@@ -213,7 +214,7 @@ class SweepRun(Run):
         def files(number: int, nth: int) -> tuple[Path, Path]:
             trial = ledger.find((number, nth))
             assert trial
-            trained = model_run(self._test(trial))
+            trained = model_step(self._test(trial))
             for deleted in (run for run in (trained.data, trained) if not run.is_current()):
                 self._build(deleted)
             return trained.model_path, trained.data.store_path
@@ -221,7 +222,9 @@ class SweepRun(Run):
         log.info("Comparing trial %d with the base settings on the test split.", decision.rival.number)
         pairs = [[files(number, nth) for number in (0, decision.rival.number)] for nth in (0, *decision.rounds)]
         usage, testing = self.settings(UsageConfig), self.settings(EvaluationConfig)
-        return gain_on_test(pairs, ledger.metric, ledger.mode, usage, testing, self.plan.runtime)
+        device = select_device(self.plan.runtime)
+        scored = ([tested(*each, ledger.metric, usage, testing, device) for each in pair] for pair in pairs)
+        return gain_of([(base, rival) for base, rival in scored], 1 if ledger.mode == "max" else -1, testing.confidence)
 
     def _testing(self) -> dict[str, Any]:
-        return self.dependency(EvaluationRun, model=None, processes=1).scoring
+        return self.dependency(EvaluateStep, model=None, processes=1).scoring

@@ -23,12 +23,12 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.errors import ConfigError
 from pipeline.models.families import DEFAULT_FOR, FAMILIES
 from pipeline.models.family import Family, Operation
-from pipeline.runs.origin import origin_settings
+from pipeline.workflow.origin import origin_settings
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from pipeline.runs.base import Run
+    from pipeline.workflow.step import Step
 
 
 class FamilyChoice(Section):
@@ -100,7 +100,7 @@ class Request:
     in_memory: InMemory | None = None
     # Luigi's part, where it has one: the sections of luigi.cfg, by name, and the builder of a sweep's trials.
     cfg: Callable[[str], Layer] | None = None
-    build: Callable[["Run"], None] | None = None
+    build: Callable[["Step"], None] | None = None
 
     def for_another_run(self, assignments: Mapping[str, Any], **more: Any) -> Self:
         """With these settings in place of the user's."""

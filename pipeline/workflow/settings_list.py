@@ -22,7 +22,7 @@ from pipeline.config.training import SurrogateConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import Family
-from pipeline.runs.request import FamilyChoice, Sections
+from pipeline.workflow.request import FamilyChoice, Sections
 
 MODEL = "The model"
 TOPICS: dict[str, Sections] = {

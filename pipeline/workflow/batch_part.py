@@ -18,10 +18,10 @@ from pipeline.errors import DataError, Sim2ObsError
 from pipeline.evaluation.records import has_fingerprint, read_record, write_record
 from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest, digest
-from pipeline.runs.apply import AdjustmentRun
-from pipeline.runs.base import Run
-from pipeline.runs.report import ReportRun
-from pipeline.runs.train import ModelRun
+from pipeline.workflow.report import ReportStep
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import ModelStep
+from pipeline.workflow.use import AdjustStep
 
 log = logging.getLogger(__name__)
 
@@ -33,30 +33,30 @@ OF_ONE_SIMULATION: dict[str, Any] = {
 
 
 class BatchPart:
-    def __init__(self, batch: Run, simulation: Simulation, folder: Path) -> None:
+    def __init__(self, batch: Step, simulation: Simulation, folder: Path) -> None:
         self.batch, self.simulation, self.folder = batch, simulation, folder
         self.failures: dict[str, str] = {}  # the reasons, by experiment, MODEL or REPORT
-        self.adjustments: dict[str, AdjustmentRun] = {}
-        self.report: ReportRun | None = None
+        self.adjustments: dict[str, AdjustStep] = {}
+        self.report: ReportStep | None = None
         paths = {name: list(map(str, files)) for name, files in simulation.experiments.items()}
         own = OF_ONE_SIMULATION | {"sim": paths[simulation.training]}
         for name in paths:
             # A file that is gone fails this simulation, whereas a bad setting would fail all.
             with self._recording(MODEL if name == simulation.training else name, DataError):
                 places = {"input_path": paths[name], "output_path": f"{folder / name}/"}
-                self.adjustments[name] = batch.dependency(AdjustmentRun, **own | places)
+                self.adjustments[name] = batch.dependency(AdjustStep, **own | places)
             if MODEL in self.failures:
                 return
         if not batch.settings(BatchConfig).no_report:
-            self.report = batch.dependency(ReportRun, **own)
+            self.report = batch.dependency(ReportStep, **own)
             self.report.evaluation.refuse_idle_flags(batch.request.flags)
 
     @property
-    def trained(self) -> ModelRun:
-        return cast(ModelRun, self.adjustments[self.simulation.training].training)
+    def trained(self) -> ModelStep:
+        return cast(ModelStep, self.adjustments[self.simulation.training].training)
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Step]:
         return [self.trained, *filter(None, [self.report]), *self.adjustments.values()] if self.adjustments else []
 
     def copies(self) -> dict[Path, Outputs]:
@@ -127,7 +127,7 @@ class BatchPart:
             self.failures[key] = str(error) if is_ours else f"{type(error).__name__}: {error}"
             log.warning("%s, %s: %s", self.simulation.name, key, self.failures[key], exc_info=not is_ours)
 
-    def _make(self, run: Run, doing: str) -> None:
+    def _make(self, run: Step, doing: str) -> None:
         if not run.complete():
             log.info("%s: %s.", self.simulation.name, doing)
             run.make()

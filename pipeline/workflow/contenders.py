@@ -14,13 +14,13 @@ from pipeline.errors import ConfigError
 from pipeline.evaluation.records import read_record
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import Family
-from pipeline.runs.base import Run
-from pipeline.runs.evaluate import ValidationRun
-from pipeline.runs.request import DATA_SECTIONS, Request, family_named
-from pipeline.runs.train import ModelRun, prerequisite_run
 from pipeline.tuning.ledger import Metrics
 from pipeline.tuning.plan import Candidate
 from pipeline.tuning.space import Space, choose_space, plain_space
+from pipeline.workflow.evaluate import ValidateStep
+from pipeline.workflow.request import DATA_SECTIONS, Request, family_named
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import ModelStep, prerequisite_step
 
 if TYPE_CHECKING:
     from pipeline.datasets.store import Store
@@ -33,7 +33,7 @@ class TrialRuns:
     """Carries out trials. It holds resolved settings, because a trial may not see the user's luigi.cfg."""
 
     settings: dict[str, Any]
-    build: Callable[[Run], None]
+    build: Callable[[Step], None]
     of_others: Mapping[str, dict[str, Any]]  # the settings of further families, by name
 
     def name(self, values: dict[str, Any]) -> str:
@@ -45,19 +45,19 @@ class TrialRuns:
         self.build(run)
         return metrics_of(run)
 
-    def validation(self, values: dict[str, Any], epoch: int = 0) -> ValidationRun:
+    def validation(self, values: dict[str, Any], epoch: int = 0) -> ValidateStep:
         settings = self.of_others.get(values.get("family", ""), self.settings)
-        return ValidationRun(Request(assignments=settings | values | {"until_epoch": epoch or None}))
+        return ValidateStep(Request(assignments=settings | values | {"until_epoch": epoch or None}))
 
 
 @dataclass(frozen=True)
 class Contender:
-    base_trial: ValidationRun
+    base_trial: ValidateStep
     pooled: Space
     by_place: Space | None  # None if the family always pools
 
     @classmethod
-    def of(cls, base_trial: ValidationRun, config: SweepConfig, fixed: set[str]) -> Contender:
+    def of(cls, base_trial: ValidateStep, config: SweepConfig, fixed: set[str]) -> Contender:
         """The settings that are `fixed` are left out of the family's own spaces."""
         family, base = base_trial.model_family, base_trial.trained.family_config
         is_published = isinstance(base, TwoArchitectures) and not base.is_new
@@ -80,12 +80,12 @@ class Contender:
         return {"space": plain_space(self.pooled)} | by_place
 
     @cached_property
-    def prerequisites(self) -> list[ModelRun]:
+    def prerequisites(self) -> list[ModelStep]:
         """The runs that trials build on, which are trained once, before any trial."""
         base, dimensions = self.base_trial.trained.family_config, [*self.pooled.items(), *(self.by_place or {}).items()]
         points = ({name: value} for name, dimension in dimensions for value in dimension.extremes())
         keys = {base.model_copy(update=point).prerequisite for point in ({}, *points)}
-        return [prerequisite_run(self.base_trial, key) for key in self.base_trial.prerequisites if key in keys]
+        return [prerequisite_step(self.base_trial, key) for key in self.base_trial.prerequisites if key in keys]
 
     def fits_by_place(self, store: Store | None) -> bool:
         """`store` is given if it has places."""
@@ -99,14 +99,14 @@ class Contender:
         return Candidate(space or {}, values, base.epochs if isinstance(base, TrainingConfig) else 0)
 
 
-def contenders(sweep: Run, base_trial: ValidationRun) -> list[Contender]:
+def contenders(sweep: Step, base_trial: ValidateStep) -> list[Contender]:
     """The first has the base settings. The others share its data, and what the user has set."""
     config, fixed = sweep.settings(SweepConfig), set(sweep.given.values)
     data = {name: value for section in DATA_SECTIONS for name, value in sweep.settings(section).plain().items()}
     own_spaces = config.model_copy(update={"space": None, "by_place_space": None})
     found, operation = [Contender.of(base_trial, config, fixed)], base_trial.trained.operation
     for family in further_families(sweep):
-        trial = sweep.dependency_with(ValidationRun, sweep.given.values | data | {"family": family.name})
+        trial = sweep.dependency_with(ValidateStep, sweep.given.values | data | {"family": family.name})
         if trial.trained.operation == operation:
             found.append(Contender.of(trial, own_spaces, fixed))
         elif family.name in config.candidates:
@@ -117,7 +117,7 @@ def contenders(sweep: Run, base_trial: ValidationRun) -> list[Contender]:
     return found
 
 
-def further_families(sweep: Run) -> list[Family]:
+def further_families(sweep: Step) -> list[Family]:
     first, names = sweep.model_family, list(sweep.settings(SweepConfig).candidates)
     if ALL in names:
         alike = (each for each in FAMILIES.values() if each.can(first.operation) or first.can(each.operation))
@@ -125,6 +125,6 @@ def further_families(sweep: Run) -> list[Family]:
     return [family_named(name) for name in dict.fromkeys(names) if name != first.name]
 
 
-def metrics_of(run: ValidationRun) -> Metrics:
+def metrics_of(run: ValidateStep) -> Metrics:
     bookkeeping = ("format_version", "fingerprint", "epoch")
     return {name: value for name, value in read_record(run.metrics_path).items() if name not in bookkeeping}

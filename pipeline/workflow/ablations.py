@@ -12,12 +12,12 @@ from pipeline.evaluation.results import read_result
 from pipeline.files import digest, write_text
 from pipeline.models.family import Family
 from pipeline.reporting.ablations import as_csv, as_markdown, comparison
-from pipeline.runs.base import Run
-from pipeline.runs.evaluate import EvaluationRun
-from pipeline.runs.request import DATA_SECTIONS, Sections
+from pipeline.workflow.evaluate import EvaluateStep
+from pipeline.workflow.request import DATA_SECTIONS, Sections
+from pipeline.workflow.step import Step
 
 
-class AblationRun(Run):
+class AblationStep(Step):
     task_name = "RunAblations"
 
     @classmethod
@@ -25,12 +25,12 @@ class AblationRun(Run):
         return *DATA_SECTIONS, family.config, SurrogateConfig, TranslationConfig, EvaluationConfig
 
     @cached_property
-    def evaluations(self) -> dict[str, EvaluationRun]:
+    def evaluations(self) -> dict[str, EvaluateStep]:
         family = self.model_family
         assert family.ablations
         variants = family.ablations(self.settings(family.config), self.settings(DataConfig))
         shared = {"model": None, "radiation": self.settings(EvaluationConfig).radiation is not False}
-        return {name: self.dependency(EvaluationRun, **shared, **changes) for name, changes in variants.items()}
+        return {name: self.dependency(EvaluateStep, **shared, **changes) for name, changes in variants.items()}
 
     @cached_property
     def table_path(self) -> Path:
@@ -39,10 +39,10 @@ class AblationRun(Run):
         name = digest(scored, usage, self.settings(SurrogateConfig).plain())
         return self.settings(RuntimeConfig).folder / "ablations" / name / "ablations.csv"
 
-    def requires(self) -> list[EvaluationRun]:
+    def requires(self) -> list[EvaluateStep]:
         return list(self.evaluations.values())
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.table_path, self.table_path.with_suffix(".md")]
 
     def work(self) -> None:

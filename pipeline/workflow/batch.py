@@ -27,18 +27,18 @@ from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.files import digest
 from pipeline.folders import real
 from pipeline.reporting.wording import counted
-from pipeline.runs.base import Run
-from pipeline.runs.batch_part import OF_ONE_SIMULATION, BatchPart
-from pipeline.runs.request import Request, sections_for
-from pipeline.runs.settings_list import flag_of
-from pipeline.runs.staleness import RECORD
+from pipeline.workflow.batch_part import OF_ONE_SIMULATION, BatchPart
+from pipeline.workflow.request import Request, sections_for
+from pipeline.workflow.settings_list import flag_of
+from pipeline.workflow.staleness import RECORD
+from pipeline.workflow.step import Step
 
 log = logging.getLogger(__name__)
 
 MOST_NAMED = 5  # of the files that are left out for one reason. A dry run names all.
 
 
-class BatchRun(Run):
+class BatchStep(Step):
     """It makes its runs itself, and does not require them, so that it can go on past one that fails."""
 
     task_name = "RunBatch"
@@ -68,7 +68,7 @@ class BatchRun(Run):
     def summary_path(self) -> Path:
         return self.output_folder / SUMMARY
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.summary_path]
 
     @property
@@ -141,7 +141,7 @@ class BatchRun(Run):
 
     def preview(self) -> str:
         states = (
-            f"{'up to date' if run.is_current() else 'to be made'}: {run.target_paths()[0]}"
+            f"{'up to date' if run.is_current() else 'to be made'}: {run.targets()[0]}"
             for run in (*(run for part in self.parts for run in part.runs), self)
         )
         lines = *self.plan(most_named=None).splitlines(), *states

@@ -7,11 +7,11 @@ from pathlib import Path
 from pipeline.cluster.lock import holder, locked
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.runs.staleness import rewritten_inputs
 from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.plan import SweepFolder
 from pipeline.tuning.results import read_summary
+from pipeline.workflow.staleness import rewritten_inputs
 
 Row = Sequence[str]
 

@@ -25,15 +25,15 @@ from pipeline.files import unused_name
 from pipeline.models.families import DEFAULT_FOR, FAMILIES, SURROGATE
 from pipeline.models.family import TASK_FOR, Family, Operation, Prerequisite
 from pipeline.parallel.workers import workers_for
-from pipeline.runs.request import FamilyChoice, Request, Sections
-from pipeline.runs.staleness import record_inputs, rewritten_inputs
+from pipeline.workflow.request import FamilyChoice, Request, Sections
+from pipeline.workflow.staleness import record_inputs, rewritten_inputs
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R", bound="Run")
+R = TypeVar("R", bound="Step")
 
 
-class Run(ABC):
+class Step(ABC):
     """One piece of work. A subclass says what it requires, what it writes and which operation it calls."""
 
     task_name: str  # of the Luigi task that stands for it, which is also its section in luigi.cfg
@@ -42,7 +42,7 @@ class Run(ABC):
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.required_by: Run | None = None
+        self.required_by: Step | None = None
         self.has_worked = False
         self.created_at = time.monotonic()
         self.show_progress: Callable[[str, float], None] = _ignore_progress  # takes a line, and the share done
@@ -50,16 +50,16 @@ class Run(ABC):
         self._settle()
         # Bad settings and missing files surface here, before anything is scheduled.
         self.resolved()
-        self.target_paths()
+        self.targets()
 
     @abstractmethod
-    def target_paths(self) -> list[Path]: ...
+    def targets(self) -> list[Path]: ...
 
     @abstractmethod
     def work(self) -> None:
         """Write the targets. What it requires is there, and the lock is held."""
 
-    def requires(self) -> Sequence["Run"]:
+    def requires(self) -> Sequence["Step"]:
         return []
 
     def summary(self) -> str:
@@ -148,7 +148,7 @@ class Run(ABC):
 
     def is_current(self) -> bool:
         """Whether the targets exist and are the ones that these settings would make."""
-        return all(map(os.path.exists, self.target_paths())) and not self._rewritten_inputs()
+        return all(map(os.path.exists, self.targets())) and not self._rewritten_inputs()
 
     def is_still_needed(self) -> bool:
         """Asked with the lock held, because another process may just have done the work."""
@@ -163,12 +163,12 @@ class Run(ABC):
     def result_folder(self) -> Path | None:
         """FOLDER/data/NAME, FOLDER/runs/NAME or the like: what is set aside whole if it is outdated."""
         work = self.settings(RuntimeConfig).folder
-        above = (folder for path in self.target_paths() for folder in path.parents)
+        above = (folder for path in self.targets() for folder in path.parents)
         return next((folder for folder in above if folder.parent.parent == work and folder != work), None)
 
     def lock_path(self) -> Path | None:
         """The lock that is held during the work, so that two processes which want one target make it once."""
-        return next((path.with_name(f".{path.name}.lock") for path in self.target_paths()), None)
+        return next((path.with_name(f".{path.name}.lock") for path in self.targets()), None)
 
     @property
     def pieces_folder(self) -> Path | None:
@@ -182,14 +182,14 @@ class Run(ABC):
 
     def work_files(self) -> list[Path]:
         """The files that are written only when the run has got further."""
-        return self.target_paths()
+        return self.targets()
 
     def saved_work(self) -> frozenset[tuple[Path, int]]:
         """Gains a member whenever this run, or one that it requires, saves work."""
         files = (file for run in self.with_requirements() for file in run.work_files() if file.exists())
         return frozenset((file, file.stat().st_mtime_ns) for file in files)
 
-    def with_requirements(self) -> Iterator["Run"]:
+    def with_requirements(self) -> Iterator["Step"]:
         """In an order in which they can be made."""
         for required in self.requires():
             yield from required.with_requirements()
@@ -197,7 +197,7 @@ class Run(ABC):
 
     def preview(self) -> str:
         """What --dry-run prints: the settings as YAML, and the targets as comments."""
-        states = {path: run.is_current() for run in self.with_requirements() for path in run.target_paths()}
+        states = {path: run.is_current() for run in self.with_requirements() for path in run.targets()}
         targets = (f"# {'up to date' if current else 'to be made'}: {path}" for path, current in states.items())
         return dump_yaml(self.resolved()) + "\n".join(targets)
 
@@ -236,7 +236,7 @@ class Run(ABC):
 
     def check_made(self) -> None:
         if not self.is_current():
-            raise Sim2ObsError(f"{self.name} did not make {self.target_paths()[-1]}.")
+            raise Sim2ObsError(f"{self.name} did not make {self.targets()[-1]}.")
 
     def _rewritten_inputs(self) -> list[Path]:
         return rewritten_inputs(folder) if (folder := self.result_folder) else []

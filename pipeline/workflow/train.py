@@ -14,15 +14,15 @@ from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import content_digest, digest
 from pipeline.models.family import Family, Operation
-from pipeline.runs.base import Run
-from pipeline.runs.origin import origin_identity
-from pipeline.runs.prepare import PreparationRun
-from pipeline.runs.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
 from pipeline.training.logs import check_loggers
 from pipeline.training.run_folder import RunFolder, runs_folder
+from pipeline.workflow.origin import origin_identity
+from pipeline.workflow.prepare import PrepareStep
+from pipeline.workflow.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
+from pipeline.workflow.step import Step
 
 
-class ModelRun(Run):
+class ModelStep(Step):
     """Makes the model file of the family that its request names."""
 
     def __init__(self, request: Request) -> None:
@@ -42,13 +42,13 @@ class ModelRun(Run):
         return self.settings(self.model_family.config)
 
     @cached_property
-    def data(self) -> PreparationRun:
-        return self.dependency(PreparationRun)
+    def data(self) -> PrepareStep:
+        return self.dependency(PrepareStep)
 
     @cached_property
-    def prerequisite(self) -> "ModelRun | None":
+    def prerequisite(self) -> "ModelStep | None":
         key = self.family_config.prerequisite
-        return prerequisite_run(self, key) if key else None
+        return prerequisite_step(self, key) if key else None
 
     @property
     def operation(self) -> Operation:
@@ -89,23 +89,23 @@ class ModelRun(Run):
         in_memory = self.request.in_memory.datasets if self.request.in_memory else ()
         return {"family": self.model_family.name} | settings | {domain: [InMemory.RECORDED_AS] for domain in in_memory}
 
-    def requires(self) -> list[Run]:
+    def requires(self) -> list[Step]:
         return [self.data, *filter(None, [self.prerequisite])]
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.model_path]
 
 
-class DirectFit(ModelRun):
+class DirectFitStep(ModelStep):
     """Of a family that has no network."""
 
     def work(self) -> None:
-        from pipeline.operations.train import fit_directly
+        from pipeline.workflow.fitting import fit_directly
 
         fit_directly(self.model_family, self.recorded_settings(), self.data.store_path, self.model_path)
 
 
-class TrainingRun(ModelRun):
+class TrainStep(ModelStep):
     """Trains a network on the shared trainer, going on from its saved state if there is one."""
 
     def __init__(self, request: Request) -> None:
@@ -131,11 +131,11 @@ class TrainingRun(ModelRun):
     def is_still_needed(self) -> bool:
         return bool(self.launch) or super().is_still_needed()  # the other ranks wait for this one
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.model_path, self.run_folder.history, self.run_folder.config]
 
     def work(self) -> None:
-        from pipeline.operations.train import Training, train
+        from pipeline.workflow.fitting import Training, train
 
         training = Training(
             self.model_family,
@@ -157,7 +157,7 @@ class TrainingRun(ModelRun):
                 epochs, changes = int(recorded["epochs"]), {"extend": recorded["extend"]}
                 for key in self.prerequisites.keys() & recorded.keys():
                     changes[key] = self.given.values[key] | {k: v for k, v in recorded[key].items() if k == "epochs"}
-                twin = _with_settings_of(self, TrainingRun, **changes, epochs=epochs, resume=False, until_epoch=None)
+                twin = _with_settings_of(self, TrainStep, **changes, epochs=epochs, resume=False, until_epoch=None)
                 if twin.run_folder.path == path and epochs == self.training.epochs:
                     return changes
                 if twin.run_folder.path == path and epochs < self.training.epochs and twin.is_current():
@@ -169,7 +169,7 @@ class TrainingRun(ModelRun):
         self.show_progress(f"epoch {row['epoch']} of {last}", row["epoch"] / last)
 
 
-class CalibrationRun(ModelRun):
+class CalibrateStep(ModelStep):
     """Makes a translator for one simulation out of a network that has learned the observations alone."""
 
     operation = "translate"
@@ -179,8 +179,8 @@ class CalibrationRun(ModelRun):
         return family.task.replace("Train", "Calibrate")
 
     @cached_property
-    def prerequisite(self) -> ModelRun:
-        return _with_settings_of(self, TrainingRun)
+    def prerequisite(self) -> ModelStep:
+        return _with_settings_of(self, TrainStep)
 
     @cached_property
     def run_hash(self) -> str:
@@ -195,7 +195,7 @@ class CalibrationRun(ModelRun):
         return self.prerequisite.model_path.parent / f"sim-{self.run_hash}" / "model.pt"
 
     def work(self) -> None:
-        from pipeline.operations.train import calibrate
+        from pipeline.workflow.fitting import calibrate
 
         calibrate(
             self.model_family,
@@ -207,38 +207,36 @@ class CalibrationRun(ModelRun):
         )
 
 
-def run_kind(family: Family) -> type[ModelRun]:
-    return TrainingRun if family.recipe else DirectFit
+def run_kind(family: Family) -> type[ModelStep]:
+    return TrainStep if family.recipe else DirectFitStep
 
 
-def model_run(run: Run, operation: Operation | None = None) -> ModelRun:
+def model_step(run: Step, operation: Operation | None = None) -> ModelStep:
     """The run that makes the model which `run`'s settings describe. By default, it translates if it can."""
     trained = _with_settings_of(run, run_kind(run.model_family))
-    return _with_settings_of(run, CalibrationRun) if _needs_calibration(trained, operation) else trained
+    return _with_settings_of(run, CalibrateStep) if _needs_calibration(trained, operation) else trained
 
 
-def fitting_run(request: Request) -> ModelRun:
+def fitting_run(request: Request) -> ModelStep:
     """The same for a user who asks for the model itself."""
-    family = request.merged("", ModelRun.default_family)[1]
+    family = request.merged("", ModelStep.default_family)[1]
     flags = {name: value for name, value in request.flags.items() if name != "family"}
     trained = run_kind(family)(request := replace(request, flags=flags, family=family.name))
-    return CalibrationRun(request) if _needs_calibration(trained, None) else trained
+    return CalibrateStep(request) if _needs_calibration(trained, None) else trained
 
 
-def prerequisite_run(run: Run, key: str, data: Run | None = None) -> ModelRun:
+def prerequisite_step(run: Step, key: str, data: Step | None = None) -> ModelStep:
     """It has the data of `run`, or of `data`, and the settings under `key`."""
     prerequisite = run.prerequisites[key]
     shared = {name: value for each in DATA_SECTIONS for name, value in (data or run).settings(each).plain().items()}
-    return run.dependency_with(
-        TrainingRun, shared | prerequisite.settings(run.given).plain(), family=prerequisite.family
-    )
+    return run.dependency_with(TrainStep, shared | prerequisite.settings(run.given).plain(), family=prerequisite.family)
 
 
-def _with_settings_of(run: Run, kind: type[ModelRun], **changes: Any) -> ModelRun:
+def _with_settings_of(run: Step, kind: type[ModelStep], **changes: Any) -> ModelStep:
     return run.dependency_with(kind, run.given.values | run.resolved() | changes, family=run.model_family.name)
 
 
-def _needs_calibration(trained: ModelRun, operation: Operation | None) -> bool:
+def _needs_calibration(trained: ModelStep, operation: Operation | None) -> bool:
     if not trained.model_family.calibrate or operation == trained.operation:
         return False
     has_both, has_classes = len(trained.data.digests) == 2, cast(OneDomainConfig, trained.family_config).has_classes

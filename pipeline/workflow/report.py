@@ -13,16 +13,16 @@ from pipeline.errors import ConfigError, nearest_hint
 from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest
 from pipeline.reporting.page import is_current_report, write_report
-from pipeline.runs.base import Run
-from pipeline.runs.evaluate import EvaluationRun
-from pipeline.runs.request import FamilyChoice
-from pipeline.runs.staleness import rewritten_inputs
 from pipeline.tuning.plan import SweepFolder
+from pipeline.workflow.evaluate import EvaluateStep
+from pipeline.workflow.request import FamilyChoice
+from pipeline.workflow.staleness import rewritten_inputs
+from pipeline.workflow.step import Step
 
 
-class ReportRun(Run):
+class ReportStep(Step):
     task_name = "Report"
-    sections = (*EvaluationRun.sections, SweepChoice)
+    sections = (*EvaluateStep.sections, SweepChoice)
 
     @cached_property
     def sweep_folder(self) -> SweepFolder | None:
@@ -40,23 +40,23 @@ class ReportRun(Run):
         return folder
 
     @cached_property
-    def evaluation(self) -> EvaluationRun:
+    def evaluation(self) -> EvaluateStep:
         if self.sweep_folder:
             return self._of_winner(self.sweep_folder)
         if self.settings(SavedModelChoice).model:
             self.refuse_flags("--model", FamilyChoice, self.model_family.config)
         # Without the defaults, which would hide a model file's settings.
-        return self.dependency_with(EvaluationRun, self.given.values)
+        return self.dependency_with(EvaluateStep, self.given.values)
 
     @property
     def report_path(self) -> Path:
         beside = self.evaluation.evaluation_path.with_name("report.html")  # also surfaces bad settings at once
         return self.sweep_folder.report if self.sweep_folder else beside
 
-    def requires(self) -> list[Run]:
+    def requires(self) -> list[Step]:
         return [self.evaluation]
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.report_path]
 
     def is_current(self) -> bool:
@@ -78,7 +78,7 @@ class ReportRun(Run):
             sweep.path if sweep else None,
         )
 
-    def _of_winner(self, sweep: SweepFolder) -> EvaluationRun:
+    def _of_winner(self, sweep: SweepFolder) -> EvaluateStep:
         self.refuse_flags(
             "--sweep", SavedModelChoice, DataConfig, PhysicsConfig, FamilyChoice, self.model_family.config
         )
@@ -86,8 +86,8 @@ class ReportRun(Run):
         given = {key: value for key, value in self.given.values.items() if key in free}
         if sweep.path.parent.name == "sweeps":
             given.setdefault("folder", str(sweep.path.parent.parent))
-        winner = self.dependency_with(EvaluationRun, given, config=[str(sweep.best)])
+        winner = self.dependency_with(EvaluateStep, given, config=[str(sweep.best)])
         if content_digest(winner.model_path) == content_digest(sweep.model):
             return winner
         # The winner's run is gone, and training it again is not what a report is asked for.
-        return self.dependency_with(EvaluationRun, given, config=[str(sweep.best)], flags={"model": str(sweep.model)})
+        return self.dependency_with(EvaluateStep, given, config=[str(sweep.best)], flags={"model": str(sweep.model)})

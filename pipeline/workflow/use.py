@@ -2,28 +2,33 @@
 
 import logging
 import os
+from abc import abstractmethod
 from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pipeline.application.outputs import Outputs, is_own_output
-from pipeline.config.application import InputConfig, OutputConfig, UseConfig, WholeConfig
+from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig, WholeConfig
 from pipeline.config.data import DataConfig
-from pipeline.config.generation import SampleChoice
+from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.section import Section
+from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest, result_digest
 from pipeline.folders import real
 from pipeline.models.families import DEFAULT_FOR
 from pipeline.models.family import Operation
-from pipeline.runs.base import Run
-from pipeline.runs.request import SECTIONS_FOR_USING, Request, Sections, sections_for
-from pipeline.runs.staleness import revision
-from pipeline.runs.train import ModelRun, model_run
 from pipeline.version import VERSION
+from pipeline.workflow.request import SECTIONS_FOR_USING, Request, Sections, sections_for
+from pipeline.workflow.staleness import revision
+from pipeline.workflow.step import Step
+from pipeline.workflow.train import ModelStep, model_step
+
+if TYPE_CHECKING:
+    from pipeline.models.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +36,7 @@ MOST_PICTURED = 100  # samples
 MOST_NAMED = 10  # files in one message
 
 
-class ApplicationRun(Run):
+class OutputStep(Step):
     """Writes --output with --model, or with the model that the other settings train."""
 
     operation: ClassVar[Operation]
@@ -39,11 +44,11 @@ class ApplicationRun(Run):
     output_kinds: ClassVar[tuple[str, ...]]
 
     @cached_property
-    def training(self) -> ModelRun | None:
+    def training(self) -> ModelStep | None:
         if self.settings(UseConfig).model:
             return None
         self.require_operation(self.operation)
-        return model_run(self, self.operation)
+        return model_step(self, self.operation)
 
     @property
     def model_path(self) -> Path:
@@ -94,11 +99,11 @@ class ApplicationRun(Run):
         learned_from = self.training.data_files if self.training else [self.model_path]
         return result_digest(VERSION, model, stamps(files), revision(files), revision(learned_from), settings)
 
-    def requires(self) -> list[ModelRun]:
+    def requires(self) -> list[ModelStep]:
         # Nothing is trained for an output that `work` is going to refuse.
         return [self.training] if self.training and not self.outputs.refusal() else []
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.outputs.target]
 
     def check_writable(self) -> None:
@@ -122,7 +127,7 @@ class ApplicationRun(Run):
 
     def work_files(self) -> list[Path]:
         assert self.pieces_folder
-        return [*self.target_paths(), *(self.pieces_folder / self.kept_pieces).rglob("*.f4")]
+        return [*self.targets(), *(self.pieces_folder / self.kept_pieces).rglob("*.f4")]
 
     def summary(self) -> str:
         if names := [path.name for path in self.outputs.left_over()]:
@@ -136,16 +141,19 @@ class ApplicationRun(Run):
         return "\n".join(map(str, self.outputs.written())) if self.outputs.is_folder else ""
 
     def work(self) -> None:
-        from pipeline.application.apply import Whole
-        from pipeline.operations.apply import apply
+        from pipeline.models.model_file import read_model
+        from pipeline.training.device import select_device
 
         if idle := self._flags_without_effect():
             log.warning(
                 "With --model, these have no effect: %s.", ", ".join(f"--{name.replace('_', '-')}" for name in idle)
             )
-        climates = self.settings(RuntimeConfig).folder / "climates"
-        whole = Whole(self._whole, climates, self._whole_name) if self._whole else None
-        apply(self.operation, self.model_path, self.given, self.outputs, whole)
+        self.outputs.make_room()
+        self.write_with(read_model(self.model_path, select_device(self.settings(RuntimeConfig))))
+
+    @abstractmethod
+    def write_with(self, model: "ModelFile") -> None:
+        """Write the outputs."""
 
     def _flags_without_effect(self) -> list[str]:
         training = {name for section in sections_for(self.operation) for name in section.model_fields}
@@ -153,30 +161,49 @@ class ApplicationRun(Run):
         return [] if self.training else sorted(training & self.request.flags.keys())
 
 
-class AdjustmentRun(ApplicationRun):
+class AdjustStep(OutputStep):
     operation = "translate"
     task_name, output_kinds = "ApplyModel", (".nc", ".zarr", "a folder")
     own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, WholeConfig, UseConfig, *own_sections)
 
+    def write_with(self, model: "ModelFile") -> None:
+        from pipeline.application.apply import Translating, Whole
 
-class PredictionRun(ApplicationRun):
+        climates = self.settings(RuntimeConfig).folder / "climates"
+        whole = Whole(self._whole, climates, self._whole_name) if self._whole else None
+        sections = self.settings(ReadingConfig), self.settings(TranslationConfig), self.settings(OutputConfig)
+        Translating(model, *sections, whole).to_files(self.outputs)
+
+
+class PredictStep(OutputStep):
     operation = "predict"
     task_name, output_kinds = "Predict", (".nc", ".zarr", ".csv", "a folder")
     default_family = DEFAULT_FOR[operation]
     own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
+    def write_with(self, model: "ModelFile") -> None:
+        from pipeline.application.apply import Predicting
 
-class FillingRun(ApplicationRun):
+        Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig)).to_files(self.outputs)
+
+
+class FillStep(OutputStep):
     operation = "fill"
     task_name, output_kinds = "FillGaps", (".nc", ".zarr")
     default_family = DEFAULT_FOR[operation]
     own_sections = SECTIONS_FOR_USING[operation]
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
+    def write_with(self, model: "ModelFile") -> None:
+        from pipeline.application.apply import Filling
 
-class SamplingRun(ApplicationRun):
+        sections = self.settings(ReadingConfig), self.settings(FillingConfig), self.settings(GapConfig)
+        Filling(model, *sections).to_files(self.outputs)
+
+
+class SampleStep(OutputStep):
     operation = "sample"
     task_name, output_kinds = "Sample", (".nc", ".zarr", ".png", ".gif")
     default_family = DEFAULT_FOR[operation]
@@ -187,3 +214,15 @@ class SamplingRun(ApplicationRun):
         super().__init__(request)
         if self.outputs.is_picture and self.settings(SampleChoice).count > MOST_PICTURED:
             raise ConfigError(f"A picture holds up to {MOST_PICTURED} samples. Lower --count, or write a .nc file.")
+
+    def write_with(self, model: "ModelFile") -> None:
+        from pipeline.application.sampling import Sampling
+
+        sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
+        if not self.outputs.is_picture:
+            return sampling.to_netcdf(self.outputs)
+        from pipeline.reporting.samples import column_titles, write_picture  # only pictures need matplotlib
+
+        units = {name: goal.units for name, goal in sampling.goals.items()}
+        with self.outputs.writing(self.outputs.path) as aside:
+            write_picture(aside, sampling.clips(), units, column_titles(sampling.shape.classes, sampling.classes))

@@ -1,18 +1,19 @@
 """FOLDER/data/HASH: the store that every family learns from."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import DOMAINS, domain_digests, domain_files, files_read
-from pipeline.files import digest, result_digest
-from pipeline.runs.base import Run
-from pipeline.runs.request import DATA_SECTIONS
+from pipeline.files import digest, remove_partials, result_digest
+from pipeline.parallel.workers import side_by_side
+from pipeline.workflow.request import DATA_SECTIONS
+from pipeline.workflow.step import Step
 
 
-class PreparationRun(Run):
+class PrepareStep(Step):
     task_name = "PrepareData"
     sections = DATA_SECTIONS
 
@@ -39,16 +40,19 @@ class PreparationRun(Run):
     def summary_path(self) -> Path:
         return self.store_path.with_name("summary.txt")
 
-    def target_paths(self) -> list[Path]:
+    def targets(self) -> list[Path]:
         return [self.store_path, self.summary_path]
 
     def work(self) -> None:
-        from pipeline.operations.prepare import prepare
+        from pipeline.datasets.staging import stage
+        from pipeline.datasets.summary import write_summary
 
-        data, physics, in_memory = self.settings(DataConfig), self.settings(PhysicsConfig), self.request.in_memory
-        prepare(
-            data, physics, self.digests, self.store_path, self.summary_path, in_memory.datasets if in_memory else None
-        )
+        remove_partials(self.targets())
+        if not self.store_path.exists():
+            data, physics, in_memory = self.settings(DataConfig), self.settings(PhysicsConfig), self.request.in_memory
+            datasets = in_memory.datasets if in_memory else None
+            stage(data, physics, self.digests, self.store_path, datasets, partial(side_by_side, "Preparing"))
+        write_summary(self.store_path, self.summary_path)
 
     def summary(self) -> str:
         return self.summary_path.read_text(encoding="utf-8").rstrip()

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from pipeline.models.model_file import ModelFile
     from pipeline.parallel.scratch import Scratch
-    from pipeline.reporting.notebook import Scores
+    from pipeline.report.notebook import Scores
 
 Data = TypeVar("Data", "xr.Dataset", "xr.DataArray")
 FilePath = str | os.PathLike[str]
@@ -158,7 +158,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
-        from pipeline.reporting.notebook import model_html
+        from pipeline.report.notebook import model_html
 
         return model_html(self._contents, self.path)
 
@@ -233,7 +233,7 @@ def evaluate(
     """
     import xarray as xr
 
-    from pipeline.reporting.notebook import Scores
+    from pipeline.report.notebook import Scores
     from pipeline.workflow.compare import compare
 
     def as_fields(name: str, given: Any) -> Path | xr.Dataset:

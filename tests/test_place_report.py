@@ -15,7 +15,7 @@ from pipeline import ConfigError, DataError, Evaluate, Report
 from pipeline.cli import main
 from pipeline.evaluation.by_place import indices
 from pipeline.evaluation.results import read_result
-from pipeline.reporting.by_place.figures import Drawings
+from pipeline.report.by_place.figures import Drawings
 from tests.browser import browser
 from tests.helpers import build
 from tests.regions import SMALL, Region

@@ -19,7 +19,7 @@ from pipeline.evaluation.by_place.assessment import array_name, assess
 from pipeline.evaluation.by_place.of_datasets import Named, records_of
 from pipeline.evaluation.by_place.of_model import calendar_and_years
 from pipeline.evaluation.by_place.statistics import quantiles
-from pipeline.reporting.by_place.verdict import judge_places, worse_than
+from pipeline.report.by_place.verdict import judge_places, worse_than
 from tests.regions import Region
 
 RENAMED = {"wet": "wet/pr", "dry": "dry/pr", "cross": "cross"}

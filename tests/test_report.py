@@ -15,11 +15,11 @@ from pipeline import ConfigError, Evaluate, Report
 from pipeline.config.yaml_text import dump_yaml
 from pipeline.evaluation.records import arrays_path, read_record
 from pipeline.evaluation.results import as_result
-from pipeline.reporting import curves, maps
-from pipeline.reporting.drawing import Evidence
-from pipeline.reporting.sweep import Sweep
-from pipeline.reporting.verdict import judge
-from pipeline.reporting.wording import number, units_text
+from pipeline.report import curves, maps
+from pipeline.report.drawing import Evidence
+from pipeline.report.sweep import Sweep
+from pipeline.report.verdict import judge
+from pipeline.report.wording import number, units_text
 from tests.browser import CHROMIUM, browser
 from tests.helpers import TINY, TINY_TRAINING, build
 

@@ -54,7 +54,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     inputs = [*files_read(data), *find_files(adapted, "--adapted"), *find_files(config.scenario, "--scenario")]
     paths = _outputs(absolute_path(options.output), inputs, options.overwrite)
 
-    from pipeline.reporting.by_place.verdict import judge_places, terminal_text
+    from pipeline.report.by_place.verdict import judge_places, terminal_text
     from pipeline.workflow.compare import compare
 
     found = compare(data, config, methods, config.scenario, {}, api.quantile_mapping)
@@ -83,7 +83,7 @@ def _is_ours(path: Path) -> bool:
     import xarray as xr
 
     from pipeline.evaluation.by_place.assessment import TITLE
-    from pipeline.reporting.rendering import OF_FILES
+    from pipeline.report.rendering import OF_FILES
 
     try:
         if path.suffix == ".json":

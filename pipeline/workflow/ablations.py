@@ -11,7 +11,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.evaluation.results import read_result
 from pipeline.files import digest, write_text
 from pipeline.models.family import Family
-from pipeline.reporting.ablations import as_csv, as_markdown, comparison
+from pipeline.report.ablations import as_csv, as_markdown, comparison
 from pipeline.workflow.evaluate import EvaluateStep
 from pipeline.workflow.request import DATA_SECTIONS, Sections
 from pipeline.workflow.step import Step

@@ -26,7 +26,7 @@ from pipeline.datasets.identity import files_read
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.files import digest
 from pipeline.folders import real
-from pipeline.reporting.wording import counted
+from pipeline.report.wording import counted
 from pipeline.workflow.batch_part import OF_ONE_SIMULATION, BatchPart
 from pipeline.workflow.request import Request, sections_for
 from pipeline.workflow.settings_list import flag_of

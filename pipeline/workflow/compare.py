@@ -20,7 +20,7 @@ from pipeline.evaluation.by_place.of_datasets import FitMapping, Named, records_
 from pipeline.evaluation.records import maps_path, write_record
 from pipeline.evaluation.results import PlaceResult
 from pipeline.files import write_text
-from pipeline.reporting.rendering import render_files
+from pipeline.report.rendering import render_files
 
 log = logging.getLogger(__name__)
 

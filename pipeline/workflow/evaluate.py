@@ -223,7 +223,7 @@ class EvaluateStep(Step):
         write_record(path, record, fingerprint)
 
     def summary(self) -> str:
-        from pipeline.reporting.verdict import terminal_summary
+        from pipeline.report.verdict import terminal_summary
 
         return terminal_summary(read_result(self.evaluation_path))
 

@@ -84,7 +84,7 @@ class Training:
         if every and epoch % every == 0 and not not_finite(row):
             write_model(self.run.snapshot(epoch), self.settings, epoch, recipe.export())
             if self.family.operation == "sample":
-                from pipeline.reporting.samples import write_preview  # only pictures need matplotlib
+                from pipeline.report.samples import write_preview  # only pictures need matplotlib
 
                 write_preview(self.run.snapshot(epoch))
 

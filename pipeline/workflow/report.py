@@ -12,7 +12,7 @@ from pipeline.config.section import absolute_path
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest
-from pipeline.reporting.page import is_current_report, write_report
+from pipeline.report.page import is_current_report, write_report
 from pipeline.tuning.plan import SweepFolder
 from pipeline.workflow.evaluate import EvaluateStep
 from pipeline.workflow.request import FamilyChoice
@@ -66,7 +66,7 @@ class ReportStep(Step):
         write_report(self.report_path, *self._sources())
 
     def summary(self) -> str:
-        from pipeline.reporting.verdict import judge
+        from pipeline.report.verdict import judge
 
         return judge(read_result(self.evaluation.evaluation_path)).headline
 

@@ -131,7 +131,7 @@ class SweepStep(Step):
         return [file for name in names for file in (RunFolder(runs / name).state, *runs.glob(f"{name}/epoch-*/[!.]*"))]
 
     def work(self) -> None:
-        from pipeline.reporting.page import write_report
+        from pipeline.report.page import write_report
 
         open_ledger(self.plan)  # refuses another sweep's folder before anything in it changes
         if self.plan.config.metric != POOLED_METRIC:

@@ -221,7 +221,7 @@ class SampleStep(OutputStep):
         sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
         if not self.outputs.is_picture:
             return sampling.to_netcdf(self.outputs)
-        from pipeline.reporting.samples import column_titles, write_picture  # only pictures need matplotlib
+        from pipeline.report.samples import column_titles, write_picture  # only pictures need matplotlib
 
         units = {name: goal.units for name, goal in sampling.goals.items()}
         with self.outputs.writing(self.outputs.path) as aside:

@@ -10,9 +10,9 @@ from pipeline.evaluation.results import (
     PredictionResult,
 )
 from pipeline.metrics.distances import ratio
-from pipeline.reporting.drawing import VERMILION, panels
-from pipeline.reporting.tables import Cell, Table, estimate_cell
-from pipeline.reporting.wording import series_names, units_text
+from pipeline.report.drawing import VERMILION, panels
+from pipeline.report.tables import Cell, Table, estimate_cell
+from pipeline.report.wording import series_names, units_text
 
 MOST_NAMED_CLASSES = 20
 

@@ -23,8 +23,8 @@ from matplotlib.ticker import MaxNLocator
 
 from pipeline.evaluation.by_place.assessment import array_name
 from pipeline.evaluation.results import PlaceResult
-from pipeline.reporting.drawing import LINES, VERMILION, WIDTH, legend_above, log_axis, panels
-from pipeline.reporting.wording import units_text
+from pipeline.report.drawing import LINES, VERMILION, WIDTH, legend_above, log_axis, panels
+from pipeline.report.wording import units_text
 
 _MODEL_COLOURS = {"model2": VERMILION, "model3": "#CC79A7", "model4": "#56B4E9"}
 _MARKERS = {"identity": "s", "quantile": "^", "floor": "x", "reference": "o"}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pipeline.metrics.distances import ratio
-from pipeline.reporting.drawing import BLUE, LINES, Evidence, legend_above, log_axis, panels
+from pipeline.report.drawing import BLUE, LINES, Evidence, legend_above, log_axis, panels
 
 
 def histograms(evidence: Evidence) -> Figure:

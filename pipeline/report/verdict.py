@@ -12,9 +12,9 @@ from pipeline.evaluation.results import (
 )
 from pipeline.evaluation.summary import score_table
 from pipeline.metrics.scores import ENOUGH_KEPT
-from pipeline.reporting.by_place.verdict import judge_places, terminal_text
-from pipeline.reporting.clip_verdict import judge_clips
-from pipeline.reporting.wording import (
+from pipeline.report.by_place.verdict import judge_places, terminal_text
+from pipeline.report.clip_verdict import judge_clips
+from pipeline.report.wording import (
     ASPECTS,
     OTHER_DATA,
     SYNTHETIC,

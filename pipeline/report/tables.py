@@ -11,7 +11,7 @@ from pipeline.evaluation.results import (
     RadiativeErrors,
     TranslationResult,
 )
-from pipeline.reporting.wording import interval, number, series_names, units_text, variable_labels
+from pipeline.report.wording import interval, number, series_names, units_text, variable_labels
 
 _HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail")
 

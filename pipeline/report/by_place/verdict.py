@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pipeline.evaluation.results import Estimate, PlaceResult
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS
-from pipeline.reporting.wording import VERBS, Outcome, Verdict, counted, listing, number, outcome_of, units_text
+from pipeline.report.wording import VERBS, Outcome, Verdict, counted, listing, number, outcome_of, units_text
 
 LITTLE_KEPT = 0.7
 NOTABLE = 1.1  # times the other error, for a score to be named; among dozens of scores some differ by chance

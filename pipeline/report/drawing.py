@@ -18,7 +18,7 @@ from pipeline.evaluation.results import (
     ClipResult,
     TranslationResult,
 )
-from pipeline.reporting.wording import series_names, variable_labels
+from pipeline.report.wording import series_names, variable_labels
 
 WIDTH = 10  # inches, which the page shows at 100 pixels each
 STYLE: dict[Any, Any] = {

@@ -6,12 +6,12 @@ from typing import Any, get_args
 import xarray as xr
 
 from pipeline.evaluation.results import PlaceResult, ScoreGroup
-from pipeline.reporting.by_place.figures import Drawings, has_coastlines
-from pipeline.reporting.by_place.places import ByPlace
-from pipeline.reporting.by_place.verdict import RUINED, scored_series, summary_columns, worse_than
-from pipeline.reporting.drawing import embedded
-from pipeline.reporting.tables import Cell, Table, estimate_cell
-from pipeline.reporting.wording import number, units_text
+from pipeline.report.by_place.figures import Drawings, has_coastlines
+from pipeline.report.by_place.places import ByPlace
+from pipeline.report.by_place.verdict import RUINED, scored_series, summary_columns, worse_than
+from pipeline.report.drawing import embedded
+from pipeline.report.tables import Cell, Table, estimate_cell
+from pipeline.report.wording import number, units_text
 
 Image = dict[str, Any]  # the attributes of an <img>
 

@@ -13,7 +13,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pipeline.metrics.distances import ratio
-from pipeline.reporting.drawing import VALUES, WIDTH, Evidence
+from pipeline.report.drawing import VALUES, WIDTH, Evidence
 
 SHOWN_PAIRS = 4
 _DIFFERENCES = colormaps["RdBu_r"].with_extremes(bad="0.75")

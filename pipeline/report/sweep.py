@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from pipeline.config.sweep import BY_PLACE_METRIC
 from pipeline.errors import DataError
-from pipeline.reporting.drawing import BLUE, GREY, VERMILION, legend_above, log_axis, panels
-from pipeline.reporting.tables import Cell, Table
-from pipeline.reporting.wording import number
+from pipeline.report.drawing import BLUE, GREY, VERMILION, legend_above, log_axis, panels
+from pipeline.report.tables import Cell, Table
+from pipeline.report.wording import number
 
 FEWEST_TRIALS = 5  # with fewer, no order of trials is unlikely enough to mean anything
 _SHUFFLES = 2000

@@ -6,7 +6,7 @@ from math import inf
 from pipeline.evaluation.results import (
     ClipResult,
 )
-from pipeline.reporting.wording import (
+from pipeline.report.wording import (
     OTHER_DATA,
     SYNTHETIC,
     VERBS,

@@ -14,8 +14,8 @@ from PIL import Image
 from pipeline.config.generation import SamplingConfig
 from pipeline.files import atomic
 from pipeline.models.model_file import read_model
-from pipeline.reporting.drawing import STYLE, VALUES, WIDTH
-from pipeline.reporting.wording import number, units_text
+from pipeline.report.drawing import STYLE, VALUES, WIDTH
+from pipeline.report.wording import number, units_text
 
 COLUMNS = 10
 COLOURS = ("red", "green", "blue")

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.evaluation.results import (
     AnyResult,
 )
-from pipeline.reporting.wording import number
+from pipeline.report.wording import number
 
 COLUMNS = ("score", "jsd", "emd", "joint", "spectrum", "kept", "closure", "radiative_error", "two_sample_accuracy")
 BASELINES = {"quantile": "quantile mapping", "identity": "untranslated"}

@@ -12,7 +12,7 @@ _SWEEP_FILES = ("trials.csv", "rungs.csv", "sweep.json")
 def write_report(
     path: Path, evaluation_path: Path, history_path: Path | None = None, sweep_folder: Path | None = None
 ) -> None:
-    from pipeline.reporting.rendering import render
+    from pipeline.report.rendering import render
 
     stamp = _stamp(evaluation_path, history_path, sweep_folder)
     write_text(path, render(stamp, evaluation_path, history_path, sweep_folder))

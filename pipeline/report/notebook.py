@@ -13,8 +13,8 @@ from pipeline.evaluation.results import PlaceResult
 from pipeline.files import write_text
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import ModelFile
-from pipeline.reporting.by_place.verdict import judge_places, terminal_text
-from pipeline.reporting.wording import units_text
+from pipeline.report.by_place.verdict import judge_places, terminal_text
+from pipeline.report.wording import units_text
 
 
 class Scores(xr.Dataset):

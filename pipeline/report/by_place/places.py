@@ -11,11 +11,11 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from pipeline.evaluation.by_place.assessment import array_name
 from pipeline.evaluation.results import PlaceResult
-from pipeline.reporting.by_place.figures import Drawings, shortened
-from pipeline.reporting.by_place.verdict import RUINED, scored_series
-from pipeline.reporting.drawing import legend_above, panels
-from pipeline.reporting.tables import Cell, Table
-from pipeline.reporting.wording import number, units_text
+from pipeline.report.by_place.figures import Drawings, shortened
+from pipeline.report.by_place.verdict import RUINED, scored_series
+from pipeline.report.drawing import legend_above, panels
+from pipeline.report.tables import Cell, Table
+from pipeline.report.wording import number, units_text
 
 WORST_CELLS = 10
 MOST_ROWS = 50  # of stations, in all tables but the first

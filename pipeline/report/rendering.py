@@ -23,14 +23,14 @@ from pipeline.evaluation.results import (
 )
 from pipeline.files import check_format
 from pipeline.metrics.scores import ENOUGH_KEPT
-from pipeline.reporting import clips, curves, maps, wording
-from pipeline.reporting.by_place.section import place_section
-from pipeline.reporting.by_place.verdict import judge_places
-from pipeline.reporting.drawing import STYLE, Evidence, embedded
-from pipeline.reporting.prediction import predictions_figure, scores_table
-from pipeline.reporting.sweep import Sweep, effects_table, repeats_table, rungs_figure, settings_figure, trials_table
-from pipeline.reporting.tables import score_tables
-from pipeline.reporting.verdict import judge
+from pipeline.report import clips, curves, maps, wording
+from pipeline.report.by_place.section import place_section
+from pipeline.report.by_place.verdict import judge_places
+from pipeline.report.drawing import STYLE, Evidence, embedded
+from pipeline.report.prediction import predictions_figure, scores_table
+from pipeline.report.sweep import Sweep, effects_table, repeats_table, rungs_figure, settings_figure, trials_table
+from pipeline.report.tables import score_tables
+from pipeline.report.verdict import judge
 from pipeline.version import VERSION
 
 OF_FILES = "from sim2obs evaluate"  # the stamp by which that command knows its own pages
@@ -68,7 +68,7 @@ def render_files(result: PlaceResult, arrays: xr.Dataset, settings: dict[str, An
 
 def _filled(page: Mapping[str, Any], **more: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.reporting"),
+        loader=jinja2.PackageLoader("pipeline.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

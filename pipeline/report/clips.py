@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 from pipeline.evaluation.results import (
     ClipScores,
 )
-from pipeline.reporting.drawing import LINES, Evidence, embedded, image_attributes, legend_above, panels
-from pipeline.reporting.samples import Mosaic
-from pipeline.reporting.tables import Cell, Table
-from pipeline.reporting.wording import clip_series, number, variable_labels
+from pipeline.report.drawing import LINES, Evidence, embedded, image_attributes, legend_above, panels
+from pipeline.report.samples import Mosaic
+from pipeline.report.tables import Cell, Table
+from pipeline.report.wording import clip_series, number, variable_labels
 
 _ROWS = {
     "explained_variance": ("explained variance", ".1%"),

@@ -80,7 +80,7 @@ def test_no_general_layer_names_a_family():
         if not (file.as_posix() in NAME_THE_FAMILIES or (top == "models" and folder in FAMILIES)):
             found[file.as_posix()] = families_named(path.read_text())
             # There it is the stored name of the baseline's series, or a dimension of `model.bias`.
-            if folder in ("evaluation", "reporting") or path.name == "bias.py":
+            if folder in ("evaluation", "report") or path.name == "bias.py":
                 found[file.as_posix()] = families_named(re.sub(r"(['\"])quantile\1", r"\1baseline\1", path.read_text()))
     assert "pipeline/workflow/train.py" in found
     assert not {file: names for file, names in found.items() if names}

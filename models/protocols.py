@@ -1,4 +1,4 @@
-"""All that evaluation, application and reports know about a model."""
+"""All that evaluation, adjusting and reports know about a model."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping

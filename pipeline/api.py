@@ -63,7 +63,7 @@ class Model:
     @property
     def bias(self) -> "xr.Dataset":
         """What a model by place corrects: the simulated less the observed quantiles, by month, quantile and place."""
-        from pipeline.application.bias import bias_of
+        from pipeline.adjusting.bias import bias_of
 
         return bias_of(self._contents)
 
@@ -88,7 +88,7 @@ class Model:
         """
         import xarray as xr
 
-        from pipeline.application.apply import Translating, Whole
+        from pipeline.adjusting.apply import Translating, Whole
         from pipeline.datasets.identity import find_files
 
         given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
@@ -110,7 +110,7 @@ class Model:
 
         `settings` are those of Predict, such as `domain="obs"`.
         """
-        from pipeline.application.apply import Predicting
+        from pipeline.adjusting.apply import Predicting
 
         given = _given("predict", settings, PredictionConfig, ReadingConfig)
         predicting = Predicting(self._contents, given.section(ReadingConfig), given.section(PredictionConfig))
@@ -121,7 +121,7 @@ class Model:
 
         `settings` are those of FillGaps, such as `decoding="top_k"` or `time_step="3h"`.
         """
-        from pipeline.application.apply import Filling
+        from pipeline.adjusting.apply import Filling
 
         given = _given("fill_gaps", settings, FillingConfig, GapConfig, ReadingConfig)
         sections = given.section(ReadingConfig), given.section(FillingConfig), given.section(GapConfig)
@@ -132,7 +132,7 @@ class Model:
 
         `settings` are those of Sample, such as `count=100`, `noise_seed=1` or `classes=["JJA"]`.
         """
-        from pipeline.application.sampling import Sampling
+        from pipeline.adjusting.sampling import Sampling
 
         given = _given("sample", settings, SamplingConfig, SampleChoice)
         return Sampling(self._contents, given.section(SamplingConfig), given.section(SampleChoice)).to_dataset()

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 import pipeline
 from pipeline import ConfigError, FillGaps, Report, TrainFrameModel, TuneSweep
-from pipeline.application.holes import survey
+from pipeline.adjusting.holes import survey
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.evaluation.records import read_record
 from pipeline.models.frames.guesses import Guesses

@@ -10,7 +10,7 @@ import xarray as xr
 
 import pipeline
 from pipeline import ApplyModel, ConfigError, DataError, FillGaps, Predict, Sample, Sim2ObsError
-from pipeline.application import ownership
+from pipeline.adjusting import ownership
 from pipeline.cli import main
 from pipeline.cluster.lock import locked
 from pipeline.datasets.io import writing

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.application.model_input import ModelInput
+from pipeline.adjusting.model_input import ModelInput
 from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.console import silenced
 from pipeline.datasets.io.files import FileSet

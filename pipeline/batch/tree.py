@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from pipeline.application.ownership import netcdf_attributes
+from pipeline.adjusting.ownership import netcdf_attributes
 from pipeline.batch.labels import MEMBER, Label, label_of
 from pipeline.batch.search import Search, root_of
 from pipeline.batch.simulation import Found

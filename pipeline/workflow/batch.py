@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.application.outputs import Outputs
+from pipeline.adjusting.outputs import Outputs
 from pipeline.batch import listed, table
 from pipeline.batch.search import Search
 from pipeline.batch.simulation import HISTORICAL, SUMMARY, Simulation, simulations_of

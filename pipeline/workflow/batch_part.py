@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-from pipeline.application.outputs import Outputs
+from pipeline.adjusting.outputs import Outputs
 from pipeline.batch import table
 from pipeline.batch.simulation import MODEL, REPORT, Simulation
 from pipeline.cluster.stopping import watch

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from pipeline.application.outputs import Outputs, is_own_output
+from pipeline.adjusting.outputs import Outputs, is_own_output
 from pipeline.config.application import InputConfig, OutputConfig, PredictionConfig, UseConfig, WholeConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
@@ -168,7 +168,7 @@ class AdjustStep(OutputStep):
     sections = (*sections_for(operation), InputConfig, WholeConfig, UseConfig, *own_sections)
 
     def write_with(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Translating, Whole
+        from pipeline.adjusting.apply import Translating, Whole
 
         climates = self.settings(RuntimeConfig).folder / "climates"
         whole = Whole(self._whole, climates, self._whole_name) if self._whole else None
@@ -184,7 +184,7 @@ class PredictStep(OutputStep):
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
     def write_with(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Predicting
+        from pipeline.adjusting.apply import Predicting
 
         Predicting(model, self.settings(ReadingConfig), self.settings(PredictionConfig)).to_files(self.outputs)
 
@@ -197,7 +197,7 @@ class FillStep(OutputStep):
     sections = (*sections_for(operation), InputConfig, UseConfig, *own_sections)
 
     def write_with(self, model: "ModelFile") -> None:
-        from pipeline.application.apply import Filling
+        from pipeline.adjusting.apply import Filling
 
         sections = self.settings(ReadingConfig), self.settings(FillingConfig), self.settings(GapConfig)
         Filling(model, *sections).to_files(self.outputs)
@@ -216,7 +216,7 @@ class SampleStep(OutputStep):
             raise ConfigError(f"A picture holds up to {MOST_PICTURED} samples. Lower --count, or write a .nc file.")
 
     def write_with(self, model: "ModelFile") -> None:
-        from pipeline.application.sampling import Sampling
+        from pipeline.adjusting.sampling import Sampling
 
         sampling = Sampling(model, self.settings(SamplingConfig), self.settings(SampleChoice))
         if not self.outputs.is_picture:

@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from pipeline.application import metadata, prediction
-from pipeline.application.advice import advise_on_translating
-from pipeline.application.gaps import Gaps
-from pipeline.application.model_input import ModelInput, Reader
-from pipeline.application.outputs import Outputs
-from pipeline.application.parts import PartOfWhole, content_of
+from pipeline.adjusting import metadata, prediction
+from pipeline.adjusting.advice import advise_on_translating
+from pipeline.adjusting.gaps import Gaps
+from pipeline.adjusting.model_input import ModelInput, Reader
+from pipeline.adjusting.outputs import Outputs
+from pipeline.adjusting.parts import PartOfWhole, content_of
 from pipeline.config.application import OutputConfig, PredictionConfig
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.reading import Reading, ReadingConfig
@@ -177,7 +177,7 @@ class Translating(Application):
             files = FileSet.of_dataset(data, self._origin, self._reading)
         else:
             files = FileSet.of_paths(data, self._origin, self._reading, given.schema.names)
-        with silenced("pipeline.application"):  # the notes on its files are those on the input's
+        with silenced("pipeline.adjusting"):  # the notes on its files are those on the input's
             whole = ModelInput(given.schema, files, self.output.keep_grid).source
         folder = self.whole.folder / (self.whole.name or content_of(whole))
         part = PartOfWhole(given.source, whole, (given.files.label, files.label), folder)

@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 import xarray as xr
 
-from pipeline.application.advice import advise_on_filling
-from pipeline.application.holes import survey
-from pipeline.application.metadata import variable_attributes
-from pipeline.application.model_input import ModelInput, from_working
+from pipeline.adjusting.advice import advise_on_filling
+from pipeline.adjusting.holes import survey
+from pipeline.adjusting.metadata import variable_attributes
+from pipeline.adjusting.model_input import ModelInput, from_working
 from pipeline.config.generation import FillingConfig, GapConfig
 from pipeline.config.section import seconds
 from pipeline.datasets.io.axes import referenced

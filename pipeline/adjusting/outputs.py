@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.application import ownership
+from pipeline.adjusting import ownership
 from pipeline.datasets.identity import LISTING, is_zarr
 from pipeline.errors import ConfigError
 from pipeline.files import atomic, digest, remove_partials, unused_name, write_text

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.application.advice import advise_on_sampling
-from pipeline.application.metadata import METHODS, history_line, model_attributes, variable_attributes
-from pipeline.application.model_input import InTurn, from_working
-from pipeline.application.outputs import Outputs
+from pipeline.adjusting.advice import advise_on_sampling
+from pipeline.adjusting.metadata import METHODS, history_line, model_attributes, variable_attributes
+from pipeline.adjusting.model_input import InTurn, from_working
+from pipeline.adjusting.outputs import Outputs
 from pipeline.config.generation import SampleChoice, SamplingConfig
 from pipeline.datasets.io.blocks import lazy_rows
 from pipeline.datasets.io.grids import Grid

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pipeline.application.metadata import variable_attributes
-from pipeline.application.model_input import ModelInput
+from pipeline.adjusting.metadata import variable_attributes
+from pipeline.adjusting.model_input import ModelInput
 from pipeline.datasets.io.layout import Variables, laid_out
 from pipeline.datasets.io.record import DIMS
 from pipeline.datasets.schema import OF_STEPS, FileVariable, Targets

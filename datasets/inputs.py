@@ -20,7 +20,7 @@ from pipeline.datasets.io.naming import same_name
 from pipeline.datasets.io.record import files_of, grid_of, open_record, origins, take, times_of, within
 from pipeline.datasets.io.resolution import common_resolution, extent, remap_to
 from pipeline.datasets.io.source import RecordSource, converted, regridded
-from pipeline.datasets.io.tally import Tally
+from pipeline.datasets.io.tally import MissingCounts
 from pipeline.datasets.io.units import Conversion, conversion
 from pipeline.datasets.labels import along_steps, series_numbers, step_labels
 from pipeline.datasets.scenes import Scenes
@@ -53,7 +53,7 @@ class Inputs:
     step_labels: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain
     given_splits: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by domain: a name for each step
     held_out: Mapping[str, np.ndarray] = field(default_factory=dict)  # by domain: the steps in --holdout-period
-    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by domain; complete once the sources are read
+    tallies: Mapping[str, MissingCounts] = field(default_factory=dict)  # by domain; complete once the sources are read
 
 
 def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Inputs:
@@ -200,7 +200,7 @@ def _shaped(
         remap = remap_to(resolution, grid, files.label, exactly=bool(grid_degrees(config.grid)))
     if remap:
         files.notes += [f"regridded to {remap.grid}, by {remap.method}", *observed.unreached(remap, grid)]
-    files.notes += observed.twins(regridded(records[0], remap))
+    files.notes += observed.identical_stations(regridded(records[0], remap))
     sources: list[Source] = [RecordSource(regridded(record, remap)) for record in records]
     if config.daylight:
         lit = selection.daylit_tiles(sources[1])

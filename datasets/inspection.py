@@ -11,7 +11,7 @@ import xarray as xr
 from pipeline.config.quantities import KNOWN_UNITS
 from pipeline.config.reading import Reading
 from pipeline.datasets.io.files import FileSet, NotOneSeries
-from pipeline.datasets.io.gate import doubt
+from pipeline.datasets.io.gate import why_impossible
 from pipeline.datasets.io.record import files_of, grid_of, open_record, take, times_of
 from pipeline.datasets.io.resolution import extent
 from pipeline.datasets.io.source import RecordSource
@@ -106,7 +106,7 @@ def _variable(record: xr.Dataset, name: str) -> list[str]:
         f"mostly {in_words(found).removesuffix(' 1' * (found.units == '1'))}" + " (no units)" * (not found.units)
     ] * bool(found.typical)
     counted = f" (in {steps:,} of the steps)" * (every > 1)
-    files_of(record).notes += [text.rstrip(".") for text in [doubt(surveyed)] if text]
+    files_of(record).notes += [text.rstrip(".") for text in [why_impossible(surveyed)] if text]
     return [f"  {title}: {'; '.join([*parts, *(lacks or ['no missing values'])])}{counted}"]
 
 

@@ -16,7 +16,7 @@ class Variable(Section):
     units: str  # working units, in which fields are stored, learned and scored; empty if unknown
 
 
-class Sample(Section):
+class ValueSummary(Section):
     """How large a variable's values are, and of which steps and cells that is known."""
 
     size: float = 0  # the mean of their magnitudes
@@ -35,7 +35,7 @@ class FileVariable(Section):
     units: str
     standard_name: str = ""
     typical: tuple[float, float, float] | None = None  # 1st, 50th and 99th percentile of a sample, in those units
-    sample: Sample = Sample()
+    sample: ValueSummary = ValueSummary()
     period: float = 0  # the days over which each value has gathered, if it is an amount and not a rate
     is_difference: bool = False  # then its units take no offset
 

@@ -18,7 +18,7 @@ DEFAULT_FOR: dict[Operation, Family] = {
     "predict": SUPERVISED,
 }
 BASELINE = QUANTILE  # what every translator is compared with
-TWO_SAMPLE_CLASSIFIER = ImportedOnUse("pipeline.models.supervised.two_sample", "Discrimination")
+TWO_SAMPLE_CLASSIFIER = ImportedOnUse("pipeline.models.supervised.two_sample", "TwoSampleClassifier")
 SURROGATE = Prerequisite(
     "surrogate", SUPERVISED.name, SupervisedConfig, {"suffix": "surrogate", "targets": "radiation"}
 )

@@ -19,16 +19,16 @@ from pipeline.evaluation.records import read_record
 from pipeline.metrics.spectra import wavenumbers
 from pipeline.models.consistency.calibration import choose_level
 from pipeline.models.consistency.config import ConsistencyConfig
-from pipeline.models.consistency.edm2 import Filter
+from pipeline.models.consistency.continuous import ContinuousCoding
+from pipeline.models.consistency.edm2 import NormalisedConv
 from pipeline.models.consistency.levels import DATA_SPREAD, LEAST_R, draw_t, r_for, ratio_at
-from pipeline.models.consistency.networks import Consistency, Told, make_network
-from pipeline.models.consistency.objective import Objective
+from pipeline.models.consistency.networks import Conditioning, Consistency, make_network
+from pipeline.models.consistency.objective import ConsistencyObjective
 from pipeline.models.consistency.recipe import ConsistencyRecipe, power_decay
-from pipeline.models.consistency.unbroken import UnbrokenCoding
 from pipeline.models.consistency.warping import warped
 from pipeline.models.model_file import read_contents, read_model
 from pipeline.models.shared.coding import Coding
-from pipeline.training.recipe import Group, Phase, Setup
+from pipeline.training.recipe import OptimiserGroup, Phase, Setup
 from pipeline.training.stepper import Stepper
 from pipeline.training.trainer import ALONE
 from tests.conformance import cf_problems
@@ -38,7 +38,7 @@ BACKBONES = ("small", "ddpmpp", "adm", "edm2-s")
 
 
 def untold(count):
-    return Told(torch.zeros(count, dtype=torch.long))
+    return Conditioning(torch.zeros(count, dtype=torch.long))
 
 
 def random_network(network="small", **settings):
@@ -72,7 +72,7 @@ def test_tuning_finds_the_exact_function_of_gaussian_data():
         np.random.default_rng(0),
         4000,
     )
-    objective, optimizer = Objective(config, network), torch.optim.Adam(network.parameters(), fused=True)
+    objective, optimizer = ConsistencyObjective(config, network), torch.optim.Adam(network.parameters(), fused=True)
     for step in range(steps):
         clean = DATA_SPREAD * torch.randn(512, 8, 1, 1)
         pairs = objective.pairs(clean, torch.ones_like(clean), untold(512), ratio_at(config, 8 * step // steps), rng)
@@ -98,7 +98,7 @@ def test_any_weights_leave_clean_fields_alone_and_both_passes_drop_the_same(netw
     made, x = random_network(network, dropout=0.5), torch.randn(3, 2, 7, 9)
     torch.testing.assert_close(made(x, torch.full((3,), 1e-7), untold(3)), x, atol=1e-4, rtol=0)
     assert not torch.equal(*(made(x, torch.ones(3), untold(3)) for _ in range(2)))
-    objective = Objective(ConsistencyConfig(squared=True, weighting="one"), made)
+    objective = ConsistencyObjective(ConsistencyConfig(squared=True, weighting="one"), made)
     pairs = some_pairs(objective)
     assert objective.loss(pairs)[0] > 0
     pairs.r[:] = pairs.t
@@ -119,7 +119,7 @@ def test_the_exact_denoiser_gives_the_closed_form_distillation_step():
     def denoiser(noisy, t, told):
         return noisy * (DATA_SPREAD**2 / (DATA_SPREAD**2 + t**2)).view(-1, 1, 1, 1)
 
-    objective = Objective(ConsistencyConfig(), random_network(), denoiser=denoiser)
+    objective = ConsistencyObjective(ConsistencyConfig(), random_network(), denoiser=denoiser)
     pairs, noisy = some_pairs(objective), torch.randn(4, 2, 8, 8)
     factor = (DATA_SPREAD**2 + pairs.t * pairs.r) / (DATA_SPREAD**2 + pairs.t**2)
     torch.testing.assert_close(objective.less_noisy(pairs, noisy), noisy * factor.view(-1, 1, 1, 1))
@@ -128,11 +128,11 @@ def test_the_exact_denoiser_gives_the_closed_form_distillation_step():
 def test_the_boundary_term_reaches_the_student_at_a_transition_that_floats_round():
     student = random_network()
     config = ConsistencyConfig(stage="truncated", transition=0.7, boundary_lambda=2)
-    objective = Objective(config, student, teacher=deepcopy(student).requires_grad_(False))
+    objective = ConsistencyObjective(config, student, teacher=deepcopy(student).requires_grad_(False))
     pairs = some_pairs(objective, count=8)
     assert pairs.t[:2].tolist() == [np.float32(0.7)] * 2
     assert (pairs.t[2:] > 0.7).all()
-    assert pairs.taught[:2].all()
+    assert pairs.from_teacher[:2].all()
     objective.loss(pairs[:2])[0].backward()
     assert student.backbone.head.weight.grad.norm() > 0
     with pytest.raises(ConfigError, match="no sample at the boundary"):
@@ -140,7 +140,9 @@ def test_the_boundary_term_reaches_the_student_at_a_transition_that_floats_round
 
 
 def test_missing_cells_do_not_count():
-    objective = Objective(ConsistencyConfig(stage="denoising"), lambda noisy, t, told: torch.zeros_like(noisy))
+    objective = ConsistencyObjective(
+        ConsistencyConfig(stage="denoising"), lambda noisy, t, told: torch.zeros_like(noisy)
+    )
     pairs = some_pairs(objective)
     pairs.mask[..., :4] = 0
     before = objective.loss(pairs)[0]
@@ -151,7 +153,7 @@ def test_missing_cells_do_not_count():
 def test_the_power_average_of_a_ramp_is_analytic():
     network, gamma, steps = nn.Linear(1, 1, bias=False).double(), 6.94, 10_000
     network.weight.data.zero_()
-    group = Group(
+    group = OptimiserGroup(
         network,
         torch.optim.SGD(network.parameters(), 1),
         average=deepcopy(network),
@@ -220,10 +222,10 @@ def test_the_stages_are_chained_and_the_teacher_never_changes(tiny):
 
 def test_a_teacher_stands_in_for_the_stage_before(tiny):
     chained = build(TrainConsistency(**tiny, distill=True))
-    taught = build(TrainConsistency(**tiny, distill=True, teacher=chained.prerequisite.model_path))
-    assert taught.prerequisite is None
+    from_teacher = build(TrainConsistency(**tiny, distill=True, teacher=chained.prerequisite.model_path))
+    assert from_teacher.prerequisite is None
     torch.testing.assert_close(
-        *(read_contents(task.model_path)["networks"] for task in (chained, taught)), rtol=0, atol=0
+        *(read_contents(task.model_path)["networks"] for task in (chained, from_teacher)), rtol=0, atol=0
     )
     with pytest.raises(ConfigError, match="not a model of the denoising stage"):
         build(TrainConsistency(**tiny, teacher=chained.model_path))
@@ -267,7 +269,7 @@ def test_edm2_keeps_its_filters_at_unit_norm(tiny):
         TrainConsistency(**tiny, stage="denoising", network="edm2-s", multipliers="1,2", blocks=1, ema_decay=0)
     )
     for layer in read_model(task.model_path).model.networks["student"].modules():
-        if isinstance(layer, Filter):
+        if isinstance(layer, NormalisedConv):
             np.testing.assert_allclose(layer.weight.detach().flatten(1).square().mean(dim=1), 1, rtol=1e-4)
 
 
@@ -360,10 +362,10 @@ def test_lists_take_ranges():
 def test_scores_have_no_jump_at_the_edge_of_a_cloud(tiny):
     with Store(build(TrainConsistency(**tiny | {"variables": "lwp,cerl"})).step.data.store_path) as store:
         transforms, values = store.transforms, store.source("obs", "train").read(0, 16).values
-    plain, unbroken = (kind(transforms, "obs", as_scores=True) for kind in (Coding, UnbrokenCoding))
+    plain, continuous = (kind(transforms, "obs", as_scores=True) for kind in (Coding, ContinuousCoding))
     is_edge = np.diff(values[:, 0] > 0, axis=-1)
     before, after = (
-        np.abs(np.diff(each.encode(values), axis=-1)).swapaxes(0, 1)[:, is_edge] for each in (plain, unbroken)
+        np.abs(np.diff(each.encode(values), axis=-1)).swapaxes(0, 1)[:, is_edge] for each in (plain, continuous)
     )
     assert (after.mean(axis=1) < 0.7 * before.mean(axis=1)).all()
-    np.testing.assert_allclose(*(each.decode(each.encode(values)) for each in (plain, unbroken)), rtol=1e-5)
+    np.testing.assert_allclose(*(each.decode(each.encode(values)) for each in (plain, continuous)), rtol=1e-5)

@@ -15,7 +15,7 @@ from pipeline.models.shared.one_domain import ClipBatches
 from pipeline.models.supervised import examples
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.encoding import fit_encoding
-from pipeline.models.supervised.examples import Examples, Tiling
+from pipeline.models.supervised.examples import ExampleBatches, ExampleTiles
 from pipeline.models.supervised.problem import find_problem
 from pipeline.training import device_patches
 from pipeline.training.recipe import Setup
@@ -46,8 +46,8 @@ def clip_batches(store, device):
 def examples_of(store, device, **settings):
     config = SupervisedConfig.parse({"targets": "y", "patch_size": 8} | settings)
     problem = find_problem(config, store)
-    tiling, encoding = Tiling(config, store, problem, "train"), fit_encoding(problem, (), store)
-    return Examples(config, tiling, encoding, torch.device(device)), tiling, encoding
+    tiling, encoding = ExampleTiles(config, store, problem, "train"), fit_encoding(problem, (), store)
+    return ExampleBatches(config, tiling, encoding, torch.device(device)), tiling, encoding
 
 
 @pytest.mark.parametrize("device", DEVICES)

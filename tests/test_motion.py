@@ -13,8 +13,8 @@ from pipeline import ConfigError, FillGaps, Report, TrainFrameModel, TuneSweep
 from pipeline.adjusting.holes import survey
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.evaluation.records import read_record
-from pipeline.models.frames.guesses import Guesses
-from pipeline.models.frames.situation import Situation
+from pipeline.models.frames.interpolation import Interpolator
+from pipeline.models.frames.neighbours import Neighbours
 from tests.conformance import cf_problems
 from tests.helpers import build
 from tests.regions import Region, rms
@@ -36,8 +36,8 @@ def drifting(steps, speed):
 def test_the_first_guess_follows_a_drift_from_whichever_frames_are_known(known, speed):
     truth = drifting(7, speed)
     frames = np.where(np.isin(np.arange(7), known)[:, None, None, None], truth, np.nan)
-    guesses = Guesses(Situation.of(frames, 3), 0)
-    errors = [rms((guess.blend - truth[3, 0])[:, 4:-4]) for guess in (guesses.advected, guesses.still)]
+    interpolator = Interpolator(Neighbours.of(frames, 3), 0)
+    errors = [rms((guess.blend - truth[3, 0])[:, 4:-4]) for guess in (interpolator.advected, interpolator.still)]
     assert errors[0] < 0.15 * errors[1]
 
 

@@ -20,7 +20,7 @@ from pipeline.datasets.store import Store
 from pipeline.models.tgan.lstm.recipe import LSTMRecipe
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import join_ranks
-from pipeline.training.recipe import Group, Phase, Setup
+from pipeline.training.recipe import OptimiserGroup, Phase, Setup
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.stepper import Stepper
 from pipeline.training.tensor_file import load_state
@@ -37,7 +37,9 @@ class PenalisedCritic:
         self.network = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 1, bias=False))
         self.network.to(memory_format=torch.channels_last)
         self.network.unused = nn.Parameter(torch.ones(1))
-        self.groups = {"critic": Group(self.network, torch.optim.SGD(self.network.parameters(), 0.1, weight_decay=0.1))}
+        self.groups = {
+            "critic": OptimiserGroup(self.network, torch.optim.SGD(self.network.parameters(), 0.1, weight_decay=0.1))
+        }
         self.extras, self.given, self.drawn, self.gradients = {}, batches, [], []
 
     def phases(self, step, rng):

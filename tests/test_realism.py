@@ -10,7 +10,7 @@ from pipeline.config.evaluation import EvaluationConfig
 from pipeline.evaluation.records import read_record
 from pipeline.evaluation.two_sample import accuracy
 from pipeline.metrics.features import Moments, frechet_distance, inception_score, kernel_distance
-from pipeline.models.supervised.two_sample import Discrimination
+from pipeline.models.supervised.two_sample import TwoSampleClassifier
 from tests.arrays import write_netcdf
 from tests.helpers import build
 
@@ -20,7 +20,7 @@ PAIRS = 6000
 def told_apart(make):
     rng = np.random.default_rng(0)
     train, test = (make(rng.normal(size=(PAIRS, 2, 2)))[..., None, None].astype("f4") for _ in range(2))
-    return Discrimination(train, 300, torch.device("cpu")).is_right(test).mean()
+    return TwoSampleClassifier(train, 300, torch.device("cpu")).is_right(test).mean()
 
 
 @pytest.mark.parametrize("shift", [0, 1])

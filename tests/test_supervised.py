@@ -14,7 +14,7 @@ from pipeline.models.shared import tiles
 from pipeline.models.shared.augmentation import disturb, draw_moves, moved
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.examples import balanced_choice
-from pipeline.models.supervised.networks import Network
+from pipeline.models.supervised.networks import SupervisedNetwork
 from pipeline.models.supervised.recipe import SupervisedRecipe
 from pipeline.training.recipe import Setup
 from tests.arrays import write_netcdf
@@ -57,7 +57,7 @@ def weights(task, part=""):
 )
 def test_the_resnets_have_the_published_sizes(name, parameters):
     with torch.device("meta"):
-        network = Network(f"resnet{name}", None, "linear", 3, 1000, pooled=True)
+        network = SupervisedNetwork(f"resnet{name}", None, "linear", 3, 1000, pooled=True)
     assert sum(parameter.numel() for parameter in network.backbone.parameters()) == parameters
 
 
@@ -65,8 +65,8 @@ def test_the_resnets_have_the_published_sizes(name, parameters):
 @pytest.mark.parametrize("size", [(3, 5), (33, 20)])
 def test_every_backbone_takes_any_size_for_fields_and_for_pixels(backbone, size):
     inputs = torch.randn(2, 3, *size)
-    assert Network(backbone, 2, "mlp", 3, 4, pooled=True)(inputs).shape == (2, 4, 1, 1)
-    assert Network(backbone, 2, "linear", 3, 4, pooled=False)(inputs).shape == (2, 4, *size)
+    assert SupervisedNetwork(backbone, 2, "mlp", 3, 4, pooled=True)(inputs).shape == (2, 4, 1, 1)
+    assert SupervisedNetwork(backbone, 2, "linear", 3, 4, pooled=False)(inputs).shape == (2, 4, *size)
 
 
 def test_a_linear_target_is_learned_down_to_its_noise(linear):

@@ -14,8 +14,8 @@ from pipeline.config.layers import file_layers
 from pipeline.evaluation.records import read_record
 from pipeline.models.shared.adversarial import adversarial_loss
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.critic import Critic, Level, critics_loss
-from pipeline.models.tgan.lstm.generator import Generator
+from pipeline.models.tgan.critic import ClipCritic, Level, critics_loss
+from pipeline.models.tgan.lstm.generator import LSTMGenerator
 from pipeline.models.tgan.thinning import Thinning, draw_thinnings, pyramid
 from tests.helpers import TINY_CLIPS, TINY_TGAN, build
 
@@ -26,7 +26,7 @@ def narrow(classes=0, **settings):
     """The published layout, with few channels."""
     torch.manual_seed(0)
     config = TGANConfig.among(file_layers("tganv2")[0].values | {"lstm_width": 4, "df_gen": 1, "df_disc": 1} | settings)
-    return config, Generator(config, 3, classes, (64, 64)).eval()
+    return config, LSTMGenerator(config, 3, classes, (64, 64)).eval()
 
 
 def test_real_and_generated_pyramids_have_the_published_shapes():
@@ -38,7 +38,7 @@ def test_real_and_generated_pyramids_have_the_published_shapes():
     assert [level.shape for level in generator(generator.latents(2), NO_CLASS, thinnings)] == shapes
     levels = pyramid(torch.randn(2, 16, 3, 64, 64), thinnings)
     assert [level.shape for level in levels] == shapes
-    assert all(Critic(config, 3, 0)(level, NO_CLASS).shape == (2,) for level in levels)
+    assert all(ClipCritic(config, 3, 0)(level, NO_CLASS).shape == (2,) for level in levels)
 
 
 def test_the_thinned_top_level_is_part_of_the_dense_clip_and_a_longer_clip_starts_with_it():
@@ -94,7 +94,7 @@ def test_the_class_changes_the_clip_and_the_verdict():
     latents, thinnings = generator.latents(1).expand(2, -1), draw_thinnings(config, np.random.default_rng(0))
     for level in generator(latents, torch.arange(2), thinnings):
         assert not torch.equal(level[0], level[1])
-    verdicts = Critic(config, 3, 2)(level[:1].expand_as(level), torch.arange(2))
+    verdicts = ClipCritic(config, 3, 2)(level[:1].expand_as(level), torch.arange(2))
     assert verdicts[0] != verdicts[1]
 
 
@@ -151,7 +151,7 @@ def test_a_dumped_config_names_the_same_run(tmp_path):
 
 
 def test_the_critics_convolutions_avoid_bf16_on_a_cpu():
-    critic, dtypes = Critic(TGANConfig(df_disc=2, disc_layers=1), channels=1, classes=0), set()
+    critic, dtypes = ClipCritic(TGANConfig(df_disc=2, disc_layers=1), channels=1, classes=0), set()
     for layer in (layer for layer in critic.modules() if isinstance(layer, torch.nn.Conv3d)):
         layer.register_forward_hook(lambda _layer, _inputs, output: dtypes.add(output.dtype))
     with torch.autocast("cpu", torch.bfloat16):

@@ -15,7 +15,7 @@ from torch import nn
 from pipeline import ConfigError, DivergedError
 from pipeline.config.training import TrainingConfig
 from pipeline.training.by_name import optimizer_by_name
-from pipeline.training.recipe import Group, Phase
+from pipeline.training.recipe import OptimiserGroup, Phase
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.schedules import TorchSchedule, linear_decay, milestone_rate, triangular
 from pipeline.training.trainer import Trainer
@@ -30,7 +30,7 @@ class Counter:
         nn.init.zeros_(self.network.weight)
         optimizer = torch.optim.SGD(self.network.parameters(), 1.0)
         schedule = scheduler and TorchSchedule(optimizer, scheduler, arguments, "validation_score")
-        self.groups, self.extras = {"all": Group(self.network, optimizer, schedule, average)}, {}
+        self.groups, self.extras = {"all": OptimiserGroup(self.network, optimizer, schedule, average)}, {}
         self.scores, self.nan_from, self.step, self.dtypes = scores, nan_from, 0, set()
 
     def phases(self, step, rng):

@@ -33,7 +33,7 @@ REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_meas
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dimensions:
     sizes: dict[str, int]  # every dimension, in the stored order
     space: tuple[str, ...]  # y and x, or the one dimension of an unstructured grid
     time: str | None
@@ -76,7 +76,7 @@ def referenced(variable: xr.Variable, keys: Sequence[str] = REFERENCES) -> list[
     return [word.rstrip(":") for key in keys for word in str(attribute(variable, key) or "").split()]
 
 
-def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str]) -> Layout:
+def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str]) -> Dimensions:
     variable = dataset.variables[name]
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
     roles = _roles(dataset, list(sizes))
@@ -94,7 +94,7 @@ def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str
     unnamed = [dim for dim in others[:1] if not (roles[dim] or members or dim in picked or _is_length(dataset, dim))]
     time = next(iter(times or unnamed), None)
     fixed = {dim: _level(label, dataset, name, dim, levels) for dim in others if dim != time and dim not in members}
-    layout = Layout(sizes, space, time, tuple(members), fixed, latitude, longitude)
+    layout = Dimensions(sizes, space, time, tuple(members), fixed, latitude, longitude)
     steps, cells = prod(layout.step_shape), prod(sizes[dim] for dim in space)
     if not steps * cells:
         raise DataError(f"{label}: '{name}' is empty, with the dimensions {sizes}. Leave this file out.")

@@ -19,7 +19,7 @@ import xarray as xr
 from pipeline.config.reading import Reading
 from pipeline.datasets.identity import TABLE_SUFFIXES, find_files
 from pipeline.datasets.io import naming
-from pipeline.datasets.io.axes import Layout, field_names, find_layout, position_kind, unplaced_cells
+from pipeline.datasets.io.axes import Dimensions, field_names, find_layout, position_kind, unplaced_cells
 from pipeline.datasets.io.blocks import block_rows, per_block, per_numbered_block, unique
 from pipeline.datasets.io.damage import damage_reported
 from pipeline.datasets.io.fills import undeclared_fills
@@ -28,7 +28,7 @@ from pipeline.datasets.io.grids import Grid, Order, pick
 from pipeline.datasets.io.packing import float_type, physical_values
 from pipeline.datasets.io.positions import in_degrees, read_grid
 from pipeline.datasets.io.stations import as_station_columns, read_station_places
-from pipeline.datasets.io.tally import Tally
+from pipeline.datasets.io.tally import MissingCounts
 from pipeline.datasets.io.times import Times, read_times
 from pipeline.datasets.io.units import known_quantity, spelled
 from pipeline.errors import DataError, nearest_hint
@@ -47,7 +47,7 @@ class Part:
     file: str
     dataset: xr.Dataset  # as it is stored
     name: str
-    layout: Layout
+    layout: Dimensions
     grid: Grid
     order: Order
     times: Times  # along the time dimension
@@ -132,7 +132,7 @@ class FileSet:
         if not self.holders:
             raise DataError(f"{self.label}: it holds no grid of numbers. Maps or stations are needed, not swaths.")
         self.preset = naming.choose_preset(reading, self.holders)
-        self.tally = Tally()
+        self.tally = MissingCounts()
 
     @classmethod
     def of_paths(cls, paths: Sequence[Path], domain: str, reading: Reading, names: Sequence[str]) -> Self:

@@ -13,13 +13,13 @@ import xarray as xr
 from pipeline.config.quantities import FLUXES, KNOWN_UNITS, RAIN_UNITS, quantity_named
 from pipeline.datasets.io import amounts
 from pipeline.datasets.io.blocks import Blocks, per_numbered_block
-from pipeline.datasets.io.mismatch import advice, fitting_units, is_mistake, mismatch, oddness
+from pipeline.datasets.io.mismatch import advice, fitting_units, implausibility, is_mistake, mismatch
 from pipeline.datasets.io.naming import same_name
 from pipeline.datasets.io.ranges import MOST_IMPOSSIBLE, are_misread, possible_range, within_range
 from pipeline.datasets.io.record import fields_of, files_of, origins, times_of
 from pipeline.datasets.io.rescaling import rescaling
-from pipeline.datasets.io.survey import Surveyed, area_of, survey
-from pipeline.datasets.io.tally import Tally
+from pipeline.datasets.io.survey import SampledVariable, area_of, survey
+from pipeline.datasets.io.tally import MissingCounts
 from pipeline.datasets.io.units import conversion, is_understood
 from pipeline.datasets.schema import FileVariable, Schema
 from pipeline.errors import ConfigError, DataError, nearest_hint
@@ -46,7 +46,7 @@ def admit_sides(records: Mapping[str, xr.Dataset]) -> tuple[dict[str, Admitted],
     declared = {key: survey(record, area_of(records[partners[key]])) for key, record in records.items()}
     for record in records.values():
         _require_named_variables(record)
-    settled: dict[str, dict[str, Surveyed]] = {key: {} for key in records}
+    settled: dict[str, dict[str, SampledVariable]] = {key: {} for key in records}
     working = {}
     for name in next(iter(declared.values())):
         is_difference = any(side[name].found.is_difference for side in declared.values())
@@ -88,7 +88,7 @@ def admit_input(record: xr.Dataset, schema: Schema) -> Admitted:
     return _admitted(record, settled, {variable.name: variable.units for variable in schema.variables})
 
 
-def doubt(one: Surveyed) -> str | None:
+def why_impossible(one: SampledVariable) -> str | None:
     """Why the values cannot be in their units, if they cannot."""
     return None if within_range(one) else _impossibility(one, None)
 
@@ -107,7 +107,7 @@ def _require_named_variables(record: xr.Dataset) -> None:
         )
 
 
-def _completed(one: Surveyed, other: Surveyed | None) -> Surveyed:
+def _completed(one: SampledVariable, other: SampledVariable | None) -> SampledVariable:
     """With the other side's units, or those of the table, if it has none."""
     words = f"{one.name} {one.attrs.get('long_name')}".lower()
     is_angle = conversion(one.found.units, "degree") and re.match("deg|rad|°", one.found.units) and "dir" in words
@@ -119,7 +119,7 @@ def _completed(one: Surveyed, other: Surveyed | None) -> Surveyed:
     return one.in_units(one.found.units or (other.found.units if other else "") or KNOWN_UNITS.get(one.name, ""))
 
 
-def _working_units(sides: list[Surveyed]) -> str:
+def _working_units(sides: list[SampledVariable]) -> str:
     """The first side is the reference."""
     first = sides[0]
     quantity = quantity_named(first.name, first.found.standard_name)
@@ -140,7 +140,7 @@ def _working_units(sides: list[Surveyed]) -> str:
     return choices[0]
 
 
-def _require_convertible(one: Surveyed, working: str) -> None:
+def _require_convertible(one: SampledVariable, working: str) -> None:
     found = one.found
     if not working or rescaling(found, FileVariable(origin="", units=working)):
         return
@@ -154,7 +154,7 @@ def _require_convertible(one: Surveyed, working: str) -> None:
     )
 
 
-def _possible(one: Surveyed, other: Surveyed | None, record: xr.Dataset) -> Surveyed:
+def _possible(one: SampledVariable, other: SampledVariable | None, record: xr.Dataset) -> SampledVariable:
     files = files_of(record)
     if not (sound := within_range(one)):
         if files.reading.trust_units:
@@ -165,7 +165,7 @@ def _possible(one: Surveyed, other: Surveyed | None, record: xr.Dataset) -> Surv
     return sound
 
 
-def _impossibility(one: Surveyed, other: Surveyed | None) -> str:
+def _impossibility(one: SampledVariable, other: SampledVariable | None) -> str:
     levels, counts = np.unique(one.values, return_counts=True)
     mark, (low, high) = levels[counts.argmax()], possible_range(one) or (-np.inf, np.inf)
     if 2 * counts.max() > counts.sum() and not low <= mark <= high and len(levels) > 1:
@@ -178,17 +178,17 @@ def _impossibility(one: Surveyed, other: Surveyed | None) -> str:
     )
 
 
-def _require_alike(one: Surveyed, other: Surveyed) -> None:
+def _require_alike(one: SampledVariable, other: SampledVariable) -> None:
     if not is_mistake(one, other):
         return
     pairs = (one, other), (other, one)
     suspect, sound = max(
-        pairs, key=lambda pair: (not pair[0].is_declared, bool(fitting_units(*pair)), oddness(pair[0]))
+        pairs, key=lambda pair: (not pair[0].is_declared, bool(fitting_units(*pair)), implausibility(pair[0]))
     )
     raise _disagreement(suspect, sound, f" If the other side is at fault, give {sound.flag}.")
 
 
-def _disagreement(suspect: Surveyed, sound: Surveyed, more: str = "") -> DataError:
+def _disagreement(suspect: SampledVariable, sound: SampledVariable, more: str = "") -> DataError:
     lacks = "" if suspect.is_declared else " has no units, and"
     shown = suspect if suspect.is_declared else suspect.having(units="")
     return DataError(
@@ -197,7 +197,7 @@ def _disagreement(suspect: Surveyed, sound: Surveyed, more: str = "") -> DataErr
     )
 
 
-def _admitted(record: xr.Dataset, settled: Mapping[str, Surveyed], working: Mapping[str, str]) -> Admitted:
+def _admitted(record: xr.Dataset, settled: Mapping[str, SampledVariable], working: Mapping[str, str]) -> Admitted:
     screened, converted = {}, {}
     for name, variable in fields_of(record).items():
         one, values = settled[name], variable.data
@@ -218,7 +218,12 @@ def _admitted(record: xr.Dataset, settled: Mapping[str, Surveyed], working: Mapp
 
 
 def _screened(
-    one: Surveyed, limits: tuple[float, float], files: list[str], tally: Tally, values: np.ndarray, block: int
+    one: SampledVariable,
+    limits: tuple[float, float],
+    files: list[str],
+    tally: MissingCounts,
+    values: np.ndarray,
+    block: int,
 ) -> np.ndarray:
     (low, high), least = limits, np.fmin.reduce(values, axis=None)
     if least < low or np.fmax.reduce(values, axis=None) > high:
@@ -232,5 +237,5 @@ def _screened(
     return np.maximum(values, 0) if least < 0 and _is_rain(one) else values
 
 
-def _is_rain(one: Surveyed) -> bool:
+def _is_rain(one: SampledVariable) -> bool:
     return bool(one.quantity and one.quantity.kind == "precipitation")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.datasets.io.axes import Layout, referenced
+from pipeline.datasets.io.axes import Dimensions, referenced
 from pipeline.datasets.io.blocks import as_index, per_block, unique
 from pipeline.datasets.io.files import Part
 from pipeline.datasets.io.grids import Grid, Order, wrapped
@@ -104,7 +104,7 @@ def part_for(grid: Grid) -> Part:
     ):
         values = (kind[:3], degrees.ravel()) if grid.kind == "regular" else (space, wrapped(degrees))
         positions[kind[:3]] = (*values, {"standard_name": kind, "units": f"degrees_{way}"})
-    layout = Layout(dict(zip(space, grid.shape, strict=True)), space, None, (), {}, None, None)
+    layout = Dimensions(dict(zip(space, grid.shape, strict=True)), space, None, (), {}, None, None)
     dataset, (rows, columns) = xr.Dataset({"cells": 0}, positions), map(np.arange, grid.shape)
     return Part("", dataset, "cells", layout, grid, Order(rows, columns, columns), Times(np.full(1, np.nan)))
 

@@ -5,7 +5,7 @@ from math import inf, log
 from pipeline.config.quantities import Quantity
 from pipeline.datasets.io.ranges import within_range
 from pipeline.datasets.io.rescaling import rescaling
-from pipeline.datasets.io.survey import Surveyed
+from pipeline.datasets.io.survey import SampledVariable
 from pipeline.datasets.io.units import conversion
 from pipeline.datasets.schema import FileVariable
 
@@ -50,7 +50,7 @@ CUSTOMARY_UNITS = {
 _CALLED = {units: words for group in CUSTOMARY_UNITS.values() for units, words in group.items()}
 
 
-def mismatch(one: Surveyed, other: Surveyed) -> tuple[float, str]:
+def mismatch(one: SampledVariable, other: SampledVariable) -> tuple[float, str]:
     """How far apart the two are, where 1 is the most that a bias explains, and that in words."""
     ours, theirs = one.found, other.found
     convert = rescaling(ours, theirs)
@@ -99,7 +99,7 @@ def _largest_factor(quantity: Quantity | None, smaller: FileVariable, are_climat
     return FACTOR_IF_DRY_SPELL if smaller.sample.steps >= DRY_SPELL else inf
 
 
-def is_mistake(one: Surveyed, other: Surveyed) -> bool:
+def is_mistake(one: SampledVariable, other: SampledVariable) -> bool:
     """Whether the two differ by more than a bias. Near the limit, it counts whether other units would explain it."""
     if (apart := mismatch(one, other)[0]) <= 0.5:
         return False
@@ -109,11 +109,11 @@ def is_mistake(one: Surveyed, other: Surveyed) -> bool:
     return apart > 1 or bool(one.quantity and one.quantity.kind == "temperature" and min(left, default=1) < 0.2)
 
 
-def _is_fraction(one: Surveyed) -> bool:
+def _is_fraction(one: SampledVariable) -> bool:
     return bool(one.quantity and one.quantity.kind == "fraction")
 
 
-def fitting_units(one: Surveyed, other: Surveyed | None) -> list[Surveyed]:
+def fitting_units(one: SampledVariable, other: SampledVariable | None) -> list[SampledVariable]:
     """The variable in each of the customary units that fit its values, from the best on."""
     quantity = one.quantity
     kind = quantity.units if quantity else other.found.units if other else ""
@@ -122,12 +122,12 @@ def fitting_units(one: Surveyed, other: Surveyed | None) -> list[Surveyed]:
     relabelled = map(one.in_units, choices)
     possible = [each for each in map(within_range, relabelled) if each and each.found.typical]
     if not other:
-        return sorted(possible, key=oddness)
+        return sorted(possible, key=implausibility)
     ranked = sorted(((mismatch(each, other)[0], index) for index, each in enumerate(possible)))
     return [possible[index] for apart, index in ranked if apart < min(FITS, ranked[0][0] + 0.15)]
 
 
-def oddness(one: Surveyed) -> float:
+def implausibility(one: SampledVariable) -> float:
     """How far the values are from those of an everyday climate. Of two sides that disagree, the odder is suspected."""
     quantity, found = one.quantity, one.found
     convert = quantity and rescaling(found, FileVariable(origin="", units=quantity.units))
@@ -139,7 +139,7 @@ def oddness(one: Surveyed) -> float:
     return abs(log(found.sample.peak * convert.conversion.scale / (max(low, high / 1e5) * high) ** 0.5))
 
 
-def advice(one: Surveyed, other: Surveyed | None) -> str:
+def advice(one: SampledVariable, other: SampledVariable | None) -> str:
     """The likely cause, and the flag that mends it."""
     fitting = [each.found.units for each in fitting_units(one, other) if each.found.units != one.found.units][:3]
     if not fitting:

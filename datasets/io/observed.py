@@ -111,7 +111,7 @@ def unreached(remap: regrid.Remap, old: Grid) -> list[str]:
     return [f"{lacking.sum():,} of the observed {what} are not in it, and stay missing"]
 
 
-def twins(record: xr.Dataset) -> list[str]:
+def identical_stations(record: xr.Dataset) -> list[str]:
     """A note on stations whose series are identical, as when one was copied or two share a simulated partner."""
     if len(stations := grid_of(record).stations) < 2:
         return []

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from pipeline.datasets.io.axes import STATION_DIMS, Layout
+from pipeline.datasets.io.axes import STATION_DIMS, Dimensions
 from pipeline.datasets.io.grids import (
     KM_PER_DEGREE,
     SAME_PLACE,
@@ -23,7 +23,7 @@ from pipeline.datasets.io.packing import attribute, unpack
 from pipeline.datasets.io.units import conversion, spelled
 
 
-def read_grid(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[Grid, Order]:
+def read_grid(dataset: xr.Dataset, name: str, layout: Dimensions) -> tuple[Grid, Order]:
     latitude, longitude = (_first_map(dataset, position, layout) for position in (layout.latitude, layout.longitude))
     if latitude is not None and (np.abs(latitude) > 90 + SAME_PLACE).mean() > 0.5:  # an index called lat
         latitude = longitude = None
@@ -55,7 +55,7 @@ def in_degrees(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
 
 
 def _listed(
-    dataset: xr.Dataset, layout: Layout, latitude: np.ndarray | None, longitude: np.ndarray | None
+    dataset: xr.Dataset, layout: Dimensions, latitude: np.ndarray | None, longitude: np.ndarray | None
 ) -> tuple[Grid, Order]:
     """Stations are put in an order in which neighbours are close, whatever their order in the file."""
     (dim,), order = layout.space, np.arange(layout.sizes[layout.space[0]])
@@ -109,7 +109,7 @@ def _eastward(longitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _irregular(
-    kind: Kind, dataset: xr.Dataset, layout: Layout, latitude: np.ndarray | None, longitude: np.ndarray | None
+    kind: Kind, dataset: xr.Dataset, layout: Dimensions, latitude: np.ndarray | None, longitude: np.ndarray | None
 ) -> tuple[Grid, Order]:
     height, width = (layout.sizes[dim] for dim in layout.space)
     axes = [dataset.variables.get(dim) for dim in layout.space]
@@ -156,7 +156,7 @@ def _axis_km(axes: list[xr.Variable | None]) -> tuple[float, float] | None:
     return (sizes[0], sizes[1]) if len(sizes) == 2 and min(sizes) > 0 else None
 
 
-def _first_map(dataset: xr.Dataset, name: str | None, layout: Layout) -> np.ndarray | None:
+def _first_map(dataset: xr.Dataset, name: str | None, layout: Dimensions) -> np.ndarray | None:
     """A position in degrees, as (y, x) with a length of 1 where it does not vary."""
     if name is None:
         return None
@@ -168,7 +168,7 @@ def _first_map(dataset: xr.Dataset, name: str | None, layout: Layout) -> np.ndar
     return np.where(sound, degrees, np.nan) if sound.any() else None
 
 
-def _moves(latitude: xr.Variable, layout: Layout) -> bool:
+def _moves(latitude: xr.Variable, layout: Dimensions) -> bool:
     """Some models, such as WRF, repeat the same positions at every step."""
     steps = [dim for dim in layout.step_dims if dim in latitude.dims]
     if not steps:
@@ -180,7 +180,7 @@ def _moves(latitude: xr.Variable, layout: Layout) -> bool:
     return not all(np.array_equal(maps[0], other, equal_nan=True) for other in maps[1:])
 
 
-def _mapped(dataset: xr.Dataset, name: str, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
+def _mapped(dataset: xr.Dataset, name: str, layout: Dimensions) -> tuple[np.ndarray, np.ndarray] | None:
     """True positions, from the grid mapping of a grid that comes without them."""
     mapping = dataset.variables.get(attribute(dataset.variables[name], "grid_mapping"))
     is_rotated = mapping is not None and "grid_north_pole_latitude" in mapping.attrs

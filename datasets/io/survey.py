@@ -13,7 +13,7 @@ from pipeline.datasets.io.grids import KM_PER_DEGREE, Grid, inside
 from pipeline.datasets.io.record import fields_of, files_of, grid_of, times_of
 from pipeline.datasets.io.resolution import extent
 from pipeline.datasets.io.units import is_difference, known_quantity
-from pipeline.datasets.schema import FileVariable, Sample
+from pipeline.datasets.schema import FileVariable, ValueSummary
 
 Area = tuple[float, float, float, float]
 
@@ -24,7 +24,7 @@ DATES_SAMPLED = 500
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class SampledVariable:
     """One variable of one side."""
 
     name: str
@@ -42,14 +42,14 @@ class Surveyed:
         quantity = known_quantity(self.name, self.found.units, self.found.standard_name)
         return None if quantity and quantity.kind == "temperature" and self.found.is_difference else quantity
 
-    def having(self, **changes: Any) -> "Surveyed":
+    def having(self, **changes: Any) -> "SampledVariable":
         return replace(self, found=self.found.model_copy(update=changes))
 
-    def in_units(self, units: str) -> "Surveyed":
+    def in_units(self, units: str) -> "SampledVariable":
         """The same numbers under another label."""
         return self.having(units=units, period=self.step if amounts.is_amount(self.name, units, self.attrs) else 0.0)
 
-    def summarised(self, values: np.ndarray) -> "Surveyed":
+    def summarised(self, values: np.ndarray) -> "SampledVariable":
         if not values.size:
             return self.having(typical=None)
         sizes = np.abs(values[values != 0])
@@ -71,7 +71,7 @@ def area_of(record: xr.Dataset) -> Area | None:
     return extent(grid) if is_placed else None
 
 
-def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, Surveyed]:
+def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, SampledVariable]:
     """From steps spread over the record, in the cells near `area` if there are any."""
     fields, files, times = fields_of(record), files_of(record), times_of(record)
     cells = _near(grid_of(record), area) if area and area_of(record) else None
@@ -83,7 +83,7 @@ def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, Surveyed]:
     count = int(np.prod(grid_of(record).shape) if cells is None else cells.sum())
     is_long = times.known and np.ptp(times.days) > YEAR and len(times.days) >= 12
     is_ample = steps >= min(ENOUGH_STEPS, len(times.days)) or count >= MANY_CELLS
-    sample = Sample(
+    sample = ValueSummary(
         steps=steps, is_climate=bool(is_long and is_ample), area=None if cells is None else area, cells=count
     )
     if sample.is_climate:
@@ -100,7 +100,7 @@ def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, Surveyed]:
             sample=sample,
         )
         about = attrs, variable.encoding["period"], bool(found.units), files.label, f"--{files.domain}-units"
-        one = Surveyed(name, found, np.concatenate(own), *about).in_units(found.units)
+        one = SampledVariable(name, found, np.concatenate(own), *about).in_units(found.units)
         surveyed[name] = one.summarised(one.values)
     return surveyed
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 log = logging.getLogger(__name__)
 
 
-class Tally:
+class MissingCounts:
     """Counts by block, since a block may be read many times. The first find of each kind gives a warning."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.datasets.io.axes import Layout, referenced
+from pipeline.datasets.io.axes import Dimensions, referenced
 from pipeline.datasets.io.packing import attribute, unpack
 from pipeline.datasets.source import Timeline
 
@@ -80,7 +80,7 @@ def day_text(date: cftime.datetime) -> str:
     return f"{date.year:04}-{date.month:02}-{date.day:02}"
 
 
-def time_name(dataset: xr.Dataset, name: str, layout: Layout) -> str | None:
+def time_name(dataset: xr.Dataset, name: str, layout: Dimensions) -> str | None:
     """The variable that says when each step of `name` is. It may be a scalar."""
     dims = (layout.time,) if layout.time else ()
     fitting = [
@@ -102,7 +102,7 @@ def time_name(dataset: xr.Dataset, name: str, layout: Layout) -> str | None:
     return min(fitting, key=rank, default=None)
 
 
-def read_times(dataset: xr.Dataset, name: str, layout: Layout) -> Times:
+def read_times(dataset: xr.Dataset, name: str, layout: Dimensions) -> Times:
     """One time for each index of the time dimension, or a single one if there is no such dimension."""
     count = layout.sizes[layout.time] if layout.time else 1
     if (found := time_name(dataset, name, layout)) is None:

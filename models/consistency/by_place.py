@@ -10,10 +10,10 @@ import numpy as np
 from pipeline.datasets.places import points
 from pipeline.datasets.source import Fields, Source, Timeline
 from pipeline.datasets.views import View, times_of
+from pipeline.models.consistency.conditioning import conditioning_maps, static_maps
 from pipeline.models.consistency.sampler import ConsistencySampler
-from pipeline.models.consistency.whereabouts import static_maps, whereabouts
 from pipeline.models.shared.checks import require_finite
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.network_inputs import fill_missing
 from pipeline.models.shared.one_domain import encoded
 from pipeline.models.translation.chain import Job, Stage
@@ -51,8 +51,8 @@ class NetworkByPlace(Stage):
         def changed(fields: Fields) -> np.ndarray:
             before, times = own.inward(fields.values), times_of(fields, given)
             coded, drawn = fill_missing(self.as_learned(before, times)), noise.draw(fields, known.shape)
-            classes, told = np.zeros(len(coded), dtype=int), whereabouts(self._learned[1], times)
-            after = require_finite(self.sampler.redraw(coded, drawn, self.level, classes, self.periodic, told))
+            classes, conditioning = np.zeros(len(coded), dtype=int), conditioning_maps(self._learned[1], times)
+            after = require_finite(self.sampler.redraw(coded, drawn, self.level, classes, self.periodic, conditioning))
             for c, found in enumerate(self.outputs if job.config.calibrate else ()):
                 after[:, c] = found.at(times).scores(after[:, c])
             return fields.values + own.outward(np.nan_to_num(after - before))
@@ -65,7 +65,7 @@ class NetworkByPlace(Stage):
         return encoded(self.sampler.coding, climate, climate.values(scores, times), times)
 
     @cached_property
-    def _learned(self) -> tuple[Climate, np.ndarray]:
+    def _learned(self) -> tuple[DomainClimate, np.ndarray]:
         """The network's climate and static maps on the cells of the tables, which may cover less."""
         climate, tables = self.sampler.climate, self.tables
         assert climate

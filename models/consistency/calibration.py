@@ -38,7 +38,7 @@ from pipeline.models.translation.refining import Calibrating, Refining
 
 log = logging.getLogger(__name__)
 
-PARTED = 1.25  # the ratio at which two spectra count as different
+DIFFERENT_POWER = 1.25  # the ratio at which two spectra count as different
 SMALLEST_SIDE = 4
 FIRST_LEVEL, LEVELS, ROUNDS = 2.0, (0.01, 80.0), 4  # of the search for the level of --true-spread
 
@@ -154,7 +154,7 @@ def choose_level(sim: np.ndarray, obs: np.ndarray, side: int) -> float:
 
     Spectra are (variables, rings). k* is never among the scales that count as weather.
     """
-    alike = np.abs(np.log(ratio(sim, obs))) < np.log(PARTED)
+    alike = np.abs(np.log(ratio(sim, obs))) < np.log(DIFFERENT_POWER)
     agree_up_to = np.where(alike.any(axis=1), alike.shape[1] - alike[:, ::-1].argmax(axis=1), 0)
     rings = np.maximum(agree_up_to, np.searchsorted(wavenumbers(side), 1 / (2 * WEATHER_CELLS)))
     return float(np.sqrt(np.median(obs[np.arange(len(obs)), rings.clip(max=obs.shape[1] - 1)])))

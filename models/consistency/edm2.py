@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.models.consistency.unet import Blueprint, Place
+from pipeline.models.consistency.unet import BlockSpec, UNetSpec
 from pipeline.models.shared.layers import Dropout, attend
 
 SILU_RMS = 0.596  # of a standard normal input
@@ -26,7 +26,7 @@ def mix(first: Tensor, second: Tensor, share: float) -> Tensor:
     return ((1 - share) * first + share * second) / math.hypot(1 - share, share)
 
 
-class Filter(nn.Module):
+class NormalisedConv(nn.Module):
     """A convolution or, of size 0, a linear map. It has no bias, and each of its filters is used at unit norm."""
 
     def __init__(self, inputs: int, outputs: int, size: int = 0) -> None:
@@ -46,11 +46,11 @@ class Filter(nn.Module):
 def renormalise(network: nn.Module) -> None:
     """After each step. Otherwise the weights grow, and the effective learning rate falls."""
     for layer in network.modules():
-        if isinstance(layer, Filter):
+        if isinstance(layer, NormalisedConv):
             layer.weight.copy_(layer._normalised())
 
 
-class Embedding(nn.Module):
+class FourierEmbedding(nn.Module):
     frequencies: Tensor
     phases: Tensor
 
@@ -58,9 +58,9 @@ class Embedding(nn.Module):
         super().__init__()
         self.register_buffer("frequencies", 2 * math.pi * torch.randn(features))
         self.register_buffer("phases", 2 * math.pi * torch.rand(features))
-        self.of_noise = Filter(features, width)
-        self.of_class = Filter(classes, width) if classes else None
-        self.of_warp = Filter(warps, width) if warps else None
+        self.of_noise = NormalisedConv(features, width)
+        self.of_class = NormalisedConv(classes, width) if classes else None
+        self.of_warp = NormalisedConv(warps, width) if warps else None
 
     def forward(self, noise: Tensor, classes: Tensor | None, warps: Tensor | None) -> Tensor:
         embedding = self.of_noise((noise[:, None] * self.frequencies + self.phases).cos() * math.sqrt(2))
@@ -69,36 +69,39 @@ class Embedding(nn.Module):
         return silu(mix(embedding, self.of_warp(warps), LABEL_SHARE) if self.of_warp else embedding)
 
 
-class Block(nn.Module):
-    def __init__(self, place: Place) -> None:
+class EDM2Block(nn.Module):
+    def __init__(self, spec: BlockSpec) -> None:
         super().__init__()
-        inputs, outputs, self.place = place.inputs, place.outputs, place
-        self.shortcut = Filter(inputs, outputs, 1) if inputs != outputs else nn.Identity()
-        self.first, self.second = Filter(outputs if place.encodes else inputs, outputs, 3), Filter(outputs, outputs, 3)
-        self.modulation, self.gain = Filter(place.embedding, outputs), nn.Parameter(torch.zeros(()))
-        self.dropout = Dropout(place.dropout)
-        if place.attends:
-            self.stacked, self.attended = Filter(outputs, 3 * outputs, 1), Filter(outputs, outputs, 1)
+        inputs, outputs, self.spec = spec.inputs, spec.outputs, spec
+        self.shortcut = NormalisedConv(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+        self.first, self.second = (
+            NormalisedConv(outputs if spec.encodes else inputs, outputs, 3),
+            NormalisedConv(outputs, outputs, 3),
+        )
+        self.modulation, self.gain = NormalisedConv(spec.embedding, outputs), nn.Parameter(torch.zeros(()))
+        self.dropout = Dropout(spec.dropout)
+        if spec.attends:
+            self.stacked, self.attended = NormalisedConv(outputs, 3 * outputs, 1), NormalisedConv(outputs, outputs, 1)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        place = self.place
-        x = unit_rms(self.shortcut(place.zoomed(x)), 1) if place.encodes else place.zoomed(x)
+        spec = self.spec
+        x = unit_rms(self.shortcut(spec.zoomed(x)), 1) if spec.encodes else spec.zoomed(x)
         inner = self.first(silu(x)) * (1 + self.gain * self.modulation(embedding)[..., None, None])
-        x = mix(x if place.encodes else self.shortcut(x), self.second(self.dropout(silu(inner))), RESIDUAL_SHARE)
-        if place.attends:
-            stacked = unit_rms(self.stacked(x).unflatten(1, (3 * place.heads, -1)), 2).flatten(1, 2)
-            x = mix(x, self.attended(attend(stacked, place.heads)), RESIDUAL_SHARE)
+        x = mix(x if spec.encodes else self.shortcut(x), self.second(self.dropout(silu(inner))), RESIDUAL_SHARE)
+        if spec.attends:
+            stacked = unit_rms(self.stacked(x).unflatten(1, (3 * spec.heads, -1)), 2).flatten(1, 2)
+            x = mix(x, self.attended(attend(stacked, spec.heads)), RESIDUAL_SHARE)
         return x.clamp(-LARGEST, LARGEST)
 
 
-class Stem(Filter):
+class EDM2Stem(NormalisedConv):
     """A channel of ones stands in for the biases."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(torch.cat([x, torch.ones_like(x[:, :1])], dim=1))
 
 
-class Head(Filter):
+class EDM2Head(NormalisedConv):
     def __init__(self, width: int, channels: int) -> None:
         super().__init__(width, channels, 3)
         self.gain = nn.Parameter(torch.zeros(()))
@@ -110,17 +113,17 @@ class Head(Filter):
 class EDM2Parts:
     attends_once = False
 
-    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]:
-        return Embedding(blueprint.widths[0], max(blueprint.widths), classes, warps), max(blueprint.widths)
+    def embedding(self, layout: UNetSpec, classes: int, warps: int) -> tuple[nn.Module, int]:
+        return FourierEmbedding(layout.widths[0], max(layout.widths), classes, warps), max(layout.widths)
 
-    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]:
-        return Stem(channels + 1, blueprint.widths[0], 3), blueprint.widths[0]
+    def stem(self, channels: int, layout: UNetSpec) -> tuple[nn.Module, int]:
+        return EDM2Stem(channels + 1, layout.widths[0], 3), layout.widths[0]
 
-    def block(self, place: Place) -> nn.Module:
-        return Block(place)
+    def block(self, spec: BlockSpec) -> nn.Module:
+        return EDM2Block(spec)
 
     def head(self, width: int, channels: int) -> nn.Module:
-        return Head(width, channels)
+        return EDM2Head(width, channels)
 
     def join(self, x: Tensor, skip: Tensor) -> Tensor:
         """Both contribute equally, however many channels they have."""

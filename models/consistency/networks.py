@@ -7,32 +7,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.models.consistency.conditioning import conditioning_channels
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.edm2 import EDM2Parts
 from pipeline.models.consistency.levels import DATA_SPREAD
-from pipeline.models.consistency.unet import ADMParts, Blueprint, DDPMParts, Embedding, UNet
+from pipeline.models.consistency.unet import ADMParts, DDPMParts, NoiseEmbedding, UNet, UNetSpec
 from pipeline.models.consistency.warping import WARP_LABELS
-from pipeline.models.consistency.whereabouts import count_of
 from pipeline.models.shared.layers import Dropout, channels_last, conv, padded_to, zeroed
 
-_BLUEPRINTS = {
-    "small": Blueprint(32, (1, 2, 2), 1, ()),
-    "ddpmpp": Blueprint(128, (2, 2, 2), 4, (16,)),
-    "adm": Blueprint(192, (1, 2, 3, 4), 3, (32, 16, 8)),
-    **{f"edm2-{size}": Blueprint(64 * n, (1, 2, 3, 4), 3, (16, 8)) for n, size in enumerate(("s", "m", "l", "xl"), 3)},
+_BACKBONES = {
+    "small": UNetSpec(32, (1, 2, 2), 1, ()),
+    "ddpmpp": UNetSpec(128, (2, 2, 2), 4, (16,)),
+    "adm": UNetSpec(192, (1, 2, 3, 4), 3, (32, 16, 8)),
+    **{f"edm2-{size}": UNetSpec(64 * n, (1, 2, 3, 4), 3, (16, 8)) for n, size in enumerate(("s", "m", "l", "xl"), 3)},
 }
 
 
 @dataclass(frozen=True)
-class Told:
+class Conditioning:
     """What a network is told about each sample, besides its noise level."""
 
     classes: Tensor
     warps: Tensor | None = None
-    maps: Tensor | None = None  # its whereabouts, by place
+    maps: Tensor | None = None  # its conditioning_maps, by place
 
-    def __getitem__(self, samples: slice | Tensor) -> "Told":
-        return Told(
+    def __getitem__(self, samples: slice | Tensor) -> "Conditioning":
+        return Conditioning(
             self.classes[samples], *(None if each is None else each[samples] for each in (self.warps, self.maps))
         )
 
@@ -44,12 +44,16 @@ class Consistency(nn.Module):
         super().__init__()
         self.backbone, self.classes, self.warps = backbone, classes, warps
 
-    def forward(self, noisy: Tensor, t: Tensor, told: Told) -> Tensor:
+    def forward(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> Tensor:
         level = t.view(-1, 1, 1, 1)
         spread = (level.square() + DATA_SPREAD**2).sqrt()
-        classes = functional.one_hot(told.classes, self.classes).float() if self.classes else None
-        warps = (t.new_zeros(len(t), self.warps) if told.warps is None else told.warps) if self.warps else None
-        inputs = noisy / spread if told.maps is None else torch.cat([noisy / spread, told.maps], dim=1)
+        classes = functional.one_hot(conditioning.classes, self.classes).float() if self.classes else None
+        warps = (
+            (t.new_zeros(len(t), self.warps) if conditioning.warps is None else conditioning.warps)
+            if self.warps
+            else None
+        )
+        inputs = noisy / spread if conditioning.maps is None else torch.cat([noisy / spread, conditioning.maps], dim=1)
         output = self.backbone(inputs, t.log() / 4, classes, warps)[:, : noisy.shape[1]].float()
         return (DATA_SPREAD / spread).square() * noisy + level * DATA_SPREAD / spread * output
 
@@ -58,9 +62,9 @@ def make_network(
     config: ConsistencyConfig, channels: int, classes: int, side: int, by_place: bool = False
 ) -> Consistency:
     """By place, the backbone takes the whereabouts as further channels. Its outputs for those are unused."""
-    channels += count_of(channels) * by_place
-    usual, warps = _BLUEPRINTS[config.network], WARP_LABELS if config.warp else 0
-    blueprint = replace(
+    channels += conditioning_channels(channels) * by_place
+    usual, warps = _BACKBONES[config.network], WARP_LABELS if config.warp else 0
+    layout = replace(
         usual,
         width=config.width or usual.width,
         multipliers=config.multipliers or usual.multipliers,
@@ -71,9 +75,9 @@ def make_network(
         attended=usual.attended if config.attention_resolutions is None else config.attention_resolutions,
     )
     if config.network == "small":
-        return channels_last(Consistency(SmallUNet(blueprint, channels, classes, warps), classes, warps))
+        return channels_last(Consistency(SmallUNet(layout, channels, classes, warps), classes, warps))
     parts = {"ddpmpp": DDPMParts, "adm": ADMParts}.get(config.network, EDM2Parts)()
-    return channels_last(Consistency(UNet(parts, blueprint, channels, classes, warps), classes, warps))
+    return channels_last(Consistency(UNet(parts, layout, channels, classes, warps), classes, warps))
 
 
 class SmallBlock(nn.Module):
@@ -92,23 +96,23 @@ class SmallBlock(nn.Module):
 class SmallUNet(nn.Module):
     """It has no attention and adds its skips, which saves arithmetic. Each place is normalised on its own."""
 
-    def __init__(self, blueprint: Blueprint, channels: int, classes: int, warps: int) -> None:
+    def __init__(self, layout: UNetSpec, channels: int, classes: int, warps: int) -> None:
         super().__init__()
-        widths, embedding = blueprint.widths, 4 * blueprint.width
-        self.embedding = Embedding(blueprint.width, classes, warps)
+        widths, embedding = layout.widths, 4 * layout.width
+        self.embedding = NoiseEmbedding(layout.width, classes, warps)
         self.stem, self.head = conv(channels, widths[0]), zeroed(conv(widths[0], channels))
         self.gains = zeroed(nn.Linear(embedding, widths[0]))
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
         self.encoder, self.decoder = (
             nn.ModuleList(
-                SmallBlock(width, embedding, blueprint.dropout_at(level))
+                SmallBlock(width, embedding, layout.dropout_at(level))
                 for level, width in enumerate(widths)
-                for _ in range(blueprint.blocks)
+                for _ in range(layout.blocks)
             )
             for _ in range(2)
         )
-        self.blocks = blueprint.blocks
+        self.blocks = layout.blocks
 
     def forward(self, inputs: Tensor, noise: Tensor, classes: Tensor | None, warps: Tensor | None) -> Tensor:
         embedding, levels = self.embedding(noise, classes, warps), len(self.downs) + 1

@@ -10,40 +10,42 @@ from torch import Tensor
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.config import ConsistencyConfig
 from pipeline.models.consistency.levels import LEAST_R, draw_t, loss_weight, r_for
-from pipeline.models.consistency.networks import Told
+from pipeline.models.consistency.networks import Conditioning
 from pipeline.models.shared.one_domain import masked_mean
 from pipeline.training.device import upload
 from pipeline.training.recipe import Statistics
 
-Function = Callable[[Tensor, Tensor, Told], Tensor]  # of noisy fields and their noise levels
+Function = Callable[[Tensor, Tensor, Conditioning], Tensor]  # of noisy fields and their noise levels
 
 
 @dataclass(frozen=True)
-class Pairs:
+class NoisyBatch:
     """A batch, with the noise and the two levels of each sample."""
 
     clean: Tensor
     mask: Tensor
-    told: Told
+    conditioning: Conditioning
     noise: Tensor
     t: Tensor
     r: Tensor
     weight: Tensor
-    taught: Tensor  # whether the target is the teacher's
+    from_teacher: Tensor  # whether the target is the teacher's
 
-    def __getitem__(self, part: slice) -> "Pairs":
-        return Pairs(**{name: value[part] for name, value in vars(self).items()})
+    def __getitem__(self, part: slice) -> "NoisyBatch":
+        return NoisyBatch(**{name: value[part] for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True)
-class Objective:
+class ConsistencyObjective:
     config: ConsistencyConfig
     student: Function
     teacher: Function | None = None  # frozen; it stands for the model below the transition
     denoiser: Function | None = None  # frozen; it is distilled
     limits: Tensor | None = None  # (2, variables, 1, 1): the least and the greatest target
 
-    def pairs(self, clean: Tensor, mask: Tensor, told: Told, ratio: float, rng: np.random.Generator) -> Pairs:
+    def pairs(
+        self, clean: Tensor, mask: Tensor, conditioning: Conditioning, ratio: float, rng: np.random.Generator
+    ) -> NoisyBatch:
         config, count = self.config, len(clean)
         at_boundary = self.boundary_count(count)
         t = np.r_[[config.transition] * at_boundary, draw_t(config, rng, count - at_boundary)]
@@ -54,8 +56,10 @@ class Objective:
         numbers = upload(
             np.stack([t, r, count * share * loss_weight(t, r, config.weighting)]).astype("f4"), clean.device
         )
-        taught = upload(is_boundary | (r < config.transition), clean.device)
-        return Pairs(clean, mask, told, torch.randn_like(clean), numbers[0], numbers[1], numbers[2], taught)
+        from_teacher = upload(is_boundary | (r < config.transition), clean.device)
+        return NoisyBatch(
+            clean, mask, conditioning, torch.randn_like(clean), numbers[0], numbers[1], numbers[2], from_teacher
+        )
 
     def boundary_count(self, batch_size: int) -> int:
         count = int(batch_size * self.config.boundary_share) if self.teacher else 0
@@ -66,33 +70,33 @@ class Objective:
             )
         return count
 
-    def loss(self, pairs: Pairs) -> tuple[Tensor, Statistics]:
-        config, noisy = self.config, pairs.clean + _each(pairs.t) * pairs.noise
+    def loss(self, pairs: NoisyBatch) -> tuple[Tensor, Statistics]:
+        config, noisy = self.config, pairs.clean + _per_sample(pairs.t) * pairs.noise
         target = pairs.clean if config.stage == "denoising" else self._target(pairs, noisy)
-        square = masked_mean((self.student(noisy, pairs.t, pairs.told) - target).square(), pairs.mask)
+        square = masked_mean((self.student(noisy, pairs.t, pairs.conditioning) - target).square(), pairs.mask)
         if config.stage == "denoising" or config.squared:
             distance = square
         else:
             distance = (square + config.huber**2).clamp(min=1e-20).sqrt() - config.huber
         return (pairs.weight * distance).mean(), {}
 
-    def less_noisy(self, pairs: Pairs, noisy: Tensor) -> Tensor:
+    def less_noisy(self, pairs: NoisyBatch, noisy: Tensor) -> Tensor:
         """The fields at level r."""
         if self.denoiser is None:
-            return pairs.clean + _each(pairs.r) * pairs.noise
-        slope = (noisy - self.denoiser(noisy, pairs.t, pairs.told)) / _each(pairs.t)
-        return noisy + _each(pairs.r - pairs.t) * slope
+            return pairs.clean + _per_sample(pairs.r) * pairs.noise
+        slope = (noisy - self.denoiser(noisy, pairs.t, pairs.conditioning)) / _per_sample(pairs.t)
+        return noisy + _per_sample(pairs.r - pairs.t) * slope
 
     @torch.no_grad()
-    def _target(self, pairs: Pairs, noisy: Tensor) -> Tensor:
-        given = self.less_noisy(pairs, noisy), pairs.r, pairs.told
+    def _target(self, pairs: NoisyBatch, noisy: Tensor) -> Tensor:
+        given = self.less_noisy(pairs, noisy), pairs.r, pairs.conditioning
         with torch.random.fork_rng([noisy.device] if noisy.is_cuda else []):  # so both passes drop the same features
             target = self.student(*given)
         torch.clear_autocast_cache()  # it holds the weights as they were cast just now, without a gradient
-        target = self.teacher(*given).where(_each(pairs.taught), target) if self.teacher else target
+        target = self.teacher(*given).where(_per_sample(pairs.from_teacher), target) if self.teacher else target
         # A network that is its own target can run away. The true function never leaves the range of the data.
         return target if self.limits is None else target.clamp(*self.limits)
 
 
-def _each(values: Tensor) -> Tensor:
+def _per_sample(values: Tensor) -> Tensor:
     return values.view(-1, 1, 1, 1)

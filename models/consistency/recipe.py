@@ -12,32 +12,32 @@ import torch
 
 from pipeline.datasets.source import Timeline
 from pipeline.errors import ConfigError
+from pipeline.models.consistency.conditioning import conditioning_maps, static_maps
 from pipeline.models.consistency.config import NETWORK, ConsistencyConfig
+from pipeline.models.consistency.continuous import ContinuousCoding, has_clear_sky
 from pipeline.models.consistency.edm2 import renormalise
 from pipeline.models.consistency.levels import DATA_SPREAD, ratio_at
-from pipeline.models.consistency.networks import Consistency, Told, make_network
-from pipeline.models.consistency.objective import Objective
-from pipeline.models.consistency.unbroken import UnbrokenCoding, has_clear_sky
+from pipeline.models.consistency.networks import Conditioning, Consistency, make_network
+from pipeline.models.consistency.objective import ConsistencyObjective
 from pipeline.models.consistency.warping import warped
-from pipeline.models.consistency.whereabouts import static_maps, whereabouts
 from pipeline.models.model_file import read_contents
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.models.translation.local.distribution import KNOTS
 from pipeline.training.device import upload
-from pipeline.training.recipe import Group, Phase, Setup, micro_batches
+from pipeline.training.recipe import OptimiserGroup, Phase, Setup, micro_batches
 from pipeline.training.schedules import Curve, linear_decay, warm_up
 
 MARGIN = 0.5  # normal scores by which a target may leave the range of the data
-UNTOLD = 0.1  # share of the samples that come without whereabouts, so that the network also serves where there are none
+UNCONDITIONED = 0.1  # share of the samples without conditioning maps, so that the network also works without them
 
 
 class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
     def __init__(self, config: ConsistencyConfig, setup: Setup) -> None:
-        climate = Climate.of(setup.store)
-        self._is_unbroken = not climate and has_clear_sky(setup.store.transforms)
-        coding = (UnbrokenCoding if self._is_unbroken else Coding).of(setup.store, as_scores=True)
+        climate = DomainClimate.of(setup.store)
+        self._is_continuous = not climate and has_clear_sky(setup.store.transforms)
+        coding = (ContinuousCoding if self._is_continuous else Coding).of(setup.store, as_scores=True)
         super().__init__(config, setup, coding, climate)
         self._static = static_maps(self.climate) if self.climate else None
         sizes = len(setup.store.schema.names), len(self.shape.classes), max(self.shape.size)
@@ -46,7 +46,7 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         self.steps_before, self.first_level = 0, config.first_level
         if earlier := config.teacher or setup.prerequisite:
             self._build_on(earlier)
-        self.objective = Objective(
+        self.objective = ConsistencyObjective(
             config,
             self.network,
             self.frozen.get("teacher"),
@@ -58,7 +58,7 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         kind = getattr(torch.optim, config.optimizer)
         optimizer = kind(self.network.parameters(), config.lr, (config.beta1, config.beta2), config.eps, foreach=True)
         self.groups = {
-            "training": Group(
+            "training": OptimiserGroup(
                 self.network,
                 optimizer,
                 Curve(optimizer, self._rate),
@@ -78,18 +78,18 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
             both, warps = warped(torch.cat([values, mask], dim=1), config.warp, rng)
             values, mask = both[:, :-variables], (both[:, -variables:] > 0.5).float()
         if self.climate:
-            maps = values[:, variables:] * upload(rng.random((len(values), 1, 1, 1)) > UNTOLD, values.device)
+            maps = values[:, variables:] * upload(rng.random((len(values), 1, 1, 1)) > UNCONDITIONED, values.device)
         clean = DATA_SPREAD * values[:, :variables]
         self.network.train()
         pairs = self.objective.pairs(
-            clean, mask, Told(batch.classes, warps, maps), ratio_at(config, self.level(step)), rng
+            clean, mask, Conditioning(batch.classes, warps, maps), ratio_at(config, self.level(step)), rng
         )
         parts = micro_batches(config.batch_size, config.micro_batch)
         yield Phase("training", *(partial(self.objective.loss, pairs[part]) for part in parts))
 
     def as_trained(self, values: np.ndarray, times: Timeline) -> np.ndarray:
         assert self._static is not None
-        return np.concatenate([self.encoded(values, times), whereabouts(self._static, times)], axis=1)
+        return np.concatenate([self.encoded(values, times), conditioning_maps(self._static, times)], axis=1)
 
     def level(self, step: int) -> int:
         return self.first_level + step * self.config.ratio_levels // self.config.steps
@@ -102,7 +102,7 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         networks = {"student": self.groups["training"].saved, **self.frozen}
         whole = self.shape.model_copy(update={"size": self.climate.known.shape[1:]}) if self.climate else self.shape
         return self.data_contents() | {
-            "unbroken": self._is_unbroken,
+            "unbroken": self._is_continuous,
             "clips": whole.model_dump_json(),
             "networks": {name: network.state_dict() for name, network in networks.items()},
             "clock": {"steps": self.steps_before + self.config.steps, "level": self.level(self.config.steps)},

@@ -11,8 +11,8 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.source import Fields, Source
 from pipeline.errors import ConfigError
 from pipeline.models.consistency.by_place import NetworkByPlace
+from pipeline.models.consistency.continuous import ContinuousCoding
 from pipeline.models.consistency.sampler import ConsistencySampler
-from pipeline.models.consistency.unbroken import UnbrokenCoding
 from pipeline.models.family import NetworkRole
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.network_inputs import fill_missing
@@ -35,7 +35,7 @@ class ConsistencyRefiner:
     def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
         drawn, classes = noise.draw(scores, scores.values.shape[1:]), np.zeros(len(scores.values), dtype=int)
         coding, given = self.sampler.coding, scores.values
-        if isinstance(coding, UnbrokenCoding):
+        if isinstance(coding, ContinuousCoding):
             transforms = coding.transforms
             given = coding.encode(transforms.physics.impose(transforms.marginals["obs"].from_scores(given), "obs"))
         return self.sampler.redraw(fill_missing(given), drawn, self.level, classes, periodic)

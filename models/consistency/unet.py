@@ -13,7 +13,7 @@ HEAD_CHANNELS = 64
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class UNetSpec:
     width: int
     multipliers: tuple[int, ...]
     blocks: int
@@ -34,7 +34,7 @@ class Blueprint:
 
 
 @dataclass(frozen=True)
-class Place:
+class BlockSpec:
     """Where in the U-Net a block stands."""
 
     inputs: int
@@ -55,16 +55,16 @@ class Place:
         return self.outputs // HEAD_CHANNELS if self.outputs % HEAD_CHANNELS == 0 else 1
 
 
-class Parts(Protocol):
+class BackboneParts(Protocol):
     """What tells one backbone from another."""
 
     attends_once: bool  # in each level of the decoder, and not after each of its blocks
 
-    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]: ...
+    def embedding(self, layout: UNetSpec, classes: int, warps: int) -> tuple[nn.Module, int]: ...
 
-    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]: ...
+    def stem(self, channels: int, layout: UNetSpec) -> tuple[nn.Module, int]: ...
 
-    def block(self, place: Place) -> nn.Module: ...
+    def block(self, spec: BlockSpec) -> nn.Module: ...
 
     def head(self, width: int, channels: int) -> nn.Module: ...
 
@@ -72,38 +72,38 @@ class Parts(Protocol):
 
 
 class UNet(nn.Module):
-    def __init__(self, parts: Parts, blueprint: Blueprint, channels: int, classes: int, warps: int) -> None:
+    def __init__(self, parts: BackboneParts, layout: UNetSpec, channels: int, classes: int, warps: int) -> None:
         super().__init__()
-        self.embedding, embedding = parts.embedding(blueprint, classes, warps)
-        self.stem, width = parts.stem(channels, blueprint)
+        self.embedding, embedding = parts.embedding(layout, classes, warps)
+        self.stem, width = parts.stem(channels, layout)
         self.encoder, self.decoder, self.takes_skip = nn.ModuleList(), nn.ModuleList(), list[bool]()
-        self.join, self.multiple, skips = parts.join, 2 ** (len(blueprint.widths) - 1), [width]
+        self.join, self.multiple, skips = parts.join, 2 ** (len(layout.widths) - 1), [width]
 
         def encode(level: int, outputs: int, **more: float) -> None:
-            place = Place(skips[-1], outputs, embedding, blueprint.dropout_at(level), encodes=True, **more)  # type: ignore[arg-type]
-            self.encoder.append(parts.block(place))
+            spec = BlockSpec(skips[-1], outputs, embedding, layout.dropout_at(level), encodes=True, **more)  # type: ignore[arg-type]
+            self.encoder.append(parts.block(spec))
             skips.append(outputs)
 
         def decode(level: int, outputs: int, skip: int = 0, **more: float) -> int:
-            place = Place(width + skip, outputs, embedding, blueprint.dropout_at(level), **more)  # type: ignore[arg-type]
-            self.decoder.append(parts.block(place))
+            spec = BlockSpec(width + skip, outputs, embedding, layout.dropout_at(level), **more)  # type: ignore[arg-type]
+            self.decoder.append(parts.block(spec))
             self.takes_skip.append(bool(skip))
             return outputs
 
-        for level, outputs in enumerate(blueprint.widths):
+        for level, outputs in enumerate(layout.widths):
             if level:
                 encode(level, skips[-1], zoom=0.5)
-            for _ in range(blueprint.blocks):
-                encode(level, outputs, attends=blueprint.attends_at(level))
+            for _ in range(layout.blocks):
+                encode(level, outputs, attends=layout.attends_at(level))
         width = skips[-1]
-        for level, outputs in reversed(list(enumerate(blueprint.widths))):
-            if level == len(blueprint.widths) - 1:
+        for level, outputs in reversed(list(enumerate(layout.widths))):
+            if level == len(layout.widths) - 1:
                 decode(level, width, attends=True)
                 decode(level, width)
             else:
                 decode(level, width, zoom=2)
-            for index in range(blueprint.blocks + 1):
-                attends = blueprint.attends_at(level) and (index == blueprint.blocks or not parts.attends_once)
+            for index in range(layout.blocks + 1):
+                attends = layout.attends_at(level) and (index == layout.blocks or not parts.attends_once)
                 width = decode(level, outputs, skips.pop(), attends=attends)
         self.head = parts.head(width, channels)
 
@@ -118,7 +118,7 @@ class UNet(nn.Module):
         return self.head(x)[:, :, : inputs.shape[2], : inputs.shape[3]]
 
 
-class Embedding(nn.Module):
+class NoiseEmbedding(nn.Module):
     """Sinusoids of the noise level, the class and the warp, through two layers of four times the width."""
 
     frequencies: Tensor
@@ -140,31 +140,31 @@ class Embedding(nn.Module):
         return functional.silu(self.second(functional.silu(hidden)))
 
 
-class Block(nn.Module):
+class UNetBlock(nn.Module):
     """ADM's embedding scales and shifts. DDPM++'s is added, its sums are divided by √2, and it has one head."""
 
-    def __init__(self, place: Place, is_adm: bool) -> None:
+    def __init__(self, spec: BlockSpec, is_adm: bool) -> None:
         super().__init__()
-        inputs, outputs = place.inputs, place.outputs
-        self.place, self.is_adm, self.gain = place, is_adm, 1.0 if is_adm else 0.5**0.5
+        inputs, outputs = spec.inputs, spec.outputs
+        self.spec, self.is_adm, self.gain = spec, is_adm, 1.0 if is_adm else 0.5**0.5
         self.first_norm, self.first = group_norm(inputs), conv(inputs, outputs)
-        self.modulation = nn.Linear(place.embedding, outputs * (1 + is_adm))
+        self.modulation = nn.Linear(spec.embedding, outputs * (1 + is_adm))
         self.second_norm, self.second = group_norm(outputs), zeroed(conv(outputs, outputs))
-        self.dropout = Dropout(place.dropout)
-        projects = inputs != outputs or (place.zoom != 1 and not is_adm)
+        self.dropout = Dropout(spec.dropout)
+        projects = inputs != outputs or (spec.zoom != 1 and not is_adm)
         self.shortcut = conv(inputs, outputs, 1) if projects else nn.Identity()
-        heads = place.heads if is_adm else 1
-        self.attention = SelfAttention(outputs, group_norm(outputs), heads) if place.attends else None
+        heads = spec.heads if is_adm else 1
+        self.attention = SelfAttention(outputs, group_norm(outputs), heads) if spec.attends else None
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        inner = self.first(self.place.zoomed(functional.silu(self.first_norm(x))))
+        inner = self.first(self.spec.zoomed(functional.silu(self.first_norm(x))))
         modulation = self.modulation(embedding)[..., None, None]
         if self.is_adm:
             scale, shift = modulation.chunk(2, dim=1)
             inner = self.second_norm(inner) * (1 + scale) + shift
         else:
             inner = self.second_norm(inner + modulation)
-        x = (self.shortcut(self.place.zoomed(x)) + self.second(self.dropout(functional.silu(inner)))) * self.gain
+        x = (self.shortcut(self.spec.zoomed(x)) + self.second(self.dropout(functional.silu(inner)))) * self.gain
         return (x + self.attention(x)) * self.gain if self.attention else x
 
 
@@ -173,14 +173,14 @@ class DDPMParts:
 
     attends_once = True
 
-    def embedding(self, blueprint: Blueprint, classes: int, warps: int) -> tuple[nn.Module, int]:
-        return Embedding(blueprint.width, classes, warps), 4 * blueprint.width
+    def embedding(self, layout: UNetSpec, classes: int, warps: int) -> tuple[nn.Module, int]:
+        return NoiseEmbedding(layout.width, classes, warps), 4 * layout.width
 
-    def stem(self, channels: int, blueprint: Blueprint) -> tuple[nn.Module, int]:
-        return conv(channels, blueprint.width), blueprint.width
+    def stem(self, channels: int, layout: UNetSpec) -> tuple[nn.Module, int]:
+        return conv(channels, layout.width), layout.width
 
-    def block(self, place: Place) -> nn.Module:
-        return Block(place, is_adm=False)
+    def block(self, spec: BlockSpec) -> nn.Module:
+        return UNetBlock(spec, is_adm=False)
 
     def head(self, width: int, channels: int) -> nn.Module:
         return nn.Sequential(group_norm(width), nn.SiLU(), zeroed(conv(width, channels)))
@@ -194,5 +194,5 @@ class ADMParts(DDPMParts):
 
     attends_once = False
 
-    def block(self, place: Place) -> nn.Module:
-        return Block(place, is_adm=True)
+    def block(self, spec: BlockSpec) -> nn.Module:
+        return UNetBlock(spec, is_adm=True)

@@ -4,8 +4,8 @@ import numpy as np
 
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.source import ArraySource
-from pipeline.models.frames.guesses import Guesses
-from pipeline.models.frames.situation import Situation
+from pipeline.models.frames.interpolation import Interpolator
+from pipeline.models.frames.neighbours import Neighbours
 from pipeline.models.shared.anomalies import Anomalies
 
 
@@ -14,12 +14,12 @@ def by_baseline(series: ArraySource, wanted: range, name: str, anomalies: Anomal
     anomalies = anomalies.without_places() if name == "linear" else anomalies
     frames = anomalies.of(series.values, series.timeline)
     made = frames[wanted]
-    for frame, situation in zip(made, (Situation.of(frames, at) for at in wanted), strict=True):
-        if not situation:
+    for frame, neighbours in zip(made, (Neighbours.of(frames, at) for at in wanted), strict=True):
+        if not neighbours:
             continue
         for c in range(len(frame)):
-            guesses = Guesses(situation, c)
-            frame[c] = (guesses.advected if name == "flow" else guesses.still).blend
+            interpolator = Interpolator(neighbours, c)
+            frame[c] = (interpolator.advected if name == "flow" else interpolator.still).blend
     return anomalies.values(made, series.timeline.take(np.array(wanted)))
 
 

@@ -50,7 +50,7 @@ class FrameConfig(TwoArchitectures, OneDomainConfig):
     locality: bool = setting(True, "Start each head with a preference for nearby tokens, each at its own range.")
     frames_before: int = setting(1, "Previous frames that the model sees.", ge=1)
     remaining_frames: Literal["concat", "token_type_ids", "own_embeddings"] = setting(
-        "own_embeddings", "How it is told the frames to come: concat, token_type_ids or own_embeddings."
+        "own_embeddings", "How it is given the frames to come: concat, token_type_ids or own_embeddings."
     )
     teacher_forcing: float = setting(
         1.0, "Share of the run in which previous frames are the true ones, and not its own.", ge=0, le=1

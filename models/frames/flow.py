@@ -15,19 +15,19 @@ def blurred(field: np.ndarray, width: float) -> np.ndarray:
     return cv2.GaussianBlur(field, (0, 0), width, borderType=cv2.BORDER_REPLICATE)
 
 
-def spread_out(field: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+def local_mean(field: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean of the known cells nearby, and how much of the weight they have."""
     weight = blurred(np.isfinite(field).astype("f4"), width)
     return blurred(np.nan_to_num(field), width) / np.maximum(weight, np.float32(1e-3)), weight
 
 
-def completed(field: np.ndarray) -> np.ndarray:
+def inpainted(field: np.ndarray) -> np.ndarray:
     """Holes are filled smoothly from their rims, so that an edge of the data is not a front."""
     if not (missing := np.isnan(field)).any() or missing.all():
         return np.nan_to_num(field)
     filled = np.full_like(field, field[~missing].mean())
     for width in FILLING_WIDTHS[::-1]:
-        nearby, weight = spread_out(field, width)
+        nearby, weight = local_mean(field, width)
         filled += (10 * weight).clip(max=1) * (nearby - filled)
     return np.where(missing, filled, field)
 

@@ -8,19 +8,19 @@ import numpy as np
 
 from pipeline.datasets.source import Source, Timeline, batches
 from pipeline.datasets.views import times_of
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 
 
 @dataclass(frozen=True)
 class Anomalies:
     """Arrays are (steps, variables, y, x)."""
 
-    climate: Climate | None
+    climate: DomainClimate | None
     level: np.ndarray  # (variables, 1, 1), like the next. It is the mean if there is no climate
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, source: Source, climate: Climate | None) -> "Anomalies":
+    def fit(cls, source: Source, climate: DomainClimate | None) -> "Anomalies":
         shape = source.shape[1], 1, 1
         unscaled, sums = cls(climate, np.zeros(shape, dtype="f4"), np.ones(shape, dtype="f4")), np.zeros((3, *shape))
         for fields in batches(source):
@@ -36,7 +36,7 @@ class Anomalies:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Anomalies":
-        return cls(Climate.from_plain(plain["climate"]), np.asarray(plain["level"]), np.asarray(plain["spread"]))
+        return cls(DomainClimate.from_plain(plain["climate"]), np.asarray(plain["level"]), np.asarray(plain["spread"]))
 
     def without_places(self) -> "Anomalies":
         """With the region's mean in place of the climate."""

@@ -48,7 +48,7 @@ def lack_of_places(store: Store) -> str | None:
 
 
 @dataclass(frozen=True)
-class Climate:
+class DomainClimate:
     """Arrays are (steps, variables, y, x)."""
 
     distributions: Sequence[Distribution]
@@ -56,7 +56,7 @@ class Climate:
     positions: np.ndarray | None
 
     @classmethod
-    def of(cls, store: Store, with_shapes: bool = True) -> "Climate | None":
+    def of(cls, store: Store, with_shapes: bool = True) -> "DomainClimate | None":
         """Of the training split. None if the data have no places, and the log then says why."""
         if not (lack := lack_of_places(store)):
             return cls._fit(store, with_shapes)
@@ -67,7 +67,7 @@ class Climate:
         return None
 
     @classmethod
-    def _fit(cls, store: Store, with_shapes: bool) -> "Climate":
+    def _fit(cls, store: Store, with_shapes: bool) -> "DomainClimate":
         domain, physics = store.main_domain, store.transforms.physics
         source, quantities = store.source(domain, "train"), [Quantity.of(physics, name) for name in physics.names]
         hours = hours_of(regular_step(store.source(domain, WHOLE).timeline.days))
@@ -99,7 +99,7 @@ class Climate:
         return {"distributions": distributions, "known": self.known, "positions": self.positions}
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any] | None) -> "Climate | None":
+    def from_plain(cls, plain: Mapping[str, Any] | None) -> "DomainClimate | None":
         if plain is None:
             return None
         positions = None if plain["positions"] is None else np.asarray(plain["positions"])
@@ -118,12 +118,12 @@ class Climate:
         values = np.stack([each.at(times).values(scores[:, c]) for c, each in enumerate(self.distributions)], axis=1)
         return np.where(self.known, values, np.float32("nan"))
 
-    def window(self, window: Window) -> "Climate":
+    def window(self, window: Window) -> "DomainClimate":
         distributions = [each.mapped(lambda table: table[:, :, *window]) for each in self.distributions]
         positions = None if self.positions is None else self.positions[:, *window]
-        return Climate(distributions, self.known[:, *window], positions)
+        return DomainClimate(distributions, self.known[:, *window], positions)
 
-    def means_on(self, source: Source) -> "Climate | None":
+    def means_on(self, source: Source) -> "DomainClimate | None":
         """Only its means, on the cells of `source`. None if that has no dates, or lies elsewhere."""
         if not (source.timeline.is_dated and (grids := grids_of(self.positions, self.known.shape[1:], source))):
             return None
@@ -134,7 +134,7 @@ class Climate:
             replace(each, mean=_carried(regrid, known, each.mean))
             for each, regrid, known in zip(self.distributions, regridders, self.known, strict=True)
         ]
-        return Climate(moved, np.stack([regrid.is_reached for regrid in regridders]), None)
+        return DomainClimate(moved, np.stack([regrid.is_reached for regrid in regridders]), None)
 
 
 def _carried(regrid: Regridder, known: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -21,10 +21,10 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Conversion, Converted
 from pipeline.models.shared.augmentation import draw_moves, moved
 from pipeline.models.shared.checks import require_finite
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.network_inputs import fill_missing
-from pipeline.models.shared.starts import Starts
+from pipeline.models.shared.start_dates import StartDates
 from pipeline.training.device import upload
 from pipeline.training.device_patches import DevicePatches
 from pipeline.training.recipe import Setup
@@ -67,7 +67,7 @@ class ClipBatches:
         return ClipBatch(filled, (~clips.isnan()).float(), upload(classes, clips.device))
 
 
-def encoded(coding: Coding, climate: Climate | None, values: np.ndarray, times: Timeline) -> np.ndarray:
+def encoded(coding: Coding, climate: DomainClimate | None, values: np.ndarray, times: Timeline) -> np.ndarray:
     """By place if there is a `climate`."""
     if not climate:
         return coding.encode(values)
@@ -88,10 +88,10 @@ def _filled(clips: Tensor, missing: np.ndarray) -> Tensor:
 class OneDomainRecipe(Generic[Config]):
     """The data of a recipe: clips of the shape that its settings ask for, in the form that `coding` gives them."""
 
-    def __init__(self, config: Config, setup: Setup, coding: Coding, climate: Climate | None = None) -> None:
+    def __init__(self, config: Config, setup: Setup, coding: Coding, climate: DomainClimate | None = None) -> None:
         self.config, self.setup, self.coding, self.climate = config, setup, coding, climate
         self.shape, self.encoded = shape_for(config, setup.store), partial(encoded, coding, climate)
-        self.starts = Starts.of(setup.store, self.shape)
+        self.starts = StartDates.of(setup.store, self.shape)
         self.extras: dict[str, nn.Module] = {}
 
     @cached_property
@@ -140,16 +140,16 @@ class OneDomainModel:
     def __init__(self, contents: Mapping[str, Any], device: torch.device, as_scores: bool) -> None:
         self.device, self.clips = device, ClipShape.model_validate_json(contents["clips"])
         self.coding = Coding(Transforms.from_plain(contents["transforms"]), self.clips.domain, as_scores)
-        self.climate, self._starts = Climate.from_plain(contents.get("climate")), contents.get("starts")
+        self.climate, self._starts = DomainClimate.from_plain(contents.get("climate")), contents.get("starts")
 
     @property
     def schema(self) -> Schema:
         return self.coding.transforms.schema
 
     @cached_property
-    def starts(self) -> Starts:
+    def starts(self) -> StartDates:
         assert self._starts
-        return Starts.from_plain(self._starts)
+        return StartDates.from_plain(self._starts)
 
     def times(self, config: SamplingConfig, length: int, own: int, number: int) -> Timeline:
         if not self.climate:

@@ -30,17 +30,17 @@ class Encoding:
     limits: np.ndarray  # (2, inputs): the least and the greatest in training
 
     @property
-    def tells_domain(self) -> bool:
+    def has_domain_channel(self) -> bool:
         return len(self.domains) > 1 and self.targets.names != ("domain",)
 
     @property
     def channels(self) -> int:
-        return len(self.schema.names) + CHANNELS_PER_CONDITION * len(self.conditions) + self.tells_domain
+        return len(self.schema.names) + CHANNELS_PER_CONDITION * len(self.conditions) + self.has_domain_channel
 
     def inputs(self, fields: Fields, domain: str) -> np.ndarray:
         """The scaled variables, which are NaN where missing, then the conditions, then the domain."""
         scaled = self.input_scaling.apply(self.with_clear_sky(fields.values, domain))
-        side = np.full_like(scaled[:, : self.tells_domain], 1 if domain == "obs" else -1)
+        side = np.full_like(scaled[:, : self.has_domain_channel], 1 if domain == "obs" else -1)
         return np.concatenate([scaled, condition_channels(fields, self.conditions), side], axis=1)
 
     def unpredictable(self, variables: np.ndarray) -> np.ndarray:

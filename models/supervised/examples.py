@@ -27,7 +27,7 @@ PIXEL_PATCH = 16
 Batch = tuple[Tensor, Tensor]  # encoded inputs, and the standardised truth or its class
 
 
-class Tiling:
+class ExampleTiles:
     """The examples of a split. Each is a tile of a step that has a label."""
 
     def __init__(self, config: SupervisedConfig, store: Store, problem: Problem, split: str) -> None:
@@ -76,11 +76,13 @@ def balanced_choice(classes: np.ndarray, count: int, rng: np.random.Generator) -
 
 
 def examples_in_a_pass(config: SupervisedConfig, store: Store) -> int:
-    return len(Tiling(config, store, find_problem(config, store), "train"))
+    return len(ExampleTiles(config, store, find_problem(config, store), "train"))
 
 
-class Examples:
-    def __init__(self, config: SupervisedConfig, tiling: Tiling, encoding: Encoding, device: torch.device) -> None:
+class ExampleBatches:
+    def __init__(
+        self, config: SupervisedConfig, tiling: ExampleTiles, encoding: Encoding, device: torch.device
+    ) -> None:
         self._config, self._tiling, self._encoding, self._device = config, tiling, encoding, device
         self._patches = [
             DevicePatches(Patches(source, tiling.size, 0, partial(self._prepare, domain), resident=False), device)

@@ -29,7 +29,7 @@ class FeatureLoss(nn.Module):
         self.theirs = Scaler(encoding.input_scaling.of([c for c, name in enumerate(wanted) if name in names]))
         self.places = [c for c, name in enumerate(wanted) if name in names]
         self.others = np.zeros(encoding.channels)
-        self.others[-1] = encoding.tells_domain * (1 if domain == "obs" else -1)
+        self.others[-1] = encoding.has_domain_channel * (1 if domain == "obs" else -1)
         self.to(device)
 
     def forward(self, made: Tensor, real: Tensor, mask: Tensor) -> Tensor:

@@ -14,14 +14,14 @@ from pipeline.datasets.source import Fields
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.tiles import TILE_SIDE, by_tiles
 from pipeline.models.supervised.encoding import Encoding
-from pipeline.models.supervised.networks import Network
+from pipeline.models.supervised.networks import SupervisedNetwork
 
 ARCHITECTURE = ("network", "width", "head")  # the settings that shape a network
 
 
 @dataclass(frozen=True)
 class NetworkPredictor:
-    network: Network  # in evaluation mode
+    network: SupervisedNetwork  # in evaluation mode
     architecture: Mapping[str, Any]
     encoding: Encoding
     device: torch.device
@@ -74,10 +74,12 @@ class NetworkPredictor:
         return means.flatten(1).cpu().numpy(), self.network.head(means).flatten(1).cpu().numpy()
 
 
-def make_network(architecture: Mapping[str, Any], encoding: Encoding) -> Network:
+def make_network(architecture: Mapping[str, Any], encoding: Encoding) -> SupervisedNetwork:
     targets = encoding.targets
     backbone, width, head = (architecture[key] for key in ARCHITECTURE)
-    return Network(backbone, width, head, encoding.channels, targets.width, pooled=targets.granularity == "field")
+    return SupervisedNetwork(
+        backbone, width, head, encoding.channels, targets.width, pooled=targets.granularity == "field"
+    )
 
 
 def restore_predictor(contents: Mapping[str, Any], device: torch.device) -> NetworkPredictor:

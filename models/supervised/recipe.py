@@ -16,12 +16,12 @@ from pipeline.metrics.prediction import prediction_scores, prediction_sums
 from pipeline.models.model_file import read_model
 from pipeline.models.supervised.config import SupervisedConfig
 from pipeline.models.supervised.encoding import fit_encoding
-from pipeline.models.supervised.examples import Batch, Examples, Tiling
-from pipeline.models.supervised.networks import Network
+from pipeline.models.supervised.examples import Batch, ExampleBatches, ExampleTiles
+from pipeline.models.supervised.networks import SupervisedNetwork
 from pipeline.models.supervised.predictor import ARCHITECTURE, NetworkPredictor, make_network
 from pipeline.models.supervised.problem import find_problem
 from pipeline.training.by_name import optimizer_by_name
-from pipeline.training.recipe import Group, Phase, Setup, Statistics
+from pipeline.training.recipe import OptimiserGroup, Phase, Setup, Statistics
 from pipeline.training.schedules import Curve, Schedule, TorchSchedule, milestone_rate
 
 
@@ -39,7 +39,8 @@ class SupervisedRecipe:
         setup.speed_up(self.network.backbone)
         splits = ("train", "validation") if config.valid_iters else ("train",)
         self.examples = {
-            s: Examples(config, Tiling(config, setup.store, problem, s), self.encoding, setup.device) for s in splits
+            s: ExampleBatches(config, ExampleTiles(config, setup.store, problem, s), self.encoding, setup.device)
+            for s in splits
         }
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
@@ -65,8 +66,8 @@ class SupervisedRecipe:
     def export(self) -> dict[str, Any]:
         return NetworkPredictor(self._saved_network(), self.architecture, self.encoding, self.setup.device).plain()
 
-    def _saved_network(self) -> Network:
-        return cast(Network, self.groups["training"].saved.eval())
+    def _saved_network(self) -> SupervisedNetwork:
+        return cast(SupervisedNetwork, self.groups["training"].saved.eval())
 
     def _loss(self, batch: Batch, backbone_learns: bool) -> tuple[Tensor, Statistics]:
         inputs, truth = batch
@@ -102,7 +103,7 @@ class SupervisedRecipe:
             ) from None
 
 
-def training_group(network: nn.Module, config: SupervisedConfig) -> Group:
+def training_group(network: nn.Module, config: SupervisedConfig) -> OptimiserGroup:
     has_no_decay = config.optimizer.lower() == "rprop" and not config.weight_decay
     decay = {} if has_no_decay else {"weight_decay": config.weight_decay}
     optimizer = optimizer_by_name(
@@ -116,4 +117,4 @@ def training_group(network: nn.Module, config: SupervisedConfig) -> Group:
         maximises = config.plateau_metric in ("validation_score", "accuracy")
         arguments = {"mode": "max"} | config.lr_scheduler_args if maximises else config.lr_scheduler_args
         schedule = TorchSchedule(optimizer, config.lr_scheduler, arguments, config.plateau_metric)
-    return Group(network, optimizer, schedule, deepcopy(network) if config.ema_decay else None)
+    return OptimiserGroup(network, optimizer, schedule, deepcopy(network) if config.ema_decay else None)

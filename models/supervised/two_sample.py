@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline.models.supervised.config import SupervisedConfig
-from pipeline.models.supervised.networks import Network
+from pipeline.models.supervised.networks import SupervisedNetwork
 from pipeline.models.supervised.recipe import training_group
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
@@ -20,7 +20,7 @@ MOST_PASSES = 10
 WIDTH = 16
 
 
-class Discrimination:
+class TwoSampleClassifier:
     """`pairs` is (pairs, 2, variables, y, x), standardised. The two patches of a pair should share their gaps."""
 
     def __init__(self, pairs: np.ndarray, most_steps: int, device: torch.device) -> None:
@@ -28,7 +28,7 @@ class Discrimination:
         config = SupervisedConfig(epochs=1, steps_per_epoch=steps)
         self._pairs, self._device = torch.from_numpy(pairs), device
         with seeded(config.seed, INITIALISATION):
-            self._network = Network("fcn", WIDTH, "linear", pairs.shape[2], 1, pooled=True).to(device)
+            self._network = SupervisedNetwork("fcn", WIDTH, "linear", pairs.shape[2], 1, pooled=True).to(device)
         self.groups = {"classifier": training_group(self._network, config)}
         stepper = Stepper(self, config, Ranks(device))
         for step in range(steps):

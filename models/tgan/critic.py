@@ -32,7 +32,7 @@ class DownBlock(nn.Module):
         return halved(inner, not self.is_first) + self.shortcut(halved(x, not self.is_first))
 
 
-class Critic(nn.Module):
+class ClipCritic(nn.Module):
     def __init__(self, config: TGANConfig, channels: int, classes: int) -> None:
         super().__init__()
         widths = [channels, *(config.df_disc * 2**n for n in range(config.disc_layers + 1))]

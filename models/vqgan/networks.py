@@ -67,7 +67,7 @@ def _rows(latents: Tensor) -> Tensor:
     return latents.movedim(1, -1).flatten(0, 2)
 
 
-class Block(nn.Module):
+class VQGANBlock(nn.Module):
     def __init__(self, config: VQGANConfig, inputs: int, outputs: int, attends: bool = False) -> None:
         super().__init__()
         self.path = nn.Sequential(
@@ -88,7 +88,7 @@ class Block(nn.Module):
 
 
 def _middle(config: VQGANConfig, width: int) -> list[nn.Module]:
-    return [Block(config, width, width, bool(config.attention_resolutions)), Block(config, width, width)]
+    return [VQGANBlock(config, width, width, bool(config.attention_resolutions)), VQGANBlock(config, width, width)]
 
 
 def _encoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
@@ -97,7 +97,7 @@ def _encoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
         layers += [nn.AvgPool2d(2), conv(width, width)] if level else []
         for _ in range(config.blocks):
             layers.append(
-                Block(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
+                VQGANBlock(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
             )
             width = config.width * multiplier
     head = (
@@ -115,7 +115,7 @@ def _decoder(config: VQGANConfig, channels: int, side: int) -> nn.Sequential:
     for level, multiplier in reversed(list(enumerate(config.multipliers))):
         for _ in range(config.blocks + 1):
             layers.append(
-                Block(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
+                VQGANBlock(config, width, config.width * multiplier, side >> level in config.attention_resolutions)
             )
             width = config.width * multiplier
         layers += [nn.Upsample(scale_factor=2, mode="bilinear"), conv(width, width)] if level else []
@@ -129,7 +129,7 @@ class VQAutoencoder(nn.Module):
         self.encoder, self.decoder = (channels_last(half(config, channels, side)) for half in (_encoder, _decoder))
         # Blocks start as the identity and the other layers keep the variance, or little of a field reaches the decoder.
         for layer in (*self.encoder, *self.decoder):
-            layer = layer.shortcut if isinstance(layer, Block) else layer
+            layer = layer.shortcut if isinstance(layer, VQGANBlock) else layer
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         self.quantiser = Quantiser(config.codes, config.code_size)
@@ -153,17 +153,17 @@ class PatchCritic(nn.Module):
         self.multiple, layers = 2 ** (config.disc_layers + 1), list[nn.Module]()
         for n in range(config.disc_layers + 1):
             width = config.df_disc * min(2**n, 8)
-            layers += [_four(channels, width, 2 if n < config.disc_layers else 1)]
+            layers += [_conv4x4(channels, width, 2 if n < config.disc_layers else 1)]
             layers += [*([nn.BatchNorm2d(width)] if n else []), nn.LeakyReLU(0.2)]
             channels = width
-        self.layers = channels_last(nn.Sequential(*layers, _four(channels, 1, 1)))
+        self.layers = channels_last(nn.Sequential(*layers, _conv4x4(channels, 1, 1)))
 
     def forward(self, fields: Tensor) -> Tensor:
         rows, columns = (-side % self.multiple for side in fields.shape[2:])
         return self.layers(functional.pad(fields, (0, columns, 0, rows))).float()
 
 
-def _four(inputs: int, outputs: int, stride: int) -> nn.Module:
+def _conv4x4(inputs: int, outputs: int, stride: int) -> nn.Module:
     """A 4×4 convolution that divides the side by its stride exactly."""
     layer = nn.Conv2d(inputs, outputs, 4, stride, 1)
     nn.init.normal_(layer.weight, std=0.02)

@@ -38,11 +38,11 @@ class VQGANRecipe(OneDomainRecipe[VQGANConfig]):
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         config, batch = self.config, self.training_batch(rng)
         real, mask = batch.values[:, 0], batch.mask[:, 0]
-        contested = config.gan_lambda > 0 and step >= config.gan_start * config.steps
+        has_critic = config.gan_lambda > 0 and step >= config.gan_start * config.steps
         self.autoencoder.train()
         made, latents, vq_loss, tokens = self._round_trip(self.autoencoder, real)
-        yield Phase("autoencoder", partial(self._loss, made, real, mask, vq_loss, contested))
-        if contested:
+        yield Phase("autoencoder", partial(self._loss, made, real, mask, vq_loss, has_critic))
+        if has_critic:
             yield Phase("critic", partial(self._critic_loss, made.detach() * mask, real * mask))
         if config.revive_after:
             self.autoencoder.quantiser.revive(latents, tokens, config.revive_after, of_all_ranks)
@@ -78,7 +78,7 @@ class VQGANRecipe(OneDomainRecipe[VQGANConfig]):
         return autoencoder.decode(codes)[:, :, : real.shape[2], : real.shape[3]], latents, loss, tokens
 
     def _loss(
-        self, made: Tensor, real: Tensor, mask: Tensor, vq_loss: Tensor, contested: bool
+        self, made: Tensor, real: Tensor, mask: Tensor, vq_loss: Tensor, has_critic: bool
     ) -> tuple[Tensor, Statistics]:
         config, error = self.config, (made - real) * mask
         fit = (error.abs() if config.regression_loss == "l1" else error.square()).sum() / mask.sum().clamp(min=1)
@@ -87,7 +87,7 @@ class VQGANRecipe(OneDomainRecipe[VQGANConfig]):
             statistics["perceptual_loss"] = self.feature_loss(made, real, mask).mean()
             fit = fit + config.perceptual_lambda * statistics["perceptual_loss"]
         loss = fit + config.codebook_lambda * vq_loss
-        if contested:
+        if has_critic:
             adversarial = -self.critic(torch.cat([made, real]) * mask.repeat(2, 1, 1, 1))[: len(made)].mean()
             weight = adaptive_weight(fit, adversarial, self.autoencoder.last_kernel, config.gan_lambda)
             loss, statistics["adaptive_weight"] = loss + weight * adversarial, weight

@@ -45,7 +45,7 @@ class ModelInput:
         self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
         record = self._on_models_grid(admitted.record, keep_grid)
         self.source: Source = RecordSource(record)
-        for note in (*files.notes, *observed.twins(record)):
+        for note in (*files.notes, *observed.identical_stations(record)):
             log.warning("%s: %s.", files.label, note)
         for file in (file for file in files.datasets if file not in self.record.encoding["used"]):
             log.warning("%s: it has none of the variables that are read from the other files, and is left out.", file)

@@ -38,7 +38,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Group:
+class OptimiserGroup:
     """Networks that one optimiser updates."""
 
     network: nn.Module
@@ -79,7 +79,7 @@ class Learner(Protocol):
     """Networks, and the updates that they get. It is all that a `Stepper` needs."""
 
     @property
-    def groups(self) -> Mapping[str, Group]: ...
+    def groups(self) -> Mapping[str, OptimiserGroup]: ...
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
         """Draw the step's batch, and yield its updates in order. They may share a forward pass."""
@@ -99,7 +99,7 @@ class Recipe(Learner, Protocol):
 
 def adam_group(
     network: nn.Module, rate: Callable[[int], float], betas: tuple[float, float], averaged: bool = False, **more: Any
-) -> Group:
+) -> OptimiserGroup:
     """Adam with a rate for each step. `more` is for AdamW, which without a `weight_decay` is Adam."""
     optimizer = torch.optim.AdamW(network.parameters(), rate(0), betas, fused=True, **{"weight_decay": 0.0, **more})
-    return Group(network, optimizer, Curve(optimizer, rate), deepcopy(network) if averaged else None)
+    return OptimiserGroup(network, optimizer, Curve(optimizer, rate), deepcopy(network) if averaged else None)

@@ -9,7 +9,7 @@ import torch
 from pipeline.config.training import TrainingConfig
 from pipeline.training.randomness import seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Group, Learner, Loss, Phase, Statistics
+from pipeline.training.recipe import Learner, Loss, OptimiserGroup, Phase, Statistics
 from pipeline.training.schedules import History
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Stepper:
         self._update_average(group, parameters, step)
 
     @torch.no_grad()
-    def _update_average(self, group: Group, parameters: list[torch.nn.Parameter], step: int) -> None:
+    def _update_average(self, group: OptimiserGroup, parameters: list[torch.nn.Parameter], step: int) -> None:
         if group.average is not None:
             weight = max(1 - self.config.ema_decay, 1 / (1 + _AVERAGED_SHARE * step))
             weight = 1 - group.average_decay(step) if group.average_decay else weight

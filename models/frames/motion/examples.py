@@ -1,4 +1,4 @@
-"""Frames to learn from: known ones, hidden as gaps and holes hide them, with the clues that are left."""
+"""Frames to learn from: known ones, hidden as gaps and holes hide them, with the network_inputs that are left."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store, StoredSplit
 from pipeline.datasets.tiling import Window, sides_of
 from pipeline.errors import DataError
-from pipeline.models.frames.motion.clues import MAPS, clues
+from pipeline.models.frames.motion.inputs import MAPS, network_inputs
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.augmentation import draw_moves, moved
 from pipeline.training.device import upload
@@ -28,20 +28,20 @@ CALM = 0.1  # of the mean error: even a patch without any is drawn at times
 
 
 @dataclass(frozen=True)
-class Batch:
+class GapBatch:
     maps: Tensor
-    facts: Tensor
+    scalars: Tensor
     truth: Tensor  # (frames, variables, y, x)
     weights: Tensor  # likewise: 0 where the truth is unknown or was given
 
-    def __getitem__(self, part: slice) -> "Batch":
-        return Batch(self.maps[part], self.facts[part], self.truth[part], self.weights[part])
+    def __getitem__(self, part: slice) -> "GapBatch":
+        return GapBatch(self.maps[part], self.scalars[part], self.truth[part], self.weights[part])
 
 
 @dataclass(frozen=True)
-class Examples:
+class GapExamples:
     maps: np.ndarray  # (examples, variables, MAPS + 1, y, x). The last is the truth, and NaN where it does not count
-    facts: np.ndarray
+    scalars: np.ndarray
 
     @classmethod
     def drawn(
@@ -53,7 +53,7 @@ class Examples:
         cells: int,
         rng: np.random.Generator,
         holes: float = HOLES,
-    ) -> "Examples":
+    ) -> "GapExamples":
         """With about so many cells in all, if they fit."""
         source, clips = store.source(shape.domain, split), find_clips(store, split, shape)[0]
         size = [min(side, LARGEST_SIDE) for side in source.shape[2:]]
@@ -73,16 +73,16 @@ class Examples:
             )
         return cls(*map(np.stack, zip(*found, strict=True)))
 
-    def batches(self, device: torch.device) -> Iterator[Batch]:
+    def batches(self, device: torch.device) -> Iterator[GapBatch]:
         count = max(1, LARGEST_SIDE**2 // prod(self.maps.shape[3:]))
         for some in (slice(first, first + count) for first in range(0, len(self.maps), count)):
-            yield _batch(upload(self.maps[some], device), self.facts[some], np.ones(1))
+            yield _batch(upload(self.maps[some], device), self.scalars[some], np.ones(1))
 
 
-class Patches:
+class GapPatches:
     """Drawn more often where the first guess is poor, as in a storm, and weighted so that all cells count the same."""
 
-    def __init__(self, examples: Examples, side: int, device: torch.device) -> None:
+    def __init__(self, examples: GapExamples, side: int, device: torch.device) -> None:
         self._examples, self._device = examples, device
         self._size = rows, columns = [min(side, whole) for whole in examples.maps.shape[3:]]
         errors = np.nan_to_num(examples.maps[:, :, -1] - examples.maps[:, :, 0]) ** 2
@@ -90,7 +90,7 @@ class Patches:
         chances = errors.astype("f8") + CALM * errors.mean() + 1e-9
         self._chances, self._cumulative = chances / chances.mean(), np.cumsum(chances / chances.sum())
 
-    def draw(self, rng: np.random.Generator, count: int, augment: Collection[str]) -> Batch:
+    def draw(self, rng: np.random.Generator, count: int, augment: Collection[str]) -> GapBatch:
         chosen = self._cumulative[:-1].searchsorted(rng.random(count))
         numbers, *centres = np.unravel_index(chosen, self._chances.shape)
         (rows, columns), grid = self._size, self._chances.shape[1:]
@@ -102,12 +102,12 @@ class Patches:
             for n, y, x in zip(numbers, tops, lefts, strict=True)
         ]
         maps = moved(upload(np.stack(cut), self._device), draw_moves(count, self._size, augment, rng))
-        return _batch(maps, self._examples.facts[numbers], 1 / self._chances.take(chosen))
+        return _batch(maps, self._examples.scalars[numbers], 1 / self._chances.take(chosen))
 
 
-def _batch(maps: Tensor, facts: np.ndarray, weights: np.ndarray) -> Batch:
+def _batch(maps: Tensor, scalars: np.ndarray, weights: np.ndarray) -> GapBatch:
     truth, factors = maps[:, :, -1], upload(weights.astype("f4"), maps.device)[:, None, None, None]
-    return Batch(maps[:, :, :-1], upload(facts, maps.device), truth.nan_to_num(), truth.isfinite() * factors)
+    return GapBatch(maps[:, :, :-1], upload(scalars, maps.device), truth.nan_to_num(), truth.isfinite() * factors)
 
 
 def _example(
@@ -134,7 +134,7 @@ def _example(
         frames[i] = anomalies.of(source.read(steps[i], steps[i] + 1, *window).values, times.take(slice(i, i + 1)))[0]
     hidden, truth = _swath(frames.shape[2:], rng) if has_hole else True, frames[at].copy()
     frames[at] = np.where(hidden, np.nan, truth)
-    if not (found := clues(frames, anomalies.usual(times) / anomalies.spread, anomalies.hour(times, at), at)):
+    if not (found := network_inputs(frames, anomalies.usual(times) / anomalies.spread, anomalies.hour(times, at), at)):
         return None
     return np.concatenate([found[0], np.where(hidden, truth, np.float32("nan"))[:, None]], axis=1), found[1]
 

@@ -16,7 +16,7 @@ from pipeline.datasets.source import ArraySource, Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.frames.baselines import as_filled, by_baseline
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.motion.clues import clues
+from pipeline.models.frames.motion.inputs import network_inputs
 from pipeline.models.frames.motion.network import NOISE_WIDTHS, Corrector, textured
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.checks import require_finite
@@ -81,26 +81,26 @@ class MotionFiller:
         shape = series.shape[1], len(NOISE_WIDTHS), *series.shape[2:]
         shared = SHARED_NOISE**0.5 * rng.standard_normal(shape, dtype="f4")
         for frame, at in zip(made, wanted, strict=True):
-            if not (found := clues(frames, usual, self.anomalies.hour(series.timeline, at), at)):
+            if not (found := network_inputs(frames, usual, self.anomalies.hour(series.timeline, at), at)):
                 continue
-            forecast = self._forecast(*found)[..., wrap : wrap + width]
-            frame[:] = forecast[:, 0]
+            estimate = self._estimate(*found)[..., wrap : wrap + width]
+            frame[:] = estimate[:, 0]
             if config.decoding == "top_k":
                 white = shared + (1 - SHARED_NOISE) ** 0.5 * rng.standard_normal(shape, dtype="f4")
                 frame += (
                     sign
                     * config.temperature
-                    * (forecast[:, 1:] * textured(torch.from_numpy(white)).numpy()).sum(axis=1)
+                    * (estimate[:, 1:] * textured(torch.from_numpy(white)).numpy()).sum(axis=1)
                 )
         return self.anomalies.values(made, series.timeline.take(np.array(wanted)))
 
-    def _forecast(self, maps: np.ndarray, facts: np.ndarray) -> np.ndarray:
+    def _estimate(self, maps: np.ndarray, scalars: np.ndarray) -> np.ndarray:
         """(variables, the mean and then the amplitudes, y, x)."""
-        told = torch.from_numpy(facts[None]).to(self.device)
+        given = torch.from_numpy(scalars[None]).to(self.device)
 
         def on_tile(tile: Tensor) -> Tensor:
-            forecast = self.network(tile.unflatten(1, maps.shape[:2]), told)
-            return torch.cat([forecast.mean[:, :, None], forecast.amplitudes], dim=2).flatten(1, 2)
+            estimate = self.network(tile.unflatten(1, maps.shape[:2]), given)
+            return torch.cat([estimate.mean[:, :, None], estimate.amplitudes], dim=2).flatten(1, 2)
 
         made = by_tiles(on_tile, maps.reshape(1, -1, *maps.shape[2:]), self.device, False, reach=self.network.reach)
         return require_finite(made).reshape(len(maps), -1, *maps.shape[2:])

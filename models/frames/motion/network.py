@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.motion.clues import CORRECTIONS, FACTS, GUESS, MAPS, ROUGHNESS
+from pipeline.models.frames.motion.inputs import CORRECTIONS, GUESS, MAPS, ROUGHNESS, SCALARS
 from pipeline.models.shared.layers import channels_last, zeroed
 
 NOISE_WIDTHS = 0, 0.8, 2, 6  # cells
@@ -17,7 +17,7 @@ DILATIONS = 1, 2, 4
 
 
 @dataclass(frozen=True)
-class Forecast:
+class FillEstimate:
     mean: Tensor  # (frames, variables, y, x)
     amplitudes: Tensor  # (frames, variables, NOISE_WIDTHS, y, x)
 
@@ -32,7 +32,7 @@ class Corrector(nn.Module):
         width, self.sizes = max(2, config.width // 2), [CORRECTIONS.stop - CORRECTIONS.start, len(NOISE_WIDTHS)]
         dilations = [DILATIONS[block % len(DILATIONS)] for block in range(config.blocks)]
         self.reach = sum(dilations)
-        self.first, self.of_facts = nn.Conv2d(variables * MAPS, width, 1), nn.Linear(FACTS, width)
+        self.first, self.of_facts = nn.Conv2d(variables * MAPS, width, 1), nn.Linear(SCALARS, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.SiLU(),
@@ -46,16 +46,16 @@ class Corrector(nn.Module):
         self.last = zeroed(nn.Conv2d(width, variables * sum(self.sizes), 1))
         channels_last(self)
 
-    def forward(self, maps: Tensor, facts: Tensor) -> Forecast:
+    def forward(self, maps: Tensor, scalars: Tensor) -> FillEstimate:
         """`maps` are (frames, variables, MAPS, y, x)."""
         seen = torch.asinh(GAIN * maps.flatten(1, 2)).contiguous(memory_format=torch.channels_last)
-        features = self.first(seen) + self.of_facts(facts)[..., None, None]
+        features = self.first(seen) + self.of_facts(scalars)[..., None, None]
         for block in self.blocks:
             features = features + block(features)
         chosen = self.last(functional.silu(features)).float().unflatten(1, (maps.shape[1], -1))
         shares, amplitudes = chosen.split(self.sizes, dim=2)
         mean = maps[:, :, GUESS] + (shares * maps[:, :, CORRECTIONS]).sum(dim=2)
-        return Forecast(mean, functional.softplus(amplitudes + FIRST_NOISE) * maps[:, :, ROUGHNESS, None])
+        return FillEstimate(mean, functional.softplus(amplitudes + FIRST_NOISE) * maps[:, :, ROUGHNESS, None])
 
 
 def textured(white: Tensor) -> Tensor:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from pipeline.datasets.clips import find_clips
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.motion.clues import BEND, GUESS, STILL
-from pipeline.models.frames.motion.examples import Batch, Examples, Patches
+from pipeline.models.frames.motion.examples import GapBatch, GapExamples, GapPatches
+from pipeline.models.frames.motion.inputs import BEND, GUESS, STILL
 from pipeline.models.frames.motion.network import Corrector, textured
 from pipeline.models.frames.optimiser import training_group
 from pipeline.models.shared.anomalies import Anomalies
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.one_domain import shape_for
 from pipeline.training.recipe import Phase, Setup, Statistics, micro_batches
 
@@ -32,13 +32,15 @@ class MotionRecipe:
         self.config, self.setup, store = config, setup, setup.store
         self.shape, self.extras = shape_for(config, store), dict[str, nn.Module]()
         find_clips(store, "validation", self.shape)  # their lack shows before any training
-        self.anomalies = Anomalies.fit(store.source(self.shape.domain, "train"), Climate.of(store, with_shapes=False))
+        self.anomalies = Anomalies.fit(
+            store.source(self.shape.domain, "train"), DomainClimate.of(store, with_shapes=False)
+        )
         self.network = Corrector(config, len(store.schema.names)).to(setup.device)
         self.groups = {"training": training_group(self.network, config)}
         setup.speed_up(*self.network.blocks)
         self._side = config.patch_size + 2 * RIM
         self._cells = config.steps_per_epoch * config.batch_size * self._side**2 // REUSE
-        self._patches: tuple[int, Patches] | None = None
+        self._patches: tuple[int, GapPatches] | None = None
         physics = store.transforms.physics
         lows = np.array([physics.limits(name)[0] for name in physics.names], dtype="f4")[:, None, None]
         # Of a variable that is centred by place, this is only about where its bound lies.
@@ -67,16 +69,16 @@ class MotionRecipe:
             "validation_errors": self._validation_errors(),
         }
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
+    def _loss(self, batch: GapBatch) -> tuple[Tensor, Statistics]:
         """Each variable's errors are in units of the first guess's, so that none drowns the others."""
-        forecast, unit = self.network(batch.maps, batch.facts), self._typical_error
+        estimate, unit = self.network(batch.maps, batch.scalars), self._typical_error
 
         def mean(values: Tensor, weights: Tensor = batch.weights) -> Tensor:
             return (values * weights).mean(dim=(0, 2, 3))
 
-        squared = (mean((forecast.mean - batch.truth).square()) / unit**2).mean()
-        noise = textured(torch.randn((2, *forecast.amplitudes.shape), device=unit.device))
-        one, other = (forecast.member(each).maximum(self._lowest) for each in noise)
+        squared = (mean((estimate.mean - batch.truth).square()) / unit**2).mean()
+        noise = textured(torch.randn((2, *estimate.amplitudes.shape), device=unit.device))
+        one, other = (estimate.member(each).maximum(self._lowest) for each in noise)
         crps = (mean((one - batch.truth).abs() + (other - batch.truth).abs() - (one - other).abs()) / (2 * unit)).mean()
         texture = torch.zeros_like(crps)
         for axis, cells in ((axis, cells) for axis in (2, 3) for cells in TEXTURE_CELLS if cells < one.shape[axis]):
@@ -95,21 +97,21 @@ class MotionRecipe:
         typical = np.sqrt(np.square(errors).mean(axis=(0, 2, 3)).filled(1))
         return torch.tensor(typical.clip(min=1e-2), dtype=torch.float32, device=self.setup.device)
 
-    def _patches_of(self, epoch: int) -> Patches:
+    def _patches_of(self, epoch: int) -> GapPatches:
         """Each epoch has other examples."""
         if not self._patches or self._patches[0] != epoch:
             self._patches = None  # so that two sets are never held
             examples = self._examples("train", self._cells, self.config.seed, epoch, self.setup.rank)
-            self._patches = epoch, Patches(examples, self._side, self.setup.device)
+            self._patches = epoch, GapPatches(examples, self._side, self.setup.device)
         return self._patches[1]
 
-    def _examples(self, split: str, cells: int, *seed: int, **more: Any) -> Examples:
-        return Examples.drawn(
+    def _examples(self, split: str, cells: int, *seed: int, **more: Any) -> GapExamples:
+        return GapExamples.drawn(
             self.setup.store, split, self.shape, self.anomalies, cells, np.random.default_rng(seed), **more
         )
 
     @cached_property
-    def _validation(self) -> Examples:
+    def _validation(self) -> GapExamples:
         return self._examples("validation", min(self._cells, VALIDATION_CELLS), 0, holes=0)
 
     @torch.no_grad()
@@ -120,7 +122,7 @@ class MotionRecipe:
             guess = batch.maps[:, :, GUESS]
             still = guess + batch.maps[:, :, STILL]
             made = {
-                "model": self._saved()(batch.maps, batch.facts).mean.maximum(self._lowest),
+                "model": self._saved()(batch.maps, batch.scalars).mean.maximum(self._lowest),
                 "flow": guess.maximum(self._lowest),
                 **({"anomalies": still} if self.anomalies.climate else {}),
                 "linear": still - batch.maps[:, :, BEND],

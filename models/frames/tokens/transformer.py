@@ -13,7 +13,7 @@ SPREAD, MARKED = 0.02, 0.4  # of the first embeddings: those of tokens, and thos
 NEAREST_HEAD, FARTHEST_HEAD = 4.0, 0.25  # what attention loses for each token of distance, in nats
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self, config: FrameConfig) -> None:
         super().__init__()
         width, self.heads = config.width, config.heads
@@ -61,7 +61,10 @@ class FrameTransformer(nn.Module):
         self.counts = nn.Parameter(MARKED * torch.randn(config.clip_length, width))
         self.places = nn.Parameter(_waves(grid, width))
         self.slots = nn.Parameter(MARKED * torch.randn(slots, 1, 1, width))
-        self.blocks, self.norm = nn.ModuleList(Block(config) for _ in range(config.blocks)), nn.LayerNorm(width)
+        self.blocks, self.norm = (
+            nn.ModuleList(TransformerBlock(config) for _ in range(config.blocks)),
+            nn.LayerNorm(width),
+        )
         nn.init.constant_(self.norm.weight, 0.2)
 
     def vocabulary(self) -> Vocabulary:

@@ -19,7 +19,7 @@ PLACE_CHANNELS, PLACE_GAIN = 4, 3.0
 FIRST_SHARE = 0.1  # of the second field, which at zero would have no gradient
 
 
-class Reshaper(nn.Module):
+class FieldGenerator(nn.Module):
     def __init__(self, config: TGANConfig, variables: int, classes: int, grid: tuple[int, ...] | None) -> None:
         """With a `grid`, each cell learns a description of itself."""
         super().__init__()
@@ -33,14 +33,14 @@ class Reshaper(nn.Module):
         self.shift_of_class = nn.Parameter(torch.zeros(max(classes, 1), variables))
         channels_last(self)
 
-    def forward(self, noise: Tensor, clock: Tensor, classes: Tensor, window: Window) -> Tensor:
-        """From `noise_of` and `clock_of`, to normal scores of (clips, frames, variables, y, x)."""
-        count, length = clock.shape[:2]
+    def forward(self, noise: Tensor, phases: Tensor, classes: Tensor, window: Window) -> Tensor:
+        """From `noise_of` and `time_features`, to normal scores of (clips, frames, variables, y, x)."""
+        count, length = phases.shape[:2]
         now, before, earlier = (noise[:, first : first + length].flatten(0, 1) for first in (2, 1, 0))
         seen = torch.cat([now, now - before, before - earlier], dim=1)  # (frames, FIELDS × 3, variables, y, x)
         features = self.first(seen.flatten(1, 2).contiguous(memory_format=torch.channels_last))
-        told = self.of_time(clock) + self.of_class.index_select(0, classes)[:, None]
-        features = self.second(functional.silu(features)) + told.flatten(0, 1)[..., None, None]
+        labels = self.of_time(phases) + self.of_class.index_select(0, classes)[:, None]
+        features = self.second(functional.silu(features)) + labels.flatten(0, 1)[..., None, None]
         if self.places is not None:
             features = features + self.of_place(PLACE_GAIN * self.places[None, :, *window])
         shares = self.last(functional.silu(features + self.third(functional.silu(features)))).float()
@@ -66,12 +66,12 @@ def noise_of(field: GaussianField, rng: np.random.Generator, count: int, length:
     return frames.reshape(count, FIELDS, *frames.shape[1:]).swapaxes(1, 2)
 
 
-def as_drawn(noise: np.ndarray) -> np.ndarray:
+def gaussian_part(noise: np.ndarray) -> np.ndarray:
     """The Gaussian clips that the generator starts from."""
     return noise[:, PAST:, 0, :, HALO:-HALO, HALO:-HALO]
 
 
-def clock_of(times: Timeline, count: int) -> np.ndarray:
+def time_features(times: Timeline, count: int) -> np.ndarray:
     """(clips, frames, 4): the time of day and of the year, or zeros without dates."""
     angles = 2 * np.pi * np.stack([times.days % 1, times.season], axis=-1).reshape(count, -1, 2)
     return np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], axis=-1, dtype="f4"))

@@ -19,15 +19,15 @@ from pipeline.datasets.views import Conversion, Converted
 from pipeline.errors import DataError
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.augmentation import draw_moves, moved
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.network_inputs import smoothly_filled
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.critic import Level
 from pipeline.models.tgan.field.gaussian import GaussianField
-from pipeline.models.tgan.field.generator import Reshaper, as_drawn, clock_of, noise_of
+from pipeline.models.tgan.field.generator import FieldGenerator, gaussian_part, noise_of, time_features
 from pipeline.models.tgan.field.sampler import FieldSampler
 from pipeline.models.tgan.field.texture import TextureLoss, distance, squared_differences
-from pipeline.models.tgan.game import Game
+from pipeline.models.tgan.recipe import TGANRecipe
 from pipeline.models.tgan.thinning import draw_thinnings, pyramid
 from pipeline.training.device import upload
 from pipeline.training.device_patches import DevicePatches
@@ -35,25 +35,25 @@ from pipeline.training.recipe import Phase, Setup, Statistics
 
 MOST_CLIPS, AT_ONCE = 2048, 32  # that stand for a split
 SCORED_CLIPS = 256
-JUDGED = 4  # the critics see one clip in so many, since they cost most
+CLIPS_PER_CRITIC_CLIP = 4  # the critics see one clip in so many, since they cost most
 TEXTURE_WEIGHT, NORMAL_WEIGHT = 30.0, 10.0
 SOFTNESS = 0.2  # in normal scores: the slope of the tables is taken over twice this, so a dry cell can feel the rain
 
 
-class FieldRecipe(Game):
+class FieldRecipe(TGANRecipe):
     def __init__(self, config: TGANConfig, setup: Setup) -> None:
-        super().__init__(config, setup, Climate.of(setup.store))
+        super().__init__(config, setup, DomainClimate.of(setup.store))
         self.source, climate = setup.store.source(self.shape.domain, "train"), self.climate
         self.anomalies, self.crop = Anomalies.fit(self.source, climate), self.shape.size
         if climate:
             self.shape = self.shape.model_copy(update={"size": self.source.shape[2:]})
         self.field = GaussianField.fit(map(smoothly_filled, self._all_clips("train", self.encoded)))
         sizes = len(setup.store.schema.names), len(self.shape.classes), self.shape.size if climate else None
-        self.generator = Reshaper(config, *sizes).to(setup.device)
-        self.enter(self.generator)
+        self.generator = FieldGenerator(config, *sizes).to(setup.device)
+        self.add_critics(self.generator)
         self._clips = find_clips(setup.store, "train", self.shape)
-        self._real = DevicePatches(self._patches("train", self._as_judged, self.crop), setup.device)
-        self.texture = TextureLoss(self._statistics(self._all_clips("train", self._as_judged)), bool(climate))
+        self._real = DevicePatches(self._patches("train", self._for_critic, self.crop), setup.device)
+        self.texture = TextureLoss(self._statistics(self._all_clips("train", self._for_critic)), bool(climate))
         self.extras["texture"] = self.texture
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
@@ -67,17 +67,17 @@ class FieldRecipe(Game):
         real = moved(self._real.cut(origins), draw_moves(count, self.crop, () if self.climate else config.augment, rng))
         steps, classes = (each[origins[:, 0]] for each in self._clips)
         times = self.source.timeline.take(steps.ravel()) if self.climate else Timeline.unknown(steps.size)
-        noise, told = noise_of(self.field, rng, count, self.shape.length, window), upload(classes, device)
+        noise, labels = noise_of(self.field, rng, count, self.shape.length, window), upload(classes, device)
         thinnings, learns, mask = draw_thinnings(config, rng), step % config.n_critic == 0, real.isfinite().float()
         with torch.set_grad_enabled(learns):
-            scores = self.generator(upload(noise, device), upload(clock_of(times, count), device), told, window)
+            scores = self.generator(upload(noise, device), upload(time_features(times, count), device), labels, window)
             fake = self._rendered(scores, times, window)
-            some = slice(max(count // JUDGED, min(count, 2)))
+            some = slice(max(count // CLIPS_PER_CRITIC_CLIP, min(count, 2)))
             fakes = pyramid(self.padded(fake[some]), thinnings)
-            levels = self.levels(real[some].nan_to_num(), mask[some], fakes, told[some], thinnings)
+            levels = self.levels(real[some].nan_to_num(), mask[some], fakes, labels[some], thinnings)
         yield self.critics_phase(levels, step)
         if learns:
-            drawn = upload(np.ascontiguousarray(as_drawn(noise)), device)
+            drawn = upload(np.ascontiguousarray(gaussian_part(noise)), device)
             yield Phase("generator", partial(self._generator_loss, levels, scores, drawn, fake, mask, window))
 
     def sampler(self) -> FieldSampler:
@@ -103,7 +103,7 @@ class FieldRecipe(Game):
         loss = self.adversarial(levels) + TEXTURE_WEIGHT * texture + NORMAL_WEIGHT * normal
         return loss, {"texture_error": texture, "normality_error": normal}
 
-    def _as_judged(self, values: np.ndarray, times: Timeline) -> np.ndarray:
+    def _for_critic(self, values: np.ndarray, times: Timeline) -> np.ndarray:
         """The critics and the statistics see fields as they come out, with their dry cells, and with tamed tails."""
         return np.arcsinh(self._anomalies_of(values, times))
 
@@ -158,13 +158,13 @@ class FieldRecipe(Game):
         return FieldSampler(contents | {"settings": self.config.plain()}, self.setup.device)
 
     def _validation_errors(self, sampler: FieldSampler) -> dict[str, float]:
-        wanted, shape = self._statistics(self._all_clips("validation", self._as_judged)), self.shape
+        wanted, shape = self._statistics(self._all_clips("validation", self._for_critic)), self.shape
 
         def drawn(config: SamplingConfig) -> Iterator[np.ndarray]:
             for number in range(min(SCORED_CLIPS, self.config.steps)):
                 own = sampler.starts.class_of(number)
                 (clip,) = sampler.sample(config, shape, np.array([own]), number)
-                yield self._as_judged(clip, sampler.times(config, shape.length, own, number))[None]
+                yield self._for_critic(clip, sampler.times(config, shape.length, own, number))[None]
 
-        ways = {"model": SamplingConfig(), "gaussian": SamplingConfig(instead="gaussian")}
-        return {name: distance(self._statistics(drawn(config)), wanted) for name, config in ways.items()}
+        configs = {"model": SamplingConfig(), "gaussian": SamplingConfig(instead="gaussian")}
+        return {name: distance(self._statistics(drawn(config)), wanted) for name, config in configs.items()}

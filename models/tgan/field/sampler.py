@@ -19,7 +19,7 @@ from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
 from pipeline.models.tgan.field.gaussian import GaussianField
-from pipeline.models.tgan.field.generator import PAST, Reshaper, as_drawn, clock_of, noise_of
+from pipeline.models.tgan.field.generator import PAST, FieldGenerator, gaussian_part, noise_of, time_features
 from pipeline.models.translation.local.distribution import KNOTS
 from pipeline.models.translation.spectral_filter import apply_gains, fit_gains
 
@@ -27,7 +27,7 @@ CALIBRATION_VALUES, CALIBRATION_CLIPS = 2**21, (8, 2048)
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ScoreCalibration:
     """Makes the generator's output standard normal again, so that it takes on the distributions that were fitted."""
 
     mean: np.ndarray  # (variables, y, x), like the next
@@ -35,7 +35,7 @@ class Calibration:
     quantiles: np.ndarray  # (variables, KNOTS)
 
     @classmethod
-    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "Calibration":
+    def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "ScoreCalibration":
         """Of (frames, variables, y, x). What chance did to the Gaussian frames that were `drawn` is not corrected."""
         axes = (0, 2, 3) if known is None else 0
         deviation = (made.std(axes, keepdims=True) + 1e-6) / (drawn.std(axes, keepdims=True) + 1e-6)
@@ -60,11 +60,11 @@ class FieldSampler(OneDomainModel):
         super().__init__(contents, device, as_scores=True)
         self.field, self.validation_errors = GaussianField.from_plain(contents["field"]), contents["validation_errors"]
         sizes = len(self.schema.names), len(self.clips.classes), self.clips.size if self.climate else None
-        generator = Reshaper(TGANConfig.among(contents["settings"]), *sizes)
+        generator = FieldGenerator(TGANConfig.among(contents["settings"]), *sizes)
         generator.load_state_dict(contents["reshaper"])
         self.generator = generator.to(device).eval()
         found = contents["calibration"]
-        self.calibration = found and Calibration(**{name: np.asarray(each) for name, each in found.items()})
+        self.calibration = found and ScoreCalibration(**{name: np.asarray(each) for name, each in found.items()})
         self.gains = None if contents["gains"] is None else np.asarray(contents["gains"])
 
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
@@ -76,7 +76,7 @@ class FieldSampler(OneDomainModel):
         for number, own in enumerate(classes, first):
             times = self.times(config, shape.length, own, number)
             noise = self._noise(config, shape.length, number)
-            scores = as_drawn(noise)[0] if config.instead else self._reshaped(noise, times, own)
+            scores = gaussian_part(noise)[0] if config.instead else self._reshaped(noise, times, own)
             is_calibrated = self.calibration and not config.instead
             clips.append(
                 self.decoded(self.calibration(_filtered(scores, self.gains)) if is_calibrated else scores, times)
@@ -95,10 +95,10 @@ class FieldSampler(OneDomainModel):
         known = self.climate.known if self.climate else None
 
         def rendered(scores: np.ndarray) -> np.ndarray:
-            return anomalies_of(self.decoded(Calibration.fit(scores, drawn, known)(scores), times), times)
+            return anomalies_of(self.decoded(ScoreCalibration.fit(scores, drawn, known)(scores), times), times)
 
         gains = None if real is None else fit_gains(made, real, rendered, periodic=False)
-        return {"gains": gains, "calibration": asdict(Calibration.fit(_filtered(made, gains), drawn, known))}
+        return {"gains": gains, "calibration": asdict(ScoreCalibration.fit(_filtered(made, gains), drawn, known))}
 
     def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
         """As the generator makes them, and as they were drawn for it."""
@@ -108,7 +108,7 @@ class FieldSampler(OneDomainModel):
             noise = self._noise(config, 2, number)
             times.append(self.times(config, 2, own, number))
             made.append(self._reshaped(noise, times[-1], own))
-            drawn.append(as_drawn(noise)[0])
+            drawn.append(gaussian_part(noise)[0])
         return np.concatenate(made), np.concatenate(drawn), Timeline.joined(times)
 
     @property
@@ -120,14 +120,14 @@ class FieldSampler(OneDomainModel):
 
     @torch.no_grad()
     def _reshaped(self, noise: np.ndarray, times: Timeline, own: int) -> np.ndarray:
-        given, clock = (torch.from_numpy(each).to(self.device) for each in (noise, clock_of(times, 1)))
-        at_once, told = (
+        given, phases = (torch.from_numpy(each).to(self.device) for each in (noise, time_features(times, 1)))
+        at_once, labels = (
             max(1, 4 * TILE_SIDE**2 // int(np.prod(self.clips.size))),
             torch.tensor([own], device=self.device),
         )
         parts = [
-            self.generator(given[:, t : t + PAST + at_once], clock[:, t : t + at_once], told, self._window)[0]
-            for t in range(0, clock.shape[1], at_once)
+            self.generator(given[:, t : t + PAST + at_once], phases[:, t : t + at_once], labels, self._window)[0]
+            for t in range(0, phases.shape[1], at_once)
         ]
         return require_finite(torch.cat(parts).cpu().numpy())
 

@@ -40,7 +40,7 @@ class UpBlock(nn.Module):
         return self.second(self.between(inner, classes)) + functional.interpolate(self.shortcut(x), scale_factor=2)
 
 
-class Renderer(nn.Module):
+class RenderBlock(nn.Module):
     """Linear at its end: a tanh would cut off the tails."""
 
     def __init__(self, normtype: str, width: int, channels: int, classes: int) -> None:
@@ -51,7 +51,7 @@ class Renderer(nn.Module):
         return self.last(self.activation(x, classes)).float()
 
 
-class Generator(nn.Module):
+class LSTMGenerator(nn.Module):
     def __init__(self, config: TGANConfig, channels: int, classes: int, size: tuple[int, int]) -> None:
         super().__init__()
         self.config, width, levels = config, config.lstm_width, len(config.frame_thinning) + 1
@@ -64,7 +64,9 @@ class Generator(nn.Module):
             nn.init.ones_(layer.get_parameter("bias")[:width])  # the forget gate: a clip starts out persistent
         widths = [width, *(config.df_gen * multiplier for multiplier in config.multipliers)]
         self.blocks = nn.ModuleList(UpBlock(config.normtype, *pair, classes) for pair in pairwise(widths))
-        self.renderers = nn.ModuleList(Renderer(config.normtype, each, channels, classes) for each in widths[-levels:])
+        self.renderers = nn.ModuleList(
+            RenderBlock(config.normtype, each, channels, classes) for each in widths[-levels:]
+        )
         channels_last(self)
 
     def latents(self, count: int) -> Tensor:

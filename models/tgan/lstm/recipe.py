@@ -9,21 +9,21 @@ import torch
 from torch import nn
 
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.game import Game
-from pipeline.models.tgan.lstm.generator import Generator
+from pipeline.models.tgan.lstm.generator import LSTMGenerator
 from pipeline.models.tgan.lstm.sampler import LSTMSampler
+from pipeline.models.tgan.recipe import TGANRecipe
 from pipeline.models.tgan.thinning import draw_thinnings
 from pipeline.training.recipe import Phase, Setup
 
 log = logging.getLogger(__name__)
 
 
-class LSTMRecipe(Game):
+class LSTMRecipe(TGANRecipe):
     def __init__(self, config: TGANConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         sizes = len(setup.store.schema.names), len(self.shape.classes)
-        self.generator = self._sharing_statistics(Generator(config, *sizes, self.shape.size).to(setup.device))
-        self.enter(self.generator)
+        self.generator = self._sharing_statistics(LSTMGenerator(config, *sizes, self.shape.size).to(setup.device))
+        self.add_critics(self.generator)
         setup.speed_up(*self.generator.blocks)
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
@@ -44,7 +44,7 @@ class LSTMRecipe(Game):
     def export(self) -> dict[str, Any]:
         return self.data_contents() | {"generator": self.groups["generator"].saved.state_dict()}
 
-    def _sharing_statistics(self, generator: Generator) -> Generator:
+    def _sharing_statistics(self, generator: LSTMGenerator) -> LSTMGenerator:
         if self.setup.processes == 1 or self.config.normtype != "batchnorm":
             return generator
         if self.setup.device.type == "cuda":

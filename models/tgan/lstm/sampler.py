@@ -13,14 +13,14 @@ from pipeline.errors import ConfigError
 from pipeline.models.shared.one_domain import OneDomainModel
 from pipeline.models.shared.tiles import TILE_SIDE
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.lstm.generator import Generator
+from pipeline.models.tgan.lstm.generator import LSTMGenerator
 
 
 class LSTMSampler(OneDomainModel):
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         super().__init__(contents, device, as_scores=True)
         config = TGANConfig.among(contents["settings"])
-        generator = Generator(config, len(self.schema.names), len(self.clips.classes), self.clips.size)
+        generator = LSTMGenerator(config, len(self.schema.names), len(self.clips.classes), self.clips.size)
         generator.load_state_dict(contents["generator"])
         self.generator = generator.to(device).eval()
 
@@ -36,12 +36,12 @@ class LSTMSampler(OneDomainModel):
             for index in range(len(classes))
         ]
         states = generator.states(torch.tensor(np.array(latents), dtype=torch.float32, device=self.device))
-        told, at_once = (
+        labels, at_once = (
             torch.from_numpy(classes).to(self.device),
             max(1, 4 * TILE_SIDE**2 // (len(classes) * height * width)),
         )
         pieces = []
         for start in range(0, length, at_once):
             some = torch.stack(list(islice(states, min(at_once, length - start))), dim=1)
-            pieces.append(self.coding.decode(generator.render(some, told)[..., :height, :width].cpu().numpy()))
+            pieces.append(self.coding.decode(generator.render(some, labels)[..., :height, :width].cpu().numpy()))
         return np.concatenate(pieces, axis=1)

@@ -14,30 +14,30 @@ from pipeline.errors import ConfigError
 from pipeline.metrics.features import inception_score
 from pipeline.models.protocols import Sampler
 from pipeline.models.shared.adversarial import adversarial_loss
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import clip_features, load_feature_model
 from pipeline.models.shared.one_domain import OneDomainRecipe
 from pipeline.models.tgan.config import TGANConfig
-from pipeline.models.tgan.critic import Critic, Level, critics_loss
+from pipeline.models.tgan.critic import ClipCritic, Level, critics_loss
 from pipeline.models.tgan.thinning import Thinning, by_level, pyramid
 from pipeline.training.recipe import Phase, Setup, adam_group
 from pipeline.training.schedules import linear_decay
 
 
-class Game(OneDomainRecipe[TGANConfig], ABC):
-    def __init__(self, config: TGANConfig, setup: Setup, climate: Climate | None = None) -> None:
+class TGANRecipe(OneDomainRecipe[TGANConfig], ABC):
+    def __init__(self, config: TGANConfig, setup: Setup, climate: DomainClimate | None = None) -> None:
         super().__init__(config, setup, Coding.of(setup.store, as_scores=True), climate)
 
     @abstractmethod
     def sampler(self) -> Sampler:
         """With the generator as it is now."""
 
-    def enter(self, generator: nn.Module) -> None:
+    def add_critics(self, generator: nn.Module) -> None:
         """Give it critics and optimisers."""
         config, setup, names = self.config, self.setup, self.setup.store.schema.names
         levels = 1 if config.single_level else len(config.frame_thinning) + 1
-        critics = (Critic(config, len(names), len(self.shape.classes)) for _ in range(levels))
+        critics = (ClipCritic(config, len(names), len(self.shape.classes)) for _ in range(levels))
         self.critics = nn.ModuleList(critics).to(setup.device)
         self.classifier = config.feature_model and load_feature_model(config.feature_model, names, setup.device)
         if self.classifier and not (self.classifier.targets.classes and self.classifier.targets.granularity == "field"):

@@ -8,7 +8,7 @@ ENOUGH_COVER = 0.9  # of what the best frame covers of a hole; a nearer frame th
 
 
 @dataclass(frozen=True)
-class Side:
+class KnownFrame:
     """What lies before a frame, or after it. Maps are (variables, y, x), and NaN where nothing is known."""
 
     end: np.ndarray  # the frame that the filling starts from
@@ -17,7 +17,7 @@ class Side:
     outer_distance: int  # from the end; 0 if there is none
 
     @classmethod
-    def among(cls, outward: np.ndarray, wanted: np.ndarray) -> "Side | None":
+    def among(cls, outward: np.ndarray, wanted: np.ndarray) -> "KnownFrame | None":
         """`outward` has the frames in order of distance. None if they know none of the `wanted` cells."""
         cover = np.array([np.count_nonzero(wanted & ~np.isnan(frame)) for frame in outward])
         if not cover.any():
@@ -28,17 +28,17 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Situation:
+class Neighbours:
     own: np.ndarray  # the frame itself: all NaN in a gap, and partly so if it has a hole
-    before: Side
-    after: Side
+    before: KnownFrame
+    after: KnownFrame
     is_between: bool  # if not, one side stands for both
 
     @classmethod
-    def of(cls, frames: np.ndarray, at: int) -> "Situation | None":
+    def of(cls, frames: np.ndarray, at: int) -> "Neighbours | None":
         """Of one of some consecutive frames. None if the others know nothing of what it lacks."""
         wanted = np.isnan(frames[at])
-        before, after = Side.among(frames[:at][::-1], wanted), Side.among(frames[at + 1 :], wanted)
+        before, after = KnownFrame.among(frames[:at][::-1], wanted), KnownFrame.among(frames[at + 1 :], wanted)
         if before and after:
             return cls(frames[at], before, after, True)
         if only := before or after:

@@ -15,13 +15,13 @@ MOST_KEPT = 4096  # and one more of each class
 
 
 @dataclass(frozen=True)
-class Starts:
+class StartDates:
     days: np.ndarray
     season: np.ndarray
     classes: np.ndarray
 
     @classmethod
-    def of(cls, store: Store, shape: ClipShape) -> "Starts":
+    def of(cls, store: Store, shape: ClipShape) -> "StartDates":
         steps, classes = find_clips(store, "train", shape)
         some = np.random.default_rng(0).permutation(len(steps))[:MOST_KEPT]
         kept = np.r_[some, np.setdiff1d(np.unique(classes, return_index=True)[1], some)]
@@ -32,7 +32,7 @@ class Starts:
         return asdict(self)
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "Starts":
+    def from_plain(cls, plain: Mapping[str, Any]) -> "StartDates":
         return cls(**{name: np.asarray(each) for name, each in plain.items()})
 
     def class_of(self, number: int) -> int:

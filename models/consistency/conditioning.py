@@ -3,17 +3,17 @@
 import numpy as np
 
 from pipeline.datasets.source import Timeline
-from pipeline.models.shared.climate import Climate
+from pipeline.models.shared.climate import DomainClimate
 from pipeline.models.shared.network_inputs import fill_missing
 
 WAVES = 1, 2, 4  # half waves across the map
 
 
-def count_of(variables: int) -> int:
+def conditioning_channels(variables: int) -> int:
     return 2 * variables + 1 + 2 * len(WAVES) + 4
 
 
-def static_maps(climate: Climate) -> np.ndarray:
+def static_maps(climate: DomainClimate) -> np.ndarray:
     """(maps, y, x), each with a spread near 1."""
     tables = [
         np.where(known, table.mean(axis=(0, 1)), np.nan)
@@ -27,7 +27,7 @@ def static_maps(climate: Climate) -> np.ndarray:
     return np.concatenate([fill_missing(standard[None])[0], [2.0 * land - 1], waves], dtype="f4")
 
 
-def whereabouts(static: np.ndarray, times: Timeline) -> np.ndarray:
+def conditioning_maps(static: np.ndarray, times: Timeline) -> np.ndarray:
     """(steps, maps, y, x)."""
     angles = 2 * np.pi * np.stack([times.season, times.days % 1], axis=1)
     clock = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)[..., None, None]

@@ -15,17 +15,17 @@ HIGHEST_RANK = 0.9999
 TIED = 0.05  # scores between the middle and the highest rank of a value
 
 
-class UnbrokenCoding(Coding):
+class ContinuousCoding(Coding):
     def encode(self, values: np.ndarray) -> np.ndarray:
         maps = values.reshape(-1, *values.shape[-3:])
-        return unbroken_scores(maps, self.transforms, self.domain).reshape(values.shape)
+        return continuous_scores(maps, self.transforms, self.domain).reshape(values.shape)
 
 
 def has_clear_sky(transforms: Transforms) -> bool:
     return bool(transforms.physics.needs)
 
 
-def unbroken_scores(values: np.ndarray, transforms: Transforms, domain: str) -> np.ndarray:
+def continuous_scores(values: np.ndarray, transforms: Transforms, domain: str) -> np.ndarray:
     """Values on the lower bound fall away from its edge. Under a clear sky, a variable goes on as at the edge."""
     physics, marginals = transforms.physics, transforms.marginals[domain]
     seen, clear = physics.without_clear(values, domain), physics.clear_cells(values, domain)

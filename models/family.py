@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -92,7 +92,8 @@ class Family:
     fit: Callable[[Any, Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
-    published_space: Mapping[str, Any] | None = None  # of the published architecture, if it has two
+    # For each value of the setting `architecture` but the default: the entries of this record that differ.
+    other_architectures: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     by_place_space: Mapping[str, Any] = field(default_factory=dict)  # for data of which the next says so
     fits_by_place: Callable[[Any, Store], bool] | None = None  # with these settings
     data_defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of PrepareData's
@@ -103,6 +104,10 @@ class Family:
     further_sections: tuple[type[Section], ...] = ()  # that its training takes, besides `config` and the data's
     # By name, the settings that each variant of an ablation study changes.
     ablations: Callable[[Any, DataConfig], dict[str, dict[str, Any]]] | None = None
+
+    def with_architecture(self, config: FamilyConfig) -> Family:
+        """This record, as it holds for the architecture that `config` chooses."""
+        return replace(self, **self.other_architectures.get(getattr(config, "architecture", ""), {}))
 
     def can(self, operation: Operation) -> bool:
         return operation == self.operation or (operation == "translate" and self.calibrate is not None)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, cast
 
-from pipeline.config.architectures import TwoArchitectures
 from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.section import Section
@@ -55,10 +54,7 @@ def _called(model: ModelFile, config: Section | None) -> str:
     family = FAMILIES[model.family]
     if instead := getattr(config, "instead", None):
         return _BASELINES[instead]
-    trained = family.config.among(model.settings)
-    if isinstance(trained, TwoArchitectures) and not trained.is_new:
-        return trained.architectures.published_called
-    return family.called
+    return family.with_architecture(family.config.among(model.settings)).called
 
 
 def _data(model: ModelFile) -> str:

@@ -31,6 +31,7 @@ TINY_VQGAN = TINY_CLIPS | {
     "warmup_steps": 0,
 }
 TINY_FRAMES = TINY_CLIPS | {
+    "architecture": "tokens",
     "width": 8,
     "heads": 2,
     "blocks": 1,
@@ -38,6 +39,7 @@ TINY_FRAMES = TINY_CLIPS | {
     "vqgan": {"width": 4, "codes": 16, "z_channels": 4, "patch_size": 8, "revive_after": 1, "steps_per_epoch": 10},
 }
 TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} | {
+    "architecture": "lstm",
     "clip_length": 4,
     "lstm_width": 4,
     "latent_size": 4,
@@ -49,7 +51,9 @@ TINY_TGAN = {key: value for key, value in TINY_CLIPS.items() if key != "width"} 
 }
 TINY_MOTION = TINY_CLIPS | {"width": 8, "blocks": 1, "lr": 3e-2}
 TINY_FIELD = {
-    key: value for key, value in TINY_TGAN.items() if key not in ("lstm_width", "latent_size", "multipliers")
+    key: value
+    for key, value in TINY_TGAN.items()
+    if key not in ("architecture", "lstm_width", "latent_size", "multipliers")
 } | {"lr": 3e-2}
 
 

@@ -37,7 +37,9 @@ def shifting(count):
 @pytest.mark.parametrize("method", ["concat", "token_type_ids", "own_embeddings"])
 def test_it_learns_a_motion_that_only_the_last_frame_tells(method):
     torch.manual_seed(0)
-    config = FrameConfig(clip_length=4, width=48, blocks=2, remaining_frames=method, locality=False)
+    config = FrameConfig(
+        architecture="tokens", clip_length=4, width=48, blocks=2, remaining_frames=method, locality=False
+    )
     network, steps = FrameTransformer(config, torch.randn(8, 6), (1, SIDE)), 800
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
     for step in range(steps):
@@ -118,7 +120,10 @@ def test_it_requires_the_vqgan_that_train_vqgan_makes():
         TrainFrameModel(architecture="tokens", epochs=2, lr=1e-4, seed=3).prerequisite.run_folder
         == TrainVQGAN(epochs=2).run_folder
     )
-    assert TrainFrameModel(set="vqgan.codes=64").prerequisite.run_folder == TrainVQGAN(codes=64).run_folder
+    assert (
+        TrainFrameModel(set="architecture=tokens vqgan.codes=64").prerequisite.run_folder
+        == TrainVQGAN(codes=64).run_folder
+    )
 
 
 def test_a_model_file_stands_in_for_the_vqgan(tiny, trained):

@@ -161,16 +161,13 @@ def test_the_report_sets_it_beside_every_baseline(tmp_path):
     assert "The optical flow has" in report.report_path.read_text()
 
 
-def test_the_architecture_follows_from_the_settings():
-    def chosen(task=TrainFrameModel, **given):
-        return task(**given).resolved()["architecture"]
-
-    assert chosen() == chosen(width=8) == "motion"
+def test_the_settings_of_the_other_architecture_are_refused():
     assert TrainFrameModel().prerequisite is None
-    for asking in ({"heads": 2}, {"set": "vqgan.epochs=2"}, {"config": "ganime-frames"}):
-        assert chosen(**asking) == "tokens"
-    assert chosen(TuneSweep, family="frames", space={"frames_before": [1, 2]}) == "tokens"
+    assert TrainFrameModel(config="ganime-frames").resolved()["architecture"] == "tokens"
     assert "remaining_frames" not in TuneSweep(family="frames").plan.space
+    assert "remaining_frames" in TuneSweep(family="frames", architecture="tokens").plan.space
+    with pytest.raises(ConfigError, match="no effect unless architecture is tokens"):
+        TuneSweep(family="frames", space={"frames_before": [1, 2]})
     for idle in ({"heads": 2}, {"set": "vqgan.codes=8"}):
         with pytest.raises(ConfigError, match="no effect unless architecture is tokens"):
-            TrainFrameModel(architecture="motion", **idle)
+            TrainFrameModel(**idle)

@@ -20,7 +20,7 @@ FRAMES = Family(
     recipe=ImportedOnUse(f"{__name__}.architectures", "recipe_for"),
     pass_size=ImportedOnUse("pipeline.models.shared.one_domain", "clips_in_a_pass"),
     space=SPACE,
-    published_space=TOKEN_SPACE,
+    other_architectures={"tokens": {"called": "a transformer on the tokens of a VQGAN", "space": TOKEN_SPACE}},
     data_defaults=FOR_CLIPS,
     prerequisites=_autoencoder,
 )

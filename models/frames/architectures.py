@@ -15,7 +15,7 @@ from pipeline.training.recipe import Recipe, Setup
 
 
 def recipe_for(config: FrameConfig, setup: Setup) -> Recipe:
-    return MotionRecipe(config, setup) if config.is_new else TokenRecipe(config, setup)
+    return MotionRecipe(config, setup) if config.architecture == "motion" else TokenRecipe(config, setup)
 
 
 def restore_filler(contents: Mapping[str, Any], device: torch.device) -> Filler:

@@ -5,7 +5,6 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from pipeline.config.architectures import Architectures, TwoArchitectures
 from pipeline.config.section import AbsolutePath, redefault, setting
 from pipeline.config.training import (
     OneDomainConfig,
@@ -16,21 +15,15 @@ from pipeline.config.training import (
     settings_of,
 )
 
-ARCHITECTURES = Architectures(
-    "motion",
-    "tokens",
-    (
-        *("vqgan", "vqgan_model", "heads", "causal", "locality", "frames_before", "remaining_frames"),
-        *("teacher_forcing", "perceptual_lambda", "feature_model"),
-    ),
-    "a transformer on the tokens of a VQGAN",
+TOKEN_SETTINGS = (
+    *("vqgan_model", "heads", "causal", "locality", "frames_before", "remaining_frames"),
+    *("teacher_forcing", "perceptual_lambda", "feature_model"),
 )
 
 
-class FrameConfig(TwoArchitectures, OneDomainConfig):
-    architectures = ARCHITECTURES
-    architecture: Literal["motion", "tokens"] | None = ARCHITECTURES.setting(
-        "motion corrects a guess that follows the motion, and tokens is a transformer on a VQGAN."
+class FrameConfig(OneDomainConfig):
+    architecture: Literal["motion", "tokens"] = setting(
+        "motion", "motion corrects a guess that follows the motion, and tokens is a transformer on a VQGAN."
     )
     vqgan: Settings = settings_of("vqgan", "the autoencoder")
     vqgan_model: AbsolutePath | None = setting(
@@ -64,17 +57,19 @@ class FrameConfig(TwoArchitectures, OneDomainConfig):
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        if self.width % self.heads and not self.is_new:
+        if self.architecture == "motion":
+            self.refuse_changed(TOKEN_SETTINGS, "unless architecture is tokens")
+            if self.vqgan.keys() - {"epochs", "steps_per_epoch"}:  # those two are always filled in
+                raise ValueError("vqgan has no effect unless architecture is tokens. Leave it out")
+        elif self.width % self.heads:
             raise ValueError("width must be a multiple of heads")
-        if self.is_new and self.vqgan.keys() - {"epochs", "steps_per_epoch"}:  # those two are always filled in
-            raise ValueError("vqgan has no effect unless architecture is tokens. Leave it out")
         if not self.perceptual_lambda:
             self.refuse_changed(("feature_model",), "while perceptual_lambda is 0")
         return self
 
     @property
     def prerequisite(self) -> str | None:
-        return None if self.vqgan_model or self.is_new else "vqgan"
+        return None if self.vqgan_model or self.architecture == "motion" else "vqgan"
 
     @property
     def frames_in_a_clip(self) -> int:

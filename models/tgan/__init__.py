@@ -14,6 +14,6 @@ TGAN = Family(
     recipe=ImportedOnUse(f"{__name__}.architectures", "recipe_for"),
     pass_size=ImportedOnUse("pipeline.models.shared.one_domain", "clips_in_a_pass"),
     space=SPACE,
-    published_space=LSTM_SPACE,
+    other_architectures={"lstm": {"called": "a TGANv2", "space": LSTM_SPACE}},
     data_defaults=FOR_CLIPS,
 )

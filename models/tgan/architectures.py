@@ -15,7 +15,7 @@ from pipeline.training.recipe import Recipe, Setup
 
 
 def recipe_for(config: TGANConfig, setup: Setup) -> Recipe:
-    return FieldRecipe(config, setup) if config.is_new else LSTMRecipe(config, setup)
+    return FieldRecipe(config, setup) if config.architecture == "field" else LSTMRecipe(config, setup)
 
 
 def restore_sampler(contents: Mapping[str, Any], device: torch.device) -> Sampler:

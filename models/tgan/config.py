@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from pipeline.config.architectures import Architectures, TwoArchitectures
 from pipeline.config.section import AbsolutePath, Integers, redefault, setting
 from pipeline.config.training import (
     OneDomainConfig,
@@ -19,22 +18,16 @@ from pipeline.config.training import (
 Penalty = Annotated[Literal["meschederreal", "meschederfake", "gulrajani", "none"], BeforeValidator(penalty_name)]
 
 
-ARCHITECTURES = Architectures(
-    "field",
-    "lstm",
-    ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype"),
-    "a TGANv2",
-)
-FIELD_EPOCHS = 3  # it starts from a Gaussian field, and has less to learn
+LSTM_SETTINGS = ("latent_size", "lstm_width", "lstm_layers", "lstm_stride", "lstm_offset", "multipliers", "normtype")
+LSTM_EPOCHS = 6  # it does not start from a Gaussian field, and has more to learn
 
 
-class TGANConfig(TwoArchitectures, OneDomainConfig):
-    architectures = ARCHITECTURES
-    architecture: Literal["field", "lstm"] | None = ARCHITECTURES.setting(
-        "field reshapes a Gaussian field, and lstm is the generator of TGANv2."
+class TGANConfig(OneDomainConfig):
+    architecture: Literal["field", "lstm"] = setting(
+        "field", "field reshapes a Gaussian field, and lstm is the generator of TGANv2."
     )
     clip_length: int = clip_length_setting(8, least=2)
-    epochs: int = redefault(OneDomainConfig, "epochs", 6)
+    epochs: int = redefault(OneDomainConfig, "epochs", 3)
     patch_size: int = redefault(OneDomainConfig, "patch_size", 32)
     batch_size: int = redefault(OneDomainConfig, "batch_size", 8)
     conditional: bool = conditional_setting()
@@ -78,7 +71,7 @@ class TGANConfig(TwoArchitectures, OneDomainConfig):
     @model_validator(mode="before")
     @classmethod
     def _default_by_architecture(cls, given: dict[str, Any]) -> dict[str, Any]:
-        default = FIELD_EPOCHS if given.get("architecture") == "field" else cls.model_fields["epochs"].default
+        default = LSTM_EPOCHS if given.get("architecture") == "lstm" else cls.model_fields["epochs"].default
         return given | {"epochs": default} if given.get("epochs") is None else given
 
     @model_validator(mode="after")
@@ -86,7 +79,9 @@ class TGANConfig(TwoArchitectures, OneDomainConfig):
         self.refuse_changed(("patience",), "on a TGAN, whose losses cannot rank its epochs")
         if not self.feature_model:
             self.refuse_changed(("inception_samples",), "without a feature_model")
-        if len(self.frame_thinning) >= len(self.multipliers) and not self.is_new:
+        if self.architecture == "field":
+            self.refuse_changed(LSTM_SETTINGS, "unless architecture is lstm")
+        elif len(self.frame_thinning) >= len(self.multipliers):
             raise ValueError("each level needs an up-block, so frame_thinning must be shorter than multipliers")
         if self.batch_thinning and len(self.batch_thinning) != len(self.frame_thinning):
             raise ValueError("batch_thinning needs as many factors as frame_thinning")

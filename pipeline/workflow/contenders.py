@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pipeline.config.architectures import TwoArchitectures
 from pipeline.config.sweep import SweepConfig
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError
@@ -60,8 +59,7 @@ class Contender:
     def of(cls, base_trial: ValidateStep, config: SweepConfig, fixed: set[str]) -> Contender:
         """The settings that are `fixed` are left out of the family's own spaces."""
         family, base = base_trial.model_family, base_trial.trained.family_config
-        is_published = isinstance(base, TwoArchitectures) and not base.is_new
-        pooled = choose_space(config.space, (is_published and family.published_space) or family.space, base, fixed)
+        pooled = choose_space(config.space, family.with_architecture(base).space, base, fixed)
         if not family.fits_by_place:
             if config.by_place_space is not None:
                 raise ConfigError(f"This {family.name} model is never fitted by place. Give --space instead.")

@@ -13,7 +13,6 @@ from typing import Any, ClassVar, TypeVar
 from pipeline.cluster.lock import locked
 from pipeline.cluster.slurm import job_end
 from pipeline.cluster.stopping import deadline_before, watch
-from pipeline.config.architectures import TwoArchitectures
 from pipeline.config.layers import S
 from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
@@ -83,10 +82,6 @@ class Step(ABC):
 
     def _settle(self) -> None:
         """Add to `given` what follows from it."""
-        config, values = self.model_family.config, self.given.values
-        # Only the first run can tell which settings the user gave. Those that it requires are given the architecture.
-        if issubclass(config, TwoArchitectures) and values.get("architecture") is None:
-            values["architecture"] = config.architectures.meant_by(values)
         for prerequisite in self.prerequisites.values():
             prerequisite.pin(self.given)
 

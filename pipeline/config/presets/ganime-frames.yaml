@@ -1,5 +1,6 @@
 # The frame model of Abdalla (2022) at the size of GPT-2, but from scratch; the lengths are ours. We have not trained it.
 family: frames
+architecture: tokens
 patch_size: 128
 clip_length: 20
 width: 768

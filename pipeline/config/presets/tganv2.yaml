@@ -1,5 +1,6 @@
 # The UCF101 recipe of Saito et al. (2020), for four GPUs. We have not run it, nor reproduced its scores.
 family: tgan
+architecture: lstm
 clip_length: 16
 patch_size: 192
 latent_size: 256

@@ -28,6 +28,7 @@ COLUMNS = {
         "nearest_training_clip",
     ),
 }
+PUBLISHED = {"frames": {"architecture": "tokens"}, "tgan": {"architecture": "lstm"}}
 UNTRAINED = {"epochs": 1, "steps_per_epoch": 1, "lr": 1e-12}
 
 
@@ -54,7 +55,7 @@ def rows_of(family: str, settings: dict[str, Any]) -> Iterator[dict[str, object]
         yield row("untrained", scored(**UNTRAINED), "model")
         # A second opinion, in the features of the radiative surrogate or, without fluxes, of a season classifier.
         task = {"labels": "season", "patch_size": 32} if "obs" in settings else {"domains": "obs"}
-        extractor = built(pipeline.TrainSupervised(**settings, **task, split_blocks=16, epochs=2)).model_path
+        extractor = built(pipeline.TrainSupervised(set=settings, **task, split_blocks=16, epochs=2)).model_path
         for label, more in (("untrained", UNTRAINED), ("tgan", {})):
             yield row(f"{label}, supervised features", record := scored(extractor=extractor, **more), "model")
         yield row("floor, supervised features", record, "floor")
@@ -76,7 +77,8 @@ def main() -> None:
     for case in args.cases.split(","):
         settings = case_settings(case) | {"by_place": "no", "folder": args.folder, "threads": args.threads}
         for family in args.families.split(","):
-            save(family, [{"case": case, **row} for row in rows_of(family, settings)], labels=2)
+            rows = rows_of(family, settings | PUBLISHED.get(family, {}))
+            save(family, [{"case": case, **row} for row in rows], labels=2)
 
 
 if __name__ == "__main__":

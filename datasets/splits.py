@@ -10,7 +10,8 @@ from pipeline.datasets.succession import regular_step
 SPLITS = ("train", "validation", "test")
 UNUSED = len(SPLITS)  # in place of a split's index: a step of a year that only one side has
 FOLDS = ("first fold", "second fold")  # of cross-validation: a model learns from one, and is scored on the other
-FOLD_BLOCKS = 8
+# The fold of each of eight blocks of years. Under a trend, neither fold of any of these dealings is the warmer.
+DEALINGS = np.array([list(map(int, each)) for each in ("01100110", "01101001", "01011010", "00111100")])
 FEWEST_YEARS = 5  # of a shorter record, two held-out years would leave too little to learn from
 CLIMATE_YEARS, CLIMATE_STEPS = 2, 100
 SEASONAL_GAP = 0.12  # of a year; longer than a month, so that monthly data have none
@@ -45,8 +46,8 @@ def year_numbers(timeline: Timeline) -> np.ndarray:
     return numbers - numbers.min()
 
 
-def folds_of(timelines: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
-    """For each step of each domain, the index of its fold. Blocks of whole years go to the two folds in turns."""
+def folds_of(timelines: Mapping[str, Timeline], dealing: int = 0) -> dict[str, np.ndarray]:
+    """For each step of each domain, the index of its fold. Blocks of whole years are dealt to the two folds."""
     years = {}
     for domain, timeline in timelines.items():
         numbers = year_numbers(timeline)
@@ -56,8 +57,9 @@ def folds_of(timelines: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
     folds = {}
     for domain, own in distinct.items():
         dealt = shared if 2 * len(shared) > max(map(len, distinct.values())) else own
-        block = dealt.searchsorted(years[domain]).clip(max=len(dealt) - 1) * min(FOLD_BLOCKS, len(dealt)) // len(dealt)
-        folds[domain] = (block + 1) // 2 % 2  # as 0 1 1 0, so that neither fold is the warmer under a trend
+        blocks = min(DEALINGS.shape[1], len(dealt))
+        block = dealt.searchsorted(years[domain]).clip(max=len(dealt) - 1) * blocks // len(dealt)
+        folds[domain] = DEALINGS[dealing % len(DEALINGS) if blocks > 2 else 0, block]
     return folds
 
 

@@ -53,7 +53,7 @@ def stage(
         _write_tree(file.create_group("transforms"), transforms.plain())
         notes = [*inputs.notes, *(f"{key}: {note}" for key, tally in inputs.tallies.items() for note in tally.notes())]
         about: dict[str, Any] = {"files": inputs.files, "notes": notes, "synthetic": inputs.synthetic}
-        about |= {"by_place": config.by_place, "holdout_period": config.holdout_period}
+        about |= config.model_dump(include={"by_place", "holdout_period", "holdout_fold"})
         _write_tree(file, {"about": json.dumps({"digests": dict(digests), **about})})
         file.attrs["format"] = FORMAT
         seal(file)

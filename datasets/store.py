@@ -80,9 +80,11 @@ class StoredSplit:
 
 
 def _steps_of_fold(group: h5py.Group, fold: int) -> np.ndarray:
-    learned = "train" if json.loads(group.file["about"][()]).get("holdout_period") else SPLITS
+    about = json.loads(group.file["about"][()])
+    learned = "train" if about.get("holdout_period") else SPLITS
     sides = {name: StoredSplit(group.file[name], learned) for name in ("/sim", "/obs") if name in group.file}
-    return sides[group.name].steps[folds_of({name: each.timeline for name, each in sides.items()})[group.name] == fold]
+    folds = folds_of({name: each.timeline for name, each in sides.items()}, about.get("holdout_fold", 0))
+    return sides[group.name].steps[folds[group.name] == fold]
 
 
 def _reopened(path: str, group: str, *arguments: Any) -> StoredSplit:

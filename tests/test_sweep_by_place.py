@@ -57,11 +57,16 @@ def test_the_objective_sees_an_error_by_season_that_the_pooled_score_hardly_does
     blurred = fitted(folder, sim, obs, smooth_days=365).adjust(sim)
     assert rms(blurred.tas.sel(time=blurred.time.dt.month == 1).mean("time") - 280) > 0.7
     good, bad = validated(folder), validated(folder, smooth_days=365)
-    dependence = np.sqrt(good["dependence"] * good["dependence_known"])
-    assert good["place_error"] == pytest.approx(np.sqrt(good["marginals"] * dependence))
-    assert good["dependence"] != good["dependence_known"]
+    assert good["place_error"] == pytest.approx(np.sqrt(good["marginals"] * good["dependence"]))
     assert bad["marginals"] > 1.5 * good["marginals"]
     assert bad["place_error"] > 1.2 * good["place_error"]
+
+
+def test_on_the_validation_split_alone_the_dependence_of_all_known_years_counts_too(folder):
+    found = validated(folder, cross_validate=False)
+    dependence = np.sqrt(found["dependence"] * found["dependence_known"])
+    assert found["place_error"] == pytest.approx(np.sqrt(found["marginals"] * dependence))
+    assert found["dependence"] != found["dependence_known"]
 
 
 def scores_with(folder, change, **usage):

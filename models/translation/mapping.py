@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from pipeline.config.local import LocalConfig
-from pipeline.datasets.places import NoPlaces, find_places
 from pipeline.datasets.splits import FOLDS
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
@@ -38,12 +37,3 @@ def restore_mapping(contents: Mapping[str, Any], device: torch.device | None = N
 
 def pooled_mapping(transforms: Transforms, memory: Mapping[str, float]) -> Translator:
     return Chain(transforms, [Rules(transforms), PooledScores(transforms, spreads_ties=True)], memory)
-
-
-def quantile_mapping(store: Store) -> Translator:
-    """The baseline for a store, from its training split. Where a fit by place would be refused, it is pooled."""
-    try:
-        places = find_places(store)
-    except NoPlaces:
-        return restore_mapping(delivered(store, {}))
-    return LocalTranslator(store.transforms, fit_tables(store, places, LocalConfig()))

@@ -21,6 +21,11 @@ class ValidationConfig(Section):
     validation_steps: int | None = setting(
         1024, "Most time steps of the validation split that a trial is scored on. null scores all.", ge=1
     )
+    cross_validate: bool = setting(
+        True,
+        "Take the place_error of a model by place from all years, in two folds. If false, from the validation split.",
+        hashed="if changed",
+    )
 
 
 class EvaluationConfig(Section):

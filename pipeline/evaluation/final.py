@@ -15,12 +15,12 @@ import xarray as xr
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.console import silenced
 from pipeline.datasets.store import Store
 from pipeline.evaluation.by_place.of_model import score_by_place
 from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import Comparison, FieldStream, ScoredFields, check_variables, compare_on, quietly
+from pipeline.evaluation.cross_validation import baseline, held_out
 from pipeline.evaluation.features import FeatureScores
 from pipeline.evaluation.pictures import LATITUDE_EDGES, Pictures
 from pipeline.evaluation.prediction import evaluate_predictor
@@ -39,7 +39,6 @@ from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import CANNOT_REDRAW, ModelFile, read_model
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.local.translator import LocalTranslator
-from pipeline.models.translation.mapping import quantile_mapping
 
 log = logging.getLogger(__name__)
 
@@ -74,17 +73,19 @@ class Evaluation:
     surrogate: Path | None = None
     scenario: Path | None = None  # a store of the simulation's future
 
-    def of(self, model_path: Path, store_path: Path) -> Findings:
+    def of(self, model_path: Path, store_path: Path, data_settings: Mapping[str, Any]) -> Findings:
+        """`data_settings` are those of the store, where they may differ from the model's."""
         started, model, maps = time.monotonic(), read_model(model_path, self.device, held_out=True), None
+        as_trained = all(model.settings.get(key) == value for key, value in data_settings.items())
         with Store(store_path) as store:
             if model.operation == "predict":
                 record, arrays = evaluate_predictor(model, store, self.config)
             elif model.operation == "translate":
                 check_variables(model, store.schema)
-                with silenced("pipeline.models"):
-                    baseline = quantile_mapping(store)
-                record, arrays = self._of_translator(model, baseline, store)
-                if found := score_by_place(model, baseline, store, self.scenario, self.usage, self.config):
+                # On other data the file's own model is scored, since folds would be fitted to those data.
+                translator = held_out(model, store) if as_trained else model.translator
+                record, arrays = self._of_translator(model, translator, store)
+                if found := score_by_place(model, translator, store, self.scenario, self.usage, self.config):
                     record["by_place"], maps = found[0].plain(), found[1]
             else:
                 record, arrays = self._of_clips(model, model.operation, store)
@@ -94,6 +95,7 @@ class Evaluation:
             "settings": self.usage.plain_for(*model.operations) | self.config.plain(),
             "methods": methods_paragraph(model, translation),
         }
+        record["data"]["as_trained"] = as_trained
         record["scores"] |= {"epoch": model.epoch, "duration": time.monotonic() - started}
         record["model"] = {"family": model.family, "epoch": model.epoch, "settings": model.settings}
         return Findings(record, arrays, maps)
@@ -102,17 +104,17 @@ class Evaluation:
         return score_clips(model, operation, Testbed(store, "test", self.config, self.device), self.usage).record()
 
     def _of_translator(
-        self, model: ModelFile, baseline: Translator, store: Store
+        self, model: ModelFile, translator: Translator, store: Store
     ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         config, translation = self.config, self.usage
         if translation.true_spread and not model.can_redraw:
             log.warning("--true-spread has no effect: %s", CANNOT_REDRAW)
         comparison = compare_on(store, "test", translation.direction, MOST_BLOCKS, config.test_steps, self.device)
-        raw, translators = comparison.raw, {"model": model.translator, "quantile": baseline}
+        raw, translators = comparison.raw, {"model": translator, "quantile": baseline(store, translator)}
         series: dict[str, tuple[ScoredFields, FieldStream]] = {
             name: (held, held.unchanged()) for name, held in comparison.series.items()
         }
-        series["model"] = raw, raw.translated(model.translator, translation)
+        series["model"] = raw, raw.translated(translator, translation)
         series["quantile"] = raw, quietly(raw.translated(translators["quantile"], translation))
         two_sample = TwoSampleTest(store, comparison, config, self.device) if config.two_sample_steps else None
         further = self._further_scores(store, comparison)
@@ -128,7 +130,7 @@ class Evaluation:
         values = {
             name: {key: cast(float, estimate.value) for key, estimate in row.items()} for name, row in table.items()
         }
-        uncalibrated = raw.uncalibrated_jsd(model.translator, translation, sums)
+        uncalibrated = raw.uncalibrated_jsd(translator, translation, sums)
         record: dict[str, Any] = {
             "scores": flat_scores(values, comparison.names.variables, uncalibrated, comparison.domains),
             "data": _describe_data(store, comparison, tallies),

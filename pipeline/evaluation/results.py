@@ -145,6 +145,7 @@ class Compared(Stored):
 
     labels: dict[str, str]  # by series, in the order in which they are shown
     origins: dict[str, str]  # by series, in words
+    scored_years: str = ""  # which years were scored, and how, in words
     held_out: bool  # whether quantile mapping learned from other years than are scored
     cautions: list[str]
     methods: dict[str, str]  # by series: how it was made, where it says so
@@ -167,6 +168,8 @@ class PlaceResult(Stored):
     estimates: Estimates  # of the scores, and of the summaries, `training` and `overall`
     years: dict[str, int]  # by series
     floor_is_of_halves: bool
+    folds: int = 1  # 2 in cross-validation
+    extremes_are_held_out: bool = True  # or else the scored years are too few, and all years are taken together
     cells: int
     stride: int
     time_step: float  # days

@@ -7,23 +7,26 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from pipeline.config.evaluation import EvaluationConfig
+from pipeline.config.evaluation import EvaluationConfig, ValidationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.store import Store
-from pipeline.evaluation.by_place.of_trial import places_of_trials, validated_by_place
+from pipeline.evaluation.by_place.of_trial import TrialByPlace, places_of_trials, validated_by_place
 from pipeline.evaluation.clip_scores import score_clips
 from pipeline.evaluation.clip_sets import Testbed
 from pipeline.evaluation.comparison import check_variables, compare_on
+from pipeline.evaluation.cross_validation import OutOfFold, held_out
 from pipeline.evaluation.prediction import score_predictor
 from pipeline.evaluation.summary import flat_scores
 from pipeline.files import atomic
 from pipeline.metrics.scores import score_series
 from pipeline.metrics.tally import Sums
 from pipeline.models.model_file import ModelFile, read_model
+from pipeline.models.protocols import Translator
 from pipeline.training.device import select_device
 
 VALIDATION_CLIPS = {"sample": 128, "reconstruct": 64, "fill": 16}  # the last two are of whole maps
@@ -32,14 +35,17 @@ _remembered: dict[Hashable, dict[str, Sums]] = {}
 
 
 def score_trial(
-    model_path: Path, store_path: Path, config: UsageConfig, runtime: RuntimeConfig, steps: int | None
+    model_path: Path, store_path: Path, config: UsageConfig, runtime: RuntimeConfig, validation: ValidationConfig
 ) -> tuple[dict[str, float], np.ndarray | None]:
     """The flat scores. For a translator also each variable's JSD improvement, then the error of cwp = lwp + iwp."""
     started, model, vector = time.monotonic(), read_model(model_path, select_device(runtime), held_out=True), None
+    steps = validation.validation_steps
     with Store(store_path) as store:
         if model.operation == "translate":
-            scores, vector = _validate_translator(model, store, config, steps)
-            scores |= _by_place(model, store, config, steps)
+            check_variables(model, store.schema)
+            translator = held_out(model, store)
+            scores, vector = _validate_translator(translator, store, config, steps, model.device)
+            scores |= _by_place(translator, store, config, validation)
         else:
             scores = score_other_model(model, store, config, "validation", steps)
     ending = {"epoch": model.epoch, "stopped_early": int(model.stopped_early), "duration": time.monotonic() - started}
@@ -56,25 +62,28 @@ def score_other_model(
     return score_clips(model, model.operation, Testbed(store, split, sizes, model.device), config).scores["model"]
 
 
-def _by_place(model: ModelFile, store: Store, config: TranslationConfig, steps: int | None) -> dict[str, float]:
+def _by_place(
+    translator: Translator, store: Store, config: TranslationConfig, validation: ValidationConfig
+) -> dict[str, float]:
     if places := places_of_trials(store):
         with suppress(NoPlaces):
-            return validated_by_place(model.translator, store, places, config, steps)
+            if isinstance(translator, OutOfFold) and validation.cross_validate:
+                return TrialByPlace(translator, store, places, config, None, None).scores()
+            return validated_by_place(translator, store, places, config, validation.validation_steps)
     return {}
 
 
 def _validate_translator(
-    model: ModelFile, store: Store, config: TranslationConfig, steps: int | None
+    translator: Translator, store: Store, config: TranslationConfig, steps: int | None, device: torch.device
 ) -> tuple[dict[str, float], np.ndarray]:
-    check_variables(model, store.schema)
-    comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps, device=model.device)
+    comparison = compare_on(store, "validation", config.direction, most_blocks=1, steps=steps, device=device)
     raw = comparison.raw
     key = store.path, store.path.stat().st_mtime_ns, config.direction, steps
     if key not in _remembered:
         _remembered.clear()
         _remembered[key] = {name: held.tally().total() for name, held in comparison.series.items()}
-    sums = _remembered[key] | {"model": raw.tally(raw.translated(model.translator, config)).total()}
-    uncalibrated = raw.uncalibrated_jsd(model.translator, config, sums)
+    sums = _remembered[key] | {"model": raw.tally(raw.translated(translator, config)).total()}
+    uncalibrated = raw.uncalibrated_jsd(translator, config, sums)
     methods, variables = score_series(sums, comparison.names), comparison.names.variables
     scores = flat_scores(methods, variables, uncalibrated, comparison.domains) | {"steps": len(raw.source.steps)}
     return scores, np.array([*(methods["model"][f"jsd/{name}"] for name in variables), scores["CWP_const"]])

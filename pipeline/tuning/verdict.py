@@ -33,8 +33,11 @@ def decision_text(decision: Decision, ledger: Ledger, rotates: bool) -> str:
 
 
 def gain_text(tested: Mapping[str, Any], metric: str, rival: int) -> str:
+    data = "On the test split, which chose nothing"
+    if tested["cross_validated"]:
+        data = "In cross-validation over all years, which also made the choice and so flatter it"
     found = (
-        f"On the test split, which chose nothing, trial {rival} has a {metric} of {tested['rival']:.4g} against"
+        f"{data}, trial {rival} has a {metric} of {tested['rival']:.4g} against"
         f" {tested['base']:.4g} for the base settings, which is {_better_by(tested['gain'])}."
     )
     if tested["low"] is None:
@@ -42,7 +45,7 @@ def gain_text(tested: Mapping[str, Any], metric: str, rival: int) -> str:
     reading = "The gain is clear" if tested["low"] > 0 else "The loss is clear" if tested["high"] < 0 else ""
     return (
         f"{found} The {tested['confidence']:.0%} interval of the gain, from {' and '.join(tested['covers'])}, is"
-        f" {tested['low']:.3g} to {tested['high']:.3g}. {reading or 'So these test data cannot tell the two apart'}."
+        f" {tested['low']:.3g} to {tested['high']:.3g}. {reading or 'So these data cannot tell the two apart'}."
     )
 
 

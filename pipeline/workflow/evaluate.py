@@ -73,8 +73,8 @@ class ValidateStep(Step):
         from pipeline.evaluation.trial import score_trial, training_scores, write_vector
 
         trained, usage, runtime = self.trained, self.settings(UsageConfig), self.settings(RuntimeConfig)
-        steps = self.settings(ValidationConfig).validation_steps
-        scores, vector = score_trial(trained.model_path, trained.data.store_path, usage, runtime, steps)
+        validation = self.settings(ValidationConfig)
+        scores, vector = score_trial(trained.model_path, trained.data.store_path, usage, runtime, validation)
         losses = training_scores(trained.run_folder.history, trained.planned_epoch)
         scores["duration"] += losses.pop("seconds")
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
@@ -213,9 +213,8 @@ class EvaluateStep(Step):
             self.surrogate_step.model_path if self.surrogate_step else None,
             self.scenario.store_path if self.scenario else None,
         )
-        record, arrays, maps = evaluation.of(self.model_path, self.data.store_path)
         scored_on = {} if self.trained else self.data.settings(DataConfig).hashed()
-        record["data"]["as_trained"] = all(record["model"]["settings"].get(k) == v for k, v in scored_on.items())
+        record, arrays, maps = evaluation.of(self.model_path, self.data.store_path, scored_on)
         path.unlink(missing_ok=True)  # it vouches for the other files, so it goes first and comes last
         write_arrays(arrays_path(path), arrays)
         if maps is not None:

@@ -89,6 +89,9 @@ class SweepStep(Step):
             candidates = [each.candidate(by_place, len(self.contenders) > 1) for each in self.contenders]
             share = share_to_validate(store) if by_place else 0
             self._say_what_is_fixed(by_place)
+            # Errors over the floor depend on the number of years, so all contenders are scored on the same.
+            if by_place and len({each.fits_by_place(by_place) for each in self.contenders}) > 1:
+                candidates = [replace(each, base=each.base | {"cross_validate": False}) for each in candidates]
         if len(candidates) == 1 and not candidates[0].space:
             raise self._nothing_to_search()
         if by_place and self._config().metric == "auto":
@@ -219,11 +222,12 @@ class SweepStep(Step):
                 self._build(deleted)
             return trained.model_path, trained.data.store_path
 
-        log.info("Comparing trial %d with the base settings on the test split.", decision.rival.number)
+        log.info("Comparing trial %d with the base settings on held-out data.", decision.rival.number)
         pairs = [[files(number, nth) for number in (0, decision.rival.number)] for nth in (0, *decision.rounds)]
         usage, testing = self.settings(UsageConfig), self.settings(EvaluationConfig)
         device = select_device(self.plan.runtime)
-        scored = ([tested(*each, ledger.metric, usage, testing, device) for each in pair] for pair in pairs)
+        in_folds = self._as_run(decision.rival)["cross_validate"]
+        scored = ([tested(*each, ledger.metric, usage, testing, device, in_folds) for each in pair] for pair in pairs)
         return gain_of([(base, rival) for base, rival in scored], 1 if ledger.mode == "max" else -1, testing.confidence)
 
     def _testing(self) -> dict[str, Any]:

@@ -49,20 +49,24 @@ def assess(records: Records, about: Compared, config: EvaluationConfig) -> tuple
     # A method that has seen the scored years gets below the floor by fitting their chance, which earns nothing.
     estimates = scoring.estimates(config.resamples, config.confidence, LEAST_RATIO if about.held_out else 1.0)
     given = records.translations["identity"]
-    wanted = (filled_cells(records.reference) & filled_cells(given)) & np.isfinite(given.maps)
-    errors = place_errors(scoring.measured, layout.variables.names)
+    observed, floor = filled_cells(records.reference) & filled_cells(given), records.folds[0].floor
+    # What a fold's model lacks, the final model need not.
+    final = records.of_whole(given.years, records.reference.years) if len(records.folds) > 1 else records.scored
+    wanted = observed & np.isfinite(final["identity"].maps)
+    errors = place_errors(scoring.parts[: len(records.folds)], layout.variables.names)
     result = PlaceResult(
         about=about,
         variables=dict(records.variables.units),
         scores={key: _label(key, scoring) for key in _in_order(scoring.measured["model"])},
         estimates=estimates,
-        years={"identity": len(given.years), "reference": len(records.reference.years)}
-        | {"floor": len(scoring.floor_records[0].years)},
-        floor_is_of_halves=len(scoring.floor_records) == 2,
+        years={"identity": len(given.years), "reference": len(records.reference.years), "floor": len(floor[0].years)},
+        floor_is_of_halves=len(floor) == 2,
+        folds=len(records.folds),
+        extremes_are_held_out=scoring.extremes_are_held_out,
         cells=int(layout.cells.sum()),
         stride=records.stride,
         time_step=records.reference.time_step,
-        lost={key: float(np.isnan(each.maps[wanted]).mean()) for key, each in records.translations.items()},
+        lost={key: float(np.isnan(final[key].maps[wanted]).mean()) for key in records.translations},
         compound=_compound_event(layout),
         worst=worst_places(errors, layout.variables.names, place_names(records)[layout.cells]),
         has_stations=records.stations is not None,
@@ -89,7 +93,7 @@ def _in_order(keys: Mapping[str, object]) -> list[str]:
 
 
 def _periods(scoring: Scoring) -> dict[str, str]:
-    records = {key: sample.series["reference"] for key, sample in scoring.samples.items() if key != "indices"}
+    records = {key: scoring.series_of(key)["reference"] for key in scoring.samples if key != "indices"}
     records |= zip(("past", "future"), scoring.records.scenario.get("identity", ()), strict=False)
     return {key: span_text(record.years) for key, record in records.items()}
 
@@ -121,6 +125,10 @@ def _compound_event(layout: Layout) -> str | None:
 
 def _left_out(scoring: Scoring) -> Iterator[str]:
     layout, measured = scoring.layout, scoring.measured["model"]
+    records = scoring.records
+    unscored = filled_cells(records.reference) & filled_cells(records.scored["identity"]) & ~layout.cells
+    if len(records.folds) > 1 and unscored.any():
+        yield f"A place needs observations in both folds, which {unscored.sum()} of them lack."
     if "rx1day" in measured and "return_10" not in measured:
         yield "Return levels of rain need ten years."
     if not any(key.startswith("variability/") for key in measured):
@@ -136,7 +144,7 @@ def _left_out(scoring: Scoring) -> Iterator[str]:
 def _dataset(scoring: Scoring, result: PlaceResult, errors: Mapping[str, np.ndarray]) -> xr.Dataset:
     records, layout = scoring.records, scoring.layout
     series = list(result.about.labels)
-    own = {**records.translations, "reference": records.reference, "floor": scoring.floor_records[0]}
+    own = records.scored | {"floor": records.folds[0].floor[0]}
     bins, distances = _distance_bins(records.positions, layout)
     arrays = {
         key: dict(_of_statistics(scoring.measured[key], layout, bins)) | dict(_in_time(own[key], layout))
@@ -181,7 +189,7 @@ def _by_cell(
     scoring: Scoring, scored: Mapping[str, Record], errors: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[str, tuple[dict[str, xr.DataArray], dict[str, str]]]]:
     """What no score stands for: each array's name, its values by series with the cells last, and its attributes."""
-    records, layout, long = scoring.records, scoring.layout, scoring.samples["extremes"].series
+    records, layout, long = scoring.records, scoring.layout, scoring.series_of("extremes")
     of_years = replace(layout, reference=records.whole.get("reference", records.reference))
 
     def along(dim: str, labels: np.ndarray, values: np.ndarray) -> xr.DataArray:

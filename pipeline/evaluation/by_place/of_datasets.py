@@ -13,7 +13,7 @@ from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.succession import COARSEN_IN_TIME, are_alike, regular_step, step_text
 from pipeline.errors import DataError
-from pipeline.evaluation.by_place.records import Record, Records, Variables, span_text, stride_for
+from pipeline.evaluation.by_place.records import Fold, Record, Records, Variables, span_text, stride_for, years_text
 from pipeline.evaluation.results import Compared
 
 Adjust = Callable[[xr.Dataset], xr.Dataset]
@@ -111,13 +111,15 @@ def records_of(
     # Without other years, a bias of the scored ones is all that can be told.
     learned = np.intersect1d(past_years[~scored], obs_years[others]) if held_out else np.empty(0)
     learned_by_side = (learned, learned) if held_out else (past_years[scored], obs_years[observed])
+    series = {key: each if scored.all() else each.take(scored) for key, each in past.items()}
+    fold = Fold(
+        series | {"reference": record(obs.take(time=observed))}, record(obs.take(time=others)) if held_out else None
+    )
     records = Records(
         variables,
         np.stack([obs.fields[name].to_numpy() for name in ("lat", "lon")]) if "lat" in obs.fields.coords else None,
         stride,
-        record(obs.take(time=observed)),
-        record(obs.take(time=others)) if held_out else None,
-        {key: each if scored.all() else each.take(scored) for key, each in past.items()},
+        [fold],
         past | {"reference": record(obs)},
         {
             key: np.unique(years)
@@ -149,6 +151,7 @@ def records_of(
         | {key: each.name for key, each in given.items()}
         | {"floor": "other obs", "reference": "obs"},
         origins=origins,
+        scored_years=f"The scored years are {years_text(fold.reference.years)}.",
         held_out=held_out,
         cautions=cautions,
         methods={key: str(text) for key, each in given.items() if (text := each.fields.attrs.get(METHODS_ATTRIBUTE))},

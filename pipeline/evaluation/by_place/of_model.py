@@ -1,4 +1,4 @@
-"""The records on which a model is scored by place: the held-out years of its store."""
+"""The records on which a model is scored by place: the folds of its store, or its held-out years."""
 
 import copy
 from collections.abc import Iterable
@@ -10,26 +10,24 @@ import numpy as np
 import xarray as xr
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.console import silenced
 from pipeline.datasets.io.observed import station_names
 from pipeline.datasets.places import NoPlaces, Places, find_places
 from pipeline.datasets.source import Source, Timeline, batches
-from pipeline.datasets.splits import year_numbers
-from pipeline.datasets.store import WHOLE, Store
+from pipeline.datasets.splits import FOLDS, year_numbers
+from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.succession import are_alike, step_text
 from pipeline.datasets.views import Selection, pick_cells
 from pipeline.errors import DataError
 from pipeline.evaluation.by_place.assessment import assess
-from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
+from pipeline.evaluation.by_place.records import Fold, Record, Records, Variables, spread_over, stride_for, years_text
 from pipeline.evaluation.comparison import excerpt, quietly
+from pipeline.evaluation.cross_validation import OutOfFold, baseline_by_place, final_model
 from pipeline.evaluation.results import Compared, PlaceResult
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS
 from pipeline.models.families import FAMILIES
 from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.local.fitting import fit_tables
 from pipeline.models.translation.local.translator import LocalTranslator
 
 YEAR_LENGTHS = {"standard": 365.2425, "noleap": 365, "all_leap": 366, "360_day": 360}
@@ -37,17 +35,17 @@ YEAR_LENGTHS = {"standard": 365.2425, "noleap": 365, "all_leap": 366, "360_day":
 
 def score_by_place(
     model: ModelFile,
-    baseline: Translator,
+    translator: Translator,
     store: Store,
     scenario: Path | None,
     usage: TranslationConfig,
     config: EvaluationConfig,
 ) -> tuple[PlaceResult, xr.Dataset] | None:
-    """None if the store's sides are not records of the same places."""
+    """`translator` stands for the model. None if the store's sides are not records of the same places."""
     try:
         years = HeldOutYears(store, places_to_score(store), usage, config.test_steps)
         with Store(scenario) if scenario else nullcontext() as future:
-            return assess(*years.records(model, baseline, future), config)
+            return assess(*years.records(model, translator, future), config)
     except NoPlaces as reason:
         if scenario:
             raise DataError(f"--scenario: its change cannot be mapped, because {reason}. Leave it out.") from None
@@ -73,20 +71,19 @@ class HeldOutYears:
     config: TranslationConfig
     most_steps: int | None
 
-    def records(self, model: ModelFile, baseline: Translator, scenario: Store | None) -> tuple[Records, Compared]:
-        """`baseline` is quantile mapping from the training split. If it pools, it is fitted again by place."""
+    def records(self, model: ModelFile, translator: Translator, scenario: Store | None) -> tuple[Records, Compared]:
         store, (own, other) = self.store, self.config.direction.split("2")
-        translators: dict[str, Translator | None] = {"identity": None, "quantile": baseline, "model": model.translator}
         is_quantile_mapping = FAMILIES[model.family].recipe is None
-        if is_quantile_mapping and isinstance(model.translator, LocalTranslator):
-            del translators["quantile"]
-        elif not isinstance(baseline, LocalTranslator):
-            with silenced("pipeline.models"):
-                tables = fit_tables(store, self.places, LocalConfig())
-            translators["quantile"] = LocalTranslator(store.transforms, tables)
+        translators: dict[str, Translator | None] = {"identity": None}
+        if not (is_quantile_mapping and isinstance(model.translator, LocalTranslator)):
+            translators["quantile"] = baseline_by_place(store, self.places, translator)
+        translators["model"] = translator
+        finals = {key: by and final_model(by) for key, by in translators.items()}
 
-        too_few = min(len(np.unique(self._years(domain, ("test",)))) for domain in store.domains) < FEWEST_BLOCKS
-        splits = ("validation", "test") if too_few else ("test",)
+        is_cross_validated = isinstance(translator, OutOfFold)
+        too_few = min(len(np.unique(self._years(domain, "test"))) for domain in store.domains) < FEWEST_BLOCKS
+        tested: Split = ("validation", "test") if too_few else "test"
+        learned = store.learned if is_cross_validated else "train"
         longest = max(
             each.source(domain, WHOLE).shape[0]
             for each, domain in ((store, other), (store, own), (scenario or store, own))
@@ -100,58 +97,71 @@ class HeldOutYears:
         if scenario:
             self._check_scenario(scenario, own)
         # The record is adjusted in one piece, as a user does it, and the scored years are cut from the result.
-        adjusted, observed = {key: record(store, own, by) for key, by in translators.items()}, record(store, other)
-        given, wanted = (self._limited(domain, splits) for domain in (own, other))
-        training = observed.take(self._steps(other, ("train",)))
-        # By their steps, since a split that pools holds parts of years.
-        as_many = spread_over(training.years, max(1, round(len(training.years) * len(wanted) / len(training.days))))
+        whole, observed = {key: record(store, own, by) for key, by in finals.items()}, record(store, other)
+        unseen = whole | {key: record(store, own, by) for key, by in translators.items() if by is not finals[key]}
+
+        def fold(scored: Split, others: Split) -> Fold:
+            given, wanted = (self._limited(domain, scored) for domain in (own, other))
+            rest = observed.take(store.source(other, others).steps)
+            # By their steps, since a split that pools holds parts of years.
+            as_many = spread_over(rest.years, max(1, round(len(rest.years) * len(wanted) / len(rest.days))))
+            series = {key: each.take(given) for key, each in unseen.items()} | {"reference": observed.take(wanted)}
+            return Fold(series, rest.of_years(as_many))
+
+        folds = [fold(*FOLDS), fold(*FOLDS[::-1])] if is_cross_validated else [fold(tested, "train")]
         stations = np.array(station_names(store.schema.resolution))
         records = Records(
             Variables({variable.name: variable.units for variable in store.schema.variables}),
             None if self.places.positions is None else self.places.positions[:, ::stride, ::stride],
             stride,
-            observed.take(wanted),
-            training.of_years(as_many),
-            {key: each.take(given) for key, each in adjusted.items()},
-            adjusted | {"reference": observed},
+            folds,
+            whole | {"reference": observed},
             {
-                "identity": np.unique(adjusted["identity"].year[self._steps(own, ("train",))]),
-                "reference": training.years,
+                "identity": np.unique(whole["identity"].year[store.source(own, learned).steps]),
+                "reference": np.unique(observed.year[store.source(other, learned).steps]),
             },
-            {key: record(scenario, own, by) for key, by in translators.items() if scenario},
+            {key: record(scenario, own, by) for key, by in finals.items() if scenario},
             stations[self.places.cells["obs"][::stride, ::stride]] if len(stations) else None,
         )
         subject = "the network" if not is_quantile_mapping else "pooled quantile mapping"
         labels = {"identity": f"raw {own}", "quantile": "quantile mapping", "model": subject}
         if "quantile" not in translators:
             labels = {"identity": f"raw {own}", "model": "quantile mapping"}
-        years_in = f"the {' and '.join(splits)} split{'s' * too_few}"
+        years, *second = (years_text(each.reference.years) for each in folds)
+        if is_cross_validated:
+            others = "the other fold"
+            scored_years = (
+                f"The years are scored in two folds: ({years}) and ({second[0]}). Each fold is adjusted by a model"
+                " fitted to the other alone, and their errors are averaged. The final model has learned from both."
+            )
+        else:
+            others = "the training split"
+            scored_years = (
+                f"The scores are of the {'validation and test splits' if too_few else 'test split'}, in {years}."
+                " The model that is scored has not learned from those."
+            )
         origins = {
-            "identity": f"{store.files[own]}, in {years_in}.",
-            "reference": f"{store.files[other]}, in {years_in}.",
-            "floor": f"{store.files[other]}, in the training split.",
-            "quantile": "By cell and season, fitted to the training split.",
+            "identity": f"{store.files[own]}." + (f" Its scenario is {scenario.files[own]}." if scenario else ""),
+            "reference": f"{store.files[other]}, in the scored years.",
+            "floor": f"{store.files[other]}, in {others}.",
+            "quantile": f"By cell and season, fitted to {others}.",
         }
-        if scenario:
-            origins["identity"] += f" Its scenario is {scenario.files[own]}."
         borrowed = (
             f"The test split has under {FEWEST_BLOCKS} years, so the validation years are scored too. If they chose"
             " this model, as in a sweep, the scores flatter it. Hold out more years to avoid that."
         )
         labels |= {"floor": f"other {other}", "reference": other}
+        cautions = [borrowed] if too_few and not is_cross_validated else []
         return records, Compared(
-            labels=labels, origins=origins, held_out=True, cautions=[borrowed] * too_few, methods={}
+            labels=labels, origins=origins, scored_years=scored_years, held_out=True, cautions=cautions, methods={}
         )
 
-    def _steps(self, domain: str, splits: Iterable[str]) -> np.ndarray:
-        return np.sort(np.concatenate([self.store.source(domain, split).steps for split in splits]))
+    def _years(self, domain: str, split: Split) -> np.ndarray:
+        return year_numbers(self.store.source(domain, WHOLE).timeline)[self.store.source(domain, split).steps]
 
-    def _years(self, domain: str, splits: Iterable[str]) -> np.ndarray:
-        return year_numbers(self.store.source(domain, WHOLE).timeline)[self._steps(domain, splits)]
-
-    def _limited(self, domain: str, splits: Iterable[str]) -> np.ndarray:
-        steps, whole = self._steps(domain, splits), self.store.source(domain, WHOLE)
-        return steps[excerpt(Selection(whole, steps), self._years(domain, splits), self.most_steps).steps]
+    def _limited(self, domain: str, split: Split) -> np.ndarray:
+        source = self.store.source(domain, split)
+        return source.steps[excerpt(source, self._years(domain, split), self.most_steps).steps]
 
     def _check_scenario(self, scenario: Store, domain: str) -> None:
         past, future = (each.source(domain, WHOLE) for each in (self.store, scenario))

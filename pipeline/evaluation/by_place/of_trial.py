@@ -9,13 +9,14 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces, Places, find_places
 from pipeline.datasets.source import Source
-from pipeline.datasets.splits import whole_years, year_numbers
+from pipeline.datasets.splits import FOLDS, whole_years, year_numbers
 from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_model import places_to_score, record_of
-from pipeline.evaluation.by_place.records import Record, Records, Variables, spread_over, stride_for
+from pipeline.evaluation.by_place.records import Fold, Record, Records, Variables, spread_over, stride_for
 from pipeline.evaluation.by_place.scores import Draw, EveryYearOnce, Scoring, kept_weather
 from pipeline.evaluation.by_place.statistics import Layout
+from pipeline.evaluation.cross_validation import final_model
 from pipeline.metrics.bootstrap import FEWEST_BLOCKS, merged_blocks
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.models.protocols import Translator
@@ -52,7 +53,10 @@ def share_to_validate(store: Store) -> float:
 def validated_by_place(
     translator: Translator, store: Store, places: Places, usage: TranslationConfig, most_steps: int | None
 ) -> dict[str, float]:
-    """The dependence of a few years is mostly their weather, so half of its weight goes to that of all known years."""
+    """The objective on the validation split.
+
+    The dependence of a few years is mostly their weather, so half of its weight goes to that of all known years.
+    """
     found = TrialByPlace(translator, store, places, usage, "validation", most_steps).scores()
     known = TrialByPlace(translator, store, places, usage, KNOWN, most_steps and MORE_STEPS * most_steps)
     steadier = float(known.scoring.summaries(EveryYearOnce())["model"]["dependence"])
@@ -61,7 +65,7 @@ def validated_by_place(
 
 
 class TrialByPlace:
-    """Raises NoPlaces if the split has too little to score."""
+    """A `split` of None stands for both folds. Raises NoPlaces if there is too little to score."""
 
     def __init__(
         self,
@@ -69,22 +73,31 @@ class TrialByPlace:
         store: Store,
         places: Places,
         usage: TranslationConfig,
-        split: Split,
+        split: Split | None,
         most_steps: int | None,
     ) -> None:
-        self._translator, self._store, self._places, self._usage = translator, store, places, usage
+        self._translator, self._store, self._places, self._usage = final_model(translator), store, places, usage
         self._own, other = usage.direction.split("2")
-        given, wanted = (self._whole_years(domain, split, most_steps) for domain in (self._own, other))
-        self._stride = stride_for(max(len(given), len(wanted)), len(store.schema.names), *places.grid)
-        reference = self._record(other, wanted)
-        floor = self._record(other, self._whole_years(other, "train", len(wanted)))
-        self.in_years = len(reference.years) >= FEWEST_BLOCKS
-        variables = Variables({variable.name: variable.units for variable in store.schema.variables})
-        translators = {"identity": None, "model": translator}
-        translations = {key: self._in_blocks(self._record(self._own, given, by)) for key, by in translators.items()}
-        records = Records(
-            variables, None, self._stride, self._in_blocks(reference), self._in_blocks(floor), translations
+        splits = [(split, "train")] if split else [FOLDS, FOLDS[::-1]]
+        given, wanted = (
+            [self._whole_years(domain, each, most_steps) for each, _ in splits] for domain in (self._own, other)
         )
+        steps = np.sort(np.concatenate(given))
+        self._stride = stride_for(max(len(steps), sum(map(len, wanted))), len(store.schema.names), *places.grid)
+        adjusted = {
+            key: self._record(self._own, steps, by) for key, by in {"identity": None, "model": translator}.items()
+        }
+        references = [self._record(other, each) for each in wanted]
+        self.in_years = min(len(each.years) for each in references) >= FEWEST_BLOCKS
+        folds = []
+        for own, reference, (_, others) in zip(given, references, splits, strict=True):
+            series = {key: each.take(steps.searchsorted(own)) for key, each in adjusted.items()} | {
+                "reference": reference
+            }
+            floor = self._record(other, self._whole_years(other, others, len(reference.days)))
+            folds.append(Fold({key: self._in_blocks(each) for key, each in series.items()}, self._in_blocks(floor)))
+        variables = Variables({variable.name: variable.units for variable in store.schema.variables})
+        records = Records(variables, None, self._stride, folds)
         self.scoring = Scoring(records.in_shared_months(), in_full=False)
 
     def scores(self, draw: Draw | None = None) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The error of each single place, so that no average hides a ruined one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -31,18 +31,21 @@ def place_names(records: Records) -> np.ndarray:
     return np.reshape(told_apart, shape)
 
 
-def place_errors(measured: Mapping[str, Measured], names: list[str]) -> dict[str, np.ndarray]:
+def place_errors(folds: Sequence[Mapping[str, Measured]], names: list[str]) -> dict[str, np.ndarray]:
     """By series, (variables, cells): the error of a cell's distributions over that of the floor.
 
     One cell's floor can be small by luck, so it counts as at least the mean floor of all cells.
     """
 
+    def distance(measured: Mapping[str, Measured], series: str, key: str) -> np.ndarray:
+        apart = np.abs(measured[series][key] - measured["reference"][key])
+        return mean_of_steps(apart.reshape(-1, apart.shape[-1]))
+
     def distances(series: str) -> np.ndarray:
-        apart = (np.abs(measured[series][f"cell/{name}"] - measured["reference"][f"cell/{name}"]) for name in names)
-        return np.stack([mean_of_steps(each.reshape(-1, each.shape[-1])) for each in apart])
+        return np.mean([[distance(fold, series, f"cell/{name}") for name in names] for fold in folds], axis=0)
 
     floor = np.stack([np.fmax(each, mean_of_defined(each)) for each in distances("floor")])
-    return {series: ratio(distances(series), floor) for series in measured if series != "reference"}
+    return {series: ratio(distances(series), floor) for series in folds[0] if series != "reference"}
 
 
 def worst_places(errors: Mapping[str, np.ndarray], names: list[str], places: np.ndarray) -> dict[str, WorstPlace]:

@@ -1,7 +1,7 @@
 """The records that are compared, all on the same cells. They are held in memory, so a large grid is thinned."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -29,6 +29,14 @@ class Record:
 
     def take(self, steps: np.ndarray) -> "Record":
         return Record(self.maps[steps], self.days[steps], self.month[steps], self.year[steps], self.calendar)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Record"]) -> "Record":
+        if len(parts) == 1:
+            return parts[0]
+        arrays = (np.concatenate([getattr(each, name) for each in parts]) for name in ("maps", "days", "month", "year"))
+        maps, days, month, year = arrays
+        return cls(maps, days, month, year, parts[0].calendar).take(np.argsort(days, kind="stable"))
 
     def of_years(self, years: np.ndarray) -> "Record":
         return self if (kept := np.isin(self.year, years)).all() else self.take(kept)
@@ -85,21 +93,52 @@ class Variables:
 
 
 @dataclass(frozen=True)
+class Fold:
+    """Years that are scored together."""
+
+    series: Mapping[str, Record]  # identity, quantile and the models on the same steps, and the reference
+    other_years: Record | None  # of the reference's side. Without them, halves of the reference give the floor.
+
+    @property
+    def reference(self) -> Record:
+        return self.series["reference"]
+
+    @cached_property
+    def floor(self) -> list[Record]:
+        """As many other years as are scored, or else the odd and the even ones of the reference."""
+        count, other = len(self.reference.years), self.other_years
+        if other and 2 * len(other.years) >= count:
+            return [other.of_years(spread_over(other.years, count))]
+        if count < 2:
+            raise NoPlaces("one year of observations cannot show how much years differ by chance")
+        return halves(self.reference)
+
+
+@dataclass(frozen=True)
 class Records:
     """The series have the keys of evaluation.json: identity is the input, and reference what it should be like."""
 
     variables: Variables
     positions: np.ndarray | None  # (2, y, x): latitudes and longitudes
     stride: int  # in cells of the grid that was given
-    reference: Record
-    other_years: Record | None  # of the reference's side. Without them, halves of the reference give the floor.
-    translations: Mapping[str, Record]  # identity, quantile and the models, on the same steps
-    whole: Mapping[str, Record] = field(default_factory=dict)  # those and the reference, in all their years
-    training: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # the years learned from, of identity and reference
+    folds: Sequence[Fold]  # two in cross-validation, and otherwise one
+    whole: Mapping[str, Record] = field(default_factory=dict)  # each series in all its years, by the final models
+    training: Mapping[str, np.ndarray] = field(default_factory=dict)  # the years of identity and reference
     future: Mapping[str, Record] = field(default_factory=dict)  # the translations of a scenario
     stations: np.ndarray | None = None  # (y, x): their names
+
+    @cached_property
+    def scored(self) -> dict[str, Record]:
+        """Each series in the years of all folds."""
+        return {key: Record.joined([fold.series[key] for fold in self.folds]) for key in self.folds[0].series}
+
+    @property
+    def reference(self) -> Record:
+        return self.scored["reference"]
+
+    @property
+    def translations(self) -> dict[str, Record]:
+        return {key: each for key, each in self.scored.items() if key != "reference"}
 
     def of_whole(self, own: np.ndarray, observed: np.ndarray) -> dict[str, Record]:
         """All series in these years of the two sides: in the shared ones, if there are two."""
@@ -134,14 +173,15 @@ class Records:
         def cut(record: Record) -> Record:
             return record if (kept := np.isin(record.month, months)).all() else record.take(kept)
 
-        return replace(
-            self,
-            reference=cut(self.reference),
-            other_years=self.other_years and cut(self.other_years),
-            translations={key: cut(record) for key, record in self.translations.items()},
-            whole={key: cut(record) for key, record in self.whole.items()},
-            future={key: cut(record) for key, record in self.future.items()},
-        )
+        def each_cut(series: Mapping[str, Record]) -> dict[str, Record]:
+            return {key: cut(record) for key, record in series.items()}
+
+        folds = [Fold(each_cut(fold.series), fold.other_years and cut(fold.other_years)) for fold in self.folds]
+        return replace(self, folds=folds, whole=each_cut(self.whole), future=each_cut(self.future))
+
+
+def halves(record: Record) -> list[Record]:
+    return [record.of_years(record.years[first::2]) for first in (0, 1)]
 
 
 def stride_for(steps: int, variables: int, height: int, width: int) -> int:
@@ -157,6 +197,12 @@ def stride_for(steps: int, variables: int, height: int, width: int) -> int:
 def span_text(years: np.ndarray) -> str:
     count = len(np.unique(years))
     return str(years[0]) if count == 1 else f"{count} years from {years.min()} to {years.max()}"
+
+
+def years_text(years: np.ndarray) -> str:
+    """As in "1991–1993, 1999"."""
+    runs = np.split(years, np.flatnonzero(np.diff(years) > 1) + 1)
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def spread_over(items: np.ndarray, count: int) -> np.ndarray:

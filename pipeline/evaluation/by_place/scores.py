@@ -1,16 +1,17 @@
 """Each series' error in each statistic, with intervals from resampling whole years."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from pipeline.datasets.places import NoPlaces
-from pipeline.evaluation.by_place.extremes import RETURN_PERIODS, Extremes
+from pipeline.evaluation.by_place.extremes import RETURN_PERIODS, Extremes, mean_of_steps
 from pipeline.evaluation.by_place.indicators import Indicator
 from pipeline.evaluation.by_place.indices import COMPLETE, INDICES, mean_over_years, yearly_indices
-from pipeline.evaluation.by_place.records import Record, Records, spread_over
+from pipeline.evaluation.by_place.records import Fold, Record, Records, halves
 from pipeline.evaluation.by_place.statistics import (
     FEWEST_VALUES,
     HIGH,
@@ -112,45 +113,61 @@ class Sample:
 
 
 class Scoring:
-    """Unless `in_full`, it takes only the distributions, the dependence and the weather of the scored years."""
+    """Each fold is scored against its own observations, and the errors are averaged.
+
+    Taken together, the folds would hide errors, because those of one are the opposite of those of the other.
+    Unless `in_full`, only the distributions, the dependence and the weather are scored.
+    """
 
     def __init__(self, records: Records, indicators: Sequence[Indicator] = (), in_full: bool = True) -> None:
         latitudes = None if records.positions is None else records.positions[0]
         self.records, self.indicators, self.indicator_units = records, indicators, dict[str, str]()
         self.layout = Layout(records.variables, _shared_cells(records), records.reference, latitudes)
-        scored = {**records.translations, "reference": records.reference}
-        self.samples = {"scored": Sample(scored, self.floor_records, lambda each: Statistics(each, self.layout))}
-        self._extremes_are_scored = True
+        statistics = partial(Statistics, layout=self.layout)
+        self.samples = {"scored": [Sample(fold.series, fold.floor, statistics) for fold in records.folds]}
+        self.extremes_are_held_out = True
         if in_full:
-            self.samples["indices"] = Sample(scored, self.floor_records, self._indices)
-            self.samples["extremes"] = self._extremes(scored)
+            self.samples["indices"] = [Sample(fold.series, fold.floor, self._indices) for fold in records.folds]
+            self.samples["extremes"] = self._extremes()
         if in_full and records.training:
             learned = records.of_whole(records.training["identity"], records.training["reference"])
             if len(learned["reference"].years) >= 2:
-                self.samples["training"] = Sample(learned, _halves(learned["reference"]), self._training_means)
-        given, made = records.translations["identity"], records.translations.items()
-        self._weather = {key: kept_weather(self.layout, given, each) for key, each in made if key != "identity"}
-        self._year_counts = {count for sample in self.samples.values() for count in sample.year_counts}
+                self.samples["training"] = [Sample(learned, halves(learned["reference"]), self._training_means)]
+        self._weather = [
+            {
+                key: kept_weather(self.layout, fold.series["identity"], each)
+                for key, each in fold.series.items()
+                if key not in ("identity", "reference")
+            }
+            for fold in records.folds
+        ]
+        self._year_counts = {n for samples in self.samples.values() for each in samples for n in each.year_counts}
         self._year_counts |= {len(each.years) for pair in records.scenario.values() for each in pair}
 
     @cached_property
-    def floor_records(self) -> list[Record]:
-        """As many other years as are scored, or else the odd and the even ones of the reference."""
-        reference, other = self.records.reference, self.records.other_years
-        if other and 2 * len(other.years) >= len(reference.years):
-            return [other.of_years(spread_over(other.years, len(reference.years)))]
-        if len(reference.years) < 2:
-            raise NoPlaces("one year of observations cannot show how much years differ by chance")
-        return _halves(reference)
+    def parts(self) -> list[dict[str, Measured]]:
+        """What each sample measures, by series, with each year counted once. The folds of "scored" come first."""
+        return self._parts(EveryYearOnce(), every=1)
 
     @cached_property
     def measured(self) -> dict[str, Measured]:
-        """By series, with each year counted once."""
-        return self._measured(EveryYearOnce(), every=1)
+        """By series, the mean over folds. The floor is that of one fold, since their mean is the reference."""
+        return {
+            series: {
+                key: each[0] if series == "floor" else mean_of_steps(np.stack(each)) for key, each in by_key.items()
+            }
+            for series, by_key in _gathered(self.parts).items()
+        }
 
     @property
     def years(self) -> int:
-        return min(len(each.years) for each in (self.records.reference, self.records.translations["identity"]))
+        """Of the shortest fold."""
+        return min(len(each.years) for fold in self.records.folds for each in fold.series.values())
+
+    def series_of(self, sample: str) -> dict[str, Record]:
+        """The records behind a kind of sample, in all their folds."""
+        samples = self.samples[sample]
+        return self.records.scored if len(samples) > 1 else dict(samples[0].series)
 
     def draws(self, count: int) -> Iterator[Draw]:
         return resamples(list(self._year_counts), count)
@@ -158,18 +175,16 @@ class Scoring:
     def summaries(self, draw: Draw, least_ratio: float = LEAST_RATIO) -> Errors:
         """Every error, and their summaries. The floor is always that of all years."""
         every = -(-len(self.records.reference.days) * int(self.layout.cells.sum()) // RESAMPLED_VALUES)
-        measured = self.measured if isinstance(draw, EveryYearOnce) else self._measured(draw, every)
+        parts = self.parts if isinstance(draw, EveryYearOnce) else self._parts(draw, every)
         # In years that a method has seen, it gets below the floor by fitting their chance, which earns nothing.
-        least = dict.fromkeys(SUMMARIES, least_ratio) | ({} if self._extremes_are_scored else {"extremes": 1.0})
-        return _with_summaries(_errors(measured), self.floors, least)
+        least = dict.fromkeys(SUMMARIES, least_ratio) | ({} if self.extremes_are_held_out else {"extremes": 1.0})
+        return _with_summaries(_mean_errors(parts), self.floors, least)
 
     @cached_property
     def floors(self) -> dict[str, float]:
         """The floor's errors, raised where they are negligible."""
-        return {
-            key: float(np.maximum(error, self._negligible(key)))
-            for key, error in _errors(self.measured)["floor"].items()
-        }
+        errors = _mean_errors(self.parts)["floor"]
+        return {key: float(np.maximum(error, self._negligible(key))) for key, error in errors.items()}
 
     def estimates(self, count: int, confidence: float, least_ratio: float) -> Estimates:
         """By series or difference, then by score. An error counts in a summary as at least `least_ratio` floors."""
@@ -204,36 +219,42 @@ class Scoring:
             yearly[each.key], self.indicator_units[each.key] = each.yearly(record, self.layout, observed)
         return lambda weights, _: mean_over_years(yearly, weights)
 
-    def _extremes(self, scored: Mapping[str, Record]) -> Sample:
-        series, floor, whole = scored, self.floor_records, self.records.whole
+    def _extremes(self) -> list[Sample]:
+        """Of each fold if it has enough years, and otherwise of all years together."""
+        records, whole = self.records, self.records.whole
+        folds, shortest = (
+            records.folds,
+            min((fold.reference for fold in records.folds), key=lambda each: len(each.days)),
+        )
         if whole:
             fullest = np.unique(whole["reference"].year, return_counts=True)[1].max()
-            longer = self.records.of_whole(whole["identity"].years, whole["reference"].years)
-            steps = len(self.records.reference.days)
-            if steps < min(YEARS_FOR_EXTREMES * COMPLETE * fullest, len(longer["reference"].days)):
-                series, floor, self._extremes_are_scored = longer, _halves(longer["reference"]), False
-        layout = replace(self.layout, reference=series["reference"])
+            is_enough = len(shortest.years) >= YEARS_FOR_EXTREMES <= len(shortest.days) / (COMPLETE * fullest)
+            longer = (
+                records.scored
+                if len(folds) > 1
+                else records.of_whole(whole["identity"].years, whole["reference"].years)
+            )
+            if not is_enough and len(longer["reference"].days) > len(shortest.days):
+                folds, shortest, self.extremes_are_held_out = [Fold(longer, None)], longer["reference"], False
+        layout = replace(self.layout, reference=shortest)
 
         def measure(record: Record) -> Measure:
             extremes = Extremes(record, layout)
             return lambda weights, _: extremes(weights)
 
-        return Sample(series, floor, measure)
+        return [Sample(fold.series, fold.floor, measure) for fold in folds]
 
     def _training_means(self, record: Record) -> Measure:
         means = {name: seasonal_means(record, self.layout, name) for name in self.layout.variables.names}
         return lambda weights, _: {f"training/{name}": mean(weights) for name, mean in means.items()}
 
-    def _measured(self, draw: Draw, every: int) -> dict[str, Measured]:
-        found: dict[str, Measured] = {}
-        for sample in self.samples.values():
-            for key, measured in sample(draw, every).items():
-                found[key] = found.get(key, {}) | measured
-        for key, kept in self._weather.items():
-            found[key] |= kept(draw)
-        for key, (past, future) in self.records.scenario.items():
-            found[key] |= self._change(past, future, draw, is_resample=not isinstance(draw, EveryYearOnce))
-        return found
+    def _parts(self, draw: Draw, every: int) -> list[dict[str, Measured]]:
+        is_resample = not isinstance(draw, EveryYearOnce)
+        return [
+            *(sample(draw, every) for samples in self.samples.values() for sample in samples),
+            *({key: kept(draw) for key, kept in fold.items()} for fold in self._weather),
+            {key: self._change(*periods, draw, is_resample) for key, periods in self.records.scenario.items()},
+        ]
 
     def _change(self, past: Record, future: Record, draw: Draw, is_resample: bool) -> Measured:
         """In % for rain."""
@@ -271,15 +292,26 @@ def filled_cells(record: Record) -> np.ndarray:
     return (np.isfinite(record.maps).sum(axis=0) >= FEWEST_VALUES).all(axis=0)
 
 
-def _halves(record: Record) -> list[Record]:
-    return [record.of_years(record.years[first::2]) for first in (0, 1)]
-
-
 def _shared_cells(records: Records) -> np.ndarray:
-    cells = np.logical_and.reduce([filled_cells(each) for each in (records.reference, *records.translations.values())])
+    cells = np.logical_and.reduce([filled_cells(each) for fold in records.folds for each in fold.series.values()])
     if not cells.any():
         raise NoPlaces(f"no cell has {FEWEST_VALUES} values of every variable in all the fields that are compared")
     return cells
+
+
+def _gathered(parts: Iterable[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, list[Any]]]:
+    """By series and key, the values of those parts that have one."""
+    found: dict[str, dict[str, list[Any]]] = {}
+    for part in parts:
+        for series, own in part.items():
+            for key, value in own.items():
+                found.setdefault(series, {}).setdefault(key, []).append(value)
+    return found
+
+
+def _mean_errors(parts: Iterable[Mapping[str, Measured]]) -> Errors:
+    gathered = _gathered(map(_errors, parts))
+    return {series: {key: sum(each) / len(each) for key, each in own.items()} for series, own in gathered.items()}
 
 
 def _errors(measured: Mapping[str, Measured]) -> Errors:

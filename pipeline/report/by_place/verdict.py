@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipeline.evaluation.results import Estimate, PlaceResult
-from pipeline.metrics.bootstrap import FEWEST_BLOCKS
 from pipeline.report.wording import VERBS, Outcome, Verdict, counted, listing, number, outcome_of, units_text
 
 LITTLE_KEPT = 0.7
@@ -66,7 +65,10 @@ def terminal_text(result: PlaceResult, verdict: Verdict, further: Sequence[str] 
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
     scale = f"These are errors, and 1 is as good as {result.about.labels['floor']}."
-    above, below = [verdict.headline, *verdict.findings], [scale, *further, *verdict.cautions]
+    above, below = (
+        [verdict.headline, *verdict.findings],
+        [scale, result.about.scored_years, *further, *verdict.cautions],
+    )
     return "\n".join([*map(_filled, above), "", *table, "", *map(_filled, below)])
 
 
@@ -181,10 +183,12 @@ def _worst_place(result: PlaceResult, model: str) -> str:
 
 def _cautions(result: PlaceResult) -> Iterator[str]:
     yield from result.about.cautions
-    if (years := min(result.years["identity"], result.years["reference"])) < FEWEST_BLOCKS:
+    years = min(result.years["identity"], result.years["reference"])
+    if result.estimates["model"]["overall"].low is None:
         yield f"With {counted(years, 'scored year')} there are no intervals, so any difference may be chance."
     elif years < _FEW_YEARS:
-        yield f"With {years} scored years only large errors stand out. --holdout-period can name more."
+        advice = " --holdout-period can name more." if result.folds == 1 else ""
+        yield f"With {years} scored years only large errors stand out.{advice}"
     for model in result.models:
         name, (kept, variable) = result.about.labels[model], _least_kept(result, model)
         if kept < LITTLE_KEPT:

@@ -18,8 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import sim2obs
 from pipeline.config.job import JobConfig
 from pipeline.models.families import FAMILIES
-from pipeline.workflow.request import sections_of_family
-from pipeline.workflow.settings_list import MODEL, TOPICS, Row, setting_rows
+from pipeline.workflow.settings import MODEL, TOPICS, SettingRow, sections_of_family, setting_rows
 
 project, release = "sim2obs", sim2obs.__version__
 root_doc = "README"
@@ -62,8 +61,8 @@ def python_reference() -> Iterator[str]:
 
 def settings_reference() -> Iterator[str]:
     """What families share stands once, with the first family's default. Each has a table of what is its own."""
-    shared: dict[tuple[str, str], Row] = {}
-    own: dict[str, list[Row]] = {}
+    shared: dict[tuple[str, str], SettingRow] = {}
+    own: dict[str, list[SettingRow]] = {}
     for name, family in FAMILIES.items():
         rows = setting_rows(sections_of_family(family), family)
         own[name] = [row for row in rows if row.topic == MODEL or shared.setdefault((row.topic, row.name), row) != row]
@@ -71,11 +70,13 @@ def settings_reference() -> Iterator[str]:
     for topic, members in groupby(in_order, key=lambda row: row.topic):
         yield _table(topic, members)
     fields = JobConfig.model_fields.items()
-    yield _table("SLURM jobs", (Row("", name, str(of.description), str(of.default or "")) for name, of in fields))
+    yield _table(
+        "SLURM jobs", (SettingRow("", name, str(of.description), str(of.default or "")) for name, of in fields)
+    )
     yield from (_table(f"The {name} family", rows) for name, rows in own.items())
 
 
-def _table(title: str, rows: Iterable[Row]) -> str:
+def _table(title: str, rows: Iterable[SettingRow]) -> str:
     lines = (f"| `{row.flag}` | {_as_text(row.default)} | {_as_text(row.help)} |" for row in rows)
     return "\n".join([f"## {title}\n", "| Flag | Default | Meaning |", "|---|---|---|", *lines])
 

@@ -23,7 +23,8 @@ from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import atomic
 from pipeline.models.families import BASELINE
 from pipeline.workflow.request import InMemory, Request
-from pipeline.workflow.train import fitting_run
+from pipeline.workflow.runner import make
+from pipeline.workflow.train import fitting_step
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -197,16 +198,16 @@ def fit(sim: Given, obs: Given, *, config: FilePath | Sequence[FilePath] | None 
         # One process, also under srun, whose others could not see this folder.
         lowest = Layer("fit", {"folder": folder, "processes": 1})
         in_memory = InMemory(datasets) if datasets else None
-        run = fitting_run(Request(flags, config, command="fit", in_memory=in_memory, cfg=lambda _: lowest))
+        step = fitting_step(Request(flags, config, command="fit", in_memory=in_memory, cfg=lambda _: lowest))
         try:
-            run.make()
+            make(step)
         except Stopped as stopped:
             if stopped.reason == TIME_LIMIT:
                 raise Sim2ObsError("fit reached the time limit. Give files and a `folder`, to go on later.") from None
             raise (KeyboardInterrupt() if stopped.reason == CTRL_C else stopped) from None
         finally:
             torch.set_num_threads(threads)
-        model = load(run.model_path, run.settings(RuntimeConfig).device)
+        model = load(step.model_path, step.settings(RuntimeConfig).device)
     if model.path and model.path.is_relative_to(folder):
         model.path, model._contents = None, replace(model._contents, path=Path("from sim2obs.fit"))
     return model

@@ -1,4 +1,4 @@
-"""A task stands for a run: it requires what the run requires, has its targets, and calls it."""
+"""A Luigi task that stands for a step: it has the step's settings, requirements and targets, and does its work."""
 
 import logging
 from pathlib import Path
@@ -8,13 +8,15 @@ import luigi
 from luigi.task import flatten
 
 from pipeline.cluster.stopping import TIME_LIMIT, Stopped, handle_signals
+from pipeline.config.section import Sections
 from pipeline.console import show_messages
 from pipeline.errors import ConfigError, Sim2ObsError, nearest_hint
 from pipeline.models.family import Family
 from pipeline.tasks.command_line import CheckingFlag, is_command_line
 from pipeline.tasks.parameters import Setting, Switch, cfg_layer, set_luigi_defaults
-from pipeline.workflow.request import KNOWN_SETTINGS, Request, Sections
-from pipeline.workflow.settings_list import is_switch, setting_rows
+from pipeline.workflow.request import Request
+from pipeline.workflow.runner import check_made, do_work, dry_run
+from pipeline.workflow.settings import KNOWN_SETTINGS, is_switch, setting_rows
 from pipeline.workflow.step import Step
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,7 @@ _TASKS: dict[str, type["Task"]] = {}
 
 
 class Task(luigi.Task):
-    """A subclass names its `kind` of run, and gets a parameter for each of that run's settings."""
+    """A subclass names its `kind` of step, and gets a parameter for each of that step's settings."""
 
     kind: ClassVar[type[Step]]
     trains: ClassVar[Family | None] = None  # if the task is for one family alone
@@ -66,7 +68,7 @@ class Task(luigi.Task):
             self.step.check_writable()
 
     def requires(self) -> list["Task"]:
-        return [task_for(run) for run in self.step.requires()]
+        return [task_for(step) for step in self.step.requires()]
 
     def output(self) -> luigi.LocalTarget | list[luigi.LocalTarget]:
         targets = [luigi.LocalTarget(path) for path in self.step.targets()]
@@ -75,7 +77,7 @@ class Task(luigi.Task):
     def run(self) -> None:
         self.step.show_progress = self._show_progress
         try:
-            self.step.carry_out()
+            do_work(self.step)
         except Stopped as stopped:
             # A script's time limit fails only its build; a signal is meant for the whole process.
             if stopped.reason == TIME_LIMIT and not is_command_line():
@@ -88,7 +90,7 @@ class Task(luigi.Task):
         return self.dry_run or (self.step.complete() and all(each.exists() for each in flatten(self.output())))
 
     def __getattr__(self, name: str) -> Any:
-        """Paths such as `model_path` are the run's."""
+        """Hand on the step's attributes, such as `model_path`."""
         if name.startswith("_") or not hasattr(vars(self).get("step"), name):
             raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
         return getattr(self.step, name)
@@ -96,14 +98,14 @@ class Task(luigi.Task):
     @classmethod
     def get_param_values(cls, params: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         names = dict(params)
-        for name in kwargs.keys() - names.keys():
-            raise ConfigError(f"{cls.__name__} has no setting '{name}'. {nearest_hint(name, names)}")
+        if unknown := min(kwargs.keys() - names.keys(), default=None):
+            raise ConfigError(f"{cls.__name__} has no setting '{unknown}'. {nearest_hint(unknown, names)}")
         return super().get_param_values(params, args, kwargs)
 
     def _request(self) -> Request:
         flags = {key: value for key, value in self.param_kwargs.items() if key in KNOWN_SETTINGS and value is not None}
         family = self.trains.name if self.trains else None
-        return Request(flags, self.config, self.set, family, self.task_family, cfg=cfg_layer, build=build)
+        return Request(flags, self.config, self.set, family, self.task_family, cfg=cfg_layer)
 
     def _show_progress(self, message: str, share: float) -> None:
         """Tell Luigi's central scheduler. Its worker adds these two methods while a task runs."""
@@ -112,13 +114,13 @@ class Task(luigi.Task):
                 tell(value)
 
 
-def task_for(run: Step) -> Task:
-    request = run.request
-    return _TASKS[run.task_name](run, config=request.config, set=request.assignments, **request.flags)
+def task_for(step: Step) -> Task:
+    request = step.request
+    return _TASKS[step.task_name](step, config=request.config, set=request.assignments, **request.flags)
 
 
-def build(run: Step) -> None:
-    """Have Luigi make `run`'s targets in this process, and raise what made that fail."""
+def build(step: Step) -> None:
+    """Have Luigi make `step`'s targets in this process, and raise what made that fail."""
     failures: list[BaseException] = []
 
     def remember(_: luigi.Task, error: BaseException) -> None:
@@ -126,12 +128,12 @@ def build(run: Step) -> None:
 
     luigi.Task.event_handler(luigi.Event.FAILURE)(remember)
     try:
-        luigi.build([task_for(run)], local_scheduler=True, workers=1)
+        luigi.build([task_for(step)], local_scheduler=True, workers=1)
     finally:
         luigi.Task.remove_event_handler(luigi.Event.FAILURE, remember)
     if failures:
         raise failures[0]
-    run.check_made()
+    check_made(step)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
@@ -142,15 +144,15 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 @Task.event_handler(luigi.Event.SUCCESS)
 def _announce_made(task: Task) -> None:
-    run = task.step
-    if run.has_worked or run.required_by is None:  # two tasks may require the same targets
-        _announce(task, "wrote" if run.has_worked else "is up to date")
+    step = task.step
+    if step.has_worked or step.required_by is None:  # two tasks may require the same targets
+        _announce(task, "wrote" if step.has_worked else "is up to date")
 
 
 @Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)
 def _announce_present(task: Task) -> None:
     if task.dry_run:
-        print(task.step.preview())
+        print(dry_run(task.step))
     elif task.step.required_by is None:
         _announce(task, "is up to date")
 

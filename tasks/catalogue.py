@@ -1,4 +1,4 @@
-"""Every task. What it requires, writes and calls is in its kind of run, under pipeline/workflow."""
+"""Every Luigi task. What it requires, writes and does is stated by its step, in pipeline/workflow."""
 
 from pipeline.models.consistency import CONSISTENCY
 from pipeline.models.cyclegan import CYCLEGAN
@@ -7,7 +7,7 @@ from pipeline.models.quantile import QUANTILE
 from pipeline.models.supervised import SUPERVISED
 from pipeline.models.tgan import TGAN
 from pipeline.models.vqgan import VQGAN
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import Task, build
 from pipeline.workflow.ablations import AblationStep
 from pipeline.workflow.batch import BatchStep
 from pipeline.workflow.evaluate import EvaluateStep, ValidateAdjusterStep, ValidateStep
@@ -19,13 +19,13 @@ from pipeline.workflow.use import AdjustStep, FillStep, PredictStep, SampleStep
 
 
 class PrepareData(Task):
-    """Stream both domains into one store, split them and fit the transforms."""
+    """Read both sides into one store, split them and fit the transforms."""
 
     kind = PrepareStep
 
 
 class TrainCycleGAN(Task):
-    """Train the Wasserstein CycleGAN."""
+    """Train the default model."""
 
     kind, trains = TrainStep, CYCLEGAN
 
@@ -37,7 +37,7 @@ class FitQuantileMapping(Task):
 
 
 class TrainSupervised(Task):
-    """Train a classifier or a regression. As it stands, that is the radiative surrogate."""
+    """Train a classifier or a regression. With the default settings, it is the radiative surrogate."""
 
     kind, trains = TrainStep, SUPERVISED
 
@@ -61,7 +61,7 @@ class TrainVQGAN(Task):
 
 
 class TrainFrameModel(Task):
-    """Train the transformer that fills gaps in time, after its VQGAN."""
+    """Train the model that fills gaps in time."""
 
     kind, trains = TrainStep, FRAMES
 
@@ -79,7 +79,7 @@ class Validate(Task):
 
 
 class EvaluateJSD(Task):
-    """Score a translator on the validation split, as a sweep does for each trial."""
+    """Score a model that adjusts on the validation split, as a sweep does for each trial."""
 
     kind = ValidateAdjusterStep
 
@@ -96,10 +96,14 @@ class Report(Task):
     kind = ReportStep
 
 
+class _SweepOnLuigi(SweepStep):
+    build = staticmethod(build)
+
+
 class TuneSweep(Task):
     """Search a family's settings with Ray Tune, and score the winner on the test split."""
 
-    kind = SweepStep
+    kind = _SweepOnLuigi
 
 
 class RunAblations(Task):
@@ -109,7 +113,7 @@ class RunAblations(Task):
 
 
 class ApplyModel(Task):
-    """Adapt --input with --model, or with the model that the other settings train, and write --output."""
+    """Adjust --input with --model, or with the model that the other settings train, and write --output."""
 
     kind = AdjustStep
 

@@ -16,10 +16,11 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import Register, TaskClassException
 
 from pipeline.cluster.stopping import handlers_kept
+from pipeline.config.section import flag_of
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.models.families import FAMILIES
 from pipeline.tasks.parameters import cfg_section
-from pipeline.workflow.settings_list import Row, as_text, entry, flag_of, setting_rows
+from pipeline.workflow.settings import SettingRow, as_text, entry, setting_rows
 from pipeline.workflow.step import Step
 
 _OF_EVERY_TASK = ("config", "set", "dry_run")
@@ -30,7 +31,7 @@ _OF_LUIGI = {
 
 
 class CheckingFlag(luigi.BoolParameter):
-    """Luigi has no hook before it parses, but it asks each parameter how to declare its flag."""
+    """A flag that checks the whole command line when Luigi declares it. Luigi has no other hook before it parses."""
 
     def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
         _check(tuple(sys.argv))
@@ -42,7 +43,7 @@ def is_command_line() -> bool:
 
 
 def parse_step(arguments: Sequence[str]) -> tuple[Step, bool]:
-    """The run that `luigi --module pipeline` would make for these arguments, and whether they ask for a dry run."""
+    """The step that `luigi --module pipeline` would make of these arguments, and whether they ask for a dry run."""
     argv = ("luigi", "--module", "pipeline", *arguments)
     _check(argv)
     try:
@@ -95,8 +96,8 @@ def _help(task: Any, arguments: Sequence[str]) -> str:
     chooser.add_argument("--family", nargs="?")
     chosen = FAMILIES.get(chooser.parse_known_args(arguments)[0].family)
     family = task.trains or chosen or task.kind.default_family
-    rows = [Row("Running it", name, text, "") for name, text in _OF_LUIGI.items()]
-    rows += [Row("Running it", name, getattr(task, name).description, "") for name in _OF_EVERY_TASK]
+    rows = [SettingRow("Running it", name, text, "") for name, text in _OF_LUIGI.items()]
+    rows += [SettingRow("Running it", name, getattr(task, name).description, "") for name in _OF_EVERY_TASK]
     rows += setting_rows(task.sections, family)
     parts = [f"usage: luigi --module pipeline {task.task_family} [flags]", task.__doc__, as_text(rows)]
     listed, others = {row.name for row in rows}, []

@@ -9,7 +9,7 @@ import luigi.configuration
 from luigi.cmdline_parser import CmdlineParser
 
 from pipeline.config.layers import Layer
-from pipeline.workflow.request import KNOWN_SETTINGS
+from pipeline.workflow.settings import KNOWN_SETTINGS
 
 LUIGI_DEFAULTS = {
     # Luigi exits with 0 in all these cases.

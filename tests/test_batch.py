@@ -16,6 +16,7 @@ import pipeline
 from pipeline.cli import main
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.metrics.areas import cell_areas
+from pipeline.workflow.runner import saved_work
 from tests.helpers import build
 from tests.regions import Region
 
@@ -161,7 +162,7 @@ def test_a_signal_or_a_time_limit_stops_the_whole_batch_and_a_job_sees_its_progr
     write("tree/b/historical/a.nc", 285)
     line, job = f"{BATCH} --no-report", task(no_report=True)
     assert sim2obs(f"{line} --timelimit 0.001s") == 75
-    assert not job.saved_work()
+    assert not saved_work(job.step)
 
     def interrupt(record):
         if record.getMessage() == "b: fitting.":
@@ -170,7 +171,7 @@ def test_a_signal_or_a_time_limit_stops_the_whole_batch_and_a_job_sees_its_progr
     with caplog.at_level(logging.INFO, "pipeline"), caplog.filtering(interrupt):
         assert sim2obs(line) == 75
     assert [row["status"] for row in summary().values()] == ["done", "not finished"]
-    assert job.saved_work()
+    assert saved_work(job.step)
     assert not job.complete()
     build(job)
     assert [row["status"] for row in summary().values()] == ["done", "done"]
@@ -183,7 +184,7 @@ def test_a_batch_is_submitted_to_one_node_and_passes_on_where_it_runs(capsys, mo
     assert "job RunBatch --simulations tree" in capsys.readouterr().out
     assert sim2obs(f"{line} --nodes 2") == 2
     batch = task(threads=3, checkpoint_every="7m")
-    runs = [each for run in batch.parts[0].runs for each in run.with_requirements()]
+    runs = [each for run in batch.parts[0].steps for each in run.with_requirements()]
     assert {run.settings(RuntimeConfig) for run in runs} == {batch.settings(RuntimeConfig)}
     for name, value in {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1"}.items():
         monkeypatch.setenv(name, value)

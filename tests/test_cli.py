@@ -15,13 +15,13 @@ import xarray as xr
 import pipeline
 from pipeline.cli import COMMANDS, main
 from pipeline.cli.command import Parser
-from pipeline.config.retired import RetiredConfig
+from pipeline.config.section import flag_of
+from pipeline.config.study_keys import StudyKeys
 from pipeline.config.yaml_text import parse_yaml
 from pipeline.console import time_left
 from pipeline.models.families import FAMILIES
 from pipeline.training import progress
-from pipeline.workflow.request import KNOWN_SETTINGS
-from pipeline.workflow.settings_list import flag_of
+from pipeline.workflow.settings import KNOWN_SETTINGS
 from tests.cluster import require_isolation
 from tests.fields import maps, save
 from tests.helpers import TINY, build, environment, run_cli
@@ -190,7 +190,7 @@ def test_settings_lists_each_setting_under_the_families_that_have_it(capsys):
         assert set(map(flag_of, family.config.model_fields)) <= set(listed(shown[name]))
     assert set(map(flag_of, KNOWN_SETTINGS)) <= set(listed("\n".join(shown.values())))
     assert not {"--codes", "--count"} & set(listed(shown["cyclegan"]))
-    assert not set(map(flag_of, RetiredConfig.model_fields)) & set(listed(shown["quantile"]))
+    assert not set(map(flag_of, StudyKeys.model_fields)) & set(listed(shown["quantile"]))
     assert re.search(r"--split-blocks [^-]*Default: 16\.", " ".join(shown["tgan"].split()))
 
 

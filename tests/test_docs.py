@@ -12,8 +12,8 @@ import xarray as xr
 
 import pipeline
 from pipeline.cli.example import TO_TRY
-from pipeline.workflow.request import KNOWN_SETTINGS
-from pipeline.workflow.settings_list import flag_of
+from pipeline.config.section import flag_of
+from pipeline.workflow.settings import KNOWN_SETTINGS
 from tests import documented
 from tests.cluster import require
 from tests.documented import PAGES, Example, commands_in, examples_in, run_python

@@ -21,7 +21,7 @@ from pipeline.datasets.store import Store
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.families import FAMILIES
 from pipeline.tuning.space import Choice, parse_space
-from pipeline.workflow.request import KNOWN_SETTINGS
+from pipeline.workflow.settings import KNOWN_SETTINGS
 from tests.helpers import TINY_DATA, build
 
 NUMBERS = "0 1 2 3 7 -1 0.1 0.5 0.99999 1e-4 1e-320 1e18 1e308 -1e308"

@@ -1,6 +1,6 @@
 """A Wasserstein CycleGAN. By default it learns dependence and texture, on top of quantile mapping."""
 
-from pipeline.config.retired import RetiredConfig
+from pipeline.config.study_keys import StudyKeys
 from pipeline.config.training import SurrogateConfig
 from pipeline.models.cyclegan.config import BY_PLACE_SPACE, SPACE, CycleGANConfig, ablations
 from pipeline.models.family import Family, ImportedOnUse
@@ -18,6 +18,6 @@ CYCLEGAN = Family(
     by_place_space=BY_PLACE_SPACE,
     fits_by_place=ImportedOnUse(f"{__name__}.recipe", "fits_by_place"),
     network_role=ImportedOnUse(f"{__name__}.saved", "network_role"),
-    further_sections=(SurrogateConfig, RetiredConfig),
+    further_sections=(SurrogateConfig, StudyKeys),
     ablations=ablations,
 )

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import adjust, batch, evaluate, example, fit, inspect, jobs, settings, tune, use, work_folder
+from pipeline.cli import batch, evaluate, example, fit, inspect, jobs, settings, tune, use, work_folder
 from pipeline.cli.command import Parser
 from pipeline.cluster.stopping import Stopped
 from pipeline.console import show_messages
@@ -15,7 +15,7 @@ from pipeline.version import VERSION
 COMMANDS = (
     example.COMMAND,
     fit.COMMAND,
-    adjust.COMMAND,
+    use.ADJUST,
     batch.COMMAND,
     tune.COMMAND,
     evaluate.COMMAND,
@@ -68,6 +68,6 @@ def _overview() -> str:
             "Make climate-model fields look like observations. Each command has a --help.\n",
             *lines,
             "\nExample:",
-            *(f"  {command.example}" for command in (fit.COMMAND, adjust.COMMAND)),
+            *(f"  {command.example}" for command in (fit.COMMAND, use.ADJUST)),
         ]
     )

@@ -3,9 +3,10 @@
 import argparse
 
 from pipeline.cli.command import Command, Parser, request_of
-from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, tell, tell_paths
+from pipeline.cli.printing import DATA_FLAGS, FOLDER_FLAG, add_dry_run, print_paths, print_section
 from pipeline.workflow.batch import BatchStep
 from pipeline.workflow.batch_part import OF_ONE_SIMULATION
+from pipeline.workflow.runner import dry_run, make
 
 SHOWN = {
     "simulations": ("PATH", "A folder tree, a glob in quotes, or a YAML list."),
@@ -27,17 +28,17 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _batch(options: argparse.Namespace) -> None:
-    run = BatchStep(request_of(options))
-    run.check_writable()
+    step = BatchStep(request_of(options))
+    step.check_writable()
     if options.dry_run:
-        return print(run.preview())
-    tell("The simulations", run.plan())
+        return print(dry_run(step))
+    print_section("The simulations", step.plan())
     try:
-        run.make()
+        make(step)
     finally:
-        if run.rows:  # also if some have failed, or time has run out
-            tell("The summary", run.summary())
-            tell_paths({"Summary": run.summary_path})
+        if step.rows:  # also if some have failed, or time has run out
+            print_section("The summary", step.summary())
+            print_paths({"Summary": step.summary_path})
 
 
 COMMAND = Command(

@@ -1,4 +1,4 @@
-"""What the commands share: their record, their parser, and the way from flags to a run."""
+"""What the commands share: their record, their parser, and the way from their flags to a `Request`."""
 
 import argparse
 import re
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, get_origin
 
+from pipeline.config.section import Sections, flag_of
 from pipeline.errors import ConfigError, nearest_hint
 from pipeline.tasks.parameters import cfg_layer
-from pipeline.workflow.request import Request, Sections
-from pipeline.workflow.settings_list import flag_of, is_switch
+from pipeline.workflow.request import Request
+from pipeline.workflow.settings import is_switch
 
 SHORT_FLAGS = {"input_path": "--input", "output_path": "--output"}
 _NEGATIVE_LIST = re.compile(r"-\.?\d.*,")  # as in --region -35,-20,15,35, which argparse would take for a flag
@@ -29,7 +30,7 @@ class Command:
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistake raises a ConfigError of one line, and a flag cannot be given twice."""
+    """A parser whose errors are one line, and which refuses a flag that is given twice."""
 
     def __init__(self, command: Command) -> None:
         super().__init__(
@@ -68,7 +69,7 @@ class Parser(argparse.ArgumentParser):
         self.set_defaults(setting_names=tuple(fields))
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
-        """A command with the argument `task` gets all that it does not know, as `task_flags`."""
+        """Parse `arguments`. A command with the argument `task` keeps those that it does not know, as `task_flags`."""
         joined: list[str] = []
         for argument in arguments:
             if joined and joined[-1] in self._flags and _NEGATIVE_LIST.match(argument):
@@ -93,7 +94,7 @@ class Parser(argparse.ArgumentParser):
 
 class _Formatter(argparse.HelpFormatter):
     def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
-        """FILES says as much as FILES [FILES ...]."""
+        """Write FILES in place of FILES [FILES ...]."""
         return super()._format_args(action, default_metavar).partition(" [")[0].removesuffix("[]")
 
 
@@ -107,14 +108,14 @@ class _Once(argparse.Action):
 
 
 def request_of(options: argparse.Namespace) -> Request:
-    """The settings of a command that has called `add_settings`, over those of luigi.cfg as for a task."""
+    """The flags of a command that has called `add_settings`, with luigi.cfg below them."""
     given = {name: getattr(options, name) for name in options.setting_names}
     flags = {name: _as_one(value) for name, value in given.items() if value is not None}
     return Request(flags, options.config, options.set, command=options.command, cfg=cfg_layer)
 
 
 def _as_one(value: str | list[str]) -> str | list[str]:
-    """One word may be a list with commas. Several are a list already, whether or not commas stand between them."""
+    """Join the words after a flag into one value. A single word may be a list with commas."""
     if isinstance(value, str):
         return value
     return value[0] if len(value) == 1 else [word.strip(",") for word in value if word.strip(",")]

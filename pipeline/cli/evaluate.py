@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline import api
 from pipeline.cli.command import Command, Parser, request_of
-from pipeline.cli.telling import DATA_FLAGS, tell, tell_paths
+from pipeline.cli.printing import DATA_FLAGS, print_paths, print_section
 from pipeline.config import comparison
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
@@ -59,8 +59,8 @@ def _evaluate(options: argparse.Namespace) -> None:
 
     found = compare(data, config, methods, config.scenario, {}, api.quantile_mapping)
     found.write(paths["Report"])
-    tell("The verdict", terminal_text(found.result, judge_places(found.result)))
-    tell_paths(paths)
+    print_section("The verdict", terminal_text(found.result, judge_places(found.result)))
+    print_paths(paths)
 
 
 def _outputs(report: Path, inputs: Collection[Path], overwrite: bool) -> dict[str, Path]:

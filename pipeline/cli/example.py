@@ -6,7 +6,7 @@ import shlex
 from importlib import resources
 
 from pipeline.cli.command import Command, Parser
-from pipeline.cli.telling import tell
+from pipeline.cli.printing import print_section
 from pipeline.config.section import absolute_path
 from pipeline.errors import ConfigError
 from pipeline.files import atomic
@@ -36,8 +36,8 @@ def _write_example(options: argparse.Namespace) -> None:
     for path in (path for path in files if not path.exists()):
         with atomic(path) as aside:
             aside.write_bytes(files[path])
-    tell(f"The example is in {folder}", (PACKAGED / "NOTICE.txt").read_text(encoding="utf-8"))
-    tell("Try", "\n".join([f"cd {shlex.quote(str(folder))}", *TO_TRY]))
+    print_section(f"The example is in {folder}", (PACKAGED / "NOTICE.txt").read_text(encoding="utf-8"))
+    print_section("Try", "\n".join([f"cd {shlex.quote(str(folder))}", *TO_TRY]))
 
 
 COMMAND = Command(

@@ -8,13 +8,22 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pipeline.cli.command import Command, Parser, request_of
-from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, require_data, tell, tell_data, tell_paths
+from pipeline.cli.printing import (
+    DATA_FLAGS,
+    FOLDER_FLAG,
+    add_dry_run,
+    prepare_and_print,
+    print_paths,
+    print_section,
+    require_data,
+)
 from pipeline.config.section import absolute_path
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, DataError, Sim2ObsError
 from pipeline.files import atomic, content_digest
 from pipeline.folders import real
 from pipeline.workflow.report import ReportStep
+from pipeline.workflow.runner import dry_run, make
 from pipeline.workflow.train import ModelStep
 
 log = logging.getLogger(__name__)
@@ -53,13 +62,13 @@ def _fit(options: argparse.Namespace) -> None:
     if options.no_report and "indices" in report.request.flags:
         raise ConfigError("--indices is for the report, so it has no effect with --no-report. Leave one out.")
     if options.dry_run:
-        return print((trained if options.no_report else report).preview())
-    tell_data(trained.data)
+        return print(dry_run(trained if options.no_report else report))
+    prepare_and_print(trained.data)
     if scenario:
-        scenario.make()  # a fault in it shows before the training
-    tell("The model", _chosen(trained, report.given.values.keys()))
-    trained.make()
-    _tell_coverage(trained)
+        make(scenario)  # a fault in it shows before the training
+    print_section("The model", _describe_model(trained, report.given.values.keys()))
+    make(trained)
+    _print_coverage(trained)
     if output and content_digest(output) != content_digest(trained.model_path):
         with atomic(output, through_links=True) as aside:
             shutil.copyfile(trained.model_path, aside)
@@ -67,28 +76,28 @@ def _fit(options: argparse.Namespace) -> None:
     if not options.no_report:
         _score(report, paths["Model"])
         paths["Report"] = report.report_path
-    tell_paths(paths)
+    print_paths(paths)
 
 
-def _tell_coverage(trained: ModelStep) -> None:
+def _print_coverage(trained: ModelStep) -> None:
     from pipeline.models.model_file import read_model
     from pipeline.models.translation.local.admission import coverage
 
     if tables := read_model(trained.model_path).tables:
-        tell("What it has learned", coverage(tables))
+        print_section("What it has learned", coverage(tables))
 
 
 def _score(report: ReportStep, model: Path) -> None:
     if not report.complete():
         log.info("Scoring the model on held-out data.")
     try:
-        report.make()
+        make(report)
     except Sim2ObsError as error:
         raise type(error)(f"The model is in {model}, but it has no report: {error}") from None
-    tell("The verdict", report.evaluation.summary())
+    print_section("The verdict", report.evaluation.summary())
 
 
-def _chosen(trained: ModelStep, given: Collection[str]) -> str:
+def _describe_model(trained: ModelStep, given: Collection[str]) -> str:
     config = trained.family_config
     line = f"Family: {trained.model_family.name}"
     if isinstance(config, TrainingConfig):
@@ -99,7 +108,7 @@ def _chosen(trained: ModelStep, given: Collection[str]) -> str:
 
 
 def _check_output(path: Path, is_folder: bool, overwrite: bool, inputs: Collection[Path]) -> None:
-    """Before hours of training."""
+    """Refuse an --output that cannot or must not be written, before the training starts."""
     if is_folder or path.is_dir():
         raise ConfigError(f"--output: {path} is a folder. Name the model's file, such as {path / 'model.pt'}.")
     if any(real(path).is_relative_to(real(each)) for each in inputs):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 
 from pipeline.cli.command import Command, Parser
 from pipeline.cluster import slurm
@@ -10,6 +11,7 @@ from pipeline.cluster.submit import job_script, submit
 from pipeline.config.job import JobConfig
 from pipeline.config.layers import Layer, merge
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import flag_of
 from pipeline.config.sweep import SweepConfig
 from pipeline.errors import ConfigError
 from pipeline.tasks.command_line import parse_step, with_scheduler
@@ -17,7 +19,7 @@ from pipeline.tasks.parameters import cfg_layer
 from pipeline.tuning.guard import LOOPBACK, new_credentials
 from pipeline.tuning.node import serve_node
 from pipeline.workflow.batch import BatchStep
-from pipeline.workflow.settings_list import flag_of
+from pipeline.workflow.runner import saved_work
 from pipeline.workflow.sweep import SweepStep
 
 
@@ -46,11 +48,11 @@ def _submit(options: argparse.Namespace) -> None:
     flags = {name: value for name in JobConfig.model_fields if (value := getattr(options, name)) is not None}
     job = merge([cfg_layer("slurm"), Layer("submit", flags)], JobConfig.model_fields).section(JobConfig)
     arguments = [options.task, *options.task_flags]
-    run, is_dry = parse_step(arguments)  # so that a mistake shows now, not after hours in the queue
-    runtime, is_sweep = run.settings(RuntimeConfig), isinstance(run, SweepStep)
-    if is_sweep and run.settings(SweepConfig).ray_address:
+    step, is_dry = parse_step(arguments)  # so that a mistake shows now, not after hours in the queue
+    runtime, is_sweep = step.settings(RuntimeConfig), isinstance(step, SweepStep)
+    if is_sweep and step.settings(SweepConfig).ray_address:
         raise ConfigError("A job starts its own Ray. Leave out --ray-address.")
-    if isinstance(run, BatchStep) and job.nodes > 1:
+    if isinstance(step, BatchStep) and job.nodes > 1:
         raise ConfigError("A batch runs on one node. Leave out --nodes, or submit a job for each part of the tree.")
     if not is_sweep and runtime.processes is None:
         parse_step([*arguments, "--processes", str(job.nodes * max(job.gpus, 1))])  # can they share a batch?
@@ -65,10 +67,10 @@ def _submit(options: argparse.Namespace) -> None:
 
 def _job(options: argparse.Namespace) -> int:
     arguments = [options.task, *options.task_flags]
-    run, _ = parse_step(arguments)
-    credentials = new_credentials() if isinstance(run, SweepStep) else None
-    takes_all_gpus = run.settings(RuntimeConfig).processes is None
-    return run_job(Work(with_scheduler(arguments), run.saved_work, credentials, takes_all_gpus))
+    step, _ = parse_step(arguments)
+    credentials = new_credentials() if isinstance(step, SweepStep) else None
+    takes_all_gpus = step.settings(RuntimeConfig).processes is None
+    return run_job(Work(with_scheduler(arguments), partial(saved_work, step), credentials, takes_all_gpus))
 
 
 def _node(options: argparse.Namespace) -> None:

@@ -4,8 +4,7 @@ import argparse
 
 from pipeline.cli.command import Command, Parser
 from pipeline.models.families import DEFAULT_FOR, FAMILIES
-from pipeline.workflow.request import family_named, sections_of_family
-from pipeline.workflow.settings_list import as_text, setting_rows
+from pipeline.workflow.settings import as_text, family_named, sections_of_family, setting_rows
 
 _DEFAULT = DEFAULT_FOR["translate"].name
 

@@ -3,9 +3,18 @@
 import argparse
 
 from pipeline.cli.command import Command, Parser, request_of
-from pipeline.cli.telling import DATA_FLAGS, FOLDER_FLAG, add_dry_run, require_data, tell, tell_data, tell_paths
+from pipeline.cli.printing import (
+    DATA_FLAGS,
+    FOLDER_FLAG,
+    add_dry_run,
+    prepare_and_print,
+    print_paths,
+    print_section,
+    require_data,
+)
 from pipeline.config.sweep import DEFAULT_TRIALS
 from pipeline.tuning.space import plain_space
+from pipeline.workflow.runner import dry_run, make
 from pipeline.workflow.sweep import SweepStep
 
 SHOWN = {
@@ -27,18 +36,18 @@ def _tune(options: argparse.Namespace) -> None:
     sweep = SweepStep(request_of(options))
     require_data(sweep)
     if options.dry_run:
-        return print(sweep.preview())
-    tell_data(sweep.base_trial.trained.data)
-    tell("The search", _chosen(sweep))
-    sweep.make()
+        return print(dry_run(sweep))
+    prepare_and_print(sweep.base_trial.trained.data)
+    print_section("The search", _describe_search(sweep))
+    make(sweep)
     folder = sweep.plan.folder
-    tell("The trials", sweep.summary().removesuffix(f"Report: {folder.report}"))
+    print_section("The trials", sweep.summary().removesuffix(f"Report: {folder.report}"))
     if (tested := sweep.test_of_winner()).is_current():  # its run may have been deleted since
-        tell("The verdict on the best", tested.summary())
-    tell_paths({"Model": folder.model, "Settings": folder.best, "Trials": folder.trials, "Report": folder.report})
+        print_section("The verdict on the best", tested.summary())
+    print_paths({"Model": folder.model, "Settings": folder.best, "Trials": folder.trials, "Report": folder.report})
 
 
-def _chosen(sweep: SweepStep) -> str:
+def _describe_search(sweep: SweepStep) -> str:
     plan, config = sweep.plan_for_data, sweep.plan_for_data.config
     limits = [config.trial_limit and f"{config.trial_limit} trials", config.time_budget]
     lines = [

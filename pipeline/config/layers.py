@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.config import stored
-from pipeline.config.retired import renamed
 from pipeline.config.section import Section, absolute_path
+from pipeline.config.study_keys import renamed
 from pipeline.config.yaml_text import parse_yaml, read_yaml
 from pipeline.errors import ConfigError, nearest_hint
 
@@ -19,6 +19,8 @@ S = TypeVar("S", bound=Section)
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings that were given in one place, such as a file or the command line."""
+
     origin: str
     values: Mapping[str, Any]
 
@@ -33,9 +35,13 @@ class Merged:
     def section(self, section: type[S]) -> S:
         return section.among(self.values, self.origins)
 
+    def plain(self, *sections: type[Section]) -> dict[str, Any]:
+        """Every setting of `sections`, with the defaults of those that were not given."""
+        return {name: value for section in sections for name, value in self.section(section).plain().items()}
+
 
 def merge(layers: Iterable[Layer], known: Collection[str]) -> Merged:
-    """Mappings merge key by key, and anything else is replaced."""
+    """Lay each layer over those before it. Mappings merge key by key, and anything else is replaced."""
     merged = Merged()
     for layer in layers:
         for dotted, value in layer.values.items():
@@ -51,7 +57,7 @@ def merge(layers: Iterable[Layer], known: Collection[str]) -> Merged:
 
 
 def _structured(value: Any, origin: str) -> Any:
-    """Flags and luigi.cfg give mappings as text, which has to be parsed before it can merge."""
+    """Parse a mapping that a flag or luigi.cfg gave as text, so that it can be merged."""
     return parse_yaml(value, origin) if isinstance(value, str) and value.lstrip().startswith("{") else value
 
 

@@ -18,7 +18,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class UnsetVariableError(ConfigError, ValueError):
-    """Also a ValueError, so that validation adds the setting and where it was given."""
+    """A path names an environment variable that is not set. As a ValueError, validation adds the setting to it."""
 
 
 def setting(default: Any, help: str, *, hashed: bool | Literal["if changed"] = True, **bounds: Any) -> Any:
@@ -42,7 +42,7 @@ class Section(BaseModel):
 
     @classmethod
     def among(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
-        """From those of `values` that belong to this section."""
+        """Validate those of `values` that belong to this section, and ignore the rest."""
         own = cls.model_fields  # a slow property
         return cls.parse({key: value for key, value in values.items() if key in own}, origins)
 
@@ -51,18 +51,18 @@ class Section(BaseModel):
         return self.model_dump(mode="json")
 
     def refuse_changed(self, names: Iterable[str], circumstance: str) -> None:
-        """For validators: a setting that cannot have an effect has to keep its default."""
+        """Raise in a validator if one of `names` was changed although it has no effect."""
         for name in names:
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name} has no effect {circumstance}. Leave it out")
 
     def hashed(self) -> dict[str, Any]:
-        """The settings that can change a result."""
+        """The settings and values that go into the name of a result."""
         return {key: value for key, value in self.plain().items() if self._is_hashed(key)}
 
     @classmethod
     def shaping(cls) -> set[str]:
-        """The names of those, and of the ones that would be among them if they were changed."""
+        """The names of the settings that can change a result, whatever their values are."""
         return {name for name, field in cls.model_fields.items() if field.json_schema_extra != {"hashed": False}}
 
     def _is_hashed(self, name: str) -> bool:
@@ -70,6 +70,13 @@ class Section(BaseModel):
         if field.json_schema_extra == {"hashed": "if changed"}:
             return bool(getattr(self, name) != field.default)
         return field.json_schema_extra != {"hashed": False}
+
+
+Sections = tuple[type[Section], ...]
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def redefault(section: type[Section], name: str, default: Any) -> Any:
@@ -104,14 +111,14 @@ def _split_list(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    """Python callers give numbers where flags and YAML give text."""
+    """Turn numbers into text. Python callers give numbers where flags and YAML give text."""
     if isinstance(value, int | float):
         return str(value)
     return [_as_text(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _as_literals(value: Any) -> Any:
-    """For values that have no declared type, such as an optimiser's arguments."""
+    """Turn text into numbers and booleans, in values that have no declared type, such as an optimiser's arguments."""
     if isinstance(value, Mapping):
         return {key: _as_literals(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -123,7 +130,7 @@ def _as_literals(value: Any) -> Any:
 
 
 def _with_ranges(items: Any) -> Any:
-    """5-7 stands for 5, 6, 7."""
+    """Expand an item such as 5-7 to 5, 6, 7."""
     if not isinstance(items, list | tuple):
         return items
     spans = [(re.fullmatch(r"(\d{1,4})-(\d{1,4})", str(item)), item) for item in items]

@@ -1,1 +1,1 @@
-"""Where each piece of work lies, whether it is current, and what it requires. Plain Python, and quick to import."""
+"""The steps of the work. Start reading in step.py, which says what a step is, and runner.py, which carries one out."""

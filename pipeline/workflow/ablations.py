@@ -1,4 +1,4 @@
-"""FOLDER/ablations/HASH: a family in full and with parts left out, compared on the test split."""
+"""The step that trains a family in full and with parts left out, and compares them in FOLDER/ablations/HASH."""
 
 from functools import cached_property
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import Sections
 from pipeline.config.training import SurrogateConfig
 from pipeline.config.translation import TranslationConfig
 from pipeline.evaluation.results import read_result
@@ -13,7 +14,7 @@ from pipeline.files import digest, write_text
 from pipeline.models.family import Family
 from pipeline.report.ablations import as_csv, as_markdown, comparison
 from pipeline.workflow.evaluate import EvaluateStep
-from pipeline.workflow.request import DATA_SECTIONS, Sections
+from pipeline.workflow.settings import DATA_SECTIONS
 from pipeline.workflow.step import Step
 
 

@@ -1,9 +1,8 @@
-"""Many simulations against one set of observations: a model for each, its adjusted experiments, and one table."""
+"""The step that adjusts many simulations against one set of observations, and compares them in one table."""
 
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -13,23 +12,21 @@ from pipeline.batch.search import Search
 from pipeline.batch.simulation import HISTORICAL, SUMMARY, Simulation, simulations_of
 from pipeline.batch.tree import read_tree
 from pipeline.cluster.launch import launched
-from pipeline.cluster.lock import locked
-from pipeline.cluster.stopping import watch
 from pipeline.config.application import OutputConfig, UseConfig
 from pipeline.config.batch import BatchConfig
 from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.yaml_text import dump_yaml
+from pipeline.config.section import flag_of
 from pipeline.datasets.identity import files_read
 from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.files import digest
 from pipeline.folders import real
 from pipeline.report.wording import counted
 from pipeline.workflow.batch_part import OF_ONE_SIMULATION, BatchPart
-from pipeline.workflow.request import Request, sections_for
-from pipeline.workflow.settings_list import flag_of
+from pipeline.workflow.request import Request
+from pipeline.workflow.settings import sections_for
 from pipeline.workflow.staleness import RECORD
 from pipeline.workflow.step import Step
 
@@ -39,9 +36,9 @@ MOST_NAMED = 5  # of the files that are left out for one reason. A dry run names
 
 
 class BatchStep(Step):
-    """It makes its runs itself, and does not require them, so that it can go on past one that fails."""
+    """It makes the steps of each simulation itself, so that it can go on past one that fails."""
 
-    task_name = "RunBatch"
+    task_name, stops_at_deadline = "RunBatch", False
     sections = (*sections_for("translate"), BatchConfig, UseConfig, UsageConfig, OutputConfig, EvaluationConfig)
 
     def __init__(self, request: Request) -> None:
@@ -71,14 +68,12 @@ class BatchStep(Step):
     def targets(self) -> list[Path]:
         return [self.summary_path]
 
-    @property
-    def result_folder(self) -> None:
-        """The outputs are in a folder of the user's."""
+    result_folder = None  # the outputs are in a folder of the user's
 
     def work_files(self) -> list[Path]:
-        """Without the table, which is written whether or not anything got further."""
-        runs = (each for part in self.parts for run in part.runs for each in run.with_requirements())
-        return [file for run in runs for file in run.work_files()]
+        # Not the table, which is written whether or not anything got further.
+        steps = (each for part in self.parts for step in part.steps for each in step.with_requirements())
+        return [file for step in steps for file in step.work_files()]
 
     def check_writable(self) -> None:
         for outputs in self._outputs():
@@ -90,14 +85,6 @@ class BatchStep(Step):
             return False
         self.rows = [row for part in self.parts for row in part.rows()]
         return bool(self._table(self.rows).written())
-
-    def carry_out(self) -> None:
-        with watch(None), ExitStack() as stack:
-            # Each run sets its own alarm for the deadline. A second one would interrupt it as it cleans up.
-            with watch(self.deadline):
-                stack.enter_context(locked(self.summary_path.with_name(f".{SUMMARY}.lock")))
-            self.work()
-            self.has_worked = True
 
     def work(self) -> None:
         self.check_writable()
@@ -124,7 +111,7 @@ class BatchStep(Step):
         return table.as_text(self.rows)
 
     def plan(self, most_named: int | None = MOST_NAMED) -> str:
-        """What was understood of --simulations."""
+        """A text that says which files were taken for which simulation and experiment, and which were left out."""
         lines = []
         for each in (part.simulation for part in self.parts):
             lines.append(f"{each.name}, which learns from {each.training}")
@@ -139,18 +126,15 @@ class BatchStep(Step):
             lines += [f"  and {len(paths) - len(named)} more, which --dry-run names"] * (len(paths) > len(named))
         return "\n".join(lines)
 
-    def preview(self) -> str:
-        states = (
-            f"{'up to date' if run.is_current() else 'to be made'}: {run.targets()[0]}"
-            for run in (*(run for part in self.parts for run in part.runs), self)
-        )
-        lines = *self.plan(most_named=None).splitlines(), *states
-        return dump_yaml(self.resolved()) + "\n".join(f"# {line}" for line in lines)
+    def outline(self) -> list[str]:
+        steps = *(step for part in self.parts for step in part.steps), self
+        states = (f"{'up to date' if step.is_current() else 'to be made'}: {step.targets()[0]}" for step in steps)
+        return [*self.plan(most_named=None).splitlines(), *states]
 
     def _check_settings(self) -> None:
         self.require_operation("translate")
-        for name in OF_ONE_SIMULATION.keys() & self.request.flags.keys():
-            raise ConfigError(f"{self.name} fits a model to each of --simulations, so leave out {flag_of(name)}.")
+        if idle := OF_ONE_SIMULATION.keys() & self.request.flags.keys():
+            raise ConfigError(f"{self.name} fits a model to each of --simulations, so leave out {flag_of(min(idle))}.")
         if self.settings(UsageConfig).direction != "sim2obs":
             raise ConfigError(f"{self.name} adjusts simulations, so leave out --direction.")
         if launched(self.settings(RuntimeConfig).processes):
@@ -185,7 +169,7 @@ class BatchStep(Step):
         return "work of sim2obs" if os.path.exists(path / RECORD) else None
 
     def _check_places(self) -> None:
-        """A run keeps its output off its own inputs, but knows nothing of those of the others."""
+        """Refuse outputs that would land on the inputs of any simulation. Each step knows only its own."""
         inputs = {file for part in self.parts for files in part.simulation.experiments.values() for file in files}
         written = {real(outputs.path) for outputs in self._outputs()}
         for file in sorted(inputs | self._also_read):
@@ -194,7 +178,7 @@ class BatchStep(Step):
 
     def _outputs(self) -> list[Outputs]:
         copies = (copy for part in self.parts for copy in part.copies().values())
-        return [self._table([]), *copies, *(run.outputs for part in self.parts for run in part.adjustments.values())]
+        return [self._table([]), *copies, *(step.outputs for part in self.parts for step in part.adjustments.values())]
 
     def _table(self, rows: Sequence[table.Row]) -> Outputs:
         return Outputs(self.summary_path, (), digest(table.as_csv(rows)), overwrite=self.settings(UseConfig).overwrite)

@@ -1,4 +1,4 @@
-"""One simulation of a batch: its ordinary runs, and the copies and measurements that go with them."""
+"""One simulation of a batch: its steps, the copies of its model and report, and the means for the table."""
 
 import logging
 import shutil
@@ -19,13 +19,14 @@ from pipeline.evaluation.records import has_fingerprint, read_record, write_reco
 from pipeline.evaluation.results import read_result
 from pipeline.files import content_digest, digest
 from pipeline.workflow.report import ReportStep
+from pipeline.workflow.runner import make
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import ModelStep
 from pipeline.workflow.use import AdjustStep
 
 log = logging.getLogger(__name__)
 
-# A config file may hold these for other commands. A batch gives each run its own.
+# A config file may hold these for other commands. A batch gives each step its own.
 OF_ONE_SIMULATION: dict[str, Any] = {
     **dict.fromkeys(("sim", "scenario", "input_path"), ()),
     **dict.fromkeys(("model", "sweep", "dataset_folder")),
@@ -56,11 +57,11 @@ class BatchPart:
         return cast(ModelStep, self.adjustments[self.simulation.training].training)
 
     @property
-    def runs(self) -> list[Step]:
+    def steps(self) -> list[Step]:
         return [self.trained, *filter(None, [self.report]), *self.adjustments.values()] if self.adjustments else []
 
     def copies(self) -> dict[Path, Outputs]:
-        """By the file in the work folder."""
+        """Where the model and the report are copied to, by their files in the work folder."""
         sources = {MODEL: self.trained.model_path} if self.adjustments else {}
         sources |= {REPORT: self.report.report_path} if self.report else {}
         overwrite = self.batch.settings(UseConfig).overwrite
@@ -73,12 +74,12 @@ class BatchPart:
         return (
             not self.failures
             and all(map(self._is_measured, self.adjustments))
-            and all(run.is_current() for run in self.runs)
+            and all(step.is_current() for step in self.steps)
             and all(copy.written() for copy in self.copies().values())
         )
 
     def make(self) -> None:
-        """A failure is recorded, and what does not depend on it goes on."""
+        """Fit, report and adjust. A failure is recorded, and what does not depend on it goes on."""
         if MODEL not in self.failures:
             with self._recording(MODEL):
                 self._make(self.trained, "fitting")
@@ -89,13 +90,14 @@ class BatchPart:
             with self._recording(REPORT):
                 self._make(self.report, "scoring on held-out data")
                 self._copy(self.report.report_path)
-        for name, run in self.adjustments.items():
+        for name, step in self.adjustments.items():
             with self._recording(name):
-                self._make(run, f"adjusting {name}")
-                run.summary()  # warns of outputs whose inputs are gone
+                self._make(step, f"adjusting {name}")
+                step.summary()  # warns of outputs whose inputs are gone
                 self._measure(name)
 
     def rows(self, is_finished: bool = True) -> list[table.Row]:
+        """A row of the table for each experiment."""
         training, shared = self.simulation.training, table.Row()
         if is_finished and MODEL not in self.failures:
             shared["model"] = str(self.folder / MODEL)
@@ -119,7 +121,7 @@ class BatchPart:
 
     @contextmanager
     def _recording(self, key: str, kind: type[Exception] = Exception) -> Iterator[None]:
-        """`Stopped` is no Exception, so a signal or the time limit passes."""
+        """Record an error of the block under `key`, and go on. A signal or the time limit still stops the batch."""
         try:
             yield
         except kind as error:
@@ -127,10 +129,10 @@ class BatchPart:
             self.failures[key] = str(error) if is_ours else f"{type(error).__name__}: {error}"
             log.warning("%s, %s: %s", self.simulation.name, key, self.failures[key], exc_info=not is_ours)
 
-    def _make(self, run: Step, doing: str) -> None:
-        if not run.complete():
+    def _make(self, step: Step, doing: str) -> None:
+        if not step.complete():
             log.info("%s: %s.", self.simulation.name, doing)
-            run.make()
+            make(step)
 
     def _copy(self, source: Path) -> None:
         if not (copy := self.copies()[source]).written():
@@ -152,10 +154,10 @@ class BatchPart:
             return
         from pipeline.batch.means import measure
 
-        run = self.adjustments[name]
-        files = run.model_path, run.outputs.inputs, run.outputs.written()
-        with watch(run.deadline):
+        step = self.adjustments[name]
+        files = step.model_path, step.outputs.inputs, step.outputs.written()
+        with watch(step.deadline):
             found = measure(
-                *files, run.settings(ReadingConfig), run.settings(OutputConfig).like_input, self.report is not None
+                *files, step.settings(ReadingConfig), step.settings(OutputConfig).like_input, self.report is not None
             )
         write_record(self._means_path(name), found, self._means_key(name))

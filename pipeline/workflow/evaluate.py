@@ -1,4 +1,4 @@
-"""The runs that score a model, and keep the scores beside it."""
+"""The steps that score a model, and keep the scores beside it."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -9,8 +9,9 @@ from pipeline.config.data import DataConfig
 from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, ValidationConfig
 from pipeline.config.generation import UsageConfig
 from pipeline.config.physics import PhysicsConfig
-from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import flag_of
+from pipeline.config.study_keys import StudyKeys
 from pipeline.datasets.identity import find_files
 from pipeline.errors import ConfigError
 from pipeline.evaluation.extractors import extractor_hash
@@ -20,7 +21,8 @@ from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
 from pipeline.models.families import FAMILIES, SURROGATE
 from pipeline.workflow.prepare import PrepareStep
-from pipeline.workflow.request import MODEL_SECTIONS, FamilyChoice, InMemory, Request
+from pipeline.workflow.request import InMemory, Request
+from pipeline.workflow.settings import FamilyChoice, sections_for
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import ModelStep, model_step, prerequisite_step
 
@@ -37,7 +39,7 @@ class ValidateStep(Step):
     """Scores a model of any family on the validation split, as a sweep does for each trial."""
 
     task_name = "Validate"
-    sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, RetiredConfig)
+    sections = (*sections_for(), UsageConfig, ValidationConfig, StudyKeys)
 
     @cached_property
     def trained(self) -> ModelStep:
@@ -87,6 +89,8 @@ class ValidateStep(Step):
 
 
 class ValidateAdjusterStep(ValidateStep):
+    """The same, but only for a model that adjusts."""
+
     task_name = "EvaluateJSD"
 
     @cached_property
@@ -99,11 +103,11 @@ class EvaluateStep(Step):
     """Scores a model on the test split, with intervals, beside its baselines."""
 
     task_name = "Evaluate"
-    sections = (*MODEL_SECTIONS, UsageConfig, EvaluationConfig, SavedModelChoice)
+    sections = (*sections_for(), UsageConfig, EvaluationConfig, SavedModelChoice)
 
     @cached_property
     def trained(self) -> ModelStep | None:
-        """None if --model names a file."""
+        """The step that makes the model, or None if --model names a file."""
         return None if self.settings(SavedModelChoice).model else model_step(self)
 
     @property
@@ -171,12 +175,10 @@ class EvaluateStep(Step):
             *self.settings(UsageConfig).plain_for(*operations),
             *(n for o in operations for n in _SCORING_FLAGS.get(o, ())),
         }
-        for name in (*UsageConfig.model_fields, *(name for names in _SCORING_FLAGS.values() for name in names)):
-            if name not in read and name in flags:
-                flag = name.replace("_", "-")
-                raise ConfigError(
-                    f"--{flag} has no effect on scoring this {self.model_family.name} model. Leave it out."
-                )
+        optional = {*UsageConfig.model_fields, *(name for names in _SCORING_FLAGS.values() for name in names)}
+        if idle := optional.intersection(flags) - read:
+            family = self.model_family.name
+            raise ConfigError(f"{flag_of(min(idle))} has no effect on scoring this {family} model. Leave it out.")
 
     def fingerprint(self) -> str:
         settings = self.usage, self.scoring
@@ -184,7 +186,7 @@ class EvaluateStep(Step):
         return digest(content_digest(self.model_path), self.data.digests, settings, surrogate)
 
     def requires(self) -> list[Step]:
-        return [run for run in (self.scenario, self.surrogate_step, self.trained, self.data) if run]
+        return [step for step in (self.scenario, self.surrogate_step, self.trained, self.data) if step]
 
     def targets(self) -> list[Path]:
         return [arrays_path(self.evaluation_path), self.evaluation_path]
@@ -197,7 +199,7 @@ class EvaluateStep(Step):
 
     @cached_property
     def data_files(self) -> list[Path]:
-        """Without the scenario, since a change to that must not outdate the model beside which the scores lie."""
+        """The files of the training data. A change to the scenario must not outdate the model."""
         return self.data.data_files
 
     def work(self) -> None:
@@ -227,7 +229,10 @@ class EvaluateStep(Step):
         return terminal_summary(read_result(self.evaluation_path))
 
     def _inherited(self) -> dict[str, Any]:
-        """What a model file says about the data, where the user did not: all of it, unless the files are others."""
+        """The data settings that a model file recorded and the user did not give.
+
+        If the user names other files, only the variables and the physical rules are taken from the model.
+        """
         from pipeline.models.model_file import read_model
 
         self.refuse_flags("--model", FamilyChoice, self.model_family.config)

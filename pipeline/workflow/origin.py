@@ -1,4 +1,4 @@
-"""Runs that start from another run."""
+"""The earlier run that --extend or --init-from names, which is called the origin of the new one."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ def origin_settings(path: Path) -> dict[str, Any]:
 
 
 def origin_identity(family: str, config: TrainingConfig) -> list[str | None]:
-    """What the origin adds to a run's hash: nothing if there is none."""
+    """The parts that the origin adds to a run's hash. There are none if it has no origin."""
     if config.extend and config.init_from:
         raise ConfigError("Give either --extend or --init-from, not both.")
     if not (path := config.extend or config.init_from):
@@ -34,7 +34,7 @@ def origin_identity(family: str, config: TrainingConfig) -> list[str | None]:
     if origin.model(epochs).exists():
         return ["extend" if config.extend else "init_from", content_digest(origin.model(epochs))]
     # An unfinished run may go on, so only its present state identifies its weights.
-    for state in filter(Path.exists, (origin.state, origin.previous_state)):
+    if state := next(filter(Path.exists, (origin.state, origin.previous_state)), None):
         return ["init_from", content_digest(state)]
     raise ConfigError(f"{path}: this run has no checkpoint. Train it again first.")
 

@@ -1,4 +1,4 @@
-"""FOLDER/data/HASH: the store that every family learns from."""
+"""The step that reads the user's files into FOLDER/data/HASH/store.h5, from which every family learns."""
 
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from pipeline.config.runtime import RuntimeConfig
 from pipeline.datasets.identity import DOMAINS, domain_digests, domain_files, files_read
 from pipeline.files import digest, remove_partials, result_digest
 from pipeline.parallel.workers import side_by_side
-from pipeline.workflow.request import DATA_SECTIONS
+from pipeline.workflow.settings import DATA_SECTIONS
 from pipeline.workflow.step import Step
 
 

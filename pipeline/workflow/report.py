@@ -1,4 +1,4 @@
-"""The page on a model, or on a finished sweep and its winner."""
+"""The step that writes the page on a model, or on a finished sweep and its winner."""
 
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from pipeline.files import content_digest
 from pipeline.report.page import is_current_report, write_report
 from pipeline.tuning.plan import SweepFolder
 from pipeline.workflow.evaluate import EvaluateStep
-from pipeline.workflow.request import FamilyChoice
+from pipeline.workflow.settings import FamilyChoice
 from pipeline.workflow.staleness import rewritten_inputs
 from pipeline.workflow.step import Step
 
@@ -35,8 +35,8 @@ class ReportStep(Step):
             raise ConfigError(f"There is no sweep '{name}' in {sweeps}. {hint}")
         if not all(path.exists() for path in (folder.summary, folder.best, folder.model)):
             raise ConfigError(f"{folder.path}: this is not a finished sweep. Run TuneSweep again to finish it.")
-        for path in rewritten_inputs(folder.path):
-            raise ConfigError(f"{folder.path} is outdated, because {path} was rewritten. Run TuneSweep again.")
+        if rewritten := rewritten_inputs(folder.path):
+            raise ConfigError(f"{folder.path} is outdated, because {rewritten[0]} was rewritten. Run TuneSweep again.")
         return folder
 
     @cached_property

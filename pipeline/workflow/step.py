@@ -1,114 +1,103 @@
-"""What all runs share: settings, targets, and what surrounds the work: the deadline, the lock, the record of inputs."""
+"""A step is one piece of work. It states its settings, the steps that it requires, its targets and its work."""
 
-import logging
 import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from pipeline.cluster.lock import locked
 from pipeline.cluster.slurm import job_end
-from pipeline.cluster.stopping import deadline_before, watch
+from pipeline.cluster.stopping import deadline_before
 from pipeline.config.layers import S
-from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import Section, seconds
+from pipeline.config.section import Section, Sections, flag_of, seconds
+from pipeline.config.study_keys import StudyKeys
 from pipeline.config.training import SurrogateConfig
-from pipeline.config.yaml_text import dump_yaml
-from pipeline.errors import ConfigError, DataError, Sim2ObsError
-from pipeline.files import unused_name
+from pipeline.errors import ConfigError, Sim2ObsError
 from pipeline.models.families import DEFAULT_FOR, FAMILIES, SURROGATE
 from pipeline.models.family import TASK_FOR, Family, Operation, Prerequisite
-from pipeline.parallel.workers import workers_for
-from pipeline.workflow.request import FamilyChoice, Request, Sections
+from pipeline.workflow.request import Request
+from pipeline.workflow.settings import FamilyChoice
 from pipeline.workflow.staleness import record_inputs, rewritten_inputs
 
-log = logging.getLogger(__name__)
-
-R = TypeVar("R", bound="Step")
+AnyStep = TypeVar("AnyStep", bound="Step")
 
 
 class Step(ABC):
-    """One piece of work. A subclass says what it requires, what it writes and which operation it calls."""
+    """Creating a step checks its settings and finds its input files. `runner.make` does its work."""
 
-    task_name: str  # of the Luigi task that stands for it, which is also its section in luigi.cfg
-    sections: ClassVar[Sections] = ()
+    task_name: str  # of its Luigi task, and so of its section in luigi.cfg
+    sections: ClassVar[Sections] = ()  # the settings that it takes
     default_family: ClassVar[Family] = DEFAULT_FOR["translate"]
+    stops_at_deadline: ClassVar[bool] = True  # False if all its work is that of other steps, which stop themselves
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.name = request.command or request.task or self.task_name  # in messages
         self.required_by: Step | None = None
         self.has_worked = False
         self.created_at = time.monotonic()
-        self.show_progress: Callable[[str, float], None] = _ignore_progress  # takes a line, and the share done
+        self.show_progress: Callable[[str, float], None] = lambda line, share_done: None
         self.given, self.model_family = request.merged(request.task or self.task_name, self.default_family)
-        self._settle()
-        # Bad settings and missing files surface here, before anything is scheduled.
+        for prerequisite in self.prerequisites.values():
+            prerequisite.pin(self.given)
         self.resolved()
         self.targets()
 
-    @abstractmethod
-    def targets(self) -> list[Path]: ...
+    # What a subclass states
 
-    @abstractmethod
-    def work(self) -> None:
-        """Write the targets. What it requires is there, and the lock is held."""
+    @classmethod
+    def sections_of(cls, family: Family) -> Sections:
+        """The settings that this step takes for a model of `family`."""
+        return cls.sections
 
     def requires(self) -> Sequence["Step"]:
         return []
 
+    @abstractmethod
+    def targets(self) -> list[Path]:
+        """The files that it writes."""
+
+    @abstractmethod
+    def work(self) -> None:
+        """Write the targets. The required steps are done, and the lock is held."""
+
+    def is_current(self) -> bool:
+        """Whether the targets exist, and were made from these settings and inputs."""
+        return all(map(os.path.exists, self.targets())) and not rewritten_inputs(self.result_folder)
+
     def summary(self) -> str:
-        """What the user should see of a complete run, besides its paths."""
+        """The text that a user sees once the step is done."""
         return ""
 
+    def outline(self) -> list[str]:
+        """The lines in which a dry run says what would be done."""
+        states = {path: step.is_current() for step in self.with_requirements() for path in step.targets()}
+        return [f"{'up to date' if is_current else 'to be made'}: {path}" for path, is_current in states.items()]
+
     def check_writable(self) -> None:  # noqa: B027
-        """Commands ask this at once. Scripts do not, since they may only want to know if the run is complete."""
+        """Raise if writing the targets would replace a file of the user's. Commands call this before any work."""
 
-    # Settings
-
-    @classmethod
-    def sections_of(cls, family: Family) -> Sections:
-        """The settings that this run takes for a model of `family`."""
-        return cls.sections
-
-    @property
-    def name(self) -> str:
-        """As the user knows it."""
-        return self.request.command or self.request.task or self.task_name
-
-    def _settle(self) -> None:
-        """Add to `given` what follows from it."""
-        for prerequisite in self.prerequisites.values():
-            prerequisite.pin(self.given)
-
-    @property
-    def prerequisites(self) -> dict[str, Prerequisite]:
-        """The runs that this one's model may build on, by the key of their settings."""
-        family, sections = self.model_family, self.sections_of(self.model_family)
-        own = family.prerequisites(self.given.values) if family.prerequisites and family.config in sections else ()
-        return {each.key: each for each in (*own, *[SURROGATE] * (SurrogateConfig in sections))}
+    # Its settings
 
     def settings(self, section: type[S]) -> S:
         return self.given.section(section)
 
     def resolved(self) -> dict[str, Any]:
-        """Every setting that this run reads, as plain data."""
+        """Every setting that this step reads, as plain data. A flag that it does not read is an error."""
         family = self.model_family
-        others = {each.config for each in FAMILIES.values()} - {family.config}
-        sections = [section for section in self.sections_of(family) if section not in {*others, RetiredConfig}]
-        resolved = {key: value for section in sections for key, value in self.settings(section).plain().items()}
-        resolved |= {"family": family.name} if FamilyChoice in sections else {}
-        taken = {*resolved, *RetiredConfig.model_fields, *self.settings_of_other_families()}
-        for key in (key for key in self.request.flags if key not in taken):
-            raise ConfigError(f"The {family.name} family has no setting '{key}'. Leave it out.")
+        unread = {StudyKeys, *(each.config for each in FAMILIES.values())} - {family.config}
+        sections = [section for section in self.sections_of(family) if section not in unread]
+        resolved = self.given.plain(*sections) | ({"family": family.name} if FamilyChoice in sections else {})
+        if unknown := self.request.flags.keys() - {*resolved, *StudyKeys.model_fields, *self.further_flags()}:
+            raise ConfigError(f"The {family.name} family has no setting '{min(unknown)}'. Leave it out.")
         return resolved
 
-    def settings_of_other_families(self) -> set[str]:
-        """Those that this run takes although its own family has none such."""
+    def further_flags(self) -> set[str]:
+        """The settings of other families that this step takes too."""
         return set()
 
     def require_operation(self, operation: Operation, instead: str = "") -> None:
@@ -117,46 +106,56 @@ class Step(ABC):
             raise ConfigError(f"{self.name} is not for the {family.name} family. Use {instead}.")
 
     def refuse_flags(self, flag: str, *sections: type[Section]) -> None:
-        """Flags that `flag` leaves without effect are an error. A config file may hold them, since it serves many."""
-        for name in (name for section in sections for name in section.model_fields if name in self.request.flags):
-            raise ConfigError(
-                f"{flag} names a model that exists, so --{name.replace('_', '-')} has no effect. Leave it out."
-            )
+        """Refuse flags of `sections`, which `flag` leaves without effect. A config file may still hold them."""
+        if idle := [name for section in sections for name in section.model_fields if name in self.request.flags]:
+            raise ConfigError(f"{flag} names a model that exists, so {flag_of(idle[0])} has no effect. Leave it out.")
 
-    def dependency(self, kind: type[R], **changes: Any) -> R:
-        """A run of this kind, with this run's settings."""
+    # The steps that it requires
+
+    def dependency(self, kind: type[AnyStep], **changes: Any) -> AnyStep:
+        """A step of this kind that has this step's settings, apart from `changes`."""
         return self.dependency_with(kind, self.given.values | self.resolved() | changes)
 
-    def dependency_with(self, kind: type[R], settings: dict[str, Any], **request: Any) -> R:
-        """A run of this kind, with these settings alone."""
-        required = kind(self.request.for_another_run(settings, **request))
+    def dependency_with(self, kind: type[AnyStep], settings: dict[str, Any], **request: Any) -> AnyStep:
+        """A step of this kind that has only `settings`."""
+        required = kind(self.request.with_settings(settings, **request))
         required.required_by = self
         return required
 
-    # State
+    @property
+    def prerequisites(self) -> dict[str, Prerequisite]:
+        """The models that this step's model may build on, by the key under which their settings are given."""
+        family, sections = self.model_family, self.sections_of(self.model_family)
+        own = family.prerequisites(self.given.values) if family.prerequisites and family.config in sections else ()
+        return {each.key: each for each in (*own, *[SURROGATE] * (SurrogateConfig in sections))}
+
+    def with_requirements(self) -> Iterator["Step"]:
+        """This step, after all that it requires."""
+        for required in self.requires():
+            yield from required.with_requirements()
+        yield self
+
+    # What the runner asks
 
     def complete(self) -> bool:
+        """Like `is_current`, but it also records the inputs, so that they need not be read to answer again."""
         if is_current := self.is_current():
             with suppress(Sim2ObsError):  # results in a folder that is read-only are still good
-                self._record_inputs()
+                record_inputs(self.result_folder, self.data_files)
         return is_current
 
-    def is_current(self) -> bool:
-        """Whether the targets exist and are the ones that these settings would make."""
-        return all(map(os.path.exists, self.targets())) and not self._rewritten_inputs()
-
     def is_still_needed(self) -> bool:
-        """Asked with the lock held, because another process may just have done the work."""
+        """Whether to work once the lock is taken. Another process may have done the work meanwhile."""
         return not self.is_current()
 
     @cached_property
     def data_files(self) -> list[Path]:
         """The user's files that the results come from."""
-        return list(dict.fromkeys(path for run in self.requires() for path in run.data_files))
+        return list(dict.fromkeys(path for step in self.requires() for path in step.data_files))
 
     @property
     def result_folder(self) -> Path | None:
-        """FOLDER/data/NAME, FOLDER/runs/NAME or the like: what is set aside whole if it is outdated."""
+        """The folder, such as FOLDER/data/NAME, that is moved aside whole if one of `data_files` is rewritten."""
         work = self.settings(RuntimeConfig).folder
         above = (folder for path in self.targets() for folder in path.parents)
         return next((folder for folder in above if folder.parent.parent == work and folder != work), None)
@@ -167,96 +166,22 @@ class Step(ABC):
 
     @property
     def pieces_folder(self) -> Path | None:
-        """Beside the lock, whose holder alone uses it."""
+        """The folder for unfinished pieces of the work. Only the holder of the lock uses it."""
         return lock.with_name(f"{lock.name.removesuffix('.lock')}.pieces") if (lock := self.lock_path()) else None
 
     @property
     def kept_pieces(self) -> str | None:
-        """A name for all that its pieces follow from, if a later call is to go on from them."""
+        """The subfolder of `pieces_folder` that outlasts a stop, if a later call can go on from it."""
         return None
 
     def work_files(self) -> list[Path]:
-        """The files that are written only when the run has got further."""
+        """The files whose change shows that the work has got further."""
         return self.targets()
-
-    def saved_work(self) -> frozenset[tuple[Path, int]]:
-        """Gains a member whenever this run, or one that it requires, saves work."""
-        files = (file for run in self.with_requirements() for file in run.work_files() if file.exists())
-        return frozenset((file, file.stat().st_mtime_ns) for file in files)
-
-    def with_requirements(self) -> Iterator["Step"]:
-        """In an order in which they can be made."""
-        for required in self.requires():
-            yield from required.with_requirements()
-        yield self
-
-    def preview(self) -> str:
-        """What --dry-run prints: the settings as YAML, and the targets as comments."""
-        states = {path: run.is_current() for run in self.with_requirements() for path in run.targets()}
-        targets = (f"# {'up to date' if current else 'to be made'}: {path}" for path, current in states.items())
-        return dump_yaml(self.resolved()) + "\n".join(targets)
 
     @cached_property
     def deadline(self) -> float | None:
-        """When to save and stop, on the monotonic clock. A run shares it with all that it requires."""
+        """When to save and stop, on the monotonic clock. A step shares it with all that it requires."""
         if self.required_by:
             return self.required_by.deadline
         limit = self.settings(RuntimeConfig).timelimit
         return deadline_before(self.created_at, self.created_at + seconds(limit) if limit else None, job_end())
-
-    # Doing the work
-
-    def make(self) -> None:
-        """Bring the targets up to date, after all that they require."""
-        if self.complete():
-            return
-        for required in self.requires():
-            required.make()
-        self.carry_out()
-        self.check_made()
-
-    def carry_out(self) -> None:
-        """Do this run's own work, unless another process does. On a signal or at the deadline, raise `Stopped`."""
-        with watch(self.deadline), ExitStack() as stack:
-            if lock := self.lock_path():
-                _set_aside_if_outdated(self.result_folder, lock)
-                stack.enter_context(locked(lock))
-                self._record_inputs()
-            if self.is_still_needed():
-                with workers_for(self.settings(RuntimeConfig), self.pieces_folder, self.kept_pieces):
-                    self.work()
-                self.has_worked = True
-            for path in self._rewritten_inputs():
-                raise DataError(f"{path} was rewritten while {self.name} ran. Run the same command again.")
-
-    def check_made(self) -> None:
-        if not self.is_current():
-            raise Sim2ObsError(f"{self.name} did not make {self.targets()[-1]}.")
-
-    def _rewritten_inputs(self) -> list[Path]:
-        return rewritten_inputs(folder) if (folder := self.result_folder) else []
-
-    def _record_inputs(self) -> None:
-        if folder := self.result_folder:
-            record_inputs(folder, self.data_files)
-
-
-def _ignore_progress(line: str, share: float) -> None:
-    pass
-
-
-def _set_aside_if_outdated(folder: Path | None, lock: Path) -> None:
-    if not (folder and rewritten_inputs(folder)):
-        return
-    # The first lock is for runs that share the folder. The second waits for a process that still works in it.
-    with locked(folder.with_name(f".{folder.name}.lock")), locked(lock):
-        if rewritten := rewritten_inputs(folder):
-            aside = unused_name(folder.parent.parent / "outdated" / folder.parent.name / folder.name)
-            try:
-                aside.parent.mkdir(parents=True, exist_ok=True)
-                folder.rename(aside)
-            except OSError as error:
-                raise Sim2ObsError(
-                    f"{folder} is outdated, and cannot be moved to {aside}: {error.strerror}. Move it away yourself."
-                ) from error
-            log.warning("%s was rewritten, so %s is outdated. It is now %s.", rewritten[0], folder, aside)

@@ -1,9 +1,8 @@
-"""FOLDER/sweeps/NAME: a search of settings, and its winner's scores on the test split."""
+"""The step that searches settings in FOLDER/sweeps/NAME, and scores the winner on the test split."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,11 +24,12 @@ from pipeline.tuning.final import Decision, decide
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
 from pipeline.tuning.sweep import open_ledger, search
-from pipeline.workflow.contenders import Contender, TrialRuns, contenders, further_families, metrics_of
 from pipeline.workflow.evaluate import EvaluateStep, ValidateStep
-from pipeline.workflow.request import MODEL_SECTIONS
+from pipeline.workflow.runner import make
+from pipeline.workflow.settings import sections_for
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import model_step, prerequisite_step
+from pipeline.workflow.trials import Contender, TrialRuns, contenders, further_families, metrics_of
 
 if TYPE_CHECKING:
     from pipeline.datasets.store import Store
@@ -41,11 +41,8 @@ MOST_BYTES_TO_ROTATE = 2 * 10**9
 
 class SweepStep(Step):
     task_name = "TuneSweep"
-    sections = (*MODEL_SECTIONS, UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
-
-    @property
-    def _build(self) -> Callable[[Step], None]:
-        return self.request.build or Step.make
+    sections = (*sections_for(), UsageConfig, ValidationConfig, EvaluationConfig, SweepConfig)
+    build = staticmethod(make)  # what carries out the steps of the trials. The Luigi task has Luigi do that
 
     @cached_property
     def base_trial(self) -> ValidateStep:
@@ -57,7 +54,7 @@ class SweepStep(Step):
 
     @cached_property
     def plan(self) -> Plan:
-        """As far as it is known before the data are read, which is as if they had no places."""
+        """The plan before the data are read, which assumes that they have no places."""
         config, runtime, first = self._config(), self.settings(RuntimeConfig), self.contenders[0]
         bases = [each.base_trial.trained.family_config for each in self.contenders]
         for base in bases:
@@ -74,12 +71,12 @@ class SweepStep(Step):
             better_end(config),
             next((base.seed for base in bases if isinstance(base, TrainingConfig)), 0),
             [each.candidate(None, len(bases) > 1) for each in self.contenders],
-            TrialRuns(resolved[0], self._build, {each["family"]: each for each in resolved[1:]}),
+            TrialRuns(resolved[0], self.build, {each["family"]: each for each in resolved[1:]}),
         )
 
     @cached_property
     def plan_for_data(self) -> Plan:
-        """It needs the store."""
+        """The plan once the store exists. Data with places have another objective and other spaces."""
         from pipeline.datasets.store import Store
         from pipeline.evaluation.by_place.of_trial import places_of_trials, share_to_validate
 
@@ -95,7 +92,7 @@ class SweepStep(Step):
         if len(candidates) == 1 and not candidates[0].space:
             raise self._nothing_to_search()
         if by_place and self._config().metric == "auto":
-            self._build(baseline := self._baseline())
+            self.build(baseline := self._baseline())
             if metrics_of(baseline).get(BY_PLACE_METRIC) is not None:  # or else too little is held out
                 config = config.model_copy(update={"metric": BY_PLACE_METRIC})
         # For each choice of validation data, the store and what trials build on are made anew.
@@ -110,7 +107,7 @@ class SweepStep(Step):
         # The spaces are those in use. Dependencies ask for these settings while the plan is being made.
         return super().resolved() | (self.contenders[0].spaces if "plan" in vars(self) else {})
 
-    def settings_of_other_families(self) -> set[str]:
+    def further_flags(self) -> set[str]:
         return {name for family in further_families(self) for name in family.config.model_fields}
 
     def requires(self) -> list[Step]:
@@ -144,7 +141,7 @@ class SweepStep(Step):
         ledger = search(plan, self.show_progress)
         decision = decide(ledger, plan.config)
         winner, tested = decision.winner, self._test(decision.winner)
-        self._build(tested)
+        self.build(tested)
         trained = model_step(tested)
         settings = trained.recorded_settings() | self.settings(UsageConfig).plain_for(trained.operation)
         if winner.status != "finished":
@@ -169,7 +166,7 @@ class SweepStep(Step):
 
     def _fingerprint(self, config: SweepConfig) -> str:
         (first, *others), trained = self.contenders, self.base_trial.trained
-        earlier = [run.run_hash for run in first.prerequisites]
+        earlier = [step.run_hash for step in first.prerequisites]
         more = [(each.base_trial.trained.run_hash, each.spaces) for each in others]
         searching = config.hashed() | first.spaces | ({"candidates": more} if config.candidates else {})
         return digest(trained.run_hash, trained.data.digests, self.base_trial.scoring, searching, earlier)
@@ -193,7 +190,7 @@ class SweepStep(Step):
                 log.info("Not searched, because you set them: %s", ", ".join(sorted(fixed)))
 
     def _baseline(self) -> ValidateStep:
-        """A model that takes seconds, whose scores show which metrics these data have."""
+        """The validation of a model that takes seconds, whose scores show which metrics these data have."""
         if self.base_trial.trained.operation == "translate":
             return self.dependency(ValidateStep, family=BASELINE.name)
         return self.dependency(ValidateStep, suffix="metrics", epochs=1, steps_per_epoch=1, validation_steps=32)
@@ -218,8 +215,8 @@ class SweepStep(Step):
             trial = ledger.find((number, nth))
             assert trial
             trained = model_step(self._test(trial))
-            for deleted in (run for run in (trained.data, trained) if not run.is_current()):
-                self._build(deleted)
+            for deleted in (step for step in (trained.data, trained) if not step.is_current()):
+                self.build(deleted)
             return trained.model_path, trained.data.store_path
 
         log.info("Comparing trial %d with the base settings on held-out data.", decision.rival.number)

@@ -1,4 +1,4 @@
-"""FOLDER/runs/FAMILY-SUFFIX-HASH: the runs that make a model file."""
+"""The steps that make a model file, in a run folder named FAMILY-SUFFIX-HASH."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from pipeline.cluster.launch import launched
 from pipeline.config.runtime import RuntimeConfig
+from pipeline.config.section import Sections
 from pipeline.config.training import FamilyConfig, OneDomainConfig, TrainingConfig
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError, DataError
@@ -18,12 +19,13 @@ from pipeline.training.logs import check_loggers
 from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.workflow.origin import origin_identity
 from pipeline.workflow.prepare import PrepareStep
-from pipeline.workflow.request import DATA_SECTIONS, InMemory, Request, Sections, family_named
+from pipeline.workflow.request import InMemory, Request
+from pipeline.workflow.settings import DATA_SECTIONS, family_named
 from pipeline.workflow.step import Step
 
 
 class ModelStep(Step):
-    """Makes the model file of the family that its request names."""
+    """Makes a model file of the family that its request names."""
 
     def __init__(self, request: Request) -> None:
         self.task_name = self.task_name_for(family_named(request.family))
@@ -58,8 +60,8 @@ class ModelStep(Step):
     def run_hash(self) -> str:
         family, config = self.model_family, self.family_config
         domains = config.domains_read(self.data.digests)
-        for domain in set(domains) - self.data.digests.keys():
-            raise ConfigError(f"This {family.name} model learns from {' and '.join(domains)}. Give --{domain}.")
+        if missing := set(domains) - self.data.digests.keys():
+            raise ConfigError(f"This {family.name} model learns from {' and '.join(domains)}. Give --{min(missing)}.")
         more = origin_identity(family.name, config) if isinstance(config, TrainingConfig) else []
         for path in config.files_read():
             if not (content := content_digest(path)):
@@ -83,7 +85,7 @@ class ModelStep(Step):
         return self.run_folder.model(self.planned_epoch)
 
     def recorded_settings(self) -> dict[str, Any]:
-        """The settings that define the run. As a --config, they name it again."""
+        """The settings that define the run. Given as --config, they lead to the same run again."""
         passing = {*RuntimeConfig.model_fields, "until_epoch", "snapshot_every"}
         settings = {key: value for key, value in self.resolved().items() if key not in passing}
         in_memory = self.request.in_memory.datasets if self.request.in_memory else ()
@@ -97,7 +99,7 @@ class ModelStep(Step):
 
 
 class DirectFitStep(ModelStep):
-    """Of a family that has no network."""
+    """Fits a model of a family that has no network."""
 
     def work(self) -> None:
         from pipeline.workflow.fitting import fit_directly
@@ -106,7 +108,7 @@ class DirectFitStep(ModelStep):
 
 
 class TrainStep(ModelStep):
-    """Trains a network on the shared trainer, going on from its saved state if there is one."""
+    """Trains a network, and goes on from its checkpoint if there is one."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -149,7 +151,11 @@ class TrainStep(ModelStep):
         train(training, listeners=[self._show_epoch])
 
     def _as_resumed(self) -> dict[str, Any]:
-        """The changes that make this run go on with its like: one as long, or else the longest finished one."""
+        """The settings that --resume stands for.
+
+        It looks for runs that differ from this one only in their epochs. One of the same length is taken as it is, and
+        otherwise the longest finished one is extended.
+        """
         alike = {}
         for path in sorted(self.run_folder.path.parent.glob(f"{self.model_family.name}-{self.training.suffix}-*")):
             with suppress(ConfigError):
@@ -170,7 +176,7 @@ class TrainStep(ModelStep):
 
 
 class CalibrateStep(ModelStep):
-    """Makes a translator for one simulation out of a network that has learned the observations alone."""
+    """Fits a network that has learned the observations alone to one simulation, so that it can adjust it."""
 
     operation = "translate"
 
@@ -207,33 +213,33 @@ class CalibrateStep(ModelStep):
         )
 
 
-def run_kind(family: Family) -> type[ModelStep]:
-    return TrainStep if family.recipe else DirectFitStep
+def model_step(step: Step, operation: Operation | None = None) -> ModelStep:
+    """The step that makes the model which `step`'s settings describe. Without an `operation`, it adjusts if it can."""
+    trained = _with_settings_of(step, _kind_for(step.model_family))
+    return _with_settings_of(step, CalibrateStep) if _needs_calibration(trained, operation) else trained
 
 
-def model_step(run: Step, operation: Operation | None = None) -> ModelStep:
-    """The run that makes the model which `run`'s settings describe. By default, it translates if it can."""
-    trained = _with_settings_of(run, run_kind(run.model_family))
-    return _with_settings_of(run, CalibrateStep) if _needs_calibration(trained, operation) else trained
-
-
-def fitting_run(request: Request) -> ModelStep:
-    """The same for a user who asks for the model itself."""
+def fitting_step(request: Request) -> ModelStep:
+    """The step that makes the model which a user's `request` describes."""
     family = request.merged("", ModelStep.default_family)[1]
     flags = {name: value for name, value in request.flags.items() if name != "family"}
-    trained = run_kind(family)(request := replace(request, flags=flags, family=family.name))
+    trained = _kind_for(family)(request := replace(request, flags=flags, family=family.name))
     return CalibrateStep(request) if _needs_calibration(trained, None) else trained
 
 
-def prerequisite_step(run: Step, key: str, data: Step | None = None) -> ModelStep:
-    """It has the data of `run`, or of `data`, and the settings under `key`."""
-    prerequisite = run.prerequisites[key]
-    shared = {name: value for each in DATA_SECTIONS for name, value in (data or run).settings(each).plain().items()}
-    return run.dependency_with(TrainStep, shared | prerequisite.settings(run.given).plain(), family=prerequisite.family)
+def prerequisite_step(step: Step, key: str, data: Step | None = None) -> ModelStep:
+    """The step that trains the model whose settings lie under `key`, on the data of `data` or else of `step`."""
+    prerequisite = step.prerequisites[key]
+    settings = (data or step).given.plain(*DATA_SECTIONS) | prerequisite.settings(step.given).plain()
+    return step.dependency_with(TrainStep, settings, family=prerequisite.family)
 
 
-def _with_settings_of(run: Step, kind: type[ModelStep], **changes: Any) -> ModelStep:
-    return run.dependency_with(kind, run.given.values | run.resolved() | changes, family=run.model_family.name)
+def _kind_for(family: Family) -> type[ModelStep]:
+    return TrainStep if family.recipe else DirectFitStep
+
+
+def _with_settings_of(step: Step, kind: type[ModelStep], **changes: Any) -> ModelStep:
+    return step.dependency_with(kind, step.given.values | step.resolved() | changes, family=step.model_family.name)
 
 
 def _needs_calibration(trained: ModelStep, operation: Operation | None) -> bool:
@@ -242,5 +248,5 @@ def _needs_calibration(trained: ModelStep, operation: Operation | None) -> bool:
     has_both, has_classes = len(trained.data.digests) == 2, cast(OneDomainConfig, trained.family_config).has_classes
     if operation and (has_classes or not has_both):
         fix = "Leave out --conditional: new fields have no class." if has_both else "Give both --sim and --obs."
-        raise ConfigError(f"This {trained.model_family.name} model cannot translate. {fix}")
+        raise ConfigError(f"This {trained.model_family.name} model cannot adjust. {fix}")
     return has_both and not has_classes

@@ -1,4 +1,4 @@
-"""The runs that use a model, and write to a place of the user's."""
+"""The steps that use a model, and write to a file or folder that the user names."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from pipeline.config.data import DataConfig
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.reading import ReadingConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import Section
+from pipeline.config.section import Section, Sections
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.identity import cell_positions_files, domain_files, find_files, stamps
 from pipeline.errors import ConfigError, DataError
@@ -22,7 +22,8 @@ from pipeline.folders import real
 from pipeline.models.families import DEFAULT_FOR
 from pipeline.models.family import Operation
 from pipeline.version import VERSION
-from pipeline.workflow.request import SECTIONS_FOR_USING, Request, Sections, sections_for
+from pipeline.workflow.request import Request
+from pipeline.workflow.settings import SECTIONS_FOR_USING, sections_for
 from pipeline.workflow.staleness import revision
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import ModelStep, model_step

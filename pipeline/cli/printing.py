@@ -1,4 +1,4 @@
-"""Make a run, and tell a person what was understood, what was chosen and what came of it.
+"""What the commands share in their help and their output.
 
 Progress goes to standard error, and all that is worth keeping to standard output.
 """
@@ -11,6 +11,7 @@ from pipeline.cli.command import Parser
 from pipeline.config.data import DataConfig
 from pipeline.errors import ConfigError
 from pipeline.workflow.prepare import PrepareStep
+from pipeline.workflow.runner import make
 from pipeline.workflow.step import Step
 
 log = logging.getLogger(__name__)
@@ -31,27 +32,27 @@ def add_dry_run(parser: Parser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="Print the settings and paths, and do nothing.")
 
 
-def require_data(run: Step) -> None:
-    """A task without files takes the built-in scenes. A person has more likely forgotten to name them."""
-    data = run.settings(DataConfig)
-    if not (data.sim or data.obs or data.dataset_folder or run.given.values.keys() & {"scene_steps", "scene_size"}):
+def require_data(step: Step) -> None:
+    """Refuse a command that names no data. Only a Luigi task falls back on the built-in scenes."""
+    data = step.settings(DataConfig)
+    if not (data.sim or data.obs or data.dataset_folder or step.given.values.keys() & {"scene_steps", "scene_size"}):
         raise ConfigError(
-            f"{run.name} needs --sim and --obs. "
+            f"{step.name} needs --sim and --obs. "
             "`sim2obs example` writes two such files, and --config demo takes synthetic scenes."
         )
 
 
-def tell_data(data: PrepareStep) -> None:
+def prepare_and_print(data: PrepareStep) -> None:
     if not data.complete():
         log.info("Reading the data.")
-    data.make()
-    tell("The data", data.summary())
+    make(data)
+    print_section("The data", data.summary())
 
 
-def tell(title: str, text: str) -> None:
+def print_section(title: str, text: str) -> None:
     print(title, *(f"  {line}".rstrip() for line in text.splitlines()), "", sep="\n", flush=True)
 
 
-def tell_paths(paths: Mapping[str, Path]) -> None:
+def print_paths(paths: Mapping[str, Path]) -> None:
     for title, path in paths.items():
         print(f"{title + ':':<10}{path}", flush=True)

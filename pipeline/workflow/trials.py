@@ -1,4 +1,4 @@
-"""The families of a sweep: the base settings of each, what is searched of them, and how their trials are run."""
+"""The families that compete in a sweep, and the steps that carry out their trials."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from pipeline.tuning.ledger import Metrics
 from pipeline.tuning.plan import Candidate
 from pipeline.tuning.space import Space, choose_space, plain_space
 from pipeline.workflow.evaluate import ValidateStep
-from pipeline.workflow.request import DATA_SECTIONS, Request, family_named
+from pipeline.workflow.request import Request
+from pipeline.workflow.settings import DATA_SECTIONS, family_named
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import ModelStep, prerequisite_step
 
@@ -39,10 +40,10 @@ class TrialRuns:
         return self.validation(values).trained.run_folder.path.name
 
     def score(self, values: dict[str, Any], epoch: int) -> Metrics:
-        run = self.validation(values, epoch)
-        run.deadline = None  # the sweep tells its trials when to stop
-        self.build(run)
-        return metrics_of(run)
+        step = self.validation(values, epoch)
+        step.deadline = None  # the sweep tells its trials when to stop
+        self.build(step)
+        return metrics_of(step)
 
     def validation(self, values: dict[str, Any], epoch: int = 0) -> ValidateStep:
         settings = self.of_others.get(values.get("family", ""), self.settings)
@@ -51,13 +52,15 @@ class TrialRuns:
 
 @dataclass(frozen=True)
 class Contender:
+    """A family in a sweep, with its base settings and its search spaces."""
+
     base_trial: ValidateStep
     pooled: Space
     by_place: Space | None  # None if the family always pools
 
     @classmethod
     def of(cls, base_trial: ValidateStep, config: SweepConfig, fixed: set[str]) -> Contender:
-        """The settings that are `fixed` are left out of the family's own spaces."""
+        """Choose the spaces. The settings in `fixed`, which the user gave, are left out of the default ones."""
         family, base = base_trial.model_family, base_trial.trained.family_config
         pooled = choose_space(config.space, family.with_architecture(base).space, base, fixed)
         if not family.fits_by_place:
@@ -73,34 +76,34 @@ class Contender:
 
     @property
     def spaces(self) -> dict[str, dict[str, Any]]:
-        """As the settings that would give them."""
+        """The spaces as the plain settings `space` and `by_place_space`."""
         by_place = {} if self.by_place is None else {"by_place_space": plain_space(self.by_place)}
         return {"space": plain_space(self.pooled)} | by_place
 
     @cached_property
     def prerequisites(self) -> list[ModelStep]:
-        """The runs that trials build on, which are trained once, before any trial."""
+        """The steps that make the models on which trials build. They are trained once, before any trial."""
         base, dimensions = self.base_trial.trained.family_config, [*self.pooled.items(), *(self.by_place or {}).items()]
         points = ({name: value} for name, dimension in dimensions for value in dimension.extremes())
         keys = {base.model_copy(update=point).prerequisite for point in ({}, *points)}
         return [prerequisite_step(self.base_trial, key) for key in self.base_trial.prerequisites if key in keys]
 
     def fits_by_place(self, store: Store | None) -> bool:
-        """`store` is given if it has places."""
+        """Whether trials are fitted by place. `store` is None if the data have no places."""
         fits, base = self.family.fits_by_place, self.base_trial.trained.family_config
         return bool(store and fits and self.by_place is not None and fits(base, store))
 
-    def candidate(self, store: Store | None, has_company: bool) -> Candidate:
+    def candidate(self, store: Store | None, is_one_of_several: bool) -> Candidate:
         base, space = self.base_trial.trained.family_config, self.by_place if self.fits_by_place(store) else self.pooled
-        named = {"family": self.family.name} if has_company else {}
+        named = {"family": self.family.name} if is_one_of_several else {}
         values = named | {name: base.plain()[name] for name in space or ()}
         return Candidate(space or {}, values, base.epochs if isinstance(base, TrainingConfig) else 0)
 
 
 def contenders(sweep: Step, base_trial: ValidateStep) -> list[Contender]:
-    """The first has the base settings. The others share its data, and what the user has set."""
+    """The sweep's own family, and then those of --candidates, which share its data and the user's settings."""
     config, fixed = sweep.settings(SweepConfig), set(sweep.given.values)
-    data = {name: value for section in DATA_SECTIONS for name, value in sweep.settings(section).plain().items()}
+    data = sweep.given.plain(*DATA_SECTIONS)
     own_spaces = config.model_copy(update={"space": None, "by_place_space": None})
     found, operation = [Contender.of(base_trial, config, fixed)], base_trial.trained.operation
     for family in further_families(sweep):
@@ -123,6 +126,6 @@ def further_families(sweep: Step) -> list[Family]:
     return [family_named(name) for name in dict.fromkeys(names) if name != first.name]
 
 
-def metrics_of(run: ValidateStep) -> Metrics:
+def metrics_of(step: ValidateStep) -> Metrics:
     bookkeeping = ("format_version", "fingerprint", "epoch")
-    return {name: value for name, value in read_record(run.metrics_path).items() if name not in bookkeeping}
+    return {name: value for name, value in read_record(step.metrics_path).items() if name not in bookkeeping}

@@ -10,14 +10,14 @@ OF_FLAGS = {"input": "input_path", "output": "output_path"}  # the commands' sho
 
 def renamed(key: str, value: Any) -> tuple[str, Any]:
     if key == "wstein":
-        return "gan_loss", "wasserstein" if RetiredConfig.parse({key: value}).wstein else "logistic"
+        return "gan_loss", "wasserstein" if StudyKeys.parse({key: value}).wstein else "logistic"
     if key == "drop":
-        drop = RetiredConfig.parse({key: value}).drop
+        drop = StudyKeys.parse({key: value}).drop
         return "dropout", DROPOUT if drop == 1 else float(drop)
     return OF_FLAGS.get(key, key), value
 
 
-class RetiredConfig(Section):
+class StudyKeys(Section):
     drop: bool | float = setting(False, "The reference study's switch for --dropout 0.1, or a rate.", hashed=False)
     wstein: bool = setting(True, "The reference study's switch for --gan-loss wasserstein.", hashed=False)
     appl: bool = setting(False, "Has no effect. Apply a model with the task ApplyModel.", hashed=False)

@@ -1,4 +1,4 @@
-"""The settings as a user looks them up: by topic, each one once, with its flag, meaning and default."""
+"""Which groups of settings there are and who takes them, and their list as a user looks them up."""
 
 import shutil
 import textwrap
@@ -14,15 +14,20 @@ from pipeline.config.evaluation import EvaluationConfig, SavedModelChoice, Sweep
 from pipeline.config.generation import FillingConfig, GapConfig, SampleChoice, SamplingConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.config.reading import ReadingConfig
-from pipeline.config.retired import RetiredConfig
 from pipeline.config.runtime import RuntimeConfig
-from pipeline.config.section import Section
+from pipeline.config.section import Section, Sections, flag_of, setting
+from pipeline.config.study_keys import StudyKeys
 from pipeline.config.sweep import SweepConfig
 from pipeline.config.training import SurrogateConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.models.families import FAMILIES
-from pipeline.models.family import Family
-from pipeline.workflow.request import FamilyChoice, Sections
+from pipeline.errors import ConfigError
+from pipeline.models.families import DEFAULT_FOR, FAMILIES
+from pipeline.models.family import Family, Operation
+
+
+class FamilyChoice(Section):
+    family: str = setting(DEFAULT_FOR["translate"].name, f"The kind of model: {', '.join(FAMILIES)}.")
+
 
 MODEL = "The model"
 TOPICS: dict[str, Sections] = {
@@ -39,13 +44,45 @@ TOPICS: dict[str, Sections] = {
     "Scoring": (ValidationConfig, EvaluationConfig),
     "Tuning": (SweepConfig,),
     "Where it runs": (RuntimeConfig,),
-    "Names from the reference study": (RetiredConfig,),
+    "Names from the reference study": (StudyKeys,),
 }
-FLAG_WIDTH, WIDEST = 28, 120
+# One config file can serve every step, so a key is known if any step takes it.
+KNOWN_SETTINGS = dict.fromkeys(name for topic in TOPICS.values() for section in topic for name in section.model_fields)
+DATA_SECTIONS: Sections = (DataConfig, PhysicsConfig, RuntimeConfig)
+SECTIONS_FOR_USING: dict[Operation, Sections] = {
+    "translate": (TranslationConfig, OutputConfig),
+    "sample": (SamplingConfig, SampleChoice),
+    "fill": (FillingConfig, GapConfig),
+    "predict": (PredictionConfig,),
+}
+FLAG_WIDTH, WIDEST = 28, 120  # in columns of a terminal
+
+
+def sections_for(operation: Operation | None = None) -> Sections:
+    """The settings that describe a model of any family, or of any that can do `operation`."""
+    families = [family for family in FAMILIES.values() if operation is None or family.can(operation)]
+    surrogate = [SurrogateConfig] if operation in (None, "translate") else []
+    return *DATA_SECTIONS, FamilyChoice, *surrogate, *(family.config for family in families)
+
+
+def sections_of_family(family: Family) -> Sections:
+    """The settings for fitting, using, scoring and tuning the models of `family`."""
+    using = [section for operation, own in SECTIONS_FOR_USING.items() if family.can(operation) for section in own]
+    files: Sections = (UseConfig, InputConfig) if using else ()
+    tuning: Sections = (SweepConfig, SweepChoice) if family.space or family.by_place_space else ()
+    fitting: Sections = *DATA_SECTIONS, FamilyChoice, family.config, *family.further_sections
+    many: Sections = (WholeConfig, BatchConfig) if family.can("translate") else ()
+    return *fitting, *files, *many, *using, ValidationConfig, EvaluationConfig, *tuning
+
+
+def family_named(name: object) -> Family:
+    if (family := FAMILIES.get(str(name))) is None:
+        raise ConfigError(f"There is no family '{name}'. Choose from {', '.join(FAMILIES)}.")
+    return family
 
 
 @dataclass(frozen=True)
-class Row:
+class SettingRow:
     topic: str
     name: str
     help: str
@@ -60,10 +97,6 @@ class Row:
         return f"{self.help} Default: {self.default}." if self.default else self.help
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def is_switch(name: str, sections: Iterable[type[Section]]) -> bool:
     """Whether both `--name` and `--name false` work."""
     return any(
@@ -71,22 +104,22 @@ def is_switch(name: str, sections: Iterable[type[Section]]) -> bool:
     )
 
 
-def setting_rows(sections: Sections, family: Family) -> list[Row]:
-    """The settings of `sections` that hold for a model of `family`, with that family's defaults."""
+def setting_rows(sections: Sections, family: Family) -> list[SettingRow]:
+    """A row for each setting of `sections` that a model of `family` has, with that family's default."""
     others = {each.config for each in FAMILIES.values()} - {family.config}
     defaults: Mapping[str, Any] = {**family.data_defaults, "family": family.name}
-    rows: dict[str, Row] = {}
+    rows: dict[str, SettingRow] = {}
     for topic, members in TOPICS.items():
         for member in (member for member in members if member not in others):
             if any(issubclass(section, member) for section in sections):
                 for name, field in member.model_fields.items():
                     if member is not DataConfig or name not in ReadingConfig.model_fields:
                         default = _as_typed(defaults.get(name, field.default))
-                        rows.setdefault(name, Row(topic, name, str(field.description), default))
+                        rows.setdefault(name, SettingRow(topic, name, str(field.description), default))
     return list(rows.values())
 
 
-def as_text(rows: Iterable[Row]) -> str:
+def as_text(rows: Iterable[SettingRow]) -> str:
     blocks = (
         "\n".join([f"{topic}:", *(entry(row.flag, row.meaning) for row in members)])
         for topic, members in groupby(rows, key=lambda row: row.topic)
@@ -95,7 +128,7 @@ def as_text(rows: Iterable[Row]) -> str:
 
 
 def entry(term: str, text: str) -> str:
-    """`term` in a column of its own, and `text` wrapped to the terminal."""
+    """One entry of a help text: `term` in a column of its own, and `text` wrapped to the terminal."""
     width = min(max(shutil.get_terminal_size((100, 24)).columns - 1, 2 * FLAG_WIDTH), WIDEST)
     first = f"  {term} ".ljust(FLAG_WIDTH)
     return textwrap.fill(text, width, initial_indent=first, subsequent_indent=" " * FLAG_WIDTH, break_on_hyphens=False)

@@ -75,7 +75,7 @@ class Model:
         self.path, self._contents = place, replace(self._contents, path=place)
 
     def adjust(self, dataset: Data, *, lazy: bool = False, climate_from: Given = None, **settings: Any) -> Data:
-        """Return the model's variables from `dataset`, adapted, in the observations' units.
+        """Return the model's variables from `dataset`, adjusted, in the observations' units.
 
         The result has the dimensions, coordinates and mask of `dataset`, which is left as it is. It is held in
         memory, or with `lazy=True` in dask arrays that are computed block by block.
@@ -266,7 +266,7 @@ def evaluate(
 
 
 def quantile_mapping(sim: "xr.Dataset", obs: "xr.Dataset") -> "Callable[[xr.Dataset], xr.Dataset]":
-    """The method that a comparison sets beside the user's."""
+    """Fit quantile mapping, which `evaluate` sets beside the user's methods, and return its `adjust`."""
     return fit(sim, obs, family=BASELINE.name, by_place="yes").adjust
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 def show_messages() -> None:
-    """Progress and warnings go to standard error, unless the program has set up logging of its own."""
+    """Send progress and warnings to standard error, unless the program has set up logging of its own."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job may have an ASCII locale
     ours = logging.getLogger("pipeline")
@@ -19,7 +19,7 @@ def show_messages() -> None:
 
 @contextmanager
 def silenced(logger: str) -> Iterator[None]:
-    """For work on a baseline, whose progress and warnings would be taken for the model's."""
+    """Let only errors through `logger`. The messages of a baseline would be taken for the model's."""
     log = logging.getLogger(logger)
     level = log.level
     log.setLevel(logging.ERROR)
@@ -30,7 +30,7 @@ def silenced(logger: str) -> Iterator[None]:
 
 
 def time_left(seconds: float) -> str:
-    """No more exact than an estimate can be."""
+    """A rounded estimate, such as "about 3 min left"."""
     if seconds < 55:
         return f"about {max(5, 5 * round(seconds / 5))} s left"
     hours, minutes = divmod(round(seconds / 60), 60)

@@ -22,7 +22,7 @@ _PARTIAL = re.compile(r"\.+(.+?)(?:\.[0-9a-f]{8}\.partial)+(?:\.[^.]*)?", re.DOT
 
 @contextmanager
 def atomic(path: Path, through_links: bool = False) -> Iterator[Path]:
-    """Yield a temporary name, which takes the place of `path` only if the block succeeds."""
+    """Yield a temporary name to write to, which takes the place of `path` only if the block succeeds."""
     place = real(path) if through_links else path
     # The suffix stays last because numpy appends its own otherwise; uuid4 ignores random.seed.
     aside, old = (place.with_name(f".{place.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}") for _ in range(2))
@@ -52,14 +52,14 @@ def _remove(path: Path) -> None:
 
 
 def _disk_fault(error: Exception) -> OSError | None:
-    """h5py has the system's error number in a long text, and sometimes in a RuntimeError."""
+    """The system error behind `error`, if any. h5py hides its number in a long text, sometimes of a RuntimeError."""
     if number := re.search(r"\berrno = (\d+)", str(error)):
         return OSError(int(number[1]), os.strerror(int(number[1])))
     return error if isinstance(error, OSError) else None
 
 
 def remove_partials(paths: Iterable[Path]) -> None:
-    """Free what killed processes left half written. Call this with the lock on `paths` held."""
+    """Delete what killed processes left of `paths` half written. Call this with their lock held."""
     places = {(place.parent, place.stem.lstrip(".")) for place in map(real, paths)}
     for folder in {folder for folder, _ in places}:
         for file in folder.glob(".*.partial*"):
@@ -69,7 +69,7 @@ def remove_partials(paths: Iterable[Path]) -> None:
 
 
 def unused_name(path: Path) -> Path:
-    """`path`, or else the same with a number."""
+    """`path` if nothing is there, and otherwise `path` with the first free number added."""
     numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(2))
     return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
 
@@ -90,7 +90,7 @@ def result_digest(*parts: object) -> str:
 
 
 def content_digest(path: Path) -> str | None:
-    """None if there is no such file."""
+    """A hash of the file's bytes, or None if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -110,6 +110,7 @@ def sample_digest(path: Path, length: int, share: float = 1.0) -> str:
 
 
 def check_format(path: Path, kind: str, found: object, supported: int) -> None:
+    """Refuse a stored file that is not of this `kind`, or whose format is newer than `supported`."""
     if found is None:
         raise DataError(f"{path}: this is not a sim2obs {kind}. Check the path.")
     if found not in range(1, supported + 1):

@@ -1,4 +1,4 @@
-"""Search folders as people have them: with brackets in their names, and with links that lead in circles."""
+"""Search folders, also where their names have brackets or their links lead in circles."""
 
 import glob
 import os
@@ -27,7 +27,7 @@ def files_of(path: Path) -> list[Path]:
 
 
 def real(path: Path) -> Path:
-    """Unlike `Path.resolve` before Python 3.13, this does not raise on a loop of links."""
+    """The path without links. Unlike `Path.resolve` before Python 3.13, it does not raise on a loop."""
     return Path(os.path.realpath(path))
 
 

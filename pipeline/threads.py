@@ -1,4 +1,4 @@
-"""How torch's threads wait, and spreading numpy's work over as many."""
+"""How torch's threads wait, and spreading numpy's work over the same number of threads."""
 
 import os
 import sys
@@ -10,15 +10,15 @@ FEWEST_VALUES = 2**17  # for less, starting threads costs more than they save
 
 
 def let_waiting_threads_sleep() -> None:
-    """Threads that spin make training many times slower once another program takes a core.
+    """Keep OpenMP's idle threads from spinning. It takes effect only before torch is imported.
 
-    OpenMP reads this when torch is imported.
+    Threads that spin make training many times slower once another program takes a core.
     """
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def for_each_channel(work: Callable[[int], None], shape: tuple[int, ...]) -> None:
-    """`shape` is that of an array with its channels on axis 1."""
+    """Call `work` for each channel, in threads if that pays. `shape` has the channels on axis 1."""
     threads = min(shape[1], sys.modules["torch"].get_num_threads()) if "torch" in sys.modules else 1
     if threads < 2 or prod(shape) < FEWEST_VALUES:
         for channel in range(shape[1]):

@@ -11,11 +11,11 @@ from pipeline import ConfigError, DataError, DivergedError, Sim2ObsError
 from pipeline.config.runtime import RuntimeConfig
 from pipeline.config.sweep import SweepConfig
 from pipeline.tuning.bookkeeper import Bookkeeper
-from pipeline.tuning.final import is_done
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Candidate, Plan, SweepFolder, better_end
-from pipeline.tuning.search import next_values
+from pipeline.tuning.repeats import is_done
 from pipeline.tuning.space import Choice, Range
+from pipeline.tuning.suggest import next_values
 from pipeline.tuning.sweep import open_ledger
 from pipeline.tuning.trainable import run_rung
 

@@ -16,8 +16,8 @@ _OF_A_REGIONAL_MODEL = (
 )
 
 
-class Label(NamedTuple):
-    """A part that is unknown is empty."""
+class FileLabel(NamedTuple):
+    """Whose output a file is. A part that is unknown is empty."""
 
     model: str
     member: str
@@ -25,12 +25,12 @@ class Label(NamedTuple):
     frequency: str
 
 
-def label_of(path: Path, attrs: Mapping[str, Any]) -> Label:
-    """The name comes first, since a tool that joins files keeps the attributes of the first."""
+def label_of(path: Path, attrs: Mapping[str, Any]) -> FileLabel:
+    """The label in a file's name, or else in its attributes. Tools that join files keep only the first's attributes."""
     if name := _CORDEX_NAME.fullmatch(path.stem):
-        return Label(f"{name[1]}_{name[4]}", name[3], name[2], name[5])
+        return FileLabel(f"{name[1]}_{name[4]}", name[3], name[2], name[5])
     if name := _CMIP_NAME.fullmatch(path.stem):
-        return Label(name[2], name[4], name[3], name[1])
+        return FileLabel(name[2], name[4], name[3], name[1])
 
     def first(*keys: str) -> str:
         return next((re.sub(r"[\s/]+", "-", str(attrs[key]).strip()) for key in keys if key in attrs), "")
@@ -38,7 +38,7 @@ def label_of(path: Path, attrs: Mapping[str, Any]) -> Label:
     regional = ("_".join(filter(None, map(first, keys))) for keys in _OF_A_REGIONAL_MODEL if keys[1] in attrs)
     numbered = "r{}i{}p{}".format(*map(first, ("realization", "initialization_method", "physics_version")))
     members = f"{path.name} {first('driving_variant_label', 'driving_model_ensemble_member', 'variant_label')}"
-    return Label(
+    return FileLabel(
         next(regional, first("source_id", "model_id")),
         next(iter(re.findall(MEMBER, f"{members} {numbered}")), ""),
         first("driving_experiment_id", "experiment_id"),

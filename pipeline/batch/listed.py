@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pipeline.batch.search import Search
+from pipeline.batch.search import FileSearch
 from pipeline.batch.simulation import Found
 from pipeline.config.yaml_text import read_yaml
 from pipeline.errors import ConfigError
@@ -11,7 +11,7 @@ from pipeline.errors import ConfigError
 SUFFIXES = (".yaml", ".yml")
 
 
-def read_list(path: Path, search: Search) -> Found:
+def read_list(path: Path, search: FileSearch) -> Found:
     found: dict[str, dict[str, list[Path]]] = {}
     for name, experiments in read_yaml(path).items():
         if not (experiments and isinstance(experiments, dict)):
@@ -22,7 +22,7 @@ def read_list(path: Path, search: Search) -> Found:
     return found
 
 
-def _files(path: Path, what: str, given: object, search: Search) -> list[Path]:
+def _files(path: Path, what: str, given: object, search: FileSearch) -> list[Path]:
     files = []
     for text in given if given and isinstance(given, list) else [given]:
         if not (text and isinstance(text, str) and text.isprintable()):

@@ -12,16 +12,17 @@ from pipeline.folders import Trail, entries, matches
 
 
 def root_of(pattern: Path) -> Path:
+    """The folder in which a glob starts."""
     return next(path for path in (pattern, *pattern.parents) if os.path.isdir(path))
 
 
-class Search:
+class FileSearch:
     def __init__(self, why_skipped: Callable[[Path], str | None]) -> None:
         self._why_skipped = why_skipped
         self.left_out: dict[str, set[Path]] = defaultdict(set)  # by the reason
 
     def files(self, pattern: Path) -> list[Path]:
-        """Unlike for --sim, every subfolder is searched."""
+        """The data files in a folder or glob, at any depth."""
         found = [pattern] if os.path.lexists(pattern) else matches(pattern)
         root, files = root_of(pattern), set[Path]()
         for path in found:

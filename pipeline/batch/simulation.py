@@ -22,7 +22,7 @@ class Simulation:
 
 
 def simulations_of(found: Found, historical: Collection[str]) -> list[Simulation]:
-    """`historical` are the names that the experiment to learn from may have, in lower case."""
+    """Check and order what was found. `historical` has the lower-case names of an experiment to learn from."""
     _check_names({name: next(iter(experiments.values()))[0] for name, experiments in found.items()})
     return [_simulation(name, found[name], historical) for name in sorted(found, key=natural_order)]
 
@@ -42,7 +42,7 @@ def _simulation(name: str, experiments: Mapping[str, Sequence[Path]], historical
 
 
 def _each_once(files: Sequence[Path]) -> list[Path]:
-    """ESGF's trees have links to their files. Two that only share a name would have one output."""
+    """`files` without links to the same file. Two files of one name are refused, since they would have one output."""
     by_name: dict[str, Path] = {}
     for file in {real(file): file for file in files}.values():
         if (other := by_name.setdefault(file.name, file)) != file:
@@ -54,7 +54,7 @@ def _each_once(files: Sequence[Path]) -> list[Path]:
 
 
 def _check_names(examples: Mapping[str, Path]) -> None:
-    """Each becomes a folder, perhaps on a disk that ignores case."""
+    """Refuse names that cannot be folders of their own, even on a disk that ignores case."""
     taken = {name: name for name in (SUMMARY, MODEL, REPORT)}
     for name, file in examples.items():
         if not (0 < len(name.encode(errors="replace")) < 200 and name.isprintable()) or name[0] == "." or "/" in name:

@@ -28,7 +28,7 @@ def score_cells(result: AnyResult) -> Row:
 
 
 def mean_cells(own: Mapping[str, Any], historical: Mapping[str, Any]) -> Row:
-    """From what `measure` found. `historical` is empty if there is no change to give."""
+    """The columns of an experiment's means, and of their change from `historical` unless that is empty."""
     row = {key: value for key, value in own.items() if key in ("period", "mean_period")}
     for name, means in own["means"].items():
         row |= {f"{name}_mean_{key}": means[key] for key in (*_SERIES, "units")}
@@ -47,7 +47,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_text(rows: Sequence[Row]) -> str:
-    """For a terminal: each pair of columns as one, and without the means and the paths."""
+    """The table for a terminal: each pair of columns as one, and without the means and the paths."""
     pairs = [key.removesuffix("_raw") for key in _columns(rows) if key.endswith("_raw") and "_mean_" not in key]
     lines = [[*_FIRST, *(pair.replace("_", " ") for pair in pairs)]]
     for row in rows:

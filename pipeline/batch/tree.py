@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from pipeline.adjusting.ownership import netcdf_attributes
-from pipeline.batch.labels import MEMBER, Label, label_of
-from pipeline.batch.search import Search, root_of
+from pipeline.batch.labels import MEMBER, FileLabel, label_of
+from pipeline.batch.search import FileSearch, root_of
 from pipeline.batch.simulation import Found
 from pipeline.errors import ConfigError
 
 _SCENARIO = re.compile(r"(ssp|rcp)\d+", re.IGNORECASE)
 
 
-def read_tree(pattern: Path, search: Search, historical: Collection[str]) -> Found:
+def read_tree(pattern: Path, search: FileSearch, historical: Collection[str]) -> Found:
     root = root_of(pattern)
-    by_folder: dict[str, dict[Path, Label]] = defaultdict(dict)
+    by_folder: dict[str, dict[Path, FileLabel]] = defaultdict(dict)
     for file in search.files(pattern):
         label = label_of(file, attrs := netcdf_attributes(file))
         if "sim2obs_fingerprint" in attrs:
@@ -40,8 +40,13 @@ def read_tree(pattern: Path, search: Search, historical: Collection[str]) -> Fou
     return found
 
 
-def _placed(root: Path, labels: Mapping[Path, Label], historical: Collection[str]) -> Iterator[tuple[Path, str, str]]:
-    """For the files under one folder of `root`. If that is MODEL/EXPERIMENT, the user's own names hold."""
+def _placed(
+    root: Path, labels: Mapping[Path, FileLabel], historical: Collection[str]
+) -> Iterator[tuple[Path, str, str]]:
+    """The simulation and the experiment of each file under one folder of `root`.
+
+    If that folder is laid out as MODEL/EXPERIMENT, the folders' names hold, and otherwise the files' labels.
+    """
     folders = {file: file.relative_to(root).parts[:-1] for file in labels}
     members = {
         file: label.member or "".join(re.findall(MEMBER, "/".join(folders[file][1:]))[-1:])
@@ -62,10 +67,10 @@ def _placed(root: Path, labels: Mapping[Path, Label], historical: Collection[str
                 f" {root}/MODEL/EXPERIMENT/ or out of the tree, or give --simulations a YAML list."
             )
         # A scenario must not slip into the training. The reverse is common: a series joined onto its historical years.
-        if experiment.lower() in historical and not _SCENARIO.fullmatch(experiment):
-            for other in filter(_SCENARIO.fullmatch, (*parts, label.experiment)):
-                raise ConfigError(
-                    f"{file}: its folder and its name or attributes disagree on whether it is {experiment} or {other}."
-                    " Move it, or say what it is in a YAML list for --simulations."
-                )
+        scenario = next(filter(_SCENARIO.fullmatch, (*parts, label.experiment)), None)
+        if scenario and experiment.lower() in historical and not _SCENARIO.fullmatch(experiment):
+            raise ConfigError(
+                f"{file}: its folder and its name or attributes disagree on whether it is {experiment} or {scenario}."
+                " Move it, or say what it is in a YAML list for --simulations."
+            )
         yield file, "_".join(filter(None, [model, member])), experiment

@@ -6,7 +6,7 @@ from functools import partial
 
 from pipeline.cli.command import Command, Parser
 from pipeline.cluster import slurm
-from pipeline.cluster.job import Work, run_job
+from pipeline.cluster.job import JobTask, run_job
 from pipeline.cluster.submit import job_script, submit
 from pipeline.config.job import JobConfig
 from pipeline.config.layers import Layer, merge
@@ -70,7 +70,7 @@ def _job(options: argparse.Namespace) -> int:
     step, _ = parse_step(arguments)
     credentials = new_credentials() if isinstance(step, SweepStep) else None
     takes_all_gpus = step.settings(RuntimeConfig).processes is None
-    return run_job(Work(with_scheduler(arguments), partial(saved_work, step), credentials, takes_all_gpus))
+    return run_job(JobTask(with_scheduler(arguments), partial(saved_work, step), credentials, takes_all_gpus))
 
 
 def _node(options: argparse.Namespace) -> None:

@@ -22,21 +22,23 @@ NODE = (sys.executable, "-m", "pipeline", "node", "--until-eof")
 
 
 @dataclass(frozen=True)
-class Work:
+class JobTask:
+    """The Luigi task that a job runs."""
+
     arguments: Sequence[str]  # the task's name and flags
     progress: Callable[[], Set[object]]  # gains a member whenever work is saved
     ray_credentials: Mapping[str, str] | None  # for a task that can use a Ray cluster
     takes_all_gpus: bool  # False if the user has said how many processes to train with
 
 
-def run_job(work: Work) -> int:
-    """Return the job's exit code."""
+def run_job(task: JobTask) -> int:
+    """Run the task, requeue the job if the task was stopped, and return the exit code."""
     if not (job_id := slurm.job_id()):
         raise Sim2ObsError("This command runs inside a SLURM job. Start one with: sim2obs submit")
     log.info("Job %s, part %d", job_id, int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1)
-    before = work.progress()
+    before = task.progress()
     with ExitStack() as stack:
-        code, received = _run(_command(work, stack))
+        code, received = _run(_command(task, stack))
     # SIGTERM comes from scancel, which must stay final, or from pre-emption, after which SLURM requeues by itself.
     if code == 0 or received & {signal.SIGTERM, signal.SIGINT}:
         return code
@@ -44,24 +46,25 @@ def run_job(work: Work) -> int:
     if not slurm.is_preempted(job_id):
         if code != EXIT_STOPPED:
             return code
-        if not work.progress() - before:
+        if not task.progress() - before:
             raise Sim2ObsError(f"Job {job_id} saved no work, so it is not requeued. Submit again with a longer --time.")
     log.info("Requeueing job %s", job_id)
     slurm.call("scontrol", "requeue", job_id)
     return code
 
 
-def _command(work: Work, stack: ExitStack) -> list[str]:
-    command, nodes = [*LUIGI, *work.arguments], int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-    if work.ray_credentials is not None:
+def _command(task: JobTask, stack: ExitStack) -> list[str]:
+    """The command line that runs the task on this allocation. A Ray cluster that it needs lasts as long as `stack`."""
+    command, nodes = [*LUIGI, *task.arguments], int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    if task.ray_credentials is not None:
         if nodes == 1:
             return command
-        os.environ.update(work.ray_credentials)  # srun passes them on, and no command line shows them
+        os.environ.update(task.ray_credentials)  # srun passes them on, and no command line shows them
         return [*command, "--ray-address", stack.enter_context(_ray_cluster(nodes))]
     if nodes > 1:
         return [*_srun(), "--wait=120", *command]  # ends the ranks that still wait for one which has failed
     gpus = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-    return [*command, "--processes", str(gpus)] if gpus > 1 and work.takes_all_gpus else command
+    return [*command, "--processes", str(gpus)] if gpus > 1 and task.takes_all_gpus else command
 
 
 def _run(command: Sequence[str]) -> tuple[int, set[int]]:
@@ -92,7 +95,10 @@ def _ray_cluster(nodes: int) -> Iterator[str]:
 
 @contextmanager
 def _ray_nodes(command: Sequence[str], count: int) -> Iterator[str]:
-    """They end when their input closes. SLURM signals them along with the sweep, whose trials still have to save."""
+    """Start `count` Ray nodes, and yield the head's address.
+
+    They end when their input closes. They ignore SLURM's signals, since the sweep's trials still have to save.
+    """
     with _start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
         lines = [process.stdout.readline() for _ in range(count)]

@@ -13,6 +13,8 @@ SRUN = ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID")
 
 @dataclass(frozen=True)
 class Launch:
+    """This process's place among those that train one model together."""
+
     size: int
     rank: int
     local_rank: int
@@ -27,7 +29,7 @@ class Launch:
 
 
 def launched(processes: int | None) -> Launch | None:
-    """None if this process is on its own, or if the setting `processes` is 1."""
+    """The place that torchrun or srun gave this process. None if it is on its own, or if `processes` is 1."""
     for names in (TORCHRUN, SRUN):
         if all(name in os.environ for name in names):
             size, rank, local_rank = (int(os.environ[name]) for name in names)
@@ -50,6 +52,6 @@ def _is_in_interactive_shell() -> bool:
 
 
 def forget_launcher() -> None:
-    """For a process that only inherited a launcher's variables."""
+    """Make this process count as one on its own, although it inherited a launcher's variables."""
     for size, *_ in (TORCHRUN, SRUN):
         os.environ.pop(size, None)

@@ -30,7 +30,7 @@ BEATS_PER_PATIENCE = 12
 
 
 @dataclass(frozen=True)
-class Owner:
+class LockOwner:
     file: Path
     record: dict[str, Any]
 
@@ -38,7 +38,7 @@ class Owner:
         return f"process {self.record.get('pid', '?')} on {self.record.get('host', '?')}"
 
     def is_known_dead(self) -> bool:
-        """Only a process on the same machine can be looked up."""
+        """Whether the owner has ended. That can be known only of a process on this machine."""
         is_here = _machine() is not None and self.record.get("machine") == _machine()
         return is_here and _start_time(self.record["pid"]) != self.record["started"]
 
@@ -63,8 +63,8 @@ def locked(path: Path, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
             path.rmdir()
 
 
-def holder(path: Path) -> Owner | None:
-    """Who seems to hold the lock, judged at a glance."""
+def holder(path: Path) -> LockOwner | None:
+    """The process that holds the lock, if it seems to be alive. This does not wait."""
     owner = _owner(path)
     with contextlib.suppress(OSError):
         if owner and not owner.is_known_dead() and time.time() - owner.file.stat().st_mtime < 2 * PATIENCE_SECONDS:
@@ -105,19 +105,20 @@ def _try_to_take(mine: Path) -> bool:
     return mine.exists()  # NFS may report a failure for a rename that it carried out
 
 
-def _owner(path: Path) -> Owner | None:
+def _owner(path: Path) -> LockOwner | None:
     try:
         file = path / os.listdir(path)[0]
         text = file.read_bytes()  # opening a file, unlike stat, makes NFS ask the server
     except (OSError, IndexError):
         return None
     try:
-        return Owner(file, json.loads(text))
+        return LockOwner(file, json.loads(text))
     except ValueError:
-        return Owner(file, {})
+        return LockOwner(file, {})
 
 
 def _beat(mine: Path, interval: float, released: threading.Event, lost: threading.Event) -> None:
+    """Rewrite the owner's file at each `interval`, which shows others that it lives."""
     beat = 0
     while not released.wait(interval):
         beat += 1
@@ -138,7 +139,7 @@ def _record(beat: int) -> str:
 
 
 def _machine() -> str | None:
-    """What has to be equal for two processes to mean the same by a process id. Containers may share a host name."""
+    """A name that is equal for two processes if they share their process ids. Containers may share a host name."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
         return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"
@@ -147,7 +148,7 @@ def _machine() -> str | None:
 
 
 def _start_time(pid: int) -> str | None:
-    """It tells a process from a later one with the same id. None if the process has ended."""
+    """When a process started, which tells it from a later one with the same id. None if it has ended."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:

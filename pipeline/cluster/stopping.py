@@ -52,7 +52,7 @@ def raise_if_stopping() -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """The block polls `stop_reason`, and so is not interrupted. Only a second Ctrl-C is."""
+    """Hold back signals and the deadline in a block that polls `stop_reason` itself. A second Ctrl-C still ends it."""
     _deferring.append(None)
     try:
         yield
@@ -62,6 +62,7 @@ def deferred() -> Iterator[None]:
 
 @contextmanager
 def stop_when(condition: Condition) -> Iterator[None]:
+    """Add a reason to stop, for the length of the block."""
     _conditions.append(condition)
     try:
         yield
@@ -71,7 +72,7 @@ def stop_when(condition: Condition) -> Iterator[None]:
 
 @contextmanager
 def watch(deadline: float | None) -> Iterator[None]:
-    """Heed the signals, and the time `deadline` of the monotonic clock."""
+    """Raise `Stopped` in the block on a signal, or at the time `deadline` of the monotonic clock."""
     with ExitStack() as stack:
         if deadline is not None:
             stack.enter_context(stop_when(lambda: TIME_LIMIT if time.monotonic() >= deadline else None))
@@ -95,7 +96,7 @@ def handle_signals() -> None:
 
 @contextmanager
 def handlers_kept() -> Iterator[None]:
-    """After the block, signals mean what they meant before it."""
+    """Restore the signal handlers after the block."""
     handlers = {number: signal.getsignal(number) for number in SIGNALS}
     try:
         yield

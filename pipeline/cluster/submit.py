@@ -20,7 +20,7 @@ SHORTEST_JOB_WITH_SIGNAL = 15  # minutes
 
 
 def job_script(job: JobConfig, arguments: Sequence[str], is_sweep: bool, logs: Path, extra: Sequence[str] = ()) -> str:
-    """`arguments` are the task's name and flags, and `extra` holds further options of sbatch."""
+    """The sbatch script. `arguments` are the task's name and flags, and `extra` holds further options of sbatch."""
     minutes = math.ceil(seconds(job.time) / 60)
     # Training across nodes has a process for each GPU. Anything else deals out a node's GPUs itself.
     tasks = max(job.gpus, 1) if job.nodes > 1 and not is_sweep else 1
@@ -48,7 +48,7 @@ def job_script(job: JobConfig, arguments: Sequence[str], is_sweep: bool, logs: P
 
 
 def submit(script: str, logs: Path) -> str:
-    """Return the job's id. The script is kept beside its log."""
+    """Submit `script`, keep it beside its log, and return the job's id."""
     write_text(logs / "latest.sbatch", script)  # first, since SLURM fails without a word if the folder is missing
     job_id = slurm.call("sbatch", "--parsable", stdin=script).partition(";")[0]
     write_text(logs / f"{job_id}.sbatch", script)

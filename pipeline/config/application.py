@@ -17,7 +17,7 @@ class OutputConfig(Section):
 
 class PredictionConfig(Section):
     domain: Literal["sim", "obs"] | None = setting(
-        None, "What the input is; adapted fields count as obs. Default: the model's domain, or sim if it has both."
+        None, "What the input is; adjusted fields count as obs. Default: the model's domain, or sim if it has both."
     )
     keep_grid: bool | None = redefault(OutputConfig, "keep_grid", None)
 

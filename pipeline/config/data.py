@@ -61,7 +61,7 @@ def _check_region(region: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _name_cloud_variables(variables: Any) -> Any:
-    """Scripts of the reference study give indices, often as a range or an array."""
+    """Replace indices by the names of the cloud variables. Scripts of the reference study give indices."""
     if not isinstance(variables, Iterable):
         return variables  # and the list's own check has the message
     by_index = {str(index): name for index, name in enumerate(CLOUD)}
@@ -91,7 +91,7 @@ class DataConfig(ReadingConfig):
     obs: Paths = setting((), "Observed fields, given like --sim.")
     dataset_folder: AbsolutePath | None = setting(None, "A legacy tile file, or its folder, in place of both sides.")
     variables: Variables = setting(
-        (), "Variables to translate. Default: the nine cloud variables if they exist, else all that both sides have."
+        (), "Variables to adjust. Default: the nine cloud variables if they exist, else all that both sides have."
     )
     period: Period | None = setting(None, "The dates to learn from, as 2001/2010 or 2001-06-01/2010-05. Default: all.")
     sim_period: Period | None = setting(None, "Takes the place of --period for the simulation.")

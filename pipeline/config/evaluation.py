@@ -31,7 +31,7 @@ class ValidationConfig(Section):
 class EvaluationConfig(Section):
     test_steps: int | None = setting(None, "Most time steps of the test split to score. Default: all.", ge=1)
     test_samples: int = setting(
-        512, "Most patches or clips that stand for a split, unless translating or predicting.", ge=4
+        512, "Most patches or clips that stand for a split, unless adjusting or predicting.", ge=4
     )
     resamples: int = setting(100, "Bootstrap resamples behind each interval.", ge=20, le=10_000)
     confidence: float = setting(0.95, "Confidence level of the intervals.", ge=0.5, lt=1)

@@ -35,7 +35,7 @@ def _as_value(text: str) -> Any:
 
 
 def _as_calls(given: Any) -> Any:
-    """Also from a mapping of names to arguments, as YAML and Python give it."""
+    """Turn text, a list or a mapping of names to arguments into a list of texts such as `frost_days(thresh=0 degC)`."""
     if isinstance(given, str) and given.lstrip().startswith(("{", "[")):
         given = parse_yaml(given, "--indices")
     if isinstance(given, Mapping):

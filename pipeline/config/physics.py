@@ -1,4 +1,4 @@
-"""The physical rules that translated fields obey. Each adds to the built-in ones, and null removes one."""
+"""The physical rules that adjusted fields obey. Each adds to the built-in ones, and null removes one."""
 
 from typing import Annotated, Literal
 

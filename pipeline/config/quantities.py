@@ -9,6 +9,8 @@ Kind = Literal["plain", "temperature", "difference", "precipitation", "radiation
 
 @dataclass(frozen=True)
 class Quantity:
+    """One physical quantity, with the values that it can plausibly take."""
+
     names: str  # CMIP's and CORDEX's, then those of ERA5, E-OBS, ECA&D, GHCN, Daymet and others, in lower case
     long_name: str
     standard_name: str

@@ -52,6 +52,7 @@ class Reading(Section):
         return stored.known(values) if isinstance(values, dict) else values
 
     def overlaid(self, above: "Reading") -> "Reading":
+        """These settings, overridden by those that `above` changes."""
         tables = {"names": self.names | above.names, "units": self.units | above.units}
         if above.units.items() - self.units.items():  # said of the new files, whatever they declare
             tables["corrected"] = {}
@@ -82,6 +83,7 @@ class ReadingConfig(Section):
     )
 
     def reading(self, domain: str) -> Reading:
+        """The settings that hold for one side."""
         own = {key: getattr(self, f"{domain}_{key}") for key in ("names", "units", "preset")}
         shared = {key: getattr(self, key) for key in Reading.model_fields if key in ReadingConfig.model_fields}
         return Reading(**own, **shared)

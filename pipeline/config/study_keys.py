@@ -9,6 +9,7 @@ OF_FLAGS = {"input": "input_path", "output": "output_path"}  # the commands' sho
 
 
 def renamed(key: str, value: Any) -> tuple[str, Any]:
+    """Today's name and value for a key of the reference study, or for a command's short flag."""
     if key == "wstein":
         return "gan_loss", "wasserstein" if StudyKeys.parse({key: value}).wstein else "logistic"
     if key == "drop":

@@ -54,11 +54,13 @@ def micro_batch_setting() -> Any:
 
 
 def settings_of(key: str, run: str) -> Any:
-    """A run hashes its prerequisite's own hash, and not these."""
+    """Define a setting that holds the settings of a prerequisite. A run's name covers those through that run's name."""
     return setting({}, f"Settings of {run}, as in --set '{key}.epochs=4'.", hashed=False)
 
 
 class FamilyConfig(Section):
+    """The settings of a family, and what they imply for a run's name and requirements."""
+
     suffix: Annotated[str, AsText] = setting(
         "default", "A label in the name of the run's folder.", hashed=False, pattern=r"^[\w.+-]{1,80}$"
     )
@@ -77,12 +79,12 @@ class FamilyConfig(Section):
 
     @property
     def prerequisite(self) -> str | None:
-        """The key of the settings of a run that has to be trained first."""
+        """The key, such as `surrogate`, of the settings of a model that has to be trained first."""
         return None
 
 
 class TrainingConfig(FamilyConfig):
-    """What the trainer reads. A family's config extends it."""
+    """The settings that the trainer reads. The config of a family with a network extends it."""
 
     seed: int = setting(0, "Seed of the initial weights, the batches and the training noise.", ge=0, lt=2**32)
     epochs: int = setting(9, "Planned length of the run. It shapes the schedules.", ge=1)
@@ -114,6 +116,7 @@ class TrainingConfig(FamilyConfig):
         return steps
 
     def batch_share(self, processes: int) -> int:
+        """The samples of a batch that each of `processes` draws."""
         if self.batch_size % processes:
             raise ConfigError(
                 f"{processes} processes cannot share a batch of {self.batch_size} evenly. Change --batch-size."
@@ -122,7 +125,7 @@ class TrainingConfig(FamilyConfig):
 
     @property
     def steps(self) -> int:
-        """Of the whole run, as it is planned."""
+        """The planned number of batches in the whole run."""
         return self.epochs * self.steps_per_epoch
 
     @property
@@ -131,7 +134,7 @@ class TrainingConfig(FamilyConfig):
 
 
 class OneDomainConfig(TrainingConfig):
-    """For a family that learns the observed fields alone, or the simulated ones if no others are given."""
+    """The settings of a family that learns the observed fields alone, or the simulated ones if no others are given."""
 
     patch_size: int = setting(16, "Height and width of the training patches, in cells.", ge=4, le=512)
     augment: Flips = flips_setting()

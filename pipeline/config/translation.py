@@ -1,4 +1,4 @@
-"""How a fitted translator is used. None of it retrains anything."""
+"""How a fitted model adjusts. None of it retrains anything."""
 
 from typing import Literal, Self
 

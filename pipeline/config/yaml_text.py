@@ -41,7 +41,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise ConfigError(f"{origin}: not a text file in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except (OverflowError, ValueError):  # from an escape such as "\U99999999"
         raise ConfigError(f"{origin}: not valid YAML: a backslash starts no character. Use single quotes.") from None
-    return None if root is None else _Builder(origin).build(root, depth=0)
+    return None if root is None else _PlainData(origin).build(root, depth=0)
 
 
 def dump_yaml(settings: dict[str, Any]) -> str:
@@ -49,7 +49,7 @@ def dump_yaml(settings: dict[str, Any]) -> str:
 
 
 def _check_depth(text: str | bytes, origin: str) -> None:
-    """The composer recurses, so the depth is checked on the flat event stream first."""
+    """Refuse deep nesting on the flat stream of events, before the composer recurses into it."""
     depth = 0
     for event in yaml.parse(text, Loader=yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -57,7 +57,9 @@ def _check_depth(text: str | bytes, origin: str) -> None:
             raise ConfigError(f"{origin}: nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
 
-class _Builder:
+class _PlainData:
+    """Turns YAML's nodes into lists, dictionaries and text, and limits how far aliases expand."""
+
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.values = 0

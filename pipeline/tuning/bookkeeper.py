@@ -3,17 +3,16 @@
 import time
 from collections import Counter
 from types import SimpleNamespace
-from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from pipeline.config.section import seconds
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.tuning import final
 from pipeline.tuning.ledger import Key, Ledger, Repeat, Trial
 from pipeline.tuning.plan import Plan
+from pipeline.tuning.repeats import is_done, is_time_to_repeat, missing_repeats
 from pipeline.tuning.results import write_tables
-from pipeline.tuning.search import next_values
+from pipeline.tuning.suggest import next_values
 from pipeline.tuning.trainable import Outcome
 
 CRASHES_ALLOWED = 2  # a lost node is not the trial's fault, but a trial that keeps killing its process is
@@ -32,17 +31,17 @@ class Bookkeeper:
                 self._asha_stops(trial, epoch)
 
     def is_over(self) -> bool:
-        """Whether this call should start nothing more."""
+        """Whether to start nothing more. It also counts the time spent, and tells running trials when to stop."""
         now, ledger, config, folder = time.monotonic(), self.ledger, self.plan.config, self.plan.folder
         ledger.seconds, self._saved_at = ledger.seconds + now - self._saved_at, now
-        if config.time_budget and final.is_due(ledger, config, self.concurrent):
+        if config.time_budget and is_time_to_repeat(ledger, config, self.concurrent):
             ledger.spent_budget = max(ledger.spent_budget, seconds(config.time_budget))
         if self.running and ledger.search_is_over(config):
-            (folder.stop_request if final.is_done(ledger, config) else folder.end_of_search).touch()
-        return folder.stop_request.exists() or final.is_done(ledger, config)
+            (folder.stop_request if is_done(ledger, config) else folder.end_of_search).touch()
+        return folder.stop_request.exists() or is_done(ledger, config)
 
     def start_trial(self) -> Trial | None:
-        """An unfinished trial if one is waiting, else a new one if one is wanted, else a repeat."""
+        """The next trial to run: an unfinished one, else a new one, else a repeat. None if none can start now."""
         trial = None
         if not self.ledger.search_is_over(self.plan.config):
             asked = self.ledger.trials[: self.plan.config.trial_limit]
@@ -58,7 +57,7 @@ class Bookkeeper:
         return [epoch for epoch in rungs if epoch > max(trial.rungs, default=-1)]
 
     def record(self, trial: Trial, outcome: Outcome) -> bool:
-        """Return whether the trial goes on."""
+        """Write a trial's outcome at one rung to the ledger, and return whether the trial goes on."""
         if outcome.is_fatal:
             raise Sim2ObsError(outcome.failure)
         if outcome.failure:
@@ -105,26 +104,23 @@ class Bookkeeper:
         return trial if trial and trial.status == "unfinished" else None
 
     def _repeat(self) -> Trial | None:
-        """Those of the base settings can start while the last trials may still change the finalists."""
+        """The next repeat to run. Only those of the base settings start before the finalists are certain."""
         ledger, config = self.ledger, self.plan.config
         are_settled = ledger.search_is_over(config) and not any(each.key in self.running for each in ledger.trials)
         is_ending = ledger.search_is_over(config) or ledger.exhausted or len(ledger.trials) == config.trial_limit
-        for number, nth in final.missing_repeats(ledger, config) if is_ending else ():
-            if (number, nth) in self.running or (number and not are_settled):
-                continue
-            if not (repeat := ledger.find((number, nth))):
-                values = ledger.trials[number].values | self.plan.changes_in_round(nth)
-                ledger.repeats.append(repeat := Repeat(number, values, run=self.plan.runs.name(values), round=nth))
-                self.save()
-            return repeat
-        return None
+        missing = missing_repeats(ledger, config) if is_ending else []
+        if not (ready := [key for key in missing if key not in self.running and (are_settled or key[0] == 0)]):
+            return None
+        if not (repeat := ledger.find(ready[0])):
+            number, nth = ready[0]
+            values = ledger.trials[number].values | self.plan.changes_in_round(nth)
+            ledger.repeats.append(repeat := Repeat(number, values, run=self.plan.runs.name(values), round=nth))
+            self.save()
+        return repeat
 
     def _asha_stops(self, trial: Trial, epoch: int) -> bool:
-        family, epochs, config = (
-            trial.values.get("family"),
-            self.plan.candidate_of(trial.values).epochs,
-            self.plan.config,
-        )
+        config, family = self.plan.config, trial.values.get("family")
+        epochs = self.plan.candidate_of(trial.values).epochs
         if epoch >= epochs:
             return False
         if family not in self._ashas:
@@ -136,13 +132,8 @@ class Bookkeeper:
                 grace_period=config.rungs(epochs)[0],
                 reduction_factor=config.reduction_factor,
             )
-        asha, known_as = self._ashas[family], _for_asha(trial)
+        asha, known_as = self._ashas[family], SimpleNamespace(trial_id=trial.number)  # ASHA reads only the id
         if epoch == min(trial.rungs):
             asha.on_trial_add(None, known_as)  # type: ignore[arg-type]
         result = {"epoch": epoch, "objective": trial.rungs[epoch][self.ledger.metric]}
         return asha.on_trial_result(None, known_as, result) == TrialScheduler.STOP  # type: ignore[arg-type]
-
-
-def _for_asha(trial: Trial) -> Any:
-    """ASHA needs only an id, and ours lasts from one call to the next."""
-    return SimpleNamespace(trial_id=trial.number)

@@ -15,17 +15,18 @@ from pipeline.tuning.bookkeeper import Bookkeeper
 from pipeline.tuning.guard import LOOPBACK, guard_ray, node_limits
 from pipeline.tuning.ledger import Trial
 from pipeline.tuning.plan import Plan
-from pipeline.tuning.resources import Share, trial_share
+from pipeline.tuning.resources import TrialShare, trial_share
 from pipeline.tuning.trainable import RungTrainable
 
 
 def drive(plan: Plan, temp_folder: Path) -> None:
+    """Start or join Ray, and run trials until the bookkeeper wants no more."""
     _connect(plan.config.ray_address, temp_folder)
     try:
         share = trial_share(plan.config, plan.runtime, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-        books = Bookkeeper(plan, share.concurrent)
-        _fit(books, share)
-        books.save()
+        keeper = Bookkeeper(plan, share.concurrent)
+        _fit(keeper, share)
+        keeper.save()
     except tune.TuneError as error:
         raise _our_error(error) or error from None
     finally:
@@ -49,14 +50,14 @@ def _connect(address: str | None, temp_folder: Path) -> None:
         ) from None
 
 
-def _fit(books: Bookkeeper, share: Share) -> None:
-    trainable = tune.with_parameters(RungTrainable, plan=books.plan)
-    storage = books.plan.folder.tune_storage
+def _fit(keeper: Bookkeeper, share: TrialShare) -> None:
+    trainable = tune.with_parameters(RungTrainable, plan=keeper.plan)
+    storage = keeper.plan.folder.tune_storage
     tune.Tuner(
         tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(books, share),
-            scheduler=_Scheduler(books),
+            search_alg=_Searcher(keeper, share),
+            scheduler=_Scheduler(keeper),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -71,23 +72,29 @@ def _fit(books: Bookkeeper, share: Share) -> None:
 
 
 def _our_error(error: BaseException | None) -> Sim2ObsError | None:
-    """Tune wraps what its scheduler raises."""
+    """The Sim2ObsError among the causes of `error`. Tune wraps what its scheduler raises."""
     while error is not None and not isinstance(error, Sim2ObsError):
         error = error.__cause__ or error.__context__
     return error
 
 
 class _Searcher(Searcher):
-    def __init__(self, books: Bookkeeper, share: Share) -> None:
+    """Hands Tune the trials that the bookkeeper starts."""
+
+    def __init__(self, keeper: Bookkeeper, share: TrialShare) -> None:
         super().__init__(metric="done", mode="max")  # Tune insists on one; the bookkeeper has the real one
-        self.books, self.share = books, share
+        self.keeper, self.share = keeper, share
 
     def suggest(self, trial_id: str) -> Any:
-        if self.books.is_over():
+        if self.keeper.is_over():
             return Searcher.FINISHED
-        if len(self.books.running) >= self.share.concurrent or not (trial := self.books.start_trial()):
+        if len(self.keeper.running) >= self.share.concurrent or not (trial := self.keeper.start_trial()):
             return None
-        return {"key": trial.key, "settings": trial.values | self.share.runtime, "rungs": self.books.rungs_ahead(trial)}
+        return {
+            "key": trial.key,
+            "settings": trial.values | self.share.runtime,
+            "rungs": self.keeper.rungs_ahead(trial),
+        }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -97,19 +104,21 @@ class _Searcher(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
-    def __init__(self, books: Bookkeeper) -> None:
+    """Hands the bookkeeper each result, and Tune its answer."""
+
+    def __init__(self, keeper: Bookkeeper) -> None:
         super().__init__()
-        self.books = books
+        self.keeper = keeper
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        goes_on = self.books.record(self._ours(trial), result["outcome"])
+        goes_on = self.keeper.record(self._ours(trial), result["outcome"])
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
         cause = str(trial.get_error()).strip().splitlines()[-1]
-        self.books.record_crash(self._ours(trial), cause)
+        self.keeper.record_crash(self._ours(trial), cause)
 
     def _ours(self, trial: TuneTrial) -> Trial:
-        found = self.books.ledger.find(trial.config["key"])
+        found = self.keeper.ledger.find(trial.config["key"])
         assert found
         return found

@@ -1,8 +1,8 @@
-"""Keep Ray to itself.
+"""Keep Ray off the network.
 
 Left alone, Ray finds its address by way of a public DNS server, listens on every interface, reports usage and asks
-cloud metadata servers where it runs. Ray reads most of the cure when it is imported, so it only ever runs in a child
-process that was started with `guarded_environment`.
+cloud metadata servers where it runs. Ray reads most of the settings that prevent this when it is imported, so it only
+ever runs in a child process that was started with `guarded_environment`.
 """
 
 import os
@@ -33,7 +33,7 @@ _SILENCED = ("start_api_server", "start_monitor")
 
 
 def guarded_environment(joins_cluster: bool, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """A cluster of our own gets a new token. One that we join has its token where the user put it."""
+    """The environment variables for a process that runs Ray. A cluster of our own gets a new token."""
     if joins_cluster:
         return QUIET | {"RAY_AUTH_MODE": inherited.get("RAY_AUTH_MODE", "token")}
     return QUIET | new_credentials()
@@ -49,7 +49,7 @@ def make_temp_folder() -> Path:
 
 
 def guard_ray() -> None:
-    """Call this before starting or joining Ray."""
+    """Refuse to go on unless Ray will stay off the network. Call this before starting or joining Ray."""
     if unguarded := [name for name, value in QUIET.items() if os.environ.get(name) != value]:
         raise RuntimeError(f"Refusing to start Ray without the guard's {', '.join(unguarded)}.")
     check_ray_version()
@@ -72,7 +72,7 @@ def check_ray_version() -> None:
 
 
 def node_limits() -> dict[str, Any]:
-    """Ray would take the whole machine, whatever the affinity and the allocation."""
+    """The resources that a Ray node may use. Ray itself would take the whole machine."""
     import torch
 
     return {
@@ -86,7 +86,7 @@ def node_limits() -> dict[str, Any]:
 
 
 def _gaps(node: type) -> list[str]:
-    """Ask Ray itself what the environment has achieved."""
+    """The ways in which Ray, by its own account, would still reach out."""
     from ray._common.usage.usage_lib import usage_stats_enabled
     from ray._private.authentication.authentication_utils import is_token_auth_enabled
     from ray._private.ray_constants import ENABLE_RAY_CLUSTER

@@ -17,6 +17,8 @@ Key = tuple[int, int]  # a trial's number, and the round of its repeat or 0
 
 @dataclass
 class Trial:
+    """One set of settings in a sweep, with its scores so far."""
+
     number: int
     values: dict[str, Any]  # the searched settings
     status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
@@ -40,7 +42,7 @@ class Trial:
 
 @dataclass
 class Repeat(Trial):
-    """The trial of this number again, with another seed."""
+    """A trial that is run again with another seed. It has that trial's number."""
 
     round: int = 1
 
@@ -68,8 +70,9 @@ class Ledger:
         try:
             stored = json.loads(path.read_bytes())
             check_format(path, "sweep ledger", stored.pop("format", None), FORMAT)
-            trials = {key: [Trial(**_of_trial(each)) for each in stored[key]] for key in ("trials", "inherited")}
-            return cls(**stored | trials | {"repeats": [Repeat(**_of_trial(r)) for r in stored.get("repeats", ())]})
+            for key, kind in {"trials": Trial, "inherited": Trial, "repeats": Repeat}.items():
+                stored[key] = [kind(**_with_numbered_rungs(each)) for each in stored.get(key, ())]
+            return cls(**stored)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{path}: cannot read this ledger ({error}). Delete it: the runs keep what has been trained."
@@ -94,12 +97,12 @@ class Ledger:
         return [trial for trial in self.trials if trial.status in statuses]
 
     def merit(self, trial: Trial) -> tuple[float, ...]:
-        """Sorts from worst to best. Scores are compared only between trials that trained equally long."""
+        """A key that sorts trials from worst to best. A trial that trained longer ranks above one that was stopped."""
         value = trial.metrics.get(self.metric)
         return () if value is None else (self.reach(trial), value if self.mode == "max" else -value)
 
     def reach(self, trial: Trial) -> int:
-        """A trial that stopped itself, on a plateau, is as far as it will get. So is one of a shorter family."""
+        """The epochs that a trial counts as having trained. Every finished trial counts as one of full length."""
         return self.epochs if trial.status == "finished" else min(trial.epochs, self.epochs - 1)
 
     def best(self) -> Trial | None:
@@ -116,11 +119,9 @@ class Ledger:
         # A time budget is overdrawn to finish one trial, and to finish the base settings if they are to be repeated.
         if config.repeats and asked and asked[0].status == "unfinished":
             return False
-        return self.is_out_of_time(config) and bool(self.with_status("finished") or self._has_ended_all())
-
-    def _has_ended_all(self) -> bool:
-        return bool(self.trials) and not self.with_status("unfinished")
+        have_all_ended = self.trials and not self.with_status("unfinished")
+        return self.is_out_of_time(config) and bool(self.with_status("finished") or have_all_ended)
 
 
-def _of_trial(stored: dict[str, Any]) -> dict[str, Any]:
+def _with_numbered_rungs(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"rungs": {int(epoch): metrics for epoch, metrics in stored["rungs"].items()}}  # JSON keys are text

@@ -42,7 +42,7 @@ def serve_node(address: str, head: str | None, until_eof: bool = False) -> None:
 
 
 def check_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
+    """Refuse an address at which nothing listens. Ray itself would keep trying for minutes."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()

@@ -20,71 +20,31 @@ LOWER_IS_BETTER = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class SweepFolder:
+    """The files of a sweep."""
+
     path: Path
 
-    @property
-    def ledger(self) -> Path:
-        return self.path / "ledger.json"
-
-    @property
-    def trials(self) -> Path:
-        return self.path / "trials.csv"
-
-    @property
-    def rungs(self) -> Path:
-        return self.path / "rungs.csv"
-
-    @property
-    def repeats(self) -> Path:
-        return self.path / "repeats.csv"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.yaml"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.pt"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "sweep.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "ray.log"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / ".lock"
-
-    @property
-    def stop_request(self) -> Path:
-        """While this file exists, trials on every node save and stop."""
-        return self.path / ".stop"
-
-    @property
-    def end_of_search(self) -> Path:
-        """Likewise, but the repeats go on."""
-        return self.path / ".searched"
-
-    @property
-    def abort_message(self) -> Path:
-        return self.path / ".abort"
-
-    @property
-    def tune_storage(self) -> Path:
-        return self.path / ".tune"
+    def __post_init__(self) -> None:
+        self.ledger = self.path / "ledger.json"
+        self.trials = self.path / "trials.csv"
+        self.rungs = self.path / "rungs.csv"
+        self.repeats = self.path / "repeats.csv"
+        self.best = self.path / "best.yaml"
+        self.model = self.path / "model.pt"
+        self.summary = self.path / "sweep.json"
+        self.report = self.path / "report.html"
+        self.log = self.path / "ray.log"
+        self.lock = self.path / ".lock"
+        self.stop_request = self.path / ".stop"  # while it exists, trials on every node save and stop
+        self.end_of_search = self.path / ".searched"  # while it exists, trials stop but repeats go on
+        self.abort_message = self.path / ".abort"  # why Ray's process gave up
+        self.tune_storage = self.path / ".tune"
 
 
-class Runs(Protocol):
-    """How trials are carried out. It has to be picklable."""
+class TrialRunner(Protocol):
+    """What carries out trials. It has to be picklable."""
 
     def name(self, values: dict[str, Any]) -> str:
         """The name of the run that these settings make."""
@@ -95,7 +55,7 @@ class Runs(Protocol):
 
 @dataclass(frozen=True)
 class Candidate:
-    """A family in a sweep."""
+    """What a sweep searches of one family."""
 
     space: Space
     base: dict[str, Any]  # the values that the searched settings have outside a sweep. Among several, also the family
@@ -104,6 +64,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that Ray's process needs to know to run a sweep."""
+
     config: SweepConfig
     runtime: RuntimeConfig
     folder: SweepFolder
@@ -111,7 +73,7 @@ class Plan:
     mode: str
     seed: int
     candidates: Sequence[Candidate]  # the first has the base settings
-    runs: Runs
+    runs: TrialRunner
     fold: int | None = None  # of the trials' validation data, if repeats are to take others
 
     @property
@@ -124,13 +86,14 @@ class Plan:
 
     @property
     def epochs(self) -> int:
-        """Of the longest family."""
+        """The length of a full trial in the family that trains longest."""
         return max(candidate.epochs for candidate in self.candidates)
 
     def candidate_of(self, values: Mapping[str, Any]) -> Candidate:
         return next(each for each in self.candidates if each.base.get("family") == values.get("family"))
 
     def changes_in_round(self, nth: int) -> dict[str, Any]:
+        """The settings in which the `nth` repeat differs from its trial."""
         return {"seed": (self.seed + nth) % 2**32} | ({} if self.fold is None else {"holdout_fold": self.fold + nth})
 
 
@@ -138,13 +101,14 @@ Progress = Callable[[str, float], None]  # takes a line of text, and the share t
 
 
 def better_end(config: SweepConfig) -> str:
+    """Whether the sweep seeks the "min" or the "max" of its metric."""
     if config.mode != "auto":
         return config.mode
     return "min" if LOWER_IS_BETTER.fullmatch(config.metric.partition("/")[0]) else "max"
 
 
 def check_metric(metric: str, example: Metrics) -> None:
-    """`example` holds some model's scores on the same data."""
+    """Refuse a metric that is not in `example`, the scores of some model on the same data."""
     if metric not in example:
         raise ConfigError(f"--metric: trials report no '{metric}'. {nearest_hint(metric, example)}")
     if example[metric] is None:
@@ -152,6 +116,7 @@ def check_metric(metric: str, example: Metrics) -> None:
 
 
 def check_settings(config: SweepConfig, runtime: RuntimeConfig, base: FamilyConfig) -> None:
+    """Refuse settings that a sweep cannot honour."""
     if config.searcher == "optuna" and not find_spec("optuna"):
         raise ConfigError("--searcher: Optuna is not installed. Run: pip install 'optuna>=4'")
     if not isinstance(base, TrainingConfig):

@@ -1,4 +1,4 @@
-"""Share a cluster's CPUs and GPUs among trials."""
+"""Divide a cluster's CPUs and GPUs among trials."""
 
 import math
 import re
@@ -15,15 +15,15 @@ _NOT_CUDA = re.compile(r"accelerator_type:(M\d(-\w+)?|Intel.*)")
 
 
 @dataclass(frozen=True)
-class Share:
+class TrialShare:
     cpus: float
     gpus: float
     concurrent: int
     runtime: dict[str, Any]  # the settings that keep a trial within its share
 
 
-def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Mapping[str, float]]) -> Share:
-    """`nodes` holds each node's resources, by Ray's names."""
+def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Mapping[str, float]]) -> TrialShare:
+    """The resources of each trial, and how many trials fit. `nodes` holds each node's resources, by Ray's names."""
     nodes = [{**node, "GPU": 0} if any(map(_NOT_CUDA.fullmatch, node)) else node for node in nodes]
     gpus = config.gpus_per_trial
     if gpus is None:
@@ -43,11 +43,11 @@ def trial_share(config: SweepConfig, runtime: RuntimeConfig, nodes: Sequence[Map
         )
     threads = runtime.threads or max(1, int(cpus / processes))
     settings = {"threads": threads, "processes": processes, "device": "cuda" if gpus else "cpu"}
-    return Share(cpus, gpus, min(slots, config.max_concurrent_trials or slots), settings)
+    return TrialShare(cpus, gpus, min(slots, config.max_concurrent_trials or slots), settings)
 
 
 def _threads(limit: int | None, processes: int, nodes: Sequence[Mapping[str, float]]) -> int:
-    """Under a limit on trials, the most with which that many still fit."""
+    """The most threads for each process with which `limit` trials still fit. Without a limit, one."""
     most = int(max(node.get("CPU", 0) for node in nodes))
     fitting = (
         n for n in range(most, 0, -1) if sum(node.get("CPU", 0) // (n * processes) for node in nodes) >= (limit or 0)
@@ -56,7 +56,7 @@ def _threads(limit: int | None, processes: int, nodes: Sequence[Mapping[str, flo
 
 
 def _gpu_share(limit: int | None, nodes: Sequence[Mapping[str, float]]) -> float:
-    """A whole GPU, unless more trials are to run than there are GPUs. Ray counts in ten-thousandths."""
+    """The GPUs of a trial: one, or a fraction if there are fewer than `limit`. Ray counts in ten-thousandths."""
     sharing = math.ceil((limit or 1) / max(1, sum(node.get("GPU", 0) for node in nodes)))
     return 10_000 // sharing / 10_000
 

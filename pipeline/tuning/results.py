@@ -10,9 +10,9 @@ from pipeline.config.yaml_text import dump_yaml
 from pipeline.errors import DataError
 from pipeline.evaluation.summary import BY_PLACE
 from pipeline.files import atomic, check_format, write_text
-from pipeline.tuning.final import Decision, is_done
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder
+from pipeline.tuning.repeats import Decision, is_done
 from pipeline.tuning.space import plain_space
 from pipeline.tuning.verdict import decision_text, gain_text
 
@@ -32,7 +32,7 @@ def are_current(plan: Plan, testing: dict[str, Any]) -> bool:
 
 
 def withdraw(folder: SweepFolder) -> None:
-    """A sweep that goes on has no summary until it ends. The last winner's settings and model stay usable."""
+    """Delete the summary and the report of a sweep that goes on. The last winner's settings and model stay."""
     folder.report.unlink(missing_ok=True)
     folder.summary.unlink(missing_ok=True)
 
@@ -52,7 +52,7 @@ def write_summary(
     evaluation: Path,
     testing: dict[str, Any],
 ) -> None:
-    """`gain` is the rival's on the test split, `evaluation` the winner's, and `testing` has the settings of both."""
+    """Write sweep.json. `gain` is the rival's on the test split, and `testing` has the settings of that test."""
     winner, rival, folder = decision.winner, decision.rival, plan.folder
     write_tables(ledger, folder)
     verdict = [decision_text(decision, ledger, rotates=plan.fold is not None)]
@@ -99,6 +99,7 @@ def read_summary(folder: SweepFolder) -> dict[str, Any]:
 
 
 def describe(folder: SweepFolder) -> str:
+    """The summary of a finished sweep, for the terminal."""
     summary = read_summary(folder)
     metric, counts = summary["metric"], summary["trials"]
     ends = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
@@ -115,7 +116,7 @@ def describe(folder: SweepFolder) -> str:
         lines.append(f"  The base settings, trial 0, have {metric} {summary['base_settings']:.4g}.")
     tested = {name: summary["test"].get(name) for name in summary["best_by"]}
     scores = ", ".join(f"{name} {value:.4g}" for name, value in tested.items() if value is not None)
-    lines += summary.get("verdict", [])
+    lines += summary["verdict"]
     lines += [f"The winner, trial {summary['best_trial']}, has {scores} on the test split."] * (metric not in BY_PLACE)
     return "\n".join([*lines, f"Report: {folder.report}"])
 
@@ -125,10 +126,10 @@ def _repeating(plan: Plan) -> dict[str, int] | None:
 
 
 def _best_by(ledger: Ledger, rivals: list[Trial]) -> dict[str, dict[str, Any]]:
-    """Ties go to the trial with the better objective."""
+    """The best of `rivals` by each of several metrics. Ties go to the trial with the better objective."""
     rivals = sorted(rivals, key=ledger.merit, reverse=True)
-    best_by = {}
-    for name, mode in ({ledger.metric: ledger.mode} | ALSO_RANKED | {ledger.metric: ledger.mode}).items():
+    best_by, objective = {}, {ledger.metric: ledger.mode}
+    for name, mode in (objective | ALSO_RANKED | objective).items():
         if values := [(value, trial) for trial in rivals if (value := trial.metrics.get(name)) is not None]:
             value, trial = (max if mode == "max" else min)(values, key=lambda pair: pair[0])
             best_by[name] = {"trial": trial.number, "value": value, "settings": trial.values}

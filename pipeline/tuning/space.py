@@ -17,6 +17,8 @@ from pipeline.errors import ConfigError, nearest_hint
 
 @dataclass(frozen=True)
 class Choice:
+    """A setting that takes one of a list of values."""
+
     options: tuple[Any, ...]
 
     def value(self, position: float) -> Any:
@@ -34,6 +36,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
+    """A setting that takes any number between two ends, or every `step`th."""
+
     low: float
     high: float
     log: bool = False
@@ -73,6 +77,8 @@ Space = dict[str, Choice | Range]
 
 
 class _RangeText(Section):
+    """A range as the user wrote it."""
+
     low: float = setting(..., "The lowest value.")
     high: float = setting(..., "The highest value.")
     log: bool = setting(False, "Draw evenly in the logarithm.")

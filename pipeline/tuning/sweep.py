@@ -13,11 +13,11 @@ from pipeline.cluster.stopping import deferred, raise_if_stopping, stop_reason
 from pipeline.config.section import absolute_path, seconds
 from pipeline.console import time_left
 from pipeline.errors import ConfigError, Sim2ObsError
-from pipeline.tuning.final import is_done
 from pipeline.tuning.guard import check_ray_version, guarded_environment, make_temp_folder
 from pipeline.tuning.ledger import Ledger, Repeat, Trial
 from pipeline.tuning.node import check_reachable
 from pipeline.tuning.plan import Plan, Progress, SweepFolder
+from pipeline.tuning.repeats import is_done
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,7 @@ def search(plan: Plan, progress: Progress) -> Ledger:
 
 
 def open_ledger(plan: Plan) -> Ledger:
+    """The sweep's ledger, or a new one. A folder that holds another sweep is refused."""
     if plan.folder.ledger.exists():
         ledger = Ledger.read(plan.folder.ledger)
     else:
@@ -80,6 +81,7 @@ def open_ledger(plan: Plan) -> Ledger:
 
 
 def _inherit(plan: Plan) -> list[Trial]:
+    """The ended trials of the sweep that --start-from names."""
     if not (earlier := plan.config.start_from):
         return []
     candidates = [SweepFolder(path).ledger for path in (plan.folder.path.parent / earlier, absolute_path(earlier))]
@@ -93,11 +95,12 @@ def _inherit(plan: Plan) -> list[Trial]:
 
 
 def _supervise(plan: Plan, progress: Progress) -> None:
+    """Run Ray in a guarded child process, report its progress, and have its trials save on a signal."""
     folder, temp_folder = plan.folder, make_temp_folder()
     for leftover in (folder.stop_request, folder.end_of_search, folder.abort_message):
         leftover.unlink(missing_ok=True)
     environment = guarded_environment(joins_cluster=plan.config.ray_address is not None) | TUNE_ENVIRONMENT
-    reporter, give_up_at = _Reporter(plan, progress), None
+    reporter, give_up_at = _ProgressLog(plan, progress), None
     with (
         deferred(),
         folder.log.open("a") as ray_log,
@@ -125,8 +128,8 @@ def _drive(plan: Plan, temp_folder: Path) -> None:
         plan.folder.abort_message.write_text(str(error), encoding="utf-8")
 
 
-class _Reporter:
-    """Says what is new in the ledger."""
+class _ProgressLog:
+    """Logs what is new in the ledger."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self.plan, self.progress = plan, progress

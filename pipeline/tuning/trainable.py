@@ -16,6 +16,8 @@ from pipeline.tuning.plan import Plan
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of a trial at one rung."""
+
     epoch: int
     metrics: Metrics | None = None  # None if it failed, or was asked to stop
     failure: str = ""
@@ -36,6 +38,7 @@ class RungTrainable(tune.Trainable):
 
 
 def run_rung(plan: Plan, settings: dict[str, Any], epoch: int, is_repeat: bool = False) -> Outcome:
+    """Train a trial up to `epoch` and score it. A failure is returned, and not raised."""
     requests = [plan.folder.stop_request, *([] if is_repeat else [plan.folder.end_of_search])]
     try:
         with stop_when(lambda: "the sweep" if any(path.exists() for path in requests) else None):

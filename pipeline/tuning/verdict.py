@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.tuning.final import Decision
 from pipeline.tuning.ledger import Ledger
+from pipeline.tuning.repeats import Decision
 
 
 def decision_text(decision: Decision, ledger: Ledger, rotates: bool) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.adjusting.outputs import Outputs
 from pipeline.batch import listed, table
-from pipeline.batch.search import Search
+from pipeline.batch.search import FileSearch
 from pipeline.batch.simulation import HISTORICAL, SUMMARY, Simulation, simulations_of
 from pipeline.batch.tree import read_tree
 from pipeline.cluster.launch import launched
@@ -46,7 +46,7 @@ class BatchStep(Step):
         self._check_settings()
         data = DataConfig.among(self.given.values | OF_ONE_SIMULATION)
         self._also_read = {real(path) for path in files_read(data)}
-        self._search = Search(self._why_skipped)
+        self._search = FileSearch(self._why_skipped)
         self.parts = [BatchPart(self, each, self.output_folder / each.name) for each in self._simulations()]
         self._check_places()
         self.rows: list[table.Row] = []

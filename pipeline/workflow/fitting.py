@@ -1,4 +1,4 @@
-"""From a store to a model file."""
+"""The work of the steps in train.py: from a store to a model file. They import it only when they work."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -29,7 +29,7 @@ from pipeline.training.trainer import Trainer, best_epoch, not_finite
 
 @dataclass(frozen=True)
 class Training:
-    """One run, as each of its ranks needs to know it."""
+    """One training run, with all that each of its processes needs."""
 
     family: Family
     settings: Mapping[str, Any]  # all that define the run, as they are recorded
@@ -106,7 +106,7 @@ def train(training: Training, listeners: Sequence[Listener] = ()) -> None:
 
 
 def fit_directly(family: Family, settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
-    """For a family that has no network."""
+    """Write the model file of a family that has no network."""
     assert family.fit is not None
     with Store(store_path) as store:
         write_model(model_path, settings, 0, family.fit(family.config.among(settings), store))
@@ -120,7 +120,7 @@ def calibrate(
     model_path: Path,
     runtime: RuntimeConfig,
 ) -> None:
-    """Make a translator of a model that has learned the observations alone."""
+    """Write a model file that adjusts, from one that has learned the observations alone."""
     assert family.calibrate is not None
     contents, device = read_contents(trained), select_device(runtime)
     with Store(store_path) as store, seeded(0, INITIALISATION):

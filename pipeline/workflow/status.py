@@ -13,7 +13,7 @@ from pipeline.tuning.plan import SweepFolder
 from pipeline.tuning.results import read_summary
 from pipeline.workflow.staleness import rewritten_inputs
 
-Row = Sequence[str]
+Cells = Sequence[str]
 
 
 def sweeps_in(folder: Path) -> list[SweepFolder]:
@@ -37,7 +37,7 @@ def status(folder: Path) -> str:
 
 
 def spent_checkpoints(folder: Path) -> list[Path]:
-    """Those of trials that will never go on. Their scores, histories and models stay."""
+    """The checkpoints of trials that will never go on. Deleting them loses no score, history or model."""
     ended_at: dict[str, int] = {}  # by run: the last epoch that an ended trial can have trained
     wanted = set()
     for sweep in sweeps_in(folder):
@@ -70,14 +70,14 @@ def _origin(run: RunFolder) -> str | None:
     return read_yaml(run.config).get("init_from") if run.config.exists() else None
 
 
-def _row(path: Path, cells: Callable[[Path], Row]) -> Row:
+def _row(path: Path, cells: Callable[[Path], Cells]) -> Cells:
     try:
         return (path.name, *cells(path))
     except (Sim2ObsError, OSError, ValueError, KeyError) as error:
         return path.name, "unreadable", "", str(error)
 
 
-def _sweep_row(path: Path) -> Row:
+def _sweep_row(path: Path) -> Cells:
     sweep = SweepFolder(path)
     ledger = Ledger.read(sweep.ledger)
     best = ledger.trials[read_summary(sweep)["best_trial"]] if sweep.summary.exists() else ledger.best()
@@ -90,7 +90,7 @@ def _sweep_row(path: Path) -> Row:
     )
 
 
-def _run_row(path: Path) -> Row:
+def _run_row(path: Path) -> Cells:
     run = RunFolder(path)
     planned = int(read_yaml(run.config)["epochs"]) if run.config.exists() else 0
     scores = [json.loads(file.read_bytes()) for file in path.glob("epoch-*/**/metrics.json")]
@@ -107,7 +107,7 @@ def _state(lock: Path, otherwise: str) -> str:
     return f"running ({owner})" if owner else "outdated" if rewritten_inputs(lock.parent) else otherwise
 
 
-def _table(heading: Row, rows: Iterable[Row]) -> str:
+def _table(heading: Cells, rows: Iterable[Cells]) -> str:
     lines = [heading, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(heading))]
     text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

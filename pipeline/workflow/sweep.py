@@ -20,16 +20,16 @@ from pipeline.files import digest
 from pipeline.models.families import BASELINE, SURROGATE
 from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning import results
-from pipeline.tuning.final import Decision, decide
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
+from pipeline.tuning.repeats import Decision, decide
 from pipeline.tuning.sweep import open_ledger, search
 from pipeline.workflow.evaluate import EvaluateStep, ValidateStep
 from pipeline.workflow.runner import make
 from pipeline.workflow.settings import sections_for
 from pipeline.workflow.step import Step
 from pipeline.workflow.train import model_step, prerequisite_step
-from pipeline.workflow.trials import Contender, TrialRuns, contenders, further_families, metrics_of
+from pipeline.workflow.trials import Contender, TrialSteps, contenders, further_families, metrics_of
 
 if TYPE_CHECKING:
     from pipeline.datasets.store import Store
@@ -71,7 +71,7 @@ class SweepStep(Step):
             better_end(config),
             next((base.seed for base in bases if isinstance(base, TrainingConfig)), 0),
             [each.candidate(None, len(bases) > 1) for each in self.contenders],
-            TrialRuns(resolved[0], self.build, {each["family"]: each for each in resolved[1:]}),
+            TrialSteps(resolved[0], self.build, {each["family"]: each for each in resolved[1:]}),
         )
 
     @cached_property

@@ -29,7 +29,7 @@ ALL = "all"
 
 
 @dataclass(frozen=True)
-class TrialRuns:
+class TrialSteps:
     """Carries out trials. It holds resolved settings, because a trial may not see the user's luigi.cfg."""
 
     settings: dict[str, Any]

@@ -12,12 +12,14 @@ from pipeline.config.section import seconds
 from pipeline.config.sweep import FEWEST_REPEATS, SweepConfig
 from pipeline.tuning.ledger import Key, Ledger, Trial
 
-UNTIMED = 1.3  # a trial's `duration` leaves out its start, and its last steps on all years
+OVERHEAD = 1.3  # of a trial's whole time over the `duration` that it reports
 LEAST_SEARCH = 1 / 3  # of a time budget
 
 
 @dataclass(frozen=True)
 class Decision:
+    """Which trial wins a sweep, and on what evidence."""
+
     outcome: Literal["replaced", "within noise", "none better", "not repeated"]
     winner: Trial
     rival: Trial | None = None  # the finalist that came nearest, if it did not win
@@ -27,7 +29,7 @@ class Decision:
 
 
 def finalists(ledger: Ledger, config: SweepConfig) -> list[Trial]:
-    """Of each family, the best trials that beat the base settings."""
+    """The best trials of each family that beat the base settings."""
     if not (config.repeats and ledger.trials and ledger.trials[0].status == "finished"):
         return []
     better = [trial for trial in ledger.with_status("finished") if ledger.merit(trial) > ledger.merit(ledger.trials[0])]
@@ -38,7 +40,7 @@ def finalists(ledger: Ledger, config: SweepConfig) -> list[Trial]:
 
 
 def missing_repeats(ledger: Ledger, config: SweepConfig) -> list[Key]:
-    """Those of the finalists so far and of the base settings that have not ended, round by round."""
+    """The repeats of the base settings and the present finalists that have not ended, in the order of the rounds."""
     rivals = [trial.number for trial in finalists(ledger, config)]
     ended = {repeat.key for repeat in ledger.repeats if repeat.status != "unfinished"}
     wanted = ((number, n) for n in _rounds(ledger, config) for number in (0, *rivals))
@@ -49,7 +51,7 @@ def is_done(ledger: Ledger, config: SweepConfig) -> bool:
     return ledger.search_is_over(config) and not missing_repeats(ledger, config)
 
 
-def is_due(ledger: Ledger, config: SweepConfig, concurrent: int) -> bool:
+def is_time_to_repeat(ledger: Ledger, config: SweepConfig, concurrent: int) -> bool:
     """Whether the search has to end, so that the fewest repeats still fit the time budget."""
     if not (config.time_budget and config.repeats and _seconds_each(ledger, config)):
         return False
@@ -92,7 +94,7 @@ def _against_base(ledger: Ledger, config: SweepConfig, rival: Trial) -> Decision
 
 
 def _rounds(ledger: Ledger, config: SweepConfig) -> range:
-    """Under a time budget, those beyond the fewest start only if they fit."""
+    """The rounds of repeats to run. Under a time budget, those after the second start only if they fit."""
     count = config.repeats or 0
     if config.time_budget and ledger.seconds + _seconds_each(ledger, config) > seconds(config.time_budget):
         count = min(count, max([FEWEST_REPEATS, *(each.round for each in ledger.repeats if each.number)]))
@@ -100,6 +102,6 @@ def _rounds(ledger: Ledger, config: SweepConfig) -> range:
 
 
 def _seconds_each(ledger: Ledger, config: SweepConfig) -> float:
-    """0 until the base settings have finished."""
+    """The time that a repeat is expected to take. It is 0 until the base settings have finished."""
     finished = [trial for trial in (*ledger.trials[:1], *finalists(ledger, config)) if trial.status == "finished"]
-    return UNTIMED * max((trial.metrics.get("duration") or 0 for trial in finished), default=0)
+    return OVERHEAD * max((trial.metrics.get("duration") or 0 for trial in finished), default=0)

@@ -34,6 +34,7 @@ def next_values(plan: Plan, ledger: Ledger) -> Point | None:
 
 
 def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
+    """The settings that run before any search: each family's base settings, and an earlier sweep's winner."""
     base, *others = (candidate.base for candidate in plan.candidates)
     if not (winner := max(ledger.inherited, key=ledger.merit, default=None)):
         return [base, *others]
@@ -43,7 +44,7 @@ def _first_points(plan: Plan, ledger: Ledger) -> list[Point]:
 
 
 def _by_promise(plan: Plan, ledger: Ledger) -> list[Candidate]:
-    """The first family and the leading one take turns, since a lead may be chance. The others follow."""
+    """The families, in the order in which to draw from them. The first family and the leading one take turns."""
 
     def trials(candidate: Candidate) -> list[Trial]:
         return [trial for trial in ledger.trials if plan.candidate_of(trial.values) is candidate]
@@ -68,10 +69,8 @@ def _untried(plan: Plan, candidate: Candidate, ledger: Ledger, rng: np.random.Ge
 
 def _history(candidate: Candidate, ledger: Ledger) -> list[Point]:
     """The positions of the family's ended trials that lie in its space, best first. Failed ones come last."""
-    ended, family = (
-        [*ledger.inherited, *ledger.with_status("finished", "stopped", "failed")],
-        candidate.base.get("family"),
-    )
+    ended = [*ledger.inherited, *ledger.with_status("finished", "stopped", "failed")]
+    family = candidate.base.get("family")
     points = [
         {name: dimension.position(trial.values.get(name)) for name, dimension in candidate.space.items()}
         for trial in sorted(ended, key=ledger.merit, reverse=True)

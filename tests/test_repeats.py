@@ -10,8 +10,8 @@ from scipy import stats
 
 from pipeline import DivergedError
 from pipeline.evaluation import gain
-from pipeline.tuning.final import decide, is_done
 from pipeline.tuning.plan import Candidate
+from pipeline.tuning.repeats import decide, is_done
 from pipeline.tuning.space import Range
 from pipeline.tuning.trainable import run_rung
 from pipeline.tuning.verdict import decision_text, gain_text

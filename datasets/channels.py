@@ -11,7 +11,7 @@ from pipeline.datasets.store import Store
 
 
 def channel_units(store: Store, domain: str) -> dict[str, str]:
-    """The channels that a domain offers."""
+    """The units of each channel that a domain offers, by its name."""
     units = {variable.name: variable.units for variable in store.schema.variables}
     if store.fluxes(domain, "train"):
         units = FLUXES | units
@@ -20,6 +20,8 @@ def channel_units(store: Store, domain: str) -> dict[str, str]:
 
 
 class Channels:
+    """One split of one domain as a source of the channels `names`."""
+
     def __init__(
         self, store: Store, domain: str, split: str, names: Sequence[str], most_steps: int | None = None
     ) -> None:

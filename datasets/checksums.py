@@ -15,11 +15,12 @@ def damaged(path: object, evidence: object) -> DataError:
 
 
 def seal(file: h5py.File) -> None:
+    """Write the checksum of everything in a store but its maps."""
     file.attrs[CHECKSUM] = np.bytes_(_checksum(file))
 
 
 def verify(file: h5py.File) -> None:
-    """Stores of earlier releases have no checksum."""
+    """Raise DataError if the checksum does not hold. A store without one, as of release 0.2.0, passes."""
     try:
         is_sound = CHECKSUM not in file.attrs or file.attrs[CHECKSUM] == _checksum(file)
     except (OSError, RuntimeError, KeyError, ValueError) as error:

@@ -1,6 +1,6 @@
-"""The maps of a store, read and written in the file itself. HDF5 lets one thread in at a time, and reads whole chunks.
+"""Read and write the maps of a store directly in its file, since HDF5 admits only one thread at a time.
 
-That needs chunks which follow each other without gaps. HDF5 lays them so if it allocates all of them at once.
+This needs chunks that follow each other without gaps. HDF5 lays them out so if it allocates all at once.
 """
 
 import mmap
@@ -21,7 +21,7 @@ MAPPED_BYTES = 2**25  # at once; what is mapped counts as the process's memory
 
 
 def create_file(path: Path) -> h5py.File:
-    """A file without buffers for its arrays. HDF5 crashes if it cannot write one out when an array is closed."""
+    """A new HDF5 file without write buffers, because HDF5 crashes if a full disk keeps it from flushing one."""
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_libver_bounds(LAYOUT, LAYOUT)
     access.set_file_locking(False, False)
@@ -44,14 +44,14 @@ def create_maps(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Da
 
 
 def is_in_one_piece(maps: h5py.Dataset) -> bool:
-    """Not so in a store of format 1, or in one that a tool has repacked."""
+    """Whether the chunks follow each other without gaps. They do not in format 1, or after a tool has repacked them."""
     settings = maps.id.get_create_plist()
     is_plain = maps.chunks and settings.get_alloc_time() == h5py.h5d.ALLOC_TIME_EARLY and not settings.get_nfilters()
     return bool(is_plain and maps.attrs.get("offset") == maps.id.get_chunk_info(0).byte_offset)
 
 
 class Chunks:
-    """Of a dataset of (steps, variables, y, x), whose file must stay open."""
+    """Direct access to the chunks of a dataset of (steps, variables, y, x), whose file must stay open."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         self._dataset, self._grid, self._sides = dataset, dataset.shape[2:], dataset.chunks[2:]
@@ -71,7 +71,7 @@ class Chunks:
         self._checksums[start : start + len(values)] = _checksums(stored)
 
     def read(self, steps: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
-        """`steps` rise."""
+        """A window of the maps at `steps`, which must be in rising order."""
         if not self._dataset.id.valid:
             raise ValueError("The store is closed.")
         sides = (len(range(size)[part]) for size, part in zip(self._grid, (rows, columns), strict=True))

@@ -9,11 +9,12 @@ from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
 from pipeline.datasets.succession import clip_steps
 from pipeline.datasets.targets import MOST_CLASSES, found_labels, label_numbers
+from pipeline.datasets.views import Converted, Converter
 from pipeline.errors import DataError
 
 
 def clip_shape(store: Store, length: int, side: int, conditional: bool = False) -> ClipShape:
-    """Of the main domain, with patches no larger than its maps."""
+    """The shape of the main domain's training clips, with patches no larger than its maps."""
     domain = store.main_domain
     (height, width), time_step = store.source(domain, "train").shape[2:], store.time_step(domain)
     classes = found_labels(store, [domain]) if conditional else []
@@ -49,7 +50,7 @@ def find_clips(store: Store, split: str, shape: ClipShape) -> tuple[np.ndarray, 
 
 
 def with_context(clips: np.ndarray, successors: np.ndarray, count: int) -> np.ndarray:
-    """The steps of (clips, length), with so many more on each side. They are -1 beyond a gap or a split's end."""
+    """The steps of (clips, length), with `count` more on each side. They are -1 beyond a gap or a split's end."""
     after, before = np.append(successors, -1), np.full(len(successors) + 1, -1)
     before[successors[successors >= 0]] = np.flatnonzero(successors >= 0)
     for _ in range(count):
@@ -58,17 +59,20 @@ def with_context(clips: np.ndarray, successors: np.ndarray, count: int) -> np.nd
 
 
 def patches_in_a_pass(store: Store, shape: ClipShape) -> int:
+    """How many clips cover the training split once."""
     tiles = np.maximum(1, np.array(store.source(shape.domain, "train").shape[2:]) // shape.size)
     return len(find_clips(store, "train", shape)[0]) * int(tiles.prod())
 
 
 def clip_patches(
-    store: Store,
-    split: str,
-    shape: ClipShape,
-    encode: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    resident: bool | None = None,
+    store: Store, split: str, shape: ClipShape, encode: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> Patches:
-    """`encode` turns (steps, variables, y, x) into what a model trains on."""
+    """The sampler of a split's clips. `encode` turns (steps, variables, y, x) into what a model trains on."""
     source, clips = store.source(shape.domain, split), find_clips(store, split, shape)
-    return Patches(source, shape.size, 0, lambda fields: encode(fields.values), resident, clips)
+    return Patches(source, shape.size, 0, lambda fields: encode(fields.values), clips)
+
+
+def converted_patches(store: Store, split: str, shape: ClipShape, convert: Converter) -> Patches:
+    """The sampler of a split's clips, whose values are converted by place and time before they are cut."""
+    source = Converted(store.source(shape.domain, split), convert)
+    return Patches(source, shape.size, 0, lambda fields: fields.values, find_clips(store, split, shape))

@@ -35,7 +35,7 @@ def open_comparable(
     names = agreement.choose_variables(config.variables, list(sides.values()), [])
     records = {key: selected(config, files, names) for key, files in sides.items()}
     others = {key: _like(sides["sim"], paths, names) for key, paths in {**adjusted, **futures}.items()}
-    shared = [name for name in names if all(files.recipe(name) for files in others.values())]
+    shared = [name for name in names if all(files.terms_of(name) for files in others.values())]
     if shared and len(shared) < len(names) and not config.variables:
         log.warning("Only %s can be scored, since some files lack the other variables.", ", ".join(shared))
         names, records = tuple(shared), {key: selected(config, files, shared) for key, files in sides.items()}
@@ -56,7 +56,7 @@ def open_comparable(
 
 
 def _like(sim: FileSet, given: Sequence[Path] | xr.Dataset, names: Sequence[str]) -> FileSet:
-    """An adjusted file has the simulation's names, or else ours."""
+    """Open an adjusted file under the simulation's names for its variables, or under ours if more of those fit."""
     readings = sim.reading, Reading(level=sim.reading.level)
     candidates = [
         FileSet.of_dataset(given, "sim", reading)
@@ -64,7 +64,7 @@ def _like(sim: FileSet, given: Sequence[Path] | xr.Dataset, names: Sequence[str]
         else FileSet.of_paths(given, "sim", reading, names)
         for reading in readings
     ]
-    return max(candidates, key=lambda files: sum(bool(files.recipe(name)) for name in names))
+    return max(candidates, key=lambda files: sum(bool(files.terms_of(name)) for name in names))
 
 
 def _plain(record: xr.Dataset, units: Mapping[str, str], stations: Sequence[str]) -> xr.Dataset:

@@ -50,7 +50,7 @@ def domain_files(config: DataConfig) -> dict[str, list[Path]]:
 
 
 def files_read(config: DataConfig) -> list[Path]:
-    """Everything that goes into the store."""
+    """Every file that goes into the store."""
     fields = (path for paths in domain_files(config).values() for path in paths)
     labels = find_files(filter(None, [config.labels_file]), "--labels")
     return list(dict.fromkeys([*fields, *labels, *cell_positions_files(config)]))
@@ -81,7 +81,7 @@ def is_zarr(path: Path) -> bool:
 
 
 def is_image(name: str) -> bool:
-    """Not the hidden copies that macOS leaves beside images."""
+    """Whether a name is that of an image, other than the hidden copies that macOS leaves."""
     return name.lower().endswith(IMAGE_SUFFIXES) and not re.search(r"(^|/)(\.|__MACOSX/)", name)
 
 
@@ -102,7 +102,7 @@ def _expand(pattern: Path, flag: str, ignored: Filter) -> list[Path]:
 
 
 def _contents(path: Path, ignored: Filter) -> list[Path]:
-    """A folder of images counts as one file."""
+    """The data files that a path stands for. A folder of images counts as one file."""
     if not _is_folder(path):
         return [] if ignored(path) else [path]
     names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
@@ -126,8 +126,8 @@ def _inside(folder: Path, ignored: Filter, trail: Trail = (), suffixes: tuple[st
     found, trail = entries(folder, trail)
     data = (path for path in found if is_zarr(path) or (path.suffix.lower() in suffixes and not _is_folder(path)))
     if files := [path for path in data if not ignored(path)]:
-        for path in (path for path in files if not os.path.exists(path)):
-            raise DataError(f"{path} does not exist. {_why_absent(path)}")
+        if absent := [path for path in files if not os.path.exists(path)]:
+            raise DataError(f"{absent[0]} does not exist. {_why_absent(absent[0])}")
         return files
     files = [file for path in found if _is_folder(path) for file in _inside(path, ignored, trail, suffixes)]
     # Adapted fields that lie beside raw ones are not more of the same.

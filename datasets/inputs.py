@@ -29,20 +29,15 @@ from pipeline.datasets.source import Source, batches
 from pipeline.datasets.splits import is_a_climate
 from pipeline.errors import ConfigError, DataError, nearest_hint
 
-_FOR_SCENES = {
-    "variables",
-    "labels",
-    "scene_steps",
-    "scene_size",
-    "validation_share",
-    "test_share",
-    "split_blocks",
-    "by_place",
-}
+_OF_SPLITS = {"validation_share", "test_share", "split_blocks", "by_place"}
+_FOR_SCENES = {"variables", "labels", "scene_steps", "scene_size", *_OF_SPLITS}
+_FAMILY_DEFAULTS = {"image_folders", "split_years"}  # settings for files that some families give a value by default
 
 
 @dataclass(frozen=True)
-class Inputs:
+class StoreInputs:
+    """Both sides, opened and ready to be written to a store."""
+
     schema: Schema
     sources: dict[str, Source]  # by domain; may hold only one
     files: dict[str, str]  # by domain, as messages name them
@@ -56,8 +51,8 @@ class Inputs:
     tallies: Mapping[str, MissingCounts] = field(default_factory=dict)  # by domain; complete once the sources are read
 
 
-def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> Inputs:
-    """`datasets`, by domain, take the place of files."""
+def open_inputs(config: DataConfig, datasets: Mapping[str, xr.Dataset] | None = None) -> StoreInputs:
+    """Open the sides that `config` names, or else the built-in scenes. `datasets` take the place of files."""
     sides = open_sides(config, datasets or {})
     return _from_files(config, sides) if sides else _built_in(config)
 
@@ -72,21 +67,18 @@ def open_sides(config: DataConfig, datasets: Mapping[str, xr.Dataset]) -> dict[s
     return sides
 
 
-def _built_in(config: DataConfig) -> Inputs:
-    harmless = {
-        "image_folders",
-        "split_years",
-        *["grid"] * (config.grid == "obs"),
-    }  # some families have them as their defaults
-    for key in config.model_dump(exclude_defaults=True).keys() - _FOR_SCENES - harmless:
-        raise ConfigError(f"--{key.replace('_', '-')} is for files, not for the built-in scenes. Give --sim and --obs.")
+def _built_in(config: DataConfig) -> StoreInputs:
+    allowed = _FOR_SCENES | _FAMILY_DEFAULTS | ({"grid"} if config.grid == "obs" else set())
+    if for_files := config.model_dump(exclude_defaults=True).keys() - allowed:
+        flag = min(for_files).replace("_", "-")
+        raise ConfigError(f"--{flag} is for files, not for the built-in scenes. Give --sim and --obs.")
     names = tuple(dict.fromkeys(same_name(name, KNOWN_UNITS) or name for name in config.variables or CLOUD))
     for name in names:
         if name not in KNOWN_UNITS:
             raise DataError(f"The built-in scenes have no variable '{name}'. {nearest_hint(name, KNOWN_UNITS)}")
     size = config.scene_steps, config.scene_size
     sources: dict[str, Source] = {domain: Scenes(domain, names, *size) for domain in DOMAINS}
-    return Inputs(
+    return StoreInputs(
         Schema(variables=tuple(Variable(name=name, units=KNOWN_UNITS[name]) for name in names)),
         sources=sources,
         files=dict.fromkeys(DOMAINS, "the built-in scenes"),
@@ -97,7 +89,7 @@ def _built_in(config: DataConfig) -> Inputs:
     )
 
 
-def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
+def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> StoreInputs:
     notes: list[str] = []
     # Under --grid obs nothing about the observations depends on the simulation, so one model serves many.
     deciding = ["obs"] if config.grid == "obs" and "obs" in sides else list(sides)
@@ -121,7 +113,7 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
         notes += [f"{key}: {note}" for note in (summary, *dict.fromkeys(files.notes))]
         about[key] = Side(reading=reading, found=admitted[key].found, **_credits(records[key], config.holdout_period))
     variables = tuple(Variable(name=name, units=units) for name, units in working.items())
-    return Inputs(
+    return StoreInputs(
         Schema(variables=variables, sides=about, resolution=resolution),
         sources,
         {key: files.label for key, files in sides.items()},
@@ -136,6 +128,7 @@ def _from_files(config: DataConfig, sides: Mapping[str, FileSet]) -> Inputs:
 
 
 def selected(config: DataConfig, files: FileSet, names: Sequence[str]) -> xr.Dataset:
+    """The record of the variables `names`, within the region and the periods of `config`."""
     record = open_record(files, names, config.region)
     if not (period := config.period_of(files.domain)):
         return record
@@ -152,6 +145,7 @@ def _goes_to_observed_cells(config: DataConfig, grid: Grid) -> bool:
 
 
 def observed_cells(record: xr.Dataset) -> Resolution:
+    """The resolution that brings fields to this record's cells, with a mask of those that ever have a value."""
     grid, cells = grid_of(record), {"cells": observed.cells_as_text(record), "downscales": True}
     resolution = (common_resolution([grid], "obs") or Resolution(km=(0, 0))).model_copy(update=cells)
     source = RecordSource(regridded(record, observed.to_observed(resolution, grid, files_of(record).label)))
@@ -166,9 +160,9 @@ def observed_cells(record: xr.Dataset) -> Resolution:
 
 
 def _fluxes(config: DataConfig, record: xr.Dataset) -> list[xr.Dataset]:
-    """The fluxes are an extra, so a fault in them stops only the daylight filter, which needs them."""
+    """A list with the record of a side's radiative fluxes, or an empty one. Only --daylight fails without them."""
     files = files_of(record)
-    names = [name for name in FLUXES if files.recipe(name)]
+    names = [name for name in FLUXES if files.terms_of(name)]
     if config.daylight and not any(name.startswith("rs") for name in names):
         raise DataError(f"{files.label}: --daylight needs a shortwave flux (rsdt, rsut or rsutcs), and there is none.")
     if not config.daylight and len(names) < len(FLUXES):
@@ -190,7 +184,7 @@ def _fluxes(config: DataConfig, record: xr.Dataset) -> list[xr.Dataset]:
 def _shaped(
     config: DataConfig, resolution: Resolution | None, records: Sequence[xr.Dataset]
 ) -> tuple[xr.Dataset, list[Source]]:
-    """Regrid, filter and cut the variables of a side, and its fluxes in the same way. Also the steps that are left."""
+    """Regrid, filter and cut a side's variables and fluxes alike. Returns the first record, and a source for each."""
     files, grid, remap = files_of(records[0]), grid_of(records[0]), None
     if resolution and observed.has_observed_cells(resolution, grid):
         remap = observed.to_observed(
@@ -234,11 +228,7 @@ def _credits(record: xr.Dataset, holdout: str | None) -> dict[str, Any]:
     times, attrs = times_of(record), origins(record)[0][0].dataset.attrs
     if holdout and (learned := ~within(record, holdout)).any():
         times = times.take(np.flatnonzero(learned))
-    years = (
-        [date.year for date in times.take(np.array([times.days.argmin(), times.days.argmax()])).dates()]
-        if times.known
-        else []
-    )
+    years = [date.year for date in times.first_and_last()] if times.known else []
     source = next((str(attrs[key]) for key in ("source_id", "source", "title") if attrs.get(key)), "")
     return {"files": Path(files_of(record).label).name, "source": source[:200], "period": "-".join(map(str, years))}
 

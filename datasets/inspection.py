@@ -1,4 +1,4 @@
-"""What is understood of some files, in words."""
+"""What `sim2obs inspect` says about files."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _KINDS = {"regular": "regular", "curved": "rotated or curvilinear", "moving": "t
 
 
 def inspection(paths: Sequence[Path], reading: Reading, names: Sequence[str] = ()) -> Iterator[str]:
-    """Lines of text. Files that do not add up to one series are described one by one."""
+    """The lines that describe the files. Those that do not add up to one series are described one by one."""
     try:
         yield from list(_series(FileSet.of_paths(paths, "sim", reading, names), names))
     except NotOneSeries as reason:
@@ -39,7 +39,7 @@ def inspection(paths: Sequence[Path], reading: Reading, names: Sequence[str] = (
 
 
 def _series(files: FileSet, asked: Sequence[str]) -> Iterator[str]:
-    derived = [name for name in (*files.reading.names, *KNOWN_UNITS) if files.recipe(name)]
+    derived = [name for name in (*files.reading.names, *KNOWN_UNITS) if files.terms_of(name)]
     groups, problems = defaultdict[tuple[str, ...], list[str]](list), list[DataError]()
     for name in asked or dict.fromkeys([*files.holders, *derived]):
         try:
@@ -97,14 +97,12 @@ def _variable(record: xr.Dataset, name: str) -> list[str]:
         found = found.model_copy(update={"typical": tuple(np.percentile(values, [1, 50, 99]))})
     steps, place = source.shape[0], "station" if grid_of(record).stations else "cell"
     never, partly = missing == steps, missing[missing < steps]
-    lacks = [f"no value ever in {never.sum():,} of {_counted(never.size, place)}"] * bool(never.any())
-    lacks += [f"{_counted(partly.sum(), 'value')} missing in {_counted((partly > 0).sum(), place)}"] * bool(
-        partly.any()
-    )
+    lacks = [f"no value ever in {never.sum():,} of {_counted(never.size, place)}"] if never.any() else []
+    if partly.any():
+        lacks.append(f"{_counted(partly.sum(), 'value')} missing in {_counted((partly > 0).sum(), place)}")
     title = name if found.origin == name else f"{name} = {found.origin}"
-    parts = [
-        f"mostly {in_words(found).removesuffix(' 1' * (found.units == '1'))}" + " (no units)" * (not found.units)
-    ] * bool(found.typical)
+    usual = in_words(found).removesuffix(" 1" * (found.units == "1")) + " (no units)" * (not found.units)
+    parts = [f"mostly {usual}"] if found.typical else []
     counted = f" (in {steps:,} of the steps)" * (every > 1)
     files_of(record).notes += [text.rstrip(".") for text in [why_impossible(surveyed)] if text]
     return [f"  {title}: {'; '.join([*parts, *(lacks or ['no missing values'])])}{counted}"]

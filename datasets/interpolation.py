@@ -1,4 +1,4 @@
-"""np.interp for float32, by table. A float's leading bits rise with it, so they say which knots it lies between."""
+"""A fast np.interp for float32. A float's leading bits rise with it, so a table of them says where its knots are."""
 
 import numpy as np
 

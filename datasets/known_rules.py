@@ -14,14 +14,14 @@ AGREEMENT = 0.8  # the share of observed values that must obey a rule; analyses 
 
 
 @dataclass(frozen=True)
-class Usual:
+class KnownRules:
     bounds: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
     orders: dict[str, tuple[str, ...]] = field(default_factory=dict)
     dark_at_night: tuple[str, ...] = ()
 
 
-def usual_rules(schema: Schema, columns: Mapping[str, np.ndarray]) -> Usual:
-    """`columns` has a sample of the observed cells, by variable."""
+def usual_rules(schema: Schema, columns: Mapping[str, np.ndarray]) -> KnownRules:
+    """The known rules that the observations obey. `columns` has a sample of their cells, by variable."""
     bounds: dict[str, tuple[float | None, float | None]] = {}
     sunlit = []
     for variable in schema.variables:
@@ -35,7 +35,7 @@ def usual_rules(schema: Schema, columns: Mapping[str, np.ndarray]) -> Usual:
         elif _mostly_below(column, np.array(full := FULL_COVER.get(variable.units) or _full_scale(column))):
             bounds[name] = 0.0, full
         sunlit += [name] * (quantity.kind == "sunlight")
-    return Usual(bounds, _orders(schema, columns), tuple(sunlit))
+    return KnownRules(bounds, _orders(schema, columns), tuple(sunlit))
 
 
 def _quantity(schema: Schema, variable: Variable) -> Quantity | None:

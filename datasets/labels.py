@@ -21,7 +21,7 @@ _DATE = re.compile(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)(?:[T ]\s*(\d\d?):(\d\d)(?:
 
 
 def step_labels(config: DataConfig, side: str, timeline: Timeline, record: xr.Dataset | None) -> np.ndarray | None:
-    """`record` is None for the built-in scenes."""
+    """The label of each step, or None if the side has none. `record` is None for the built-in scenes."""
     if config.labels_file:
         return _from_table(config.labels_file, side, len(timeline.days), record)
     name = config.labels or "label"
@@ -57,7 +57,7 @@ def along_steps(record: xr.Dataset, name: str) -> np.ndarray | None:
 
 
 def series_numbers(record: xr.Dataset, count: int) -> np.ndarray:
-    """For each of `count` steps, its series, counted in order of appearance. An image, tile or strip stands alone."""
+    """The number of each step's member or clip, in order of appearance. An image, tile or strip stands alone."""
     clips = along_steps(record, "clip")
     are_unrelated = grid_of(record).kind == "moving" or along_steps(record, "file") is not None
     if count != record.sizes["time"] or (clips is None and are_unrelated):
@@ -83,8 +83,8 @@ def _from_table(path: Path, side: str, steps: int, record: xr.Dataset | None) ->
     table = table.assign(
         label=table["label"].map(_tidy), domain=table["domain"].str.lower() if "domain" in table else side
     )
-    for line, named in table["domain"][~table["domain"].isin(["sim", "obs"])].items():
-        raise DataError(f"{path}, row {line}: the domain must be sim or obs, not '{named}'.")
+    if len(unknown := table["domain"][~table["domain"].isin(["sim", "obs"])]):
+        raise DataError(f"{path}, row {unknown.index[0]}: the domain must be sim or obs, not '{unknown.iloc[0]}'.")
     rows = table[table["domain"] == side].to_dict("records")
     if not rows:
         return None

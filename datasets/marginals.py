@@ -28,7 +28,7 @@ class Marginals:
 
     @classmethod
     def fit(cls, sample: np.ndarray) -> "Marginals":
-        """`sample` is (cells, variables). NaN is left out; a variable with no value gets zeros."""
+        """Fit to a `sample` of (cells, variables). NaN is left out, and a variable with no value gets zeros."""
         rows = []
         for column in sample.T:
             ordered = np.sort(column[np.isfinite(column)]) if np.isfinite(column).any() else np.zeros(1)
@@ -41,7 +41,7 @@ class Marginals:
         return cls(np.array(rows, dtype="f4"))
 
     def with_range(self, low: np.ndarray, high: np.ndarray) -> "Marginals":
-        """Take in extremes that the sample missed."""
+        """The tables, widened to extremes that the sample missed."""
         quantiles = self.quantiles.copy()
         quantiles[:, 0], quantiles[:, -1] = np.fmin(low, self.low), np.fmax(high, self.high)
         return Marginals(quantiles)
@@ -58,12 +58,12 @@ class Marginals:
         return Marginals(self.quantiles[list(channels)])
 
     def above_zero(self, c: int, scores: np.ndarray) -> np.ndarray:
-        """From normal scores among a variable's positive values to scores among all."""
+        """Turn normal scores among a variable's positive values into scores among all its values."""
         onset = SCORES[min((self.quantiles[c] <= 0).sum(), KNOTS - 1)]
         return np.maximum(-ndtri(ndtr(-onset) * ndtr(-scores)), onset)
 
     def to_scores(self, values: np.ndarray, uniform: np.ndarray | None = None) -> np.ndarray:
-        """Tied values, such as zeros, get their middle rank, or one picked by `uniform` numbers in [0, 1]."""
+        """Normal scores. Ties, such as zeros, get their middle rank, or one picked by `uniform` numbers in [0, 1]."""
         scores = np.empty(values.shape, dtype="f4")
 
         def convert(c: int) -> None:
@@ -75,7 +75,7 @@ class Marginals:
         return scores
 
     def from_scores(self, scores: np.ndarray, factor: np.ndarray | None = None) -> np.ndarray:
-        """`factor`, which broadcasts against `scores`, multiplies the values."""
+        """The values of normal scores, multiplied by a `factor` that broadcasts against them."""
         values = np.empty(scores.shape, dtype="f4")
 
         def convert(c: int) -> None:
@@ -87,7 +87,7 @@ class Marginals:
         return values
 
     def mapped(self, c: int, result_of: Callable[[np.ndarray], np.ndarray]) -> Interpolation:
-        """From a variable's values to `result_of` their scores."""
+        """A fast function from a variable's values to `result_of` their scores."""
         levels, first, last = self._ranks[c]
         return Interpolation(levels, result_of(ndtri((first + last) / 2)))
 
@@ -111,7 +111,7 @@ class Marginals:
         return position + starts.take(index, mode="clip")
 
     def _multiply(self, c: int, scores: np.ndarray, values: np.ndarray, factor: np.ndarray) -> np.ndarray:
-        """Multiply along a smoothed table and look the result up again: a gauge that reads in tenths still does."""
+        """Multiply values along a smoothed table and look the result up again, so that tenths stay tenths."""
         positive = self.quantiles[c] > 0
         if not positive.any():
             return values * factor

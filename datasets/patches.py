@@ -1,4 +1,4 @@
-"""The one sampler of tiles and clips. It cuts them from memory if their split fits, and from the store if not."""
+"""The sampler that cuts tiles and clips from a split."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.datasets.source import Fields, Windowed, batches
 
-RESIDENT_BYTES = 256 * 2**20  # for each domain
+RESIDENT_BYTES = 256 * 2**20  # of each domain, that training on a CPU holds in memory
 ENOUGH_VALID = 0.25  # a patch with a smaller share of valid cells is drawn again
 DRAWS = 8
 MOST_VALUES = 2**24  # in the clips that stand for a split,
@@ -17,6 +17,8 @@ FEWEST_CLIPS = 4  # unless so few have more
 
 @dataclass(frozen=True)
 class Spread:
+    """Clips that stand for a split, and where each was cut."""
+
     values: np.ndarray  # (clips, frames, variables, y, x)
     classes: np.ndarray
     starts: np.ndarray  # each clip's first step
@@ -36,7 +38,6 @@ class Patches:
         size: tuple[int, int],
         halo: int,
         prepare: Callable[[Fields], np.ndarray],
-        resident: bool | None = None,
         clips: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         self._split, self._size, self._halo, self._prepare = split, size, halo, prepare
@@ -47,14 +48,9 @@ class Patches:
         self.classes = clips[1] if clips else np.zeros(steps, dtype=int)
         # How many clips there are, and how many rows and columns for a corner.
         self.origins = np.array([len(self.steps), max(height - rows, 0) + 1, max(width - columns, 0) + 1])
-        self.channels = len(self._from_store(0, 0, 0))
+        self.channels = len(self._frame(0, 0, 0))
         self.whole_shape = steps, self.channels, *grid
         self.bytes = 4 * prod(self.whole_shape)  # if all were in memory
-        self._resident: np.ndarray | None = None
-        if self.bytes <= RESIDENT_BYTES if resident is None else resident:
-            self._resident = np.empty(self.whole_shape, dtype="f4")
-            for start, maps in self.whole():
-                self._resident[start : start + len(maps)] = maps
 
     def whole(self) -> Iterator[tuple[int, np.ndarray]]:
         """All maps, prepared and with their halo, in batches. Each comes with its first step."""
@@ -71,7 +67,7 @@ class Patches:
         return frames.reshape(len(origins), -1, *frames.shape[1:])
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Clips from anywhere, and their classes."""
+        """Random clips, and their classes."""
 
         def look(origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             clips = self.cut(origins.tolist())
@@ -83,7 +79,7 @@ class Patches:
     def choose(
         self, rng: np.random.Generator, count: int, look: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     ) -> list[np.ndarray]:
-        """Origins from anywhere, and what `look` saw there. It gives each clip's valid share, and what it saw."""
+        """Random origins of mostly valid clips. `look` gives each clip's valid share and an array to return too."""
 
         def anywhere(count: int, _: int) -> tuple[np.ndarray, ...]:
             valid, seen = look(origins := rng.integers(self.origins, size=(count, 3)))
@@ -106,11 +102,6 @@ class Patches:
         return Spread(values[kept], self.classes[clip[kept]], self.steps[clip[kept], 0], origins[kept, 1:])
 
     def _frame(self, step: int, y: int, x: int) -> np.ndarray:
-        if self._resident is None:
-            return self._from_store(step, y, x)
-        return self._resident[step, :, y : y + self.shape[0], x : x + self.shape[1]]
-
-    def _from_store(self, step: int, y: int, x: int) -> np.ndarray:
         top, left = y - self._halo, x - self._halo
         window = slice(max(top, 0), top + self.shape[0]), slice(max(left, 0), left + self.shape[1])
         fields = self._split.read(step, step + 1, *window)
@@ -135,12 +126,12 @@ def mostly_valid(draw: Callable[[int, int], tuple[np.ndarray, ...]], count: int,
 
 
 def valid_share(is_valid: np.ndarray) -> np.ndarray:
-    """Of each clip's poorest frame."""
+    """The share of valid cells in each clip's poorest frame."""
     return is_valid.mean(axis=(2, 3, 4)).min(axis=1)
 
 
 def _placed(fields: Fields, top: int, left: int, shape: tuple[int, ...]) -> Fields:
-    """`fields` on a larger grid of `shape`."""
+    """`fields` on a larger grid of `shape`, with missing cells around them."""
     height, width = fields.values.shape[2:]
     margins = (top, shape[0] - top - height), (left, shape[1] - left - width)
     values = np.pad(fields.values, ((0, 0), (0, 0), *margins), constant_values=np.nan)

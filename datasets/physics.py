@@ -22,7 +22,7 @@ class Physics(Section):
         return self.names.index(name)
 
     def of_clear_sky(self, names: tuple[str, ...]) -> "Physics":
-        """For other channels: only the rules on clear sky that lie among them."""
+        """The rules on clear sky among the channels `names`, and no other rules."""
         needs = {name: needed for name, needed in self.needs.items() if {name, needed} <= set(names)}
         values = {domain: {name: known[name] for name in needs} for domain, known in self.clear_values.items()}
         return Physics(names=names, sums={}, bounds={}, needs=needs, clear_values=values, signals={})
@@ -53,6 +53,7 @@ class Physics(Section):
         return seen
 
     def with_clear(self, values: np.ndarray, clear: np.ndarray, domain: str) -> np.ndarray:
+        """The values with the domain's clear-sky value in the cells that are `clear`."""
         marked = values.copy()
         for name, value in self.clear_values[domain].items():
             marked[:, self.at(name)][clear[:, self.at(name)]] = value
@@ -69,6 +70,7 @@ class Physics(Section):
         return self.with_clear(physical, self.clear_cells(physical, domain) & ~np.isnan(physical), domain)
 
     def _close_sum(self, values: np.ndarray, total: str, parts: tuple[str, ...]) -> None:
+        """Set a total to the sum of its parts, in place. Parts are moved if the total would leave its bounds."""
         columns = [self.at(part) for part in parts]
         low, high = _float32_within(*self.limits(total))
         added = values[:, columns].sum(axis=1)
@@ -91,7 +93,7 @@ class Physics(Section):
 
 
 def _float32_within(low: float, high: float) -> tuple[np.float32, np.float32]:
-    """Bounds such as 0.1 have no float32; round them inward, so that they hold in any precision."""
+    """Bounds as float32, rounded inward so that they hold in any precision."""
     inner_low, inner_high = np.float32(low), np.float32(high)
     if float(inner_low) < low:
         inner_low = np.nextafter(inner_low, np.float32(np.inf))

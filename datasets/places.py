@@ -18,7 +18,7 @@ SHARED_AREA = 0.5  # of the smaller side
 
 
 class NoPlaces(DataError):
-    """Its text is a reason, and completes "because …"."""
+    """The data cannot be fitted by place. The message is the reason, and completes "because …"."""
 
 
 class TimeStepsDiffer(NoPlaces):
@@ -56,12 +56,12 @@ class Places:
 
 
 def hours_of(time_step: float) -> int:
-    """Parts of the day that have distributions of their own."""
+    """How many parts of the day have distributions of their own."""
     return int(np.clip(round(1 / time_step), 1, 24))
 
 
 def find_places(store: Store, may_be_short: bool = False) -> Places:
-    """Raises NoPlaces if the distributions have to be pooled."""
+    """The places that both sides share. Raises NoPlaces if the distributions have to be pooled."""
     if store.by_place == "no":
         raise NoPlaces("that was asked for")
     if len(store.domains) < 2:
@@ -92,14 +92,14 @@ def find_places(store: Store, may_be_short: bool = False) -> Places:
 
 
 def points(positions: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
-    """(y, x, 3), such that distances compare as those between the cells do. Without positions, by row and column."""
+    """Cell centres as (y, x, 3), so that distances compare as on the sphere. Without positions, by row and column."""
     if positions is None:
         return np.stack([*np.indices(shape), np.zeros(shape)], axis=-1)
     return np.nan_to_num(unit_vectors(*positions), nan=9.0)  # a cell without a position is far from all others
 
 
 def cell_diagonal(centres: np.ndarray) -> float:
-    """Of the larger cells among `points`. A single cell has no known size, and stands for any place."""
+    """The diagonal of the larger cells among these `points`. That of a single cell is unknown, and so infinite."""
     sides = [np.linalg.norm(np.diff(centres, axis=axis), axis=-1) for axis in (0, 1) if centres.shape[axis] > 1]
     return float(np.hypot(*np.resize([np.quantile(side, 0.75) for side in sides], 2))) if sides else np.inf
 

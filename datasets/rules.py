@@ -15,7 +15,7 @@ from pipeline.datasets.schema import Schema
 from pipeline.errors import ConfigError, nearest_hint
 
 Rule = TypeVar("Rule")
-Bounds = tuple[float | None, float | None]
+Limits = tuple[float | None, float | None]
 Columns = Mapping[str, np.ndarray]  # a sample of one domain's training cells, by variable
 
 SUMS = {"cwp": ("lwp", "iwp")}
@@ -31,7 +31,7 @@ AGREEMENT = 0.9  # the share of clear cells that must hold one value, or none, f
 
 
 def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str, np.ndarray]) -> Physics:
-    """`samples` holds (cells, variables) of each domain's training split."""
+    """The rules in force. `samples` holds (cells, variables) of each domain's training split."""
     check_names(config, schema.names)
     columns = {domain: dict(zip(schema.names, sample.T, strict=True)) for domain, sample in samples.items()}
     reference = columns.get("obs") or columns["sim"]
@@ -73,6 +73,7 @@ def resolve_physics(config: PhysicsConfig, schema: Schema, samples: Mapping[str,
 
 
 def check_names(config: PhysicsConfig, names: tuple[str, ...]) -> None:
+    """Refuse a rule that names a variable which is not among `names`."""
     mentioned = {
         "sums": [name for total, parts in config.sums.items() for name in (total, *(parts or ()))],
         "bounds": list(config.bounds),
@@ -82,11 +83,8 @@ def check_names(config: PhysicsConfig, names: tuple[str, ...]) -> None:
         "dark_at_night": list(config.dark_at_night),
     }
     for key, used in mentioned.items():
-        for name in used:
-            if name not in names:
-                raise ConfigError(
-                    f"{key} names '{name}', which is not among the variables. {nearest_hint(name, names)}"
-                )
+        if (name := next((name for name in used if name not in names), None)) is not None:
+            raise ConfigError(f"{key} names '{name}', which is not among the variables. {nearest_hint(name, names)}")
 
 
 def _overridden(built_in: Mapping[str, Rule], given: Mapping[str, Rule | None]) -> dict[str, Rule]:
@@ -102,7 +100,7 @@ def _flatten(sums: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     return {total: leaves(total, ()) for total in sums}
 
 
-def _usual_bounds(name: str, units: str, column: np.ndarray) -> Bounds:
+def _usual_bounds(name: str, units: str, column: np.ndarray) -> Limits:
     reaches_zero = 0 <= np.nanmin(column) <= 0.01 * np.nanstd(column, dtype="f8")
     if name not in NON_NEGATIVE and not reaches_zero:
         return None, None
@@ -113,7 +111,7 @@ def _usual_bounds(name: str, units: str, column: np.ndarray) -> Bounds:
 
 
 def _from_the_top(orders: Mapping[str, tuple[str, ...]]) -> tuple[tuple[str, str], ...]:
-    """Every pair that follows from `orders`, so that they hold where a variable between two others is missing."""
+    """Every pair that follows from `orders`, so that they hold even where a variable between two others is missing."""
     above: dict[str, dict[str, None]] = {}
     try:
         for name in TopologicalSorter(orders).static_order():
@@ -134,7 +132,7 @@ def _can_darken(physics: Physics, name: str) -> bool:
     return physics.limits(name)[0] == 0 and name not in (*physics.sums, *physics.needs)
 
 
-def _usual_signal(bounds: Bounds | None) -> SignalKind | None:
+def _usual_signal(bounds: Limits | None) -> SignalKind | None:
     if bounds and None not in bounds:
         return "bounded"
     return "additive" if bounds is None else "relative" if bounds == (0, None) else None
@@ -201,5 +199,5 @@ def _check_consistent(physics: Physics) -> None:
                 f"dark_at_night: '{name}' needs a lower bound of 0, and can be neither a sum nor under a rule on clear"
                 f" sky. Give --bounds '{{{name}: [0, null]}}', or remove one rule."
             )
-    for total in physics.signals.keys() & physics.sums.keys():
-        raise ConfigError(f"signals: '{total}' is a sum and follows its parts. Give the signal to them.")
+    if totals := physics.signals.keys() & physics.sums.keys():
+        raise ConfigError(f"signals: '{min(totals)}' is a sum and follows its parts. Give the signal to them.")

@@ -11,7 +11,7 @@ KNEE_SHARE = 0.3  # of the mean positive value; taken from the data, so that uni
 
 @dataclass(frozen=True)
 class Scaling:
-    """Each array has a value per variable. Fields have the variables on axis 1."""
+    """The parameters of the scaling, with a value for each variable. Fields have the variables on axis 1."""
 
     knee: np.ndarray  # where linear turns into logarithmic; 0 for a variable that stays linear
     centre: np.ndarray
@@ -19,7 +19,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, sample: np.ndarray) -> "Scaling":
-        """`sample` is (cells, variables)."""
+        """Fit to a `sample` of (cells, variables)."""
         columns = [column[np.isfinite(column)].astype("f8") for column in sample.T]
         knee = np.array([KNEE_SHARE * x[x > 0].mean() if _is_skewed(x) else 0.0 for x in columns])
         compressed = [_compress(x, k) for x, k in zip(columns, knee, strict=True)]

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from pipeline.config.quantities import CLEAR_PTOP
 from pipeline.datasets.source import Fields, Timeline
-from pipeline.datasets.weather import EPISODE_STEPS, Episode, State
+from pipeline.datasets.weather import EPISODE_STEPS, Episode, SceneFields
 
 STEP_DAYS = 1 / 8
 EPISODE_DAYS = 6  # episodes are apart in time, so that nothing takes two of them for one clip
@@ -49,14 +49,14 @@ class Scenes:
         values = np.stack([series(name) for name in self.names], axis=1)
         return Fields(values, series("latitude"), self.timeline.season[start:stop], start)
 
-    def _episode(self, index: int) -> State:
+    def _episode(self, index: int) -> SceneFields:
         episode = Episode(np.random.default_rng([self.seed, self.domain == "obs", index]), self.size)
         state = episode.state()
         cloud = _satellite_view(state, episode) if self.domain == "obs" else _model_view(state)
         return cloud | fluxes_of(cloud, state["latitude"]) | {"latitude": state["latitude"]}
 
 
-def _model_view(state: State) -> State:
+def _model_view(state: SceneFields) -> SceneFields:
     low, high = _smooth(state["low"], 1.4), _smooth(state["high"], 1.4)
     lwp, iwp = _water_path(low, -0.35, 120), _water_path(high, -0.2, 35)
     cerl = np.where(lwp > 0, 6 + 7 * expit(4 * (state["aerosol"] - 0.7)) + 0.3 * low, 0)
@@ -69,7 +69,7 @@ def _model_view(state: State) -> State:
     }
 
 
-def _satellite_view(state: State, episode: Episode) -> State:
+def _satellite_view(state: SceneFields, episode: Episode) -> SceneFields:
     low = state["low"] + 0.15 * episode.texture(1.2)
     high = state["high"] + 0.10 * episode.texture(1.6)
     liquid, ice = _water_path(low, -0.9, 42), _water_path(high, -0.3, 60)
@@ -89,7 +89,7 @@ def _satellite_view(state: State, episode: Episode) -> State:
 
 def _cloud(
     lwp: np.ndarray, iwp: np.ndarray, cerl: np.ndarray, ceri: np.ndarray, ptop: np.ndarray, max_cod: float
-) -> State:
+) -> SceneFields:
     cod = 1.5 * lwp / np.maximum(cerl, 1) + 1.6 * iwp / np.maximum(ceri, 1)
     return {
         "cwp": lwp + iwp,
@@ -102,7 +102,7 @@ def _cloud(
     }
 
 
-def fluxes_of(cloud: State, latitude: np.ndarray) -> State:
+def fluxes_of(cloud: SceneFields, latitude: np.ndarray) -> SceneFields:
     rsdt = 430 * np.cos(np.radians(latitude))
     rlutcs = 2.1 * (cloud["tsurf"] - 160)
     albedo = cloud["clt"] * cloud["cod"] / (cloud["cod"] + 7.7)

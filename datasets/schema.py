@@ -63,7 +63,7 @@ class Resolution(Section):
 
 
 class Schema(Section):
-    """Stored as plain data in the store and in every model file."""
+    """The variables of a store or a model, and what was read of each side. Both keep it as plain data."""
 
     variables: tuple[Variable, ...]
     sides: dict[str, Side] = {}  # by domain; empty if no files were read  # noqa: RUF012
@@ -74,6 +74,7 @@ class Schema(Section):
         return tuple(variable.name for variable in self.variables)
 
     def found(self, domain: str, variable: Variable) -> FileVariable:
+        """How the files of `domain` held a variable."""
         side = self.sides.get(domain, Side())
         return side.found.get(variable.name) or FileVariable(origin=variable.name, units=variable.units)
 
@@ -109,7 +110,7 @@ class Targets(Section):
         return np.nansum(maps, axis=(2, 3), keepdims=True, dtype="f8") / np.where(counts, counts, np.nan)
 
     def truth(self, maps: np.ndarray) -> np.ndarray:
-        """From the target channels of `Labelled` to values or class indices. NaN is unknown."""
+        """The values or class indices that the target channels of `Labelled` stand for. NaN is unknown."""
         maps = self.at_granularity(maps)
         if self.classes and self.names[0] not in OF_STEPS:
             maps = np.where(np.isnan(maps), np.nan, np.digitize(maps, self.edges))

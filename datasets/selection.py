@@ -13,7 +13,7 @@ STRIP_WIDTH, STRIP_COUNTS = 24, (4, 8)
 
 
 def daylit_tiles(fluxes: Source) -> np.ndarray:
-    """(steps, tiles along y, tiles along x): whether all fluxes are positive in enough of a tile's cells."""
+    """Whether all fluxes are positive in enough of each tile's cells, as (steps, tiles along y, tiles along x)."""
     rows, columns = (np.arange(0, size, TILE) for size in fluxes.shape[2:])
 
     def total(cells: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def strips(source: Source, label: str) -> list[np.ndarray]:
 
 
 def as_regions(source: Source, parts: list[np.ndarray]) -> Source:
-    """Each strip of each map as a step. They are neighbours in space, so they get no place in time."""
+    """A source with each strip of each map as a step. These steps have no dates."""
     maps = source.read(0, source.shape[0])
     values = np.concatenate([np.where(part >= 0, maps.values[..., part], np.float32("nan")) for part in parts])
     latitude = None if maps.latitude is None else np.concatenate([maps.latitude[..., part] for part in parts])

@@ -47,13 +47,13 @@ class Timeline:
         return 1970 + passed.round().astype(int)
 
     def step_numbers(self, time_step: float) -> np.ndarray:
-        """Numbers that belong to the dates, and rise by one from step to step although months differ in length."""
+        """A number for each date that rises by one from step to step, although months differ in length."""
         if time_step > SHORTEST_MONTH:
             return (self.years() * 12 + self.months() - 1) // round(time_step / 30.44)
         return np.floor(self.days / time_step + 1e-3).astype(int)
 
     def months(self) -> np.ndarray:
-        """From 1 to 12. A store has no calendar, but two steps of one year show how long that year is."""
+        """The month of each step, from 1 to 12. Two steps of one year show how long the calendar's year is."""
         months, days = _months_in(365, self.season), np.diff(self.days)
         for length in _MONTH_LENGTHS:
             fits = (days > 0) & np.isclose(np.diff(self.season) * length, days, rtol=1e-4, atol=0)
@@ -130,12 +130,12 @@ class ArraySource:
 
 
 def provenance_of(source: Source) -> Provenance:
-    """Only what comes from files has one."""
+    """A source's provenance, which is empty unless the source comes from files."""
     return getattr(source, "provenance", Provenance())
 
 
 def batch_steps(source: Source, small: bool = False) -> int:
-    """A `small` batch fits in a core's cache, for work that goes over it many times."""
+    """The steps in a batch. A `small` one fits in a core's cache, for work that goes over it many times."""
     _, variables, height, width = source.shape
     return max(1, BATCH_VALUES // (8 if small else 1) // (variables * height * width))
 

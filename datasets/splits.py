@@ -21,7 +21,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 def split_steps(
     steps: int, blocks: int, validation_share: float, test_share: float, fold: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of at least three steps, its block and the index of its split. All folds have the same test steps."""
+    """Each step's block and the index of its split, for at least three steps. All folds have the same test steps."""
     blocks = min(blocks, steps)
     validation = int(np.clip(round(blocks * validation_share), 1, blocks - 2))
     test = int(np.clip(round(blocks * test_share), 1, blocks - 1 - validation))
@@ -64,7 +64,7 @@ def folds_of(timelines: Mapping[str, Timeline], dealing: int = 0) -> dict[str, n
 
 
 def years_of_data(timeline: Timeline) -> float:
-    """The steps of a record, in units of those that one year of its seasons has. Gaps within a season count too."""
+    """How many years a record spans, where a year is only the seasons that it covers. Short gaps count as data."""
     order = np.argsort(timeline.days, kind="stable")
     days, season = timeline.days[order], np.unique(timeline.season)
     if np.isnan(step := regular_step(days)):
@@ -91,7 +91,7 @@ def whole_years(timeline: Timeline, fewest: int = FEWEST_YEARS) -> np.ndarray | 
 
 
 def with_held_out(timeline: Timeline, held_out: np.ndarray, validation_share: float, test_share: float) -> np.ndarray:
-    """The held-out steps go to validation and test in turns: by years, or in eighths if they are under two."""
+    """Each step's split. Those `held_out` go to validation and test in turns, by years or else in eighths."""
     own = timeline.take(np.flatnonzero(held_out))
     if (units := whole_years(own, fewest=2)) is None:
         units = np.unique(np.arange(len(own.days)) * 8 // len(own.days), return_inverse=True)[1]

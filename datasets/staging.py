@@ -14,7 +14,7 @@ from pipeline.config.data import DataConfig
 from pipeline.config.physics import PhysicsConfig
 from pipeline.datasets.checksums import seal
 from pipeline.datasets.chunks import Chunks, create_file, create_maps
-from pipeline.datasets.inputs import Inputs, open_inputs
+from pipeline.datasets.inputs import StoreInputs, open_inputs
 from pipeline.datasets.rules import check_names
 from pipeline.datasets.source import Source, batches, provenance_of
 from pipeline.datasets.splits import SPLITS, UNUSED, split_steps, whole_years, with_given, with_held_out
@@ -34,6 +34,7 @@ def stage(
     datasets: Mapping[str, xr.Dataset] | None = None,
     each: Each = map,
 ) -> None:
+    """Read the inputs, deal their steps out to the splits, fit the transforms, and write the store to `path`."""
     inputs = open_inputs(config, datasets)
     check_names(physics, inputs.schema.names)
     for domain, source in inputs.sources.items():
@@ -60,8 +61,8 @@ def stage(
 
 
 def _in_common_years(
-    inputs: Inputs, empty: Mapping[str, np.ndarray], config: DataConfig
-) -> tuple[Inputs, dict[str, np.ndarray]]:
+    inputs: StoreInputs, empty: Mapping[str, np.ndarray], config: DataConfig
+) -> tuple[StoreInputs, dict[str, np.ndarray]]:
     """The inputs, with a note of the years that are learned from, and a mask of their steps for each side."""
     sources, used = inputs.sources, {domain: np.ones(len(each), bool) for domain, each in empty.items()}
     are_records = all(provenance_of(each).is_fixed and each.timeline.is_dated for each in sources.values())
@@ -71,24 +72,20 @@ def _in_common_years(
     if match.kind == "whole":
         return inputs, used
     sides, notes = dict(inputs.schema.sides), []
-    why = (
-        "in the months that both sides have"
-        if match.kind == "common"
-        else "since the sides have too few years in common"
-    )
+    why = {"common": "in the months that both sides have", "bridged": "since the sides have too few years in common"}
     for domain, source in sources.items():
         years = source.timeline.years()
         months = years * 12 + source.timeline.months()
         used[domain] = np.isin(months, months[~empty[domain]][match.steps[domain]])
         if (learned := used[domain] & ~inputs.held_out.get(domain, ~used[domain])).any():
             sides[domain] = sides[domain].model_copy(update={"period": span(years[learned])})
-            notes.append(f"{domain}: the bias is measured in {sides[domain].period}, {why}")
+            notes.append(f"{domain}: the bias is measured in {sides[domain].period}, {why[match.kind]}")
     schema = inputs.schema.model_copy(update={"sides": sides})
     return replace(inputs, schema=schema, notes=(*inputs.notes, *notes)), used
 
 
-def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataConfig, used: np.ndarray) -> None:
-    """`used` is a mask of the steps that are dealt out to the splits."""
+def _write_steps(group: h5py.Group, domain: str, inputs: StoreInputs, config: DataConfig, used: np.ndarray) -> None:
+    """Write each step's time, split and label. `used` is a mask of the steps that are dealt out to the splits."""
     source = inputs.sources[domain]
     steps, series = source.shape[0], inputs.series[domain]
     # Clips that lie one after the other are dealt out whole.
@@ -112,8 +109,8 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
             )
         split = with_held_out(source.timeline, held_out, config.validation_share, config.test_share)
     split = np.where(used | (split > 0), split, UNUSED).astype("i1")
-    for name in (name for index, name in enumerate(SPLITS) if index not in split):
-        raise DataError(f"{inputs.files[domain]}: its own splits leave no {name} steps. Add some.")
+    if empty := [name for index, name in enumerate(SPLITS) if index not in split]:
+        raise DataError(f"{inputs.files[domain]}: its own splits leave no {empty[0]} steps. Add some.")
     if (labels := inputs.step_labels.get(domain)) is not None:
         group["labels"] = np.char.encode(np.resize(labels, steps), "utf-8", "replace")
     group["block"], group["split"] = block, split
@@ -125,7 +122,7 @@ def _write_steps(group: h5py.Group, domain: str, inputs: Inputs, config: DataCon
 
 
 def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.ndarray:
-    """Returns which steps have no value."""
+    """Write a side's fields and fluxes. Returns a mask of the steps that have no value."""
     steps, variables = source.shape[:2]
     stored = Chunks(create_maps(group, "fields", source.shape))
     missing = np.zeros((steps, variables))
@@ -145,7 +142,7 @@ def _write_maps(group: h5py.Group, source: Source, fluxes: Source | None) -> np.
 
 
 def _write_latitude(group: h5py.Group, latitude: np.ndarray, start: int, steps: int) -> None:
-    """One map while the grid stays in place; one per step as soon as it moves, as tiles do."""
+    """Write one map of latitudes while the grid stays in place, and one for each step once it moves, as tiles do."""
     if "latitude" not in group:
         group["latitude"] = latitude[0]
     if group["latitude"].ndim == 2:

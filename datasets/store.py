@@ -92,6 +92,8 @@ def _reopened(path: str, group: str, *arguments: Any) -> StoredSplit:
 
 
 class Store:
+    """An open store.h5: the fields of each domain, their splits, and the transforms fitted to them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -149,11 +151,11 @@ class Store:
 
     @property
     def main_domain(self) -> str:
-        """The one that a model of one domain learns: obs, unless there is only sim."""
+        """The domain that a model of one domain learns: obs, unless there is only sim."""
         return self.domains[-1]
 
     def missing_share(self, domain: str) -> np.ndarray:
-        """For each variable, over all steps."""
+        """The share of each variable's values that are missing, over all steps."""
         return self._file[domain]["missing_share"][:]
 
 

@@ -29,7 +29,7 @@ def succession(days: np.ndarray, series: np.ndarray, empty: np.ndarray | None = 
 
 
 def clip_steps(successors: np.ndarray, length: int) -> np.ndarray:
-    """(clips, length): every window of consecutive steps."""
+    """Every window of `length` consecutive steps, as (clips, length)."""
     clips = np.arange(len(successors))[:, None]
     while clips.shape[1] < length and len(clips):
         following = successors[clips[:, -1]]

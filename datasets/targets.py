@@ -26,11 +26,7 @@ class Labelled:
         self._channels = channels = Channels(store, domain, split, [*inputs, *(() if of_steps else targets.names)])
         self.labels = label_numbers(store, domain, split, targets.classes, targets.names[0]) if of_steps else None
         self.blocks, self.timeline, self.periodic = channels.blocks, channels.timeline, channels.periodic
-        self.shape: tuple[int, int, int, int] = (
-            len(self.blocks),
-            len(inputs) + len(targets.names),
-            *channels.shape[2:],
-        )
+        self.shape = len(self.blocks), len(inputs) + len(targets.names), *channels.shape[2:]
 
     def read(self, start: int, stop: int, rows: slice = slice(None), columns: slice = slice(None)) -> Fields:
         fields = self._channels.read(start, stop, rows, columns)
@@ -48,12 +44,12 @@ def as_number(label: str) -> float | None:
 
 
 def class_name(label: str) -> str:
-    """1 and 1.0 are one class."""
+    """A label as the name of a class, such that 1 and 1.0 are one class."""
     return label if (number := as_number(label)) is None else f"{number:.9g}"
 
 
 def found_labels(store: Store, domains: Sequence[str]) -> list[str]:
-    """Each once, in order: by number where they are numbers."""
+    """The distinct labels of these domains, sorted by number where they are numbers."""
     found = (store.step_labels(domain, split) for domain in domains for split in SPLITS)
     labels = {class_name(label) for each in found if each is not None for label in np.unique(each)} - {""}
     return sorted(labels, key=lambda label: (as_number(label) or 0, label))

@@ -21,7 +21,7 @@ def tiles_of(shape: tuple[int, ...]) -> list[Window]:
 
 
 def with_rim(window: Window, cells: int, grid: tuple[int, ...]) -> tuple[Window, Window]:
-    """A wider window, and where `window` lies in it."""
+    """`window` widened by so many `cells` within the grid, and where `window` lies in that."""
     y, x = (slice(max(w.start - cells, 0), min(w.stop + cells, size)) for w, size in zip(window, grid, strict=True))
     rows, columns = (slice(w.start - b.start, w.stop - b.start) for w, b in zip(window, (y, x), strict=True))
     return (y, x), (rows, columns)

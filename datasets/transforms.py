@@ -54,16 +54,15 @@ class Transforms:
         )
 
     def refitted(self, sources: Mapping[str, Source], each: Each = map) -> "Transforms":
-        """With the distributions of other steps, and the same rules and scaling."""
-        found = each(
-            lambda domain: _fit_domain(sources[domain], _sample(sources[domain]), self.physics, domain), sources
-        )
-        fitted = dict(zip(sources, found, strict=True))
-        return replace(
-            self,
-            marginals={domain: marginals for domain, (marginals, _) in fitted.items()},
-            climatology={domain: climatology for domain, (_, climatology) in fitted.items()},
-        )
+        """The transforms with the distributions of other steps, and the same rules and scaling."""
+        return self._with_distributions(sources, lambda domain: _sample(sources[domain]), each)
+
+    def _with_distributions(
+        self, sources: Mapping[str, Source], sample_of: Callable[[str], np.ndarray], each: Each
+    ) -> "Transforms":
+        found = each(lambda domain: _fit_domain(sources[domain], sample_of(domain), self.physics, domain), sources)
+        marginals, climatology = (dict(zip(sources, part, strict=True)) for part in zip(*found, strict=True))
+        return replace(self, marginals=marginals, climatology=climatology)
 
     def to_scores(self, values: np.ndarray, domain: str, uniform: np.ndarray | None = None) -> np.ndarray:
         """Normal scores. Only missing cells are NaN: a variable under a clear sky takes its median, or any rank."""
@@ -80,32 +79,23 @@ class Transforms:
         return self.physics.with_clear(self.physics.clip(values), self.physics.clear_cells(values, domain), domain)
 
     def beyond_training(self, values: np.ndarray, domain: str) -> np.ndarray:
+        """A mask of the values that lie outside the range of the training split."""
         seen, known = self.physics.without_clear(values, domain), self.marginals[domain]
         return (seen < known.low[:, None, None]) | (seen > known.high[:, None, None])
 
 
 def fit_transforms(
-    schema: Schema,
-    config: PhysicsConfig,
-    training: Mapping[str, Source],
-    labels: Mapping[str, str],
-    each: Each = map,
+    schema: Schema, config: PhysicsConfig, training: Mapping[str, Source], labels: Mapping[str, str], each: Each = map
 ) -> Transforms:
+    """Fit the rules, the scaling and each domain's distributions. `labels` name the files in messages."""
     samples = dict(zip(training, each(_sample, training.values()), strict=True))
     for domain, sample in samples.items():
         _check_variables(sample, schema, labels[domain])
     physics = resolve_physics(config, schema, samples)
-    found = each(lambda domain: _fit_domain(training[domain], samples[domain], physics, domain), training)
-    fitted = dict(zip(training, found, strict=True))
     reference = "obs" if "obs" in samples else "sim"
     clear = physics.clear_cells(samples[reference], reference)
-    return Transforms(
-        schema,
-        physics,
-        Scaling.fit(physics.with_clear(physics.clip(samples[reference]), clear, reference)),
-        {domain: marginals for domain, (marginals, _) in fitted.items()},
-        {domain: climatology for domain, (_, climatology) in fitted.items()},
-    )
+    scaling = Scaling.fit(physics.with_clear(physics.clip(samples[reference]), clear, reference))
+    return Transforms(schema, physics, scaling, {}, {})._with_distributions(training, samples.__getitem__, each)
 
 
 def _sample(source: Source) -> np.ndarray:

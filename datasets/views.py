@@ -5,23 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.datasets.source import (
-    BATCH_VALUES,
-    Fields,
-    Provenance,
-    Source,
-    Timeline,
-    Windowed,
-    provenance_of,
-)
+from pipeline.datasets.source import BATCH_VALUES, Fields, Provenance, Source, Timeline, Windowed, provenance_of
 
 KEPT_VALUES = 2**17  # so that clips which overlap are converted once
 
-Conversion = Callable[[np.ndarray, Timeline], np.ndarray]
+Converter = Callable[[np.ndarray, Timeline], np.ndarray]
 
 
 class View:
-    """`values` of each batch of `source`. It remembers the last batch, so overlapping reads compute a step once."""
+    """A source that applies `values` to each batch of another. Overlapping reads compute a step only once."""
 
     def __init__(
         self, source: Source, values: Callable[[Fields], np.ndarray] | None = None, channels: int | None = None
@@ -80,7 +72,7 @@ class Selection:
 class Converted:
     """A source whose values are converted by place and time, and so on whole maps. A window is cut afterwards."""
 
-    def __init__(self, whole: Source, convert: Conversion) -> None:
+    def __init__(self, whole: Source, convert: Converter) -> None:
         self.shape, self.timeline, self.periodic = whole.shape, whole.timeline, whole.periodic
         self._maps = View(whole, lambda fields: convert(fields.values, times_of(fields, whole)))
         self._maps.kept_steps = KEPT_VALUES // int(np.prod(whole.shape[1:]))
@@ -98,12 +90,11 @@ class Cells:
         self.shape = *whole.shape[:2], cells.shape[0], cells.shape[1]
         y, x = np.divmod(np.where(cells >= 0, cells, max(cells.max(), 0)), whole.shape[3])
         self._window = slice(y.min(), y.max() + 1), slice(x.min(), x.max() + 1)
-        self._cells = np.where(cells >= 0, (y - y.min()) * (np.ptp(x) + 1) + x - x.min(), -1)
-        self._is_window = np.array_equal(
-            self._cells, np.arange((np.ptp(y) + 1) * (np.ptp(x) + 1)).reshape(-1, np.ptp(x) + 1)
-        )
+        height, width = np.ptp(y) + 1, np.ptp(x) + 1
+        self._cells = np.where(cells >= 0, (y - y.min()) * width + x - x.min(), -1)
+        self._is_window = np.array_equal(self._cells, np.arange(height * width).reshape(height, width))
         # The window may be far larger than the cells that are taken from it.
-        self._steps = max(1, BATCH_VALUES // (whole.shape[1] * (np.ptp(y) + 1) * (np.ptp(x) + 1)))
+        self._steps = max(1, BATCH_VALUES // (whole.shape[1] * height * width))
 
     def read(self, start: int, stop: int) -> Fields:
         if self._is_window:
@@ -117,6 +108,7 @@ class Cells:
 
 
 def pick_cells(maps: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The `cells` of each map, given as flat indices. The index -1 gives NaN."""
     picked = maps.reshape(*maps.shape[:-2], -1).take(cells, axis=-1)
     return picked if (cells >= 0).all() else np.where(cells >= 0, picked, np.float32("nan"))
 

@@ -6,7 +6,7 @@ EPISODE_STEPS = 8  # the wind, the place and the weather are drawn anew after th
 PERSISTENCE = 0.9  # correlation of the largest scales from one step to the next
 MAX_WIND = 2.0  # cells per step
 
-State = dict[str, np.ndarray]
+SceneFields = dict[str, np.ndarray]
 
 
 class Episode:
@@ -31,7 +31,7 @@ class Episode:
         spread = np.sqrt(np.sum(np.fft.irfft2(amplitude, s=(n, n)) ** 2))
         return np.fft.irfft2(modes * amplitude, s=(n, n))[:, : self.size, : self.size] / spread
 
-    def state(self) -> State:
+    def state(self) -> SceneFields:
         latitude = self.centre + np.linspace(-31.5, 31.5, self.size)[:, None]
         lift = self.texture(3.2)
         tsurf = 301 - 34 * np.sin(np.radians(latitude)) ** 2 + 2.5 * self.texture(4)

@@ -15,7 +15,7 @@ MOST_BRIDGING_YEARS = 30  # of each side
 
 
 @dataclass(frozen=True)
-class Match:
+class YearMatch:
     """Which steps of each side are learned from.
 
     They are the "common" months, or if there are too few of those, the nearest years, which are "bridged" by the
@@ -26,14 +26,15 @@ class Match:
     steps: dict[str, np.ndarray]  # a mask for each domain
 
 
-def match_years(timelines: Mapping[str, Timeline], files: Mapping[str, str]) -> Match:
+def match_years(timelines: Mapping[str, Timeline], files: Mapping[str, str]) -> YearMatch:
+    """Choose the steps in which the two sides are compared. Sides that lie too far apart are refused."""
     if not all(map(is_a_climate, timelines.values())):
-        return Match("whole", {domain: np.ones(len(times.days), bool) for domain, times in timelines.items()})
+        return YearMatch("whole", {domain: np.ones(len(times.days), bool) for domain, times in timelines.items()})
     years = {domain: times.years() for domain, times in timelines.items()}
     months = {domain: years[domain] * 12 + times.months() - 1 for domain, times in timelines.items()}
     common, shorter = np.intersect1d(*months.values()), min(len(np.unique(each)) for each in years.values())
     if len(np.unique(common // 12)) >= min(FEWEST_YEARS, shorter / 2):
-        return Match("common", {domain: np.isin(each, common) for domain, each in months.items()})
+        return YearMatch("common", {domain: np.isin(each, common) for domain, each in months.items()})
     sim, obs = np.unique(years["sim"]), np.unique(years["obs"])
     if max(obs[0] - sim[-1], sim[0] - obs[-1]) > LONGEST_BRIDGE:
         raise DataError(
@@ -42,7 +43,7 @@ def match_years(timelines: Mapping[str, Timeline], files: Mapping[str, str]) -> 
             " run, and check --period, --sim-period and --obs-period."
         )
     nearest = {"sim": _nearest(sim, obs.mean()), "obs": _nearest(obs, obs.mean().clip(sim[0], sim[-1]))}
-    return Match("bridged", {domain: np.isin(years[domain], nearest[domain]) for domain in timelines})
+    return YearMatch("bridged", {domain: np.isin(years[domain], nearest[domain]) for domain in timelines})
 
 
 def span(years: np.ndarray) -> str:

@@ -54,17 +54,14 @@ def test_transforms_see_only_the_training_steps_and_masks_are_kept(tmp_path):
             np.testing.assert_equal(store.transforms.plain()[part], before[part])
 
 
-def test_patches_from_the_store_equal_those_from_memory(tmp_path, monkeypatch):
-    places = np.r_[np.random.default_rng(0).random((30, 3)), [[0, 0, 0], [0.999, 0.999, 0.999]]]
+def test_patches_are_windows_of_the_maps_with_missing_cells_beyond_them(tmp_path):
     with prepared(tmp_path, **TINY_DATA) as store:
         train = store.source("sim", "train")
-        resident = patches.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places)
-        monkeypatch.setattr(patches, "RESIDENT_BYTES", 0)
-        np.testing.assert_array_equal(
-            patches.Patches(train, (8, 8), 2, lambda fields: fields.values).at(places), resident
-        )
-        np.testing.assert_array_equal(resident[-1, :, :-2, :-2], everything(train).values[-1, :, 6:, 6:])
-        assert np.isnan(resident[-1, :, -2:]).all()
+        first, last = patches.Patches(train, (8, 8), 2, lambda fields: fields.values).at(np.c_[[0, 0.999]].repeat(3, 1))
+        np.testing.assert_array_equal(first[:, 2:, 2:], everything(train).values[0, :, :10, :10])
+        np.testing.assert_array_equal(last[:, :-2, :-2], everything(train).values[-1, :, 6:, 6:])
+        assert np.isnan(first[:, :2]).all()
+        assert np.isnan(last[:, -2:]).all()
 
 
 def test_scenes_evolve_within_an_episode_and_do_not_depend_on_how_they_are_read():

@@ -12,6 +12,7 @@ from pipeline.errors import DataError
 
 
 def choose_variables(asked: Sequence[str], sides: Sequence[FileSet], notes: list[str]) -> tuple[str, ...]:
+    """The variables that were `asked` for, or else the largest set on one grid that all sides have."""
     if asked:
         spellings: list[Collection[str]] = [KNOWN_UNITS, *(files.holders for files in sides)]
         exact = {name for names in spellings for name in names}
@@ -22,7 +23,7 @@ def choose_variables(asked: Sequence[str], sides: Sequence[FileSet], notes: list
         return tuple(dict.fromkeys(names))
 
     def everywhere(names: Sequence[str]) -> list[str]:
-        return [name for name in dict.fromkeys(names) if all(files.recipe(name) for files in sides)]
+        return [name for name in dict.fromkeys(names) if all(files.terms_of(name) for files in sides)]
 
     def terms(names: Sequence[str]) -> set[tuple[str, str]]:
         return {(side.domain, term) for side in sides for name in names for _, term in side.require(name)}
@@ -52,7 +53,7 @@ def choose_variables(asked: Sequence[str], sides: Sequence[FileSet], notes: list
 
 
 def _largest_group(names: Sequence[str], sides: Sequence[FileSet], notes: list[str]) -> tuple[str, ...]:
-    """Files also hold maps that never change, fields on other grids, and fields with levels."""
+    """The most variables that share their grid and have time steps. Files also hold static maps and levels."""
     groups: dict[tuple[tuple[int, ...], ...], list[str]] = defaultdict(list)
     problems = []
     for name in names:

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from pipeline.datasets.io.blocks import spread_spans
-from pipeline.datasets.io.files import Part
+from pipeline.datasets.io.files import FilePart
 from pipeline.datasets.io.packing import attribute, quantum
 from pipeline.datasets.io.times import Times, decode, time_name
 from pipeline.datasets.io.units import MONTH, known_quantity, per_period
@@ -28,13 +28,13 @@ def is_amount(name: str, units: str, attrs: dict[Any, Any]) -> bool:
     return is_sum and any(per_period(units, rate) for rate in ("mm day-1", "W m-2"))
 
 
-def period_of(part: Part, times: Times) -> float:
+def period_of(part: FilePart, times: Times) -> float:
     """The days that one value stands for: MONTH for calendar months, and 0 if that is unknown."""
     days = bounded_period(part) or (regular_step(times.days) if times.known else np.nan)
     return MONTH if 27 < days < 32 else round(days * 86400) / 86400 if days > 0 else 0.0
 
 
-def bounded_period(part: Part) -> float:
+def bounded_period(part: FilePart) -> float:
     """The days between the bounds of a step. 0 if there are none, or if they are those of a climatology."""
     time = part.dataset.variables.get(time_name(part.dataset, part.name, part.layout))
     bounds = None if time is None else part.dataset.variables.get(attribute(time, "bounds"))
@@ -44,7 +44,7 @@ def bounded_period(part: Part) -> float:
     return days if days > 0 and not days > max(32, 1.5 * np.nan_to_num(regular_step(part.times.days), nan=400)) else 0.0
 
 
-def step_type(part: Part) -> str:
+def step_type(part: FilePart) -> str:
     """GRIB's word for what a field is over its time step, such as `accum` or `avg`. Empty for an instant."""
     # ECMWF's older NetCDF files do not say it.
     is_converted = "grib_to_netcdf" in str(part.dataset.attrs.get("history")) and part.name in _OF_ECMWF
@@ -52,19 +52,19 @@ def step_type(part: Part) -> str:
     return "" if word == "instant" else word
 
 
-def ends_at_stamp(part: Part, period: float) -> bool:
-    """GRIB dates a sum, a mean or an extreme of some hours by their end. Days and months have their own dates."""
+def ends_at_stamp(part: FilePart, period: float) -> bool:
+    """Whether the steps are dated by their end, as GRIB dates a sum, a mean or an extreme of under a day."""
     return bool(step_type(part)) and 0 < period < 1 and not bounded_period(part)
 
 
-def is_per_day(part: Part, period: float) -> bool:
+def is_per_day(part: FilePart, period: float) -> bool:
     """Whether this is one of ERA5's monthly means, whose accumulations are those of a mean day."""
     is_summed = "time: sum" in str(part.attrs.get("cell_methods"))
     return step_type(part) in ("avgad", "avgas") or (bool(step_type(part)) and period == MONTH and not is_summed)
 
 
-def amounts_of_steps(values: da.Array, part: Part, times: Times, flag: str, notes: list[str]) -> da.Array:
-    """The amount of each step of some hours. ERA5-Land gives totals that run from midnight in their place."""
+def amounts_of_steps(values: da.Array, part: FilePart, times: Times, flag: str, notes: list[str]) -> da.Array:
+    """The amount that falls in each step. ERA5-Land's totals since midnight are turned into their differences."""
     step, is_grib = regular_step(times.days), step_type(part) == "accum"
     before = adjacent_steps(times.days, step)[0]
     hours = np.round(times.days % 1 * 24, 2) % 24
@@ -92,7 +92,7 @@ def amounts_of_steps(values: da.Array, part: Part, times: Times, flag: str, note
 
 
 def require_same_period(label: str, name: str, period: float, trained: float, flag: str) -> None:
-    """Daily sums of every other day look like sums over two days."""
+    """Refuse sums whose steps differ from those in training: daily sums of every other day look like two-day sums."""
     if not are_alike(period, trained):
         raise DataError(
             f"{label}: '{name}' has steps of {step_text(period)}, and the model learned from sums over"

@@ -26,7 +26,7 @@ _ONE_READER = threading.Lock()  # of an archive, whose streams have a position
 
 
 def unnamed(path: Path, read: Callable[[slice], Any], like: Any, attrs: Any = None) -> xr.Variable:
-    """`like` has the shape and the type of the array, and perhaps its stored chunks."""
+    """A lazy variable whose rows come from `read`. `like` has its shape and type, and perhaps its stored chunks."""
     dtype, stored_rows = like.dtype.newbyteorder("="), (getattr(like, "chunks", None) or [1])[0]
     guarded = damage_reported(path)(lambda rows: np.array(read(rows), dtype))
     values = lazy_rows(guarded, like.shape, dtype, block_rows(prod(like.shape[1:]), stored_rows))
@@ -90,7 +90,7 @@ def _open_member(path: Path, name: str) -> IO[bytes]:
 
 
 def _header(path: Path, name: str, stream: IO[bytes], size: int) -> tuple[np.ndarray, bool]:
-    """An empty likeness of the array, and whether it is in Fortran order."""
+    """A stand-in with the array's shape and type, and whether the array is in Fortran order."""
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read(stream)
     check_declared_size(path, name, shape)
@@ -100,7 +100,7 @@ def _header(path: Path, name: str, stream: IO[bytes], size: int) -> tuple[np.nda
 
 
 def _inflated(reopened: Any, start: int, like: np.ndarray, fortran: bool, rows: slice) -> np.ndarray:
-    """Going back means inflating from the start. In Fortran order, a row is scattered over the whole array."""
+    """Some rows of an array in a zip archive. One in Fortran order has to be read whole."""
     wanted, position = (like, start) if fortran else (like[rows], start + like[: rows.start].nbytes)
     with _ONE_READER, reopened.acquire_context() as stream:
         stream.seek(min(position, stream.tell()))
@@ -111,7 +111,10 @@ def _inflated(reopened: Any, start: int, like: np.ndarray, fortran: bool, rows: 
 
 
 def with_axes(path: Path, arrays: Mapping[str, xr.Variable], names: Sequence[str]) -> xr.Dataset:
-    """As (y, x), (time, y, x), (time, variable, y, x), or clips of those. `names` name an unnamed array's channels."""
+    """Name the axes of bare arrays: (y, x), (time, y, x), (time, variable, y, x), or clips of those.
+
+    `names` are given to the channels of an array that has no name.
+    """
     if len(of_clips := [array for array in arrays.values() if array.ndim == 5]) == 1:
         return _clips(path, of_clips[0], arrays.get("label"), names)
     coordinates = {name: array for name, array in arrays.items() if _axis_of(name) and array.ndim in (1, *_DIMS)}
@@ -147,7 +150,7 @@ def _clips(path: Path, array: xr.Variable, labels: xr.Variable | None, names: Se
 
 
 def _axis_of(coordinate: str) -> str:
-    """Empty if this is not the name of a coordinate."""
+    """The axis, y, x or time, that a coordinate of this name runs along. Empty for any other name."""
     fitting = (axis for axis, name in zip("yx", POSITION_NAMES.values(), strict=True) if name.fullmatch(coordinate))
     return next(fitting, "time" if coordinate.lower() == "time" else "")
 

@@ -34,6 +34,8 @@ REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_meas
 
 @dataclass(frozen=True)
 class Dimensions:
+    """The role of each dimension of one variable."""
+
     sizes: dict[str, int]  # every dimension, in the stored order
     space: tuple[str, ...]  # y and x, or the one dimension of an unstructured grid
     time: str | None
@@ -48,7 +50,7 @@ class Dimensions:
 
     @property
     def step_dims(self) -> tuple[str, ...]:
-        """Steps run over these, the last one fastest."""
+        """The dimensions that steps run over, the last one fastest."""
         return (self.time, *self.members) if self.time else self.members
 
     @property
@@ -77,6 +79,7 @@ def referenced(variable: xr.Variable, keys: Sequence[str] = REFERENCES) -> list[
 
 
 def find_layout(label: str, dataset: xr.Dataset, name: str, levels: Sequence[str]) -> Dimensions:
+    """The role of each dimension of the variable `name`. `levels` are the values of --level."""
     variable = dataset.variables[name]
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
     roles = _roles(dataset, list(sizes))
@@ -129,7 +132,7 @@ def _is_length(dataset: xr.Dataset, dim: str) -> bool:
 
 
 def _constant_dims(latitude: xr.Variable, dims: Sequence[str]) -> list[str]:
-    """Latitudes given for every cell show which dimension runs east, whatever it is called."""
+    """Those of `dims` along which the latitude does not change, and which therefore run east."""
     corner = latitude.isel({dim: slice(3) if dim in dims else 0 for dim in latitude.dims}).compute()
     return [dim for dim in dims if (corner == corner.isel({dim: 0})).all()]
 
@@ -157,7 +160,7 @@ def _is_listed(dim: str) -> bool:
 
 
 def position_kind(name: str, variable: xr.Variable) -> str | None:
-    """Whether a variable holds true latitudes or longitudes, unlike rotated ones or a `lat` in km."""
+    """ "latitude" or "longitude" if the variable holds true ones. None for rotated ones, or a `lat` in km."""
     units, standard_name = (str(variable.attrs.get(key, "")).lower() for key in ("units", "standard_name"))
     is_rotated = standard_name.startswith("grid_") or name.lower() in ("rlat", "rlon")
     if variable.dtype.kind not in "fiu" or is_rotated:
@@ -199,6 +202,7 @@ def _is_placed(dataset: xr.Dataset, dim: str) -> bool:
 
 
 def _level(label: str, dataset: xr.Dataset, name: str, dim: str, levels: Sequence[str]) -> int:
+    """The index along `dim` that --level asks for."""
     size = dataset.sizes[dim]
     if size == 1:
         return 0
@@ -211,11 +215,9 @@ def _level(label: str, dataset: xr.Dataset, name: str, dim: str, levels: Sequenc
         convert = conversion(spelled(given_units) or units, units, as_water=False)
         if convert and (found := np.isclose(values, convert(np.array(float(number))), rtol=1e-5, atol=0)).any():
             return int(found.argmax())
-    listed = (
-        [f"{value:g}" for value in values]
-        if size <= 20
-        else [f"{values[0]:g}", f"{values[1]:g}", "...", f"{values[-1]:g}"]
-    )
+    listed = [f"{value:g}" for value in values]
+    if size > 20:
+        listed[2:-1] = ["..."]
     problem = f"none of which is {matches[0][0]}" if matches else "and one is needed"
     raise DataError(
         f"{label}: '{name}' has {size} levels along '{dim}' ({', '.join(listed)} {units}".rstrip()

@@ -24,7 +24,7 @@ ENOUGH_SPANS, ENOUGH_STEPS, ENOUGH_VALUES = 12, 200, 2**25
 
 
 def check_declared_size(label: object, name: str, shape: Sequence[int]) -> None:
-    """A small file can declare an array that would exhaust the memory, or take years to read."""
+    """Refuse an array that would exhaust the memory or take years to read. Even a small file can declare one."""
     if max(shape, default=0) > MAX_CELLS or prod(shape) > MAX_VALUES:
         raise DataError(
             f"{label}: '{name}' is declared as {' x '.join(f'{n:,}' for n in shape)}, beyond the limits of"
@@ -33,7 +33,7 @@ def check_declared_size(label: object, name: str, shape: Sequence[int]) -> None:
 
 
 def block_rows(row_values: int, stored_rows: int = 1) -> int:
-    """A batch, or more if a stored chunk would otherwise be inflated twice."""
+    """The rows of a block: a batch, or more if a stored chunk would otherwise be decompressed twice."""
     batch, most = (max(1, values // max(1, row_values)) for values in (BATCH_VALUES, READ_AHEAD_VALUES))
     return batch - batch % stored_rows or min(stored_rows, most)
 
@@ -54,13 +54,13 @@ def lazy_rows(read: Callable[[slice], Any], shape: Sequence[int], dtype: Any, ro
 def per_block(
     function: Callable[[np.ndarray], np.ndarray], maps: Any, shape: Sequence[int] = (), dtype: Any = None
 ) -> Any:
-    """`shape` is that of the new maps."""
+    """Apply `function` lazily to each block of maps. `shape` is that of the new maps, if it changes."""
     chunks, meta = (*maps.chunks[:-2], *(shape or maps.shape[-2:])), np.empty([0] * maps.ndim, dtype or maps.dtype)
     return maps.map_blocks(function, chunks=chunks, meta=meta, name=unique("maps"))
 
 
 def per_numbered_block(function: Callable[[np.ndarray, int], np.ndarray], maps: Any, dtype: Any = None) -> Any:
-    """`function` is also given the number of the block."""
+    """Apply `function` lazily to each block of maps and the block's number."""
     numbers = da.arange(maps.numblocks[0], chunks=1)
     meta = np.empty([0] * maps.ndim, dtype or maps.dtype)
     options = {"meta": meta, "name": unique("maps"), "align_arrays": False}
@@ -91,7 +91,7 @@ def spread_spans(
 
 
 def as_index(rows: np.ndarray) -> np.ndarray | slice:
-    """A slice where one will do, because it leaves the blocks as they are."""
+    """`rows` as a slice if they are consecutive, because a slice leaves dask's blocks as they are."""
     return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
 
 
@@ -110,7 +110,7 @@ class Blocks:
         return list(get_sync(self.tasks(keys), keys, callbacks=()))
 
     def rows(self, start: int, stop: int) -> list[np.ndarray]:
-        """Of each array. Their last blocks are kept for the next call."""
+        """These rows of each array. The last block of each is kept for the next call."""
         spans = [range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)) for edges in self._edges]
         keys = [[(a.name, i, *[0] * (a.ndim - 1)) for i in span] for a, span in zip(self._arrays, spans, strict=True)]
         blocks, self._held = {key: self._held.get(key) for own in keys for key in own}, {}

@@ -13,7 +13,7 @@ from pipeline.errors import DataError
 
 @contextmanager
 def damage_reported(label: object) -> Iterator[None]:
-    """The libraries underneath each have their own ways to say that a file is broken."""
+    """Turn whatever a library raises for a broken file into a DataError that names the file."""
     try:
         yield
     except PermissionError:
@@ -32,6 +32,7 @@ def pickle_refused(path: Path) -> DataError:
 
 
 def needs_extra(path: Path, purpose: str, module: str, advice: str) -> Any:
+    """Import an optional module, or tell the user how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:

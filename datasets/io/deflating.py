@@ -6,16 +6,16 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-Region = tuple[slice, ...]
+Slices = tuple[slice, ...]
 
 
-def write_chunks(stored: h5py.Dataset, region: Region, values: np.ndarray, threads: int) -> None:
-    """`stored` is shuffled and deflated. NaN becomes its fill value."""
+def write_chunks(stored: h5py.Dataset, region: Slices, values: np.ndarray, threads: int) -> None:
+    """Write `values` to a region of a shuffled and deflated dataset. NaN becomes its fill value."""
     if stored.shape[0] < region[0].stop:  # along an unlimited dimension
         stored.resize(region[0].stop, axis=0)
     fill, dtype, whole = stored.attrs.get("_FillValue"), stored.dtype, stored.chunks
 
-    def prepared(place: Region) -> np.ndarray | bytes:
+    def prepared(place: Slices) -> np.ndarray | bytes:
         part = values[tuple(slice(p.start - r.start, p.stop - r.start) for p, r in zip(place, region, strict=True))]
         part = part.astype(dtype, order="C")
         if fill is not None and dtype.kind == "f":
@@ -34,7 +34,7 @@ def write_chunks(stored: h5py.Dataset, region: Region, values: np.ndarray, threa
 
 
 def _deflated(chunk: np.ndarray) -> bytes:
-    """ISA-L writes zlib's format, several times as fast."""
+    """A chunk as HDF5 would shuffle and deflate it. ISA-L writes zlib's format, several times as fast."""
     planes, compressor = np.ascontiguousarray(chunk.reshape(-1, 1).view("u1").T), isal_zlib.compressobj(1)
     # A block for each byte of the numbers, since each has its own frequencies.
     blocks = [compressor.compress(plane.data) + compressor.flush(isal_zlib.Z_SYNC_FLUSH) for plane in planes]

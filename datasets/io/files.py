@@ -37,11 +37,11 @@ _ONE_READER = threading.RLock()  # so that no thread closes a file under another
 
 
 class NotOneSeries(DataError):
-    """Files that are each sound do not add up to one series of maps."""
+    """Files that are each sound, but do not add up to one series of maps."""
 
 
 @dataclass(frozen=True)
-class Part:
+class FilePart:
     """One variable in one file."""
 
     file: str
@@ -73,7 +73,7 @@ class Part:
         return tuple(" ".join(str(label).zfill(8) for label in (of_file, *labels)) for labels in along_dims)
 
     def stored_maps(self, name: str, window: tuple[Any, Any], sharers: int) -> da.Array:
-        """(steps, y, x) of any variable on this one's dimensions. `sharers` such arrays are read side by side."""
+        """A variable on this one's dimensions, as lazy (steps, y, x). `sharers` such arrays are read side by side."""
         layout, variable = self.layout, self.dataset.variables[name]
         rows, columns = self.order.rows[window[0]], self.order.columns[window[1]]
         spans = [slice(int(index.min()), int(index.max()) + 1) for index in (rows, columns)]
@@ -109,7 +109,7 @@ def _declared_units(attrs: Mapping[Any, Any]) -> str:
 
 @contextmanager
 def _opened(file: object, dataset: xr.Dataset) -> Iterator[None]:
-    """The file is closed again, since each open one holds a cache, and a side may have thousands."""
+    """Read a file under the lock, and then close it. Each open file holds a cache, and a side may have thousands."""
     with _ONE_READER, damage_reported(file), ExitStack() as stack:
         stack.callback(dataset.encoding.get("release", dict))
         yield
@@ -121,6 +121,8 @@ def _read(file: str, dataset: xr.Dataset, stored: Any, key: Any) -> np.ndarray:
 
 
 class FileSet:
+    """The open files of one side, with the settings that they are read by and notes for the summary."""
+
     def __init__(self, datasets: Mapping[str, xr.Dataset], domain: str, reading: Reading) -> None:
         self.domain, self.reading, self.notes = domain, reading, list[str]()
         self.datasets = {file: self._placed(file, as_station_columns(file, each)) for file, each in datasets.items()}
@@ -142,11 +144,12 @@ class FileSet:
     def of_dataset(cls, dataset: xr.Dataset, domain: str, reading: Reading) -> Self:
         return cls({"the dataset": dataset.copy()}, domain, reading)
 
-    def recipe(self, name: str) -> naming.Recipe | None:
-        recipes = (naming.parse(text, self.holders) for text in naming.expressions(name, self.reading, self.preset))
-        return next(filter(None, recipes), None) or self._by_another_name(name)
+    def terms_of(self, name: str) -> naming.Terms | None:
+        """The variables of the files that add up to our variable `name`, or None if they lack it."""
+        candidates = (naming.parse(text, self.holders) for text in naming.expressions(name, self.reading, self.preset))
+        return next(filter(None, candidates), None) or self._by_another_name(name)
 
-    def _by_another_name(self, name: str) -> naming.Recipe | None:
+    def _by_another_name(self, name: str) -> naming.Terms | None:
         """The variable that holds the same quantity under the name of another data set."""
         for alias in naming.aliases(name, self.reading, self.preset):
             if held := naming.same_name(alias, self.holders):
@@ -155,9 +158,10 @@ class FileSet:
                     return ((1, held),)
         return None
 
-    def require(self, name: str) -> naming.Recipe:
-        if recipe := self.recipe(name):
-            return recipe
+    def require(self, name: str) -> naming.Terms:
+        """As `terms_of`, but a variable that the files lack is an error."""
+        if terms := self.terms_of(name):
+            return terms
         tried = naming.expressions(name, self.reading, self.preset)
         looked = f" (looked for {' or '.join(tried)})" if tried != (name,) else ""
         held = ", ".join(list(self.holders)[:30]) + (", ..." if len(self.holders) > 30 else "")
@@ -166,8 +170,8 @@ class FileSet:
             f" There are: {held}. For another name, give --{self.domain}-names '{{{name}: its_name}}'."
         )
 
-    def maps(self, part: Part, window: tuple[Any, Any], sharers: int, has_range: bool, name: str = "") -> da.Array:
-        """(steps, y, x), as physical values in the file's units. `name` may be that of the part's positions."""
+    def maps(self, part: FilePart, window: tuple[Any, Any], sharers: int, has_range: bool, name: str = "") -> da.Array:
+        """A part as lazy (steps, y, x), unpacked and in the file's units. `name` picks one of its positions instead."""
         variable = part.dataset.variables[name or part.name]
         decode = partial(self._values, part.file, name or part.name, variable, bool(name), has_range)
         return per_numbered_block(decode, part.stored_maps(name or part.name, window, sharers), float_type(variable))
@@ -199,8 +203,9 @@ class FileSet:
             )
         return values
 
-    def parts(self, name: str) -> list[Part]:
-        parts: list[Part] = []
+    def parts(self, name: str) -> list[FilePart]:
+        """The variable `name` in each file that holds it."""
+        parts: list[FilePart] = []
         for file in self.holders[name]:
             with _opened(file, dataset := self.datasets[file]):
                 layout = find_layout(file, dataset, name, self.reading.level)
@@ -208,17 +213,19 @@ class FileSet:
                 if parts:
                     require_same_grid(parts[0], file, name, grid)
                 grid = parts[0].grid if parts else grid  # one copy of the positions
-                parts.append(Part(file, dataset, name, layout, grid, order, read_times(dataset, name, layout)))
+                parts.append(FilePart(file, dataset, name, layout, grid, order, read_times(dataset, name, layout)))
         return parts
 
     def _placed(self, file: str, dataset: xr.Dataset) -> xr.Dataset:
-        """With the positions of --cell-positions, if its cells have none."""
+        """The dataset with the positions of --cell-positions, if its cells have none."""
         for dim in unplaced_cells(dataset) if self.reading.cell_positions else ():
             path, found = find_files([self.reading.cell_positions or Path()], "--cell-positions")[0], {}
             if path.suffix.lower() in TABLE_SUFFIXES and "station_name" in dataset.variables:
                 places = read_station_places(path, stations := dataset["station_name"].values.astype(str))
-                for name in stations[places.isna().any(axis=1) | places.empty]:
-                    raise DataError(f"{path}: it has no 'lat' and 'lon' for the station '{name}' of {file}. Add them.")
+                if len(lost := stations[places.isna().any(axis=1) | places.empty]):
+                    raise DataError(
+                        f"{path}: it has no 'lat' and 'lon' for the station '{lost[0]}' of {file}. Add them."
+                    )
                 return dataset.assign_coords({key: (dim, values.to_numpy()) for key, values in places.items()})
             with _opened(path, grid := open_file(path, self.domain)):
                 for key, variable in reversed(list(grid.variables.items())):
@@ -233,7 +240,7 @@ class FileSet:
         return dataset
 
 
-def require_same_grid(first: Part, file: str, name: str, grid: Grid) -> None:
+def require_same_grid(first: FilePart, file: str, name: str, grid: Grid) -> None:
     if not grid.matches(first.grid):
         where = " in other places" if str(grid) == str(first.grid) else ""
         raise NotOneSeries(

@@ -15,15 +15,14 @@ FEWEST_LEVELS = 20  # a field with fewer may be one of classes
 
 
 def undeclared_fills(values: np.ndarray, has_range: bool) -> Iterator[tuple[float, np.ndarray]]:
-    """Each such number, and where it stands. A quantity that `has_range` loses only the customary ones."""
+    """Each number that marks gaps, and its cells. Of a quantity that `has_range`, only customary numbers count."""
     least, most = _ends(values)
     if max(-least, most) >= np.float32(UNPHYSICAL):
         huge = np.isfinite(values) & (np.abs(values) >= np.float32(UNPHYSICAL))
         yield from [(float(values[huge][0]), huge)] if huge.any() else []
         values = np.where(huge, np.nan, values)
-    for fill in (
-        each for each in (*FILLS, *SMALL_FILLS) if least - 1e-6 * abs(each) <= each <= most + 1e-6 * abs(each)
-    ):
+    in_range = [fill for fill in (*FILLS, *SMALL_FILLS) if least - 1e-6 * abs(fill) <= fill <= most + 1e-6 * abs(fill)]
+    for fill in in_range:
         cells = np.abs(values - fill) <= 1e-6 * abs(fill)
         if cells.sum() >= (REPEATS if fill in SMALL_FILLS else 1) and _is_alone(fill, values[~cells]):
             yield fill, cells
@@ -41,7 +40,7 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
 
 
 def _is_alone(value: float, others: np.ndarray) -> bool:
-    """A field that really takes a value takes others near it too."""
+    """Whether no other value lies near `value`, as some would if the field really took it."""
     is_constant = np.isnan(others).all() and -99 < value < 9999  # which a real field may be
     return not is_constant and not (np.abs(others - value) < 0.5 * abs(value)).any()
 

@@ -32,7 +32,7 @@ _FOREIGN = {
 
 
 def open_file(path: Path, domain: str, names: Sequence[str] = (), reading: Reading = _AS_IT_IS) -> xr.Dataset:
-    """`domain` picks the side of a legacy tile file, and `names` name the channels of a bare array."""
+    """Open any supported file. `domain` picks the side of a tile file, and `names` name a bare array's channels."""
     with damage_reported(path):
         if path.is_dir():
             return _read_zarr(path, names) if is_zarr(path) else read_images(path, reading)
@@ -70,7 +70,7 @@ def _read_hdf5(path: Path, domain: str, names: Sequence[str]) -> xr.Dataset:
 
 
 def _read_grib(path: Path) -> xr.Dataset:
-    """Each field is dated by when it is valid. No index is left beside the user's file."""
+    """Open a GRIB file, with each field dated by when it is valid. No index is left beside the file."""
     cfgrib = needs_extra(path, "reading GRIB", "cfgrib", "pip install 'cfgrib>=0.9.15'")
     options: dict[str, Any] = {"indexpath": "", "errors": "raise"}
     try:

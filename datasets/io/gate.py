@@ -39,7 +39,7 @@ class Admitted:
 
 
 def admit_sides(records: Mapping[str, xr.Dataset]) -> tuple[dict[str, Admitted], dict[str, str]]:
-    """Records of the same variables, each judged against the observations or else another. Also the working units."""
+    """Check each record against the observations, or else another side. Returns them and their working units."""
     partners = {
         key: next((side for side in ("obs", *records) if side != key and side in records), key) for key in records
     }
@@ -63,7 +63,7 @@ def admit_sides(records: Mapping[str, xr.Dataset]) -> tuple[dict[str, Admitted],
 
 
 def admit_input(record: xr.Dataset, schema: Schema) -> Admitted:
-    """The input of a model, judged against the model's training data."""
+    """Check the input of a model against the model's training data."""
     files = files_of(record)
     domain = files.domain if files.domain in schema.sides else next(iter(schema.sides), files.domain)
     learned = {variable.name: schema.found(domain, variable) for variable in schema.variables}
@@ -101,14 +101,13 @@ def _has_values(values: da.Array) -> bool:
 def _require_named_variables(record: xr.Dataset) -> None:
     files = files_of(record)
     known = {*fields_of(record), *files.holders, *FLUXES}
-    for name in (name for name in files.reading.units if not same_name(name, known)):
-        raise ConfigError(
-            f"--{files.domain}-units: {files.label} has no variable '{name}'. {nearest_hint(name, known)}"
-        )
+    if unknown := [name for name in files.reading.units if not same_name(name, known)]:
+        hint = nearest_hint(unknown[0], known)
+        raise ConfigError(f"--{files.domain}-units: {files.label} has no variable '{unknown[0]}'. {hint}")
 
 
 def _completed(one: SampledVariable, other: SampledVariable | None) -> SampledVariable:
-    """With the other side's units, or those of the table, if it has none."""
+    """The variable with units: its own, or the other side's, or the usual ones. A direction is refused."""
     words = f"{one.name} {one.attrs.get('long_name')}".lower()
     is_angle = conversion(one.found.units, "degree") and re.match("deg|rad|°", one.found.units) and "dir" in words
     if is_angle or (one.quantity and one.quantity.kind == "direction"):
@@ -120,15 +119,13 @@ def _completed(one: SampledVariable, other: SampledVariable | None) -> SampledVa
 
 
 def _working_units(sides: list[SampledVariable]) -> str:
-    """The first side is the reference."""
+    """The units that all sides are converted to. Those of the first side are preferred."""
     first = sides[0]
     quantity = quantity_named(first.name, first.found.standard_name)
     choices = [first.found.units, *(one.found.units for one in sides if not one.found.period)]
     if quantity and quantity.accumulates:
-        choices = [
-            *(RAIN_UNITS if quantity.kind == "precipitation" else [quantity.units] * bool(first.found.period)),
-            *choices,
-        ]
+        rates = RAIN_UNITS if quantity.kind == "precipitation" else [quantity.units] * bool(first.found.period)
+        choices = [*rates, *choices]
     choices = [KNOWN_UNITS[first.name]] if first.name in KNOWN_UNITS else choices
     for units in choices:
         if all(rescaling(one.found, FileVariable(origin="", units=units)) for one in sides):
@@ -155,6 +152,7 @@ def _require_convertible(one: SampledVariable, working: str) -> None:
 
 
 def _possible(one: SampledVariable, other: SampledVariable | None, record: xr.Dataset) -> SampledVariable:
+    """The variable described by its possible values alone. It is refused if its values cannot be in its units."""
     files = files_of(record)
     if not (sound := within_range(one)):
         if files.reading.trust_units:
@@ -166,6 +164,7 @@ def _possible(one: SampledVariable, other: SampledVariable | None, record: xr.Da
 
 
 def _impossibility(one: SampledVariable, other: SampledVariable | None) -> str:
+    """The message for values that cannot be in their units, with the likely fix."""
     levels, counts = np.unique(one.values, return_counts=True)
     mark, (low, high) = levels[counts.argmax()], possible_range(one) or (-np.inf, np.inf)
     if 2 * counts.max() > counts.sum() and not low <= mark <= high and len(levels) > 1:
@@ -225,6 +224,7 @@ def _screened(
     values: np.ndarray,
     block: int,
 ) -> np.ndarray:
+    """One block of values, with NaN in place of the impossible ones."""
     (low, high), least = limits, np.fmin.reduce(values, axis=None)
     if least < low or np.fmax.reduce(values, axis=None) > high:
         outside, finite = (values < low) | (values > high), values[np.isfinite(values)].astype("f8")

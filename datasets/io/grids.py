@@ -11,12 +11,12 @@ SAME_PLACE = 1e-3  # degrees; coordinates are often stored in single precision
 
 # regular: latitudes by longitudes. curved: rotated or projected. moving: tiles, each step somewhere else.
 # cells: unstructured, held as one row. plain: without a full set of positions.
-Kind = Literal["regular", "curved", "moving", "cells", "plain"]
+GridKind = Literal["regular", "curved", "moving", "cells", "plain"]
 
 
 @dataclass(frozen=True)
 class Order:
-    """For each row and column of ours, the stored one; and the other way round."""
+    """How a file's rows and columns map to ours: for each of ours the stored one, and the other way round."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -28,7 +28,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Grid:
-    kind: Kind
+    kind: GridKind
     shape: tuple[int, int]
     latitude: np.ndarray | None = None  # both broadcast to the shape; of the first step if the grid moves
     longitude: np.ndarray | None = None
@@ -89,6 +89,7 @@ class Grid:
 
 
 def inside(region: Sequence[float], latitude: Any, longitude: Any) -> np.ndarray:
+    """Whether each position lies in a region of south, north, west and east."""
     south, north, west, east = region
     width = (east - west) % 360 or 360
     in_band = (latitude >= south - SAME_PLACE) & (latitude <= north + SAME_PLACE)

@@ -19,7 +19,7 @@ from pipeline.datasets.io.blocks import lazy_rows
 from pipeline.datasets.io.damage import damage_reported
 from pipeline.errors import DataError
 
-Reader = Callable[[str], bytes]
+EntryReader = Callable[[str], bytes]
 LISTING = "dataset.json"
 SPLIT_FOLDERS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "validation")
 _GRAY_TOPS = {"1": 255, "L": 255, "LA": 255, "I;16": 65535, "I;16B": 65535, "I": 65535, "F": 1}
@@ -32,7 +32,7 @@ def holds_images(archive: Path) -> bool:
 
 
 def read_images(path: Path, reading: Reading) -> xr.Dataset:
-    """Variables `gray`, or `red`, `green` and `blue`, from 0 to 1."""
+    """Open images as the variables `gray`, or `red`, `green` and `blue`, from 0 to 1."""
     entries, read = _entries(path)
     side, are_frames = reading.image_size, reading.image_folders == "clips"
     names = sorted(filter(is_image, entries), key=partial(_order, are_frames=are_frames))
@@ -53,7 +53,7 @@ def read_images(path: Path, reading: Reading) -> xr.Dataset:
     return xr.Dataset(variables, {key: ("image", np.array(texts)) for key, texts in about.items() if any(texts)})
 
 
-def _entries(path: Path) -> tuple[list[str], Reader]:
+def _entries(path: Path) -> tuple[list[str], EntryReader]:
     if path.is_dir():
         return [file.relative_to(path).as_posix() for file in path.rglob("*")], lambda name: (path / name).read_bytes()
     archive = xr.backends.CachingFileManager(zipfile.ZipFile, path)
@@ -65,7 +65,7 @@ def _entries(path: Path) -> tuple[list[str], Reader]:
 
 
 @contextmanager
-def _opened(path: Path, name: str, read: Reader) -> Iterator[Image.Image]:
+def _opened(path: Path, name: str, read: EntryReader) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(read(name))) as image:
             yield image
@@ -73,8 +73,8 @@ def _opened(path: Path, name: str, read: Reader) -> Iterator[Image.Image]:
         raise DataError(f"{path}: {name} is damaged, too large or no image. Replace or remove it.") from None
 
 
-def _survey(path: Path, names: list[str], read: Reader, side: int | None) -> tuple[tuple[int, int], bool]:
-    """The size that all have, and whether none has colours."""
+def _survey(path: Path, names: list[str], read: EntryReader, side: int | None) -> tuple[tuple[int, int], bool]:
+    """The size that all images have, and whether all are gray."""
     sizes, is_gray = {}, True
     for name in names:
         with _opened(path, name, read) as image:
@@ -98,7 +98,7 @@ def _pixels(image: Image.Image, side: int | None, channels: int) -> np.ndarray:
 
 
 def _order(name: str, are_frames: bool) -> tuple[bytes, list[str | int]]:
-    """Images or clips are shuffled, since in the order of their names a class would fall whole into one split."""
+    """A key that shuffles images or clips. In the order of their names, a class would fall whole into one split."""
     shuffled = name.rpartition("/")[0] if are_frames else name
     return hashlib.sha256(shuffled.encode(errors="replace")).digest(), natural_order(name)
 
@@ -110,7 +110,7 @@ def _place(name: str, is_frame: bool) -> tuple[str, str]:
     return split, next(iter(folders[bool(split) :]), "")
 
 
-def _listed_classes(path: Path, entries: list[str], read: Reader) -> Mapping[str, str]:
+def _listed_classes(path: Path, entries: list[str], read: EntryReader) -> Mapping[str, str]:
     if LISTING not in entries:
         return {}
     try:

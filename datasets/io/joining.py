@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.reading import Duplicates
-from pipeline.datasets.io.files import NotOneSeries, Part
+from pipeline.datasets.io.files import FilePart, NotOneSeries
 from pipeline.datasets.io.times import Times
 
 _GREGORIAN = {"standard", "proleptic_gregorian"}
 
 
-def in_order(parts: Sequence[Part], duplicates: Duplicates, notes: list[str]) -> pd.DataFrame:
+def in_order(parts: Sequence[FilePart], duplicates: Duplicates, notes: list[str]) -> pd.DataFrame:
+    """The table of one variable's steps, sorted by time and member."""
     columns = [(p.times.days.repeat(len(p.members)), np.tile(p.members, len(p.times.days))) for p in parts]
     days, members = map(np.concatenate, zip(*columns, strict=True))
     steps = pd.DataFrame({"days": days, "member": np.unique(members, return_inverse=True)[1]})
@@ -42,8 +43,8 @@ def in_order(parts: Sequence[Part], duplicates: Duplicates, notes: list[str]) ->
     return steps.assign(days=replace(first, days=steps["days"].to_numpy()).centred().days)
 
 
-def _undated(parts: Sequence[Part], steps: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """The stored numbers order the files even if they cannot be decoded."""
+def _undated(parts: Sequence[FilePart], steps: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Steps without dates, in the order of their files' stored times if those do not overlap."""
     stored = [part.dataset[part.layout.time].values for part in parts if part.layout.time]
     spans = [(float(each.min()), float(each.max())) for each in stored if each.dtype.kind in "fiu"]
     if len(spans) == len(parts) and all(early[1] < late[0] for early, late in pairwise(sorted(spans))):
@@ -54,7 +55,7 @@ def _undated(parts: Sequence[Part], steps: pd.DataFrame, notes: list[str]) -> pd
     return steps
 
 
-def _refuse_overlap(parts: Sequence[Part], steps: pd.DataFrame, repeated: np.ndarray) -> None:
+def _refuse_overlap(parts: Sequence[FilePart], steps: pd.DataFrame, repeated: np.ndarray) -> None:
     name = parts[0].name
     if repeated.any():
         files = " and ".join(parts[i].file for i in steps["part"].iloc[repeated.argmax() - 1 :].iloc[:2].unique())
@@ -65,7 +66,8 @@ def _refuse_overlap(parts: Sequence[Part], steps: pd.DataFrame, repeated: np.nda
         )
     for _, own in steps.groupby("member")["part"] if len(parts) > 1 else ():
         visits = own[own.diff() != 0]
-        for again in visits[visits.duplicated()]:
+        if visits.duplicated().any():
+            again = visits[visits.duplicated()].iloc[0]
             raise NotOneSeries(
                 f"{parts[again].file} and {parts[visits.iloc[list(visits).index(again) + 1]].file}: the periods of"
                 f" '{name}' overlap. If the files belong together, such as a file for each season, give"
@@ -74,7 +76,7 @@ def _refuse_overlap(parts: Sequence[Part], steps: pd.DataFrame, repeated: np.nda
 
 
 def shared(variables: Sequence[pd.DataFrame]) -> list[pd.DataFrame] | None:
-    """Of each variable, the steps that all the others have too. None if there are none, or if that cannot be told."""
+    """The steps of each variable that all the others have too. None if there are none, or if that cannot be told."""
     days = [steps["days"].to_numpy() for steps in variables]
     dated = all(np.isfinite(each).all() for each in days)
     if len(set(map(len, days))) == 1:

@@ -10,13 +10,13 @@ import xarray as xr
 
 from pipeline.datasets.io.axes import Dimensions, referenced
 from pipeline.datasets.io.blocks import as_index, per_block, unique
-from pipeline.datasets.io.files import Part
+from pipeline.datasets.io.files import FilePart
 from pipeline.datasets.io.grids import Grid, Order, wrapped
 from pipeline.datasets.io.record import fields_of, origins, times_of
 from pipeline.datasets.io.times import SECONDS, Times, decode, time_name
 from pipeline.errors import DataError
 
-Variables = dict[str, xr.Variable]
+VariableMap = dict[str, xr.Variable]
 
 
 def by_file(record: xr.Dataset, names: Sequence[str]) -> Iterator[tuple[str, list[str], np.ndarray]]:
@@ -30,7 +30,7 @@ def by_file(record: xr.Dataset, names: Sequence[str]) -> Iterator[tuple[str, lis
 
 
 def laid_out(
-    record: xr.Dataset, results: Variables, steps: np.ndarray, cells: Part | None = None, in_order: bool = False
+    record: xr.Dataset, results: VariableMap, steps: np.ndarray, cells: FilePart | None = None, in_order: bool = False
 ) -> xr.Dataset:
     """Those `steps` of `results`, which are (member, time, y, x), on the record's cells or else on `cells`.
 
@@ -47,7 +47,7 @@ def laid_out(
     order, step = np.lexsort((member, rank)), steps[holder.argmin()]
     dim, steps, rows = first.layout.time or ("time" if len(parts) > 1 else None), steps[order], row[order][::count]
 
-    coordinates: Variables = {}
+    coordinates: VariableMap = {}
     fields = {}
     for name, result in results.items():
         own, of_own, _ = _origins(record, name)
@@ -72,8 +72,8 @@ def laid_out(
     return output
 
 
-def coordinates_of(part: Part) -> Variables:
-    """What describes the part's variable, at the level that is read."""
+def coordinates_of(part: FilePart) -> VariableMap:
+    """The coordinates, bounds and grid mapping of the part's variable, at the level that is read."""
     dataset, layout = part.dataset, part.layout
     pointed_at = referenced(dataset.variables[part.name], ("coordinates", "grid_mapping"))
     names = [*layout.positions, time_name(dataset, part.name, layout), *dataset.coords, *pointed_at]
@@ -87,7 +87,7 @@ def coordinates_of(part: Part) -> Variables:
     return found | (_station_identifier(part) if part.grid.stations and not is_identified else {})
 
 
-def _station_identifier(part: Part) -> Variables:
+def _station_identifier(part: FilePart) -> VariableMap:
     """The variable by which CF tells stations apart: their names, or else their numbers."""
     space, variables = part.layout.space, part.dataset.variables
     texts = [str(name) for name, v in variables.items() if v.dims == space and v.dtype.kind in "OSU"]
@@ -96,8 +96,8 @@ def _station_identifier(part: Part) -> Variables:
     return {name: xr.Variable(space, given.values, given.attrs | {"cf_role": "timeseries_id"})}
 
 
-def part_for(grid: Grid) -> Part:
-    """The dimensions and coordinates of a grid that no file has."""
+def part_for(grid: Grid) -> FilePart:
+    """A stand-in for a file on `grid`, which gives an output its dimensions and coordinates."""
     space, positions = ("lat", "lon") if grid.kind == "regular" else ("y", "x"), {}
     for (kind, way), degrees in zip(
         (("latitude", "north"), ("longitude", "east")), grid.positions if grid.located else (), strict=False
@@ -106,15 +106,15 @@ def part_for(grid: Grid) -> Part:
         positions[kind[:3]] = (*values, {"standard_name": kind, "units": f"degrees_{way}"})
     layout = Dimensions(dict(zip(space, grid.shape, strict=True)), space, None, (), {}, None, None)
     dataset, (rows, columns) = xr.Dataset({"cells": 0}, positions), map(np.arange, grid.shape)
-    return Part("", dataset, "cells", layout, grid, Order(rows, columns, columns), Times(np.full(1, np.nan)))
+    return FilePart("", dataset, "cells", layout, grid, Order(rows, columns, columns), Times(np.full(1, np.nan)))
 
 
-def _origins(record: xr.Dataset, name: str) -> tuple[list[Part], np.ndarray, np.ndarray]:
-    """A result that is no input, such as a prediction, takes after the first that is."""
+def _origins(record: xr.Dataset, name: str) -> tuple[list[FilePart], np.ndarray, np.ndarray]:
+    """The `origins` of a result. One that is no input, such as a prediction, takes those of the first input."""
     return origins(record, name if name in fields_of(record) else None)
 
 
-def _require_one_form(parts: Sequence[Part]) -> None:
+def _require_one_form(parts: Sequence[FilePart]) -> None:
     # The positions of tiles are copied as they are stored, so all files must store them in one order.
     orders = {(*p.layout.sizes, p.order.rows[0], p.order.columns[0]) for p in parts if p.grid.kind == "moving"}
     if len({(part.layout.time, part.layout.members, part.members) for part in parts}) > 1 or len(orders) > 1:
@@ -124,8 +124,8 @@ def _require_one_form(parts: Sequence[Part]) -> None:
         )
 
 
-def _form(own: Part, first: Part) -> tuple[Part, Variables]:
-    """A variable from another file takes the steps and the grid of the first, and keeps its height and mapping."""
+def _form(own: FilePart, first: FilePart) -> tuple[FilePart, VariableMap]:
+    """The layout and coordinates of an output variable: the steps and grid of `first`, and its own height."""
     if (own.file, own.layout.step_dims) == (first.file, first.layout.step_dims):
         return own, coordinates_of(own)
     sizes = {dim: size for dim, size in first.layout.sizes.items() if dim not in first.layout.fixed}
@@ -134,17 +134,15 @@ def _form(own: Part, first: Part) -> tuple[Part, Variables]:
     return part, {key: v for key, v in coordinates_of(part).items() if not _is_height(v)} | kept
 
 
-def _joined(variables: Variables, parts: Sequence[Part], dim: str | None, rows: np.ndarray) -> Variables:
-    """Those that depend on time go on through all the parts. Times that count from several origins are counted anew."""
+def _joined(variables: VariableMap, parts: Sequence[FilePart], dim: str | None, rows: np.ndarray) -> VariableMap:
+    """The coordinates, continued in time through all the parts. Times with several origins get a common one."""
     times = {name: name for name, v in variables.items() if " since " in str(v.attrs.get("units")) or name == "time"}
     times |= {other: name for name in times for other in referenced(variables[name], ("bounds", "climatology"))}
     joined = dict(variables)
     for name, variable in variables.items():
         if dim and (dim in variable.dims or (name in times and not parts[0].layout.time)):
-            for part in (part for part in parts[1:] if name not in part.dataset.variables):
-                raise DataError(
-                    f"{part.file}: it lacks the coordinate '{name}' of the others. Give a folder as --output."
-                )
+            if file := next((part.file for part in parts[1:] if name not in part.dataset.variables), None):
+                raise DataError(f"{file}: it lacks the coordinate '{name}' of the others. Give a folder as --output.")
             pieces = [variable, *(part.dataset.variables[name].to_base_variable() for part in parts[1:])]
             owners = [part.dataset.variables[times[name]] for part in parts] if name in times else []
             if len({owner.attrs.get("units") for owner in owners}) > 1 and all(part.times.known for part in parts):
@@ -161,8 +159,8 @@ def _joined(variables: Variables, parts: Sequence[Part], dim: str | None, rows: 
     return joined
 
 
-def _stored(maps: da.Array, cells: Part, step_dims: Sequence[str], sizes: Mapping[str, int]) -> xr.Variable:
-    """From (member, steps, y, x) in our order of cells. The members become a first dimension without a name."""
+def _stored(maps: da.Array, cells: FilePart, step_dims: Sequence[str], sizes: Mapping[str, int]) -> xr.Variable:
+    """Maps of (member, steps, y, x) in the file's order of cells and dimensions. The members' dimension is ""."""
     restored = per_block(cells.order.restore, maps, (len(cells.order.rows), len(cells.order.stored_columns)))
     dims = *step_dims, *cells.layout.space
     values = restored.reshape(len(maps), *(sizes[dim] for dim in dims))
@@ -170,7 +168,7 @@ def _stored(maps: da.Array, cells: Part, step_dims: Sequence[str], sizes: Mappin
 
 
 def _with_members(output: xr.Dataset, time: str | None) -> xr.Dataset:
-    """They come after a leading time, which CDO and NCO want first. The input may be an ensemble already."""
+    """Name the members' dimension, or drop it if there is one member. CDO and NCO want it after a leading time."""
     if output.sizes[""] == 1:
         return output.isel({"": 0})
     dim, attrs = "member", {"long_name": "member of the added texture", "units": "1"}
@@ -183,7 +181,8 @@ def _with_members(output: xr.Dataset, time: str | None) -> xr.Dataset:
     return output.assign(moved).rename_dims({"": dim}).assign_coords({dim: members})
 
 
-def _pointers(coordinates: Variables, dims: Mapping[str, int]) -> dict[str, str]:
+def _pointers(coordinates: VariableMap, dims: Mapping[str, int]) -> dict[str, str]:
+    """The attributes `coordinates` and `grid_mapping` of a variable on `dims`."""
     mappings = [key for key, variable in coordinates.items() if _is_mapping(variable)]
     bounds = [other for variable in coordinates.values() for other in referenced(variable, ("bounds", "climatology"))]
     auxiliary = [k for k, v in coordinates.items() if k not in (*dims, *mappings, *bounds) and set(v.dims) <= set(dims)]

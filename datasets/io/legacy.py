@@ -1,4 +1,4 @@
-"""The legacy tile file and the two legacy daily formats. In these, `source` is the satellite and `target` the model."""
+"""The reference study's tile file and daily files. In these, `source` is the satellite and `target` the model."""
 
 import re
 from collections.abc import Callable, Mapping

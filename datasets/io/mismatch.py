@@ -51,7 +51,7 @@ _CALLED = {units: words for group in CUSTOMARY_UNITS.values() for units, words i
 
 
 def mismatch(one: SampledVariable, other: SampledVariable) -> tuple[float, str]:
-    """How far apart the two are, where 1 is the most that a bias explains, and that in words."""
+    """How far apart two sides are, where 1 is the most that a bias explains, and that difference in words."""
     ours, theirs = one.found, other.found
     convert = rescaling(ours, theirs)
     if not (ours.typical and theirs.typical):
@@ -78,14 +78,14 @@ def mismatch(one: SampledVariable, other: SampledVariable) -> tuple[float, str]:
 
 
 def _is_arid(quantity: Quantity | None, wetter: FileVariable) -> bool:
-    """Where it hardly rains, a model may give mere traces for the few real storms."""
+    """Whether even the wetter side is a desert, where a model may give mere traces for the few real storms."""
     is_rain = quantity and quantity.kind == "precipitation" and wetter.sample.is_climate
     convert = rescaling(wetter, FileVariable(origin="", units="mm day-1"))
     return bool(is_rain and convert and wetter.sample.size * convert.conversion.scale < DESERT)
 
 
 def _sizes(found: FileVariable, scale: float) -> tuple[float, float]:
-    """Models of earlier releases know only the percentiles."""
+    """The mean and the peak magnitude. The 99th percentile stands in where a stored model lacks them."""
     top = max(map(abs, found.typical or [0]))
     return (found.sample.size or top) * scale, (found.sample.peak or top) * scale
 

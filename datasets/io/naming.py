@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.config.quantities import quantity_named
 from pipeline.config.reading import Reading
 
-Recipe = tuple[tuple[int, str], ...]  # signs and names in the file
+Terms = tuple[tuple[int, str], ...]  # signs and names in the file
 
 # For each of our names, the expressions to try in order.
 PRESETS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -57,8 +57,10 @@ def choose_preset(reading: Reading, available: Collection[str]) -> str:
     """The preset that was asked for, or else the one with most of its own names in the files."""
 
     def evidence(preset: str) -> int:
-        recipes = (parse(text, available) for name, texts in PRESETS[preset].items() for text in texts if text != name)
-        return len({term for recipe in recipes for _, term in recipe or ()})
+        candidates = (
+            parse(text, available) for name, texts in PRESETS[preset].items() for text in texts if text != name
+        )
+        return len({term for terms in candidates for _, term in terms or ()})
 
     return max(["none", *PRESETS], key=evidence) if reading.preset == "auto" else reading.preset
 
@@ -82,7 +84,7 @@ def named_after(path: Path, names: Sequence[str]) -> str | None:
     return next(filter(None, asked), None) or next((word for word in words if quantity_named(word)), None)
 
 
-def parse(expression: str, available: Collection[str]) -> Recipe | None:
+def parse(expression: str, available: Collection[str]) -> Terms | None:
     """Read `a + b - c`, or None if a term is not available. A name may itself hold a hyphen."""
     text = expression.strip()
     sign, text = (-1, text[1:]) if text.startswith("-") else (1, text.removeprefix("+"))
@@ -93,8 +95,9 @@ def parse(expression: str, available: Collection[str]) -> Recipe | None:
     return None
 
 
-def written(recipe: Recipe) -> str:
-    text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for sign, name in recipe)
+def written(terms: Terms) -> str:
+    """Terms as text, such as `clwvi - clivi`."""
+    text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for sign, name in terms)
     return re.sub("^- ", "-", text.removeprefix("+ "))
 
 

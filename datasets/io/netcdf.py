@@ -18,7 +18,7 @@ from pipeline.errors import DataError
 
 
 def read_netcdf(path: Path) -> xr.Dataset:
-    """The file is closed. xarray opens it again when values are needed."""
+    """Open a NetCDF file lazily. It is left closed, and xarray opens it again when values are needed."""
     with closing(xr.backends.NetCDF4DataStore.open(str(path))) as root:
         groups = {group.path.strip("/"): _variables(root, group) for group in _groups(root.ds)}
         for name, variable in (item for variables in groups.values() for item in variables.items()):

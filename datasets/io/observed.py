@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from pipeline.config.reading import Reading
 from pipeline.datasets.io import regrid
 from pipeline.datasets.io.blocks import spread_spans
-from pipeline.datasets.io.files import FileSet, Part
+from pipeline.datasets.io.files import FilePart, FileSet
 from pipeline.datasets.io.grids import KM_PER_DEGREE, Grid, inside, unit_vectors
 from pipeline.datasets.io.layout import coordinates_of
 from pipeline.datasets.io.naming import station_key
@@ -45,7 +45,7 @@ def cells_as_text(record: xr.Dataset) -> str:
 
 
 @lru_cache(2)
-def cells_of(text: str) -> Part:
+def cells_of(text: str) -> FilePart:
     cells = xr.Dataset.from_dict(json.loads(text))
     return FileSet.of_dataset(cells, "obs", Reading()).parts("cells")[0]
 
@@ -67,7 +67,7 @@ def has_observed_cells(resolution: Resolution | None, grid: Grid) -> bool:
 
 
 def to_observed(resolution: Resolution, old: Grid, label: str) -> regrid.Remap | None:
-    """None if `old` will do as it is. Cells that were never observed stay missing."""
+    """The regridding from `old` to the observed cells, or None if none is needed. Unobserved cells stay missing."""
     new = cells_of(resolution.cells).grid
     wanted = np.unpackbits(np.frombuffer(bytes.fromhex(resolution.observed), "u1"), count=prod(new.shape)) > 0
     wanted = wanted.reshape(new.shape) if resolution.observed else np.ones(new.shape, bool)
@@ -138,7 +138,7 @@ def _between_any(old: Grid, new: Grid) -> regrid.Remap:
 
 
 def _partners(old: Grid, new: Grid) -> sparse.csr_array:
-    """By name, if the two sides name their stations alike. Else the nearest."""
+    """Weights that give each new station the old one of its name, or the nearest if the names do not agree."""
     numbers = {station_key(name): number for number, name in enumerate(old.stations) if name}
     partners = np.array([numbers.get(station_key(name), -1) for name in new.stations])
     is_ambiguous = len(numbers) < len(old.stations)

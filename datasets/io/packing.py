@@ -12,12 +12,12 @@ NETCDF_DEFAULT_FILLS = {"int16": -32767, "int32": -2147483647, "uint16": 65535}
 
 
 def attribute(variable: xr.Variable, name: str, default: Any = None) -> Any:
-    """xarray moves the attributes that it has acted on into the encoding."""
+    """An attribute of a variable, also if xarray has moved it into the encoding."""
     return variable.attrs.get(name, variable.encoding.get(name, default))
 
 
 def unpack(stored: np.ndarray, variable: xr.Variable, also_missing: Sequence[float] = ()) -> np.ndarray:
-    """A new array of floats. xarray decodes it, once the attributes are as CF wants them."""
+    """Stored numbers as a new array of floats: scaled, shifted, and NaN for fill values."""
     fills = [*also_missing, *(fill for key in FILL_ATTRIBUTES for fill in _numbers(variable.attrs.get(key)))]
     if "_FillValue" not in variable.attrs and stored.dtype.name in NETCDF_DEFAULT_FILLS:
         fills.append(NETCDF_DEFAULT_FILLS[stored.dtype.name])
@@ -48,7 +48,7 @@ def quantum(variable: xr.Variable) -> float:
 def physical_values(
     stored: np.ndarray, variable: xr.Variable, also_missing: Sequence[float], count: Callable[[str, int], None]
 ) -> np.ndarray:
-    """`unpack`, with exact zeros, and NaN too outside the valid range. `count` is told of those values."""
+    """As `unpack`, with exact zeros, and NaN outside the valid range. `count` is told of the values outside."""
     values = unpack(stored, variable, also_missing)
     if also_missing:
         infinities = [np.inf, -np.inf] if np.isinf(also_missing).any() else []
@@ -98,7 +98,7 @@ def _numbers(value: Any) -> list[float]:
 
 
 def _equals_any(values: np.ndarray, numbers: Sequence[float]) -> np.ndarray:
-    """Floats are compared in single precision, because data and attribute often differ in type."""
+    """Where `values` equal one of `numbers`. Floats are compared in single precision, as their types often differ."""
     found = np.zeros(values.shape, bool)
     with np.errstate(over="ignore"):
         for number in {number for number in numbers if not np.isnan(number)}:

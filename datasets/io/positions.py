@@ -12,7 +12,7 @@ from pipeline.datasets.io.grids import (
     KM_PER_DEGREE,
     SAME_PLACE,
     Grid,
-    Kind,
+    GridKind,
     Order,
     pick,
     spacing,
@@ -24,6 +24,7 @@ from pipeline.datasets.io.units import conversion, spelled
 
 
 def read_grid(dataset: xr.Dataset, name: str, layout: Dimensions) -> tuple[Grid, Order]:
+    """The grid of the variable `name`, and how its stored rows and columns map to ours."""
     latitude, longitude = (_first_map(dataset, position, layout) for position in (layout.latitude, layout.longitude))
     if latitude is not None and (np.abs(latitude) > 90 + SAME_PLACE).mean() > 0.5:  # an index called lat
         latitude = longitude = None
@@ -37,11 +38,8 @@ def read_grid(dataset: xr.Dataset, name: str, layout: Dimensions) -> tuple[Grid,
         return _irregular("plain", dataset, layout, latitude, None)
     latitudes, longitudes = latitude[:, 0], longitude[0]
     separable = all((np.abs(d) < SAME_PLACE).all() for d in (latitude - latitudes[:, None], longitude - longitudes))
-    if (
-        separable
-        and np.abs(latitudes).max() <= 90 + SAME_PLACE
-        and len(np.unique(latitudes)) == latitude.shape[0] == layout.sizes[layout.space[0]]
-    ):
+    rows_differ = len(np.unique(latitudes)) == latitude.shape[0] == layout.sizes[layout.space[0]]
+    if separable and rows_differ and np.abs(latitudes).max() <= 90 + SAME_PLACE:
         rows = np.argsort(latitudes)
         eastward, columns, stored_columns = _eastward(longitudes)
         if len(columns) > 0.9 * layout.sizes[layout.space[1]] - 1:
@@ -57,25 +55,19 @@ def in_degrees(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
 def _listed(
     dataset: xr.Dataset, layout: Dimensions, latitude: np.ndarray | None, longitude: np.ndarray | None
 ) -> tuple[Grid, Order]:
-    """Stations are put in an order in which neighbours are close, whatever their order in the file."""
+    """The grid of stations or unstructured cells. Stations are sorted so that neighbours are close."""
     (dim,), order = layout.space, np.arange(layout.sizes[layout.space[0]])
     along = [v for v in dataset.variables.values() if v.dims == (dim,)]
     names = [v for v in along if v.attrs.get("cf_role") == "timeseries_id"]
     if not (names or re.fullmatch(STATION_DIMS, dim.lower()) or is_series(dataset)):
-        bounds = [dataset.variables.get(attribute(dataset.variables[p], "bounds")) for p in layout.positions]
-        found = [
-            in_degrees(b.values, dataset.variables[p])
-            for b, p in zip(bounds, layout.positions, strict=True)
-            if b is not None
-        ]
+        centres = [dataset.variables[name] for name in layout.positions]
+        bounds = [dataset.variables.get(attribute(centre, "bounds")) for centre in centres]
+        found = [in_degrees(b.values, centre) for b, centre in zip(bounds, centres, strict=True) if b is not None]
         corners = np.stack(found) if len(found) == 2 and found[0].shape[:-1] == order.shape else None
         return Grid("cells", (1, len(order)), latitude, longitude, corners=corners), Order(np.arange(1), order, order)
     names += [v for v in along if v.dtype.kind in "OSU"]
-    texts = (
-        [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in names[0].values]
-        if names
-        else []
-    )
+    stored = names[0].values if names else []
+    texts = [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in stored]
     order = np.argsort(texts or order)
     if latitude is not None and longitude is not None:
         vectors = np.nan_to_num(unit_vectors(latitude, longitude)[0]).round(6)
@@ -109,8 +101,9 @@ def _eastward(longitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _irregular(
-    kind: Kind, dataset: xr.Dataset, layout: Dimensions, latitude: np.ndarray | None, longitude: np.ndarray | None
+    kind: GridKind, dataset: xr.Dataset, layout: Dimensions, latitude: np.ndarray | None, longitude: np.ndarray | None
 ) -> tuple[Grid, Order]:
+    """A grid that is not one of latitudes by longitudes, turned to run north and east."""
     height, width = (layout.sizes[dim] for dim in layout.space)
     axes = [dataset.variables.get(dim) for dim in layout.space]
     axes = [axis if axis is not None and axis.dtype.kind in "fiu" and axis.ndim == 1 else None for axis in axes]
@@ -147,11 +140,9 @@ def _distance(latitude: np.ndarray, longitude: np.ndarray, axis: int, these: sli
 def _axis_km(axes: list[xr.Variable | None]) -> tuple[float, float] | None:
     sizes = []
     for axis in axes:
-        if (
-            axis is not None
-            and axis.size > 1
-            and (convert := conversion(spelled(axis.attrs.get("units")), "km", as_water=False))
-        ):
+        if axis is None or axis.size < 2:
+            return None
+        if convert := conversion(spelled(axis.attrs.get("units")), "km", as_water=False):
             sizes.append(spacing(convert(unpack(axis.values, axis))))
     return (sizes[0], sizes[1]) if len(sizes) == 2 and min(sizes) > 0 else None
 
@@ -169,7 +160,7 @@ def _first_map(dataset: xr.Dataset, name: str | None, layout: Dimensions) -> np.
 
 
 def _moves(latitude: xr.Variable, layout: Dimensions) -> bool:
-    """Some models, such as WRF, repeat the same positions at every step."""
+    """Whether the positions change from step to step. Some models, such as WRF, merely repeat them."""
     steps = [dim for dim in layout.step_dims if dim in latitude.dims]
     if not steps:
         return False

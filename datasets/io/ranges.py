@@ -14,7 +14,7 @@ MINUTE = 1 / 1440
 
 
 def possible_range(one: SampledVariable) -> tuple[float, float] | None:
-    """None unless the quantity and its units are known."""
+    """The least and greatest possible value in the variable's units. None if the quantity or the units are unknown."""
     if not (quantity := one.quantity):
         return None
     low, high = quantity.possible
@@ -28,9 +28,8 @@ def possible_range(one: SampledVariable) -> tuple[float, float] | None:
     if not (convert := rescaling(FileVariable(origin="", units=quantity.units), found)):
         return None
     low, high = convert(np.array([low, high])).tolist()
-    return (
-        (max(low, -NEGATIVE_RAIN), high) if quantity.kind == "precipitation" else (low, high)
-    )  # -1 marks a gap in any units
+    # Whatever the units of precipitation, -1 marks a gap.
+    return max(low, -NEGATIVE_RAIN) if quantity.kind == "precipitation" else low, high
 
 
 def are_misread(impossible: np.ndarray, count: int, share: float = MOST_VARIED) -> bool:

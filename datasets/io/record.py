@@ -18,7 +18,7 @@ import xarray as xr
 from pipeline.config.data import period_limits
 from pipeline.datasets.io import amounts, naming
 from pipeline.datasets.io.blocks import as_index, block_rows
-from pipeline.datasets.io.files import FileSet, NotOneSeries, Part, require_same_grid
+from pipeline.datasets.io.files import FilePart, FileSet, NotOneSeries, require_same_grid
 from pipeline.datasets.io.grids import Grid, inside
 from pipeline.datasets.io.joining import in_order, shared
 from pipeline.datasets.io.times import EPOCH, Times
@@ -33,9 +33,9 @@ WHOLE = slice(None), slice(None)
 def open_record(
     files: FileSet, names: Sequence[str], region: Sequence[float] | None = None, needs_all_steps: bool = False
 ) -> xr.Dataset:
-    """Each variable is in the units of its first term, which its attributes state."""
-    recipes = {name: files.require(name) for name in names}
-    terms = {term: name for name, recipe in recipes.items() for _, term in recipe}
+    """The record of the variables `names`. Each is in the units of its first term, which its attributes state."""
+    sums = {name: files.require(name) for name in names}
+    terms = {term: name for name, summands in sums.items() for _, term in summands}
     parts = {term: files.parts(term) for term in terms}
     first = parts[next(iter(terms))][0]
     for own, *_ in parts.values():
@@ -43,7 +43,7 @@ def open_record(
     steps = _shared_steps(files, parts, first.grid, needs_all_steps)
     grid, window, outside = _in_region(files, first.grid, region)
 
-    def joined(term: str, of_part: Callable[[Part, int], da.Array]) -> da.Array:
+    def joined(term: str, of_part: Callable[[FilePart, int], da.Array]) -> da.Array:
         own, members = steps[term], len({part.members for part in parts[term]})
         maps = da.concatenate([of_part(part, len(terms) * members) for part in parts[term]])
         index = as_index(own.index.to_numpy())
@@ -52,7 +52,7 @@ def open_record(
 
     units = {term: _units(files, parts[term], name) for term, name in terms.items()}
 
-    def in_units(part: Part, sharers: int, wanted: str) -> da.Array:
+    def in_units(part: FilePart, sharers: int, wanted: str) -> da.Array:
         found = units[part.name] if part.name in files.reading.corrected else part.units
         if not (convert := conversion(found, wanted)):
             raise _mixed_units(files, part, found, wanted)
@@ -64,15 +64,13 @@ def open_record(
     record = xr.Dataset(coords={"time": ("time", leading["days"].to_numpy(), {"units": EPOCH, **calendar})})
     record.coords["member label"] = "time", leading["member"].to_numpy()
     times, shift = times_of(record), 0.0
-    for name, recipe in recipes.items():
-        term = recipe[0][1]
-        part, plain = parts[term][0], unscaled(units[term])[1]
-        signed = [(sign, joined(each, partial(in_units, wanted=plain))) for sign, each in recipe]
-        total: Any = signed[0][1] if recipe == ((1, term),) else sum(sign * maps.astype("f8") for sign, maps in signed)
-        attrs, period = (
-            (part.attrs if recipe == ((1, term),) else {}) | {"units": plain},
-            amounts.period_of(part, times),
-        )
+    for name, summands in sums.items():
+        term = summands[0][1]
+        part, plain, is_single = parts[term][0], unscaled(units[term])[1], summands == ((1, term),)
+        signed = [(sign, joined(each, partial(in_units, wanted=plain))) for sign, each in summands]
+        total: Any = signed[0][1] if is_single else sum(sign * maps.astype("f8") for sign, maps in signed)
+        attrs = (part.attrs if is_single else {}) | {"units": plain}
+        period = amounts.period_of(part, times)
         if amounts.is_amount(name, plain, part.attrs):
             if amounts.is_per_day(part, period) and term not in files.reading.corrected:
                 attrs["units"] = f"{plain} day-1"
@@ -83,7 +81,7 @@ def open_record(
             shift = regular_step(times.days) / 2
             files.notes.append(f"'{term}' is stamped at the end of its steps, so these are dated to their middle")
         values = total if outside is None else da.where(outside, np.nan, total)
-        record[name] = xr.Variable(DIMS, values, attrs, {"recipe": recipe, "parts": parts[term], "period": period})
+        record[name] = xr.Variable(DIMS, values, attrs, {"terms": summands, "parts": parts[term], "period": period})
         record.coords[f"origin of {name}"] = ("time", "part and place"), steps[term][["part", "place"]].to_numpy()
     if shift:
         record.coords["time"] = "time", times.days - shift, record["time"].attrs
@@ -114,7 +112,7 @@ def times_of(record: xr.Dataset) -> Times:
     return Times(time.values, time.attrs["calendar"], yearless=bool(time.attrs["yearless"]))
 
 
-def origins(record: xr.Dataset, name: str | None = None) -> tuple[list[Part], np.ndarray, np.ndarray]:
+def origins(record: xr.Dataset, name: str | None = None) -> tuple[list[FilePart], np.ndarray, np.ndarray]:
     """The parts of a variable's first term, and for each step its part and its place there."""
     name = name or record.encoding["names"][0]
     return record.variables[name].encoding["parts"], *record.variables[f"origin of {name}"].values.T
@@ -125,7 +123,7 @@ def take(record: xr.Dataset, steps: np.ndarray) -> xr.Dataset:
 
 
 def on_grid(record: xr.Dataset, grid: Grid, maps: Mapping[str, Any] | None = None) -> xr.Dataset:
-    """With `grid`'s positions, and with `maps` in place of the variables that they name."""
+    """The record with the positions of `grid`, and with `maps` in place of the variables that they name."""
     new = {
         name: xr.Variable(DIMS, values, record[name].attrs, record[name].encoding)
         for name, values in (maps or {}).items()
@@ -153,7 +151,7 @@ def within(record: xr.Dataset, period: str) -> np.ndarray:
 
 
 def _shared_steps(
-    files: FileSet, parts: Mapping[str, list[Part]], grid: Grid, needs_all: bool
+    files: FileSet, parts: Mapping[str, list[FilePart]], grid: Grid, needs_all: bool
 ) -> dict[str, pd.DataFrame]:
     duplicates = "all" if grid.kind == "moving" else files.reading.duplicate_times  # tiles may well share a time
     steps = {term: in_order(own, duplicates, files.notes) for term, own in parts.items()}
@@ -168,8 +166,8 @@ def _shared_steps(
     return dict(zip(steps, kept, strict=True))
 
 
-def _units(files: FileSet, parts: Sequence[Part], name: str) -> str:
-    """What the user stated, which is then noted in the reading, or else what the files declare."""
+def _units(files: FileSet, parts: Sequence[FilePart], name: str) -> str:
+    """A variable's units: those that the user stated, which are noted in the reading, or else the files' own."""
     reading, term, declared = files.reading, parts[0].name, parts[0].units
     stated = next(filter(None, (reading.units.get(naming.same_name(k, reading.units) or "") for k in (term, name))), "")
     # What was said of the training files does not overrule files that declare something else.
@@ -179,7 +177,7 @@ def _units(files: FileSet, parts: Sequence[Part], name: str) -> str:
     return spelled(stated) if overrules else next((part.units for part in parts if part.units), "")
 
 
-def _mixed_units(files: FileSet, part: Part, found: str, wanted: str) -> DataError:
+def _mixed_units(files: FileSet, part: FilePart, found: str, wanted: str) -> DataError:
     return DataError(
         f"{part.file}: '{part.name}' {f'is in {found}' if found else 'has no units'}, but is joined with or added to"
         f" values in {wanted or 'no units'}. Check the names. If all have the same units, say so with"
@@ -199,11 +197,8 @@ def _in_region(files: FileSet, grid: Grid, region: Sequence[float] | None) -> tu
         rows, columns = (np.arange(index[0], index[-1] + 1) for index in (rows, columns))
     elif grid.kind == "regular" and (gaps := np.flatnonzero(np.diff(columns) > 1)).size:
         columns = np.roll(columns, -gaps[0] - 1)  # the region crosses the date line
-    return (
-        grid.window(rows, columns),
-        (rows, columns),
-        ~chosen[np.ix_(rows, columns)] if grid.kind == "curved" else None,
-    )
+    outside = ~chosen[np.ix_(rows, columns)] if grid.kind == "curved" else None
+    return grid.window(rows, columns), (rows, columns), outside
 
 
 def _tiles_in_region(record: xr.Dataset, region: Sequence[float]) -> xr.Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from pipeline.datasets.io.grids import Grid, Kind, spacing, unit_vectors
+from pipeline.datasets.io.grids import Grid, GridKind, spacing, unit_vectors
 
 BAND_POINTS = 2**20
 MEANS, LINEAR = (f"{how} of the cells that have values" for how in ("area-weighted means", "linear interpolation"))
@@ -15,7 +15,7 @@ MEANS, LINEAR = (f"{how} of the cells that have values" for how in ("area-weight
 
 @dataclass(frozen=True)
 class Remap:
-    """Weights are shares of a new cell. They act on rows and columns in turn, or else on all cells at once."""
+    """A regridding. Its weights are shares of a new cell, and act on rows and columns in turn or on all cells."""
 
     grid: Grid
     columns: sparse.csr_array
@@ -41,7 +41,7 @@ class Remap:
 
 
 def between_regular_grids(old: Grid, new: Grid) -> Remap:
-    """Exactly conservative: a cell's area is the product of its widths in sin(latitude) and longitude."""
+    """Conservative regridding. It is exact, since a cell's area is its width in sin(latitude) times longitude."""
     rows = _overlaps(*(np.sin(np.radians(latitude_edges(grid))) for grid in (old, new)))
     old_edges, new_edges = longitude_edges(old), longitude_edges(new)
     columns = sum(_overlaps(old_edges + turn, new_edges) for turn in (-360, 0, 360))
@@ -55,7 +55,7 @@ def interpolation(old: Grid, new: Grid) -> Remap:
 
 
 def resizing(old: Grid, km: tuple[float, float], refines: bool) -> Remap:
-    """Other cells along a grid's own axes, for a grid whose neighbouring cells have about the same area."""
+    """Regridding to cells of `km` along the grid's own axes. Neighbouring cells must have about the same area."""
     assert old.km is not None
     shape = [max(1, round(size * own / wanted)) for size, own, wanted in zip(old.shape, old.km, km, strict=True)]
     shape = shape if refines else list(map(min, shape, old.shape))
@@ -71,17 +71,13 @@ def resizing(old: Grid, km: tuple[float, float], refines: bool) -> Remap:
         x, y, z = bare.with_any_cover().mean(np.moveaxis(unit_vectors(*old.positions), -1, 0))
         latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     new_km = old.km[0] * old.shape[0] / shape[0], old.km[1] * old.shape[1] / shape[1]
-    kind: Kind = "plain" if latitude is None else "curved"
-    return Remap(
-        Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic),
-        columns,
-        rows,
-        method=LINEAR if refines else MEANS,
-    )
+    kind: GridKind = "plain" if latitude is None else "curved"
+    new = Grid(kind, bare.grid.shape, latitude, longitude, new_km, old.periodic)
+    return Remap(new, columns, rows, method=LINEAR if refines else MEANS)
 
 
 def from_positions(old: Grid, new: Grid) -> Remap:
-    """For cells of any shape. Each new cell is sampled at many points, and a point belongs to the nearest old cell."""
+    """Regridding from cells of any shape. Each new cell is sampled at points, which take the nearest old cell."""
     vectors = unit_vectors(*old.positions).reshape(-1, 3)
     placed = np.flatnonzero(np.isfinite(vectors).all(axis=1))
     tree = KDTree(vectors[placed])
@@ -105,7 +101,7 @@ def from_positions(old: Grid, new: Grid) -> Remap:
 
 
 def reaches(tree: KDTree, cells: np.ndarray | slice) -> np.ndarray:
-    """Beyond its reach, a point is outside a cell's grid. Six neighbours span a cell of three, four or six sides."""
+    """How far each cell extends from its centre, judged by its six nearest neighbours."""
     return 0.75 * tree.query(tree.data[cells], [min(7, tree.n)])[0][:, 0]
 
 

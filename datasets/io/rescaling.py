@@ -16,7 +16,7 @@ class Rescaling:
     by_month: int = 0  # 1 from a month's total to a rate, and -1 back
 
     def __call__(self, values: Values, times: Times | None = None) -> Values:
-        """`times` are those of the third axis from the end."""
+        """The converted values. `times` are those of the third axis from the end."""
         if not (self.by_month and times and times.known):
             return self.conversion(values)
         lengths = np.array([date.daysinmonth for date in times.dates()])
@@ -24,7 +24,7 @@ class Rescaling:
 
 
 def rescaling(given: FileVariable, wanted: FileVariable) -> Rescaling | None:
-    """None if the units are incompatible."""
+    """The conversion from the units of `given` to those of `wanted`, or None if they are incompatible."""
     for start, end in ((_rate(given), _rate(wanted)), (given.units, wanted.units)):
         if convert := conversion(start, end):
             convert = Conversion(convert.scale) if given.is_difference or wanted.is_difference else convert

@@ -16,7 +16,7 @@ SAME_SIZE = 1.2  # the same for sizes in km, which vary over a grid
 
 
 def common_resolution(grids: Sequence[Grid], setting: str) -> Resolution | None:
-    """What `--grid` asks for, or else the coarser of the grids along each axis. `obs` is given that grid alone."""
+    """The resolution that --grid asks for, or else the coarser of the grids along each axis."""
     if degrees := grid_degrees(setting):
         counts = (max(2, round(whole / step)) for whole, step in zip((180, 360), degrees, strict=True))
         axes = [
@@ -50,7 +50,7 @@ def fineness(grid: Grid, resolution: Resolution | None) -> tuple[float, float]:
 
 
 def remap_to(resolution: Resolution | None, grid: Grid, label: str, *, exactly: bool = False) -> regrid.Remap | None:
-    """None if `grid` will do as it is. `exactly` insists on the very cells of a resolution in degrees."""
+    """The regridding to `resolution`, or None if none is needed. `exactly` insists on its very cells."""
     in_degrees = resolution is not None and bool(resolution.latitudes)
     if grid.kind == "cells" or exactly:
         if grid.kind == "cells" and not grid.located:
@@ -66,10 +66,8 @@ def remap_to(resolution: Resolution | None, grid: Grid, label: str, *, exactly: 
         return None
     ratios = fineness(grid, resolution)
     if in_degrees and (grid.kind in ("regular", "cells") or exactly):
-        if grid.kind == "regular" and (
-            not grid.km
-            or (not (exactly or resolution.downscales) and np.abs(np.log(ratios)).max() < np.log(SAME_SPACING))
-        ):
+        is_alike = not (exactly or resolution.downscales) and np.abs(np.log(ratios)).max() < np.log(SAME_SPACING)
+        if grid.kind == "regular" and (is_alike or not grid.km):
             return None
         new = _covering(resolution, grid, label)
         if grid.kind != "regular":

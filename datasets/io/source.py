@@ -21,6 +21,8 @@ _OF_THE_MEMBER = "variant_label", "realization", "driving_variant_label", "drivi
 
 
 class RecordSource:
+    """A record as a `Source`."""
+
     def __init__(self, record: xr.Dataset) -> None:
         fields, self._grid = fields_of(record), grid_of(record)
         self.shape = record.sizes["time"], len(fields), *self._grid.shape
@@ -35,7 +37,7 @@ class RecordSource:
         )
 
     def __copy__(self) -> "RecordSource":
-        """For another thread, which is at other steps."""
+        """A source for another thread, with a cache of its own."""
         twin = object.__new__(RecordSource)
         vars(twin).update(vars(self), _blocks=copy(self._blocks))
         return twin

@@ -34,15 +34,12 @@ _ZONE = r"(?<=\d:\d\d)(\.\d+)?\s*(Z|(UTC|GMT)?\s*[-+]\d\d(:?\d\d)?)$"
 
 
 def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
-    """From a row for each station and time, or from a column for each station if the file holds one variable."""
+    """Open a CSV table that has a row for each station and time, or a column for each station."""
     table = read_table(path, COLUMNS, "time")
     table.columns = table.columns.str.normalize("NFKC")
-    if (
-        len(table) > 1
-        and not re.search(r"\d{4}", table["time"].iloc[0])
-        and not table.iloc[0].str.fullmatch(_NUMBER).any()
-    ):
-        units, table = table.iloc[0].str.strip("[]()"), table.iloc[1:]  # a second row of the header
+    starts_undated = len(table) > 1 and not re.search(r"\d{4}", table["time"].iloc[0])
+    if starts_undated and not table.iloc[0].str.fullmatch(_NUMBER).any():  # the header has a second row, of units
+        units, table = table.iloc[0].str.strip("[]()"), table.iloc[1:]
         table.columns = [_with_units(path, str(name), text) for name, text in units.items()]
     if table.empty:
         raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
@@ -86,7 +83,7 @@ def _with_units(path: Path, column: str, units: str) -> str:
 
 
 def _holds_values(column: str, cells: pd.Series) -> bool:
-    """Columns of remarks and flags do not. One that is named as a quantity does, even if its cells are no numbers."""
+    """Whether a column holds measurements, unlike remarks and flags. A quantity's name or units speak for it."""
     name, units = _split_units(column)
     is_quantity = is_understood(spelled(units)) or known_quantity(name, "")
     return bool(cells.str.fullmatch(r"[-+−.]*\d.*|" * bool(is_quantity) + _NUMBER).any())
@@ -98,18 +95,17 @@ def _split_units(column: str) -> tuple[str, str]:
 
 
 def _one_spelling(names: pd.Series, places: Sequence[pd.Series] = ()) -> pd.Series:
-    """Names that differ only in case, accents or spacing are one station's, unless they lie in different `places`."""
+    """One spelling for names that differ only in case, accents or spacing, unless their `places` differ."""
     keys = names.map({name: station_key(name) for name in names.unique()})
     merged = names.groupby(keys).transform("first")
     for degrees in places:
-        merged = merged.mask(
-            degrees.groupby(keys).transform("max") - degrees.groupby(keys).transform("min") > 0.1, names
-        )
+        by_key = degrees.groupby(keys)
+        merged = merged.mask(by_key.transform("max") - by_key.transform("min") > 0.1, names)
     return merged
 
 
 def read_station_places(path: Path, stations: Iterable[str]) -> pd.DataFrame:
-    """`lat` and `lon` of each of these stations, from a table of stations."""
+    """The `lat` and `lon` of each of these stations, from a table of stations."""
     table = read_table(path, COLUMNS, "lat")
     places = _places(path, table, _station(path, table))
     spellings = {station_key(name): name for name in places.index}
@@ -117,7 +113,7 @@ def read_station_places(path: Path, stations: Iterable[str]) -> pd.DataFrame:
 
 
 def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
-    """CF gives a single station no dimension, and has layouts in which the stations do not share their times."""
+    """The dataset with a dimension for its stations, if it is a single one. Stations must share their times."""
     variables = dataset.variables
     if not is_series(dataset):
         # One place that was picked out of stations or of a grid, as by .sel(location="Amos").
@@ -137,17 +133,15 @@ def as_station_columns(label: str, dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _station(path: Path, table: pd.DataFrame) -> pd.Series:
-    if (
-        not (keys := [key for key in ("station", "name") if key in table][:1] or ["lat", "lon"])
-        or keys[-1] not in table
-    ):
+    """Each row's station: its code, or its name, or its position."""
+    keys = [key for key in ("station", "name") if key in table][:1] or ["lat", "lon"]
+    if not set(keys) <= set(table):
         raise DataError(f"{path}: it has no column 'station', and no 'lat' and 'lon'. Add them.")
-    for line in table.index[(table[keys] == "").any(axis=1)]:
-        raise DataError(f"{path}, line {line}: it does not say which station it is of. Fill that in.")
+    if (is_blank := (table[keys] == "").any(axis=1)).any():
+        raise DataError(f"{path}, line {is_blank.idxmax()}: it does not say which station it is of. Fill that in.")
     names = table[keys[0]] if len(keys) == 1 else table["lat"] + " " + table["lon"]
-    return _one_spelling(names, [_numbers(path, table, key) for key in ("lat", "lon") if key in table]).rename(
-        "station"
-    )
+    positions = [_numbers(path, table, key) for key in ("lat", "lon") if key in table]
+    return _one_spelling(names, positions).rename("station")
 
 
 def _places(path: Path, table: pd.DataFrame, station: pd.Series) -> pd.DataFrame:
@@ -155,13 +149,17 @@ def _places(path: Path, table: pd.DataFrame, station: pd.Series) -> pd.DataFrame
         return pd.DataFrame()
     by_station = pd.DataFrame({key: _numbers(path, table, key) for key in ("lat", "lon")}).groupby(station, sort=False)
     places = by_station.first()
-    for name in places.index[((by_station.max() - by_station.min()) > 0.1).any(axis=1) | (places["lat"].abs() > 90)]:
+    is_wrong = ((by_station.max() - by_station.min()) > 0.1).any(axis=1) | (places["lat"].abs() > 90)
+    if is_wrong.any():
+        name = is_wrong.idxmax()
         raise DataError(f"{path}: station '{name}' has several positions, or an impossible one. Give one, in degrees.")
     return places
 
 
 def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset:
-    for time, station in rows.index[rows.index.duplicated()]:
+    """Rows by time and station, as a CF time series."""
+    if rows.index.has_duplicates:
+        time, station = rows.index[rows.index.duplicated()][0]
         raise DataError(f"{path}: station '{station}' has two rows for {time}. Keep one.")
     times, stations = (rows.index.unique(level) for level in (0, 1))
     if len(times) * len(stations) > MOST_VALUES:
@@ -178,7 +176,7 @@ def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset
 
 
 def _numbers(path: Path, table: pd.DataFrame, name: str, variable: str = "") -> pd.Series:
-    """The column `name`, which may hold a `variable`, given with its units."""
+    """The column `name` as numbers. `variable` is what it measures, with its units, as in `pr (mm)`."""
     texts = table[name].str.normalize("NFKC").str.replace("−", "-")
     if _is_precipitation(*_split_units(variable)):  # a trace is too little to measure
         texts = texts.mask(texts.str.lower().isin(TRACE), "0")
@@ -188,7 +186,8 @@ def _numbers(path: Path, table: pd.DataFrame, name: str, variable: str = "") -> 
     if table.attrs["separator"] != "," and not texts.str.contains(".", regex=False).any():
         texts = texts.str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce")
-    for line in table.index[numbers.isna() & ~texts.str.lower().isin(NO_VALUE)]:
+    if (is_text := numbers.isna() & ~texts.str.lower().isin(NO_VALUE)).any():
+        line = is_text.idxmax()
         raise DataError(
             f"{path}, line {line}: '{table[name][line]}' under '{name}' is no number. Mend it, or leave it empty."
         )
@@ -202,7 +201,7 @@ def _is_precipitation(name: str, units: str) -> bool:
 
 
 def _times(path: Path, texts: pd.Series) -> pd.Series:
-    """A day is the local one, whatever its time zone. Shorter steps are in UTC, as a model's are."""
+    """A column's times. Daily ones keep their local dates, and shorter steps are in UTC, as a model's are."""
     local = texts.str.replace(_ZONE, "", regex=True)
     times = _in_utc(path, local)
     is_daily = not (np.diff(np.unique(times)) < np.timedelta64(20, "h")).any()
@@ -210,14 +209,15 @@ def _times(path: Path, texts: pd.Series) -> pd.Series:
 
 
 def _in_utc(path: Path, texts: pd.Series) -> pd.Series:
-    """Year first, or else with the day before or after the month if only one of the two fits every row."""
+    """Parse dates that start with the year, or with the day or the month if only one of those fits every row."""
     plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
     swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)
     readings = [pd.to_datetime(each, format="ISO8601", errors="coerce", utc=True) for each in (plain, swapped)]
     in_words = texts.where(texts.str.fullmatch(r"(\d\d?\W+[a-z]{3,}|[a-z]{3,}\W+\d\d?)\W+\d{4}\b.*", case=False))
     readings = [each.fillna(pd.to_datetime(in_words, format="mixed", errors="coerce", utc=True)) for each in readings]
     best, other = sorted(readings, key=lambda times: times.isna().sum())
-    for line in texts.index[best.isna() | texts.str.fullmatch(r"\d{1,7}")]:
+    if (is_unread := best.isna() | texts.str.fullmatch(r"\d{1,7}")).any():
+        line = is_unread.idxmax()
         raise DataError(f"{path}, line {line}: '{texts[line]}' is no date. Write 2001-06-30 or 2001-06-30 12:00.")
     if other.notna().all() and not best.equals(other):
         raise DataError(

@@ -15,7 +15,7 @@ from pipeline.datasets.io.resolution import extent
 from pipeline.datasets.io.units import is_difference, known_quantity
 from pipeline.datasets.schema import FileVariable, ValueSummary
 
-Area = tuple[float, float, float, float]
+BoundingBox = tuple[float, float, float, float]
 
 MOST_KEPT = 2**15  # values of a variable, from one span of steps
 MANY_CELLS = 10_000  # so many hold all kinds of weather in a few steps
@@ -25,7 +25,7 @@ DATES_SAMPLED = 500
 
 @dataclass(frozen=True)
 class SampledVariable:
-    """One variable of one side."""
+    """One variable of one side, with a sample of its values."""
 
     name: str
     found: FileVariable
@@ -50,6 +50,7 @@ class SampledVariable:
         return self.having(units=units, period=self.step if amounts.is_amount(self.name, units, self.attrs) else 0.0)
 
     def summarised(self, values: np.ndarray) -> "SampledVariable":
+        """The variable with the percentiles and magnitudes of `values`."""
         if not values.size:
             return self.having(typical=None)
         sizes = np.abs(values[values != 0])
@@ -65,14 +66,14 @@ def in_words(found: FileVariable) -> str:
     return f"{found.typical[0]:.3g} to {found.typical[2]:.3g} {found.units}".strip() if found.typical else "all missing"
 
 
-def area_of(record: xr.Dataset) -> Area | None:
+def area_of(record: xr.Dataset) -> BoundingBox | None:
     grid = grid_of(record)
     is_placed = grid.located and grid.kind != "moving" and np.isfinite(sum(grid.positions)).any()
     return extent(grid) if is_placed else None
 
 
-def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, SampledVariable]:
-    """From steps spread over the record, in the cells near `area` if there are any."""
+def survey(record: xr.Dataset, area: BoundingBox | None = None) -> dict[str, SampledVariable]:
+    """Sample each variable at steps from all over the record, in the cells near `area` if there are any."""
     fields, files, times = fields_of(record), files_of(record), times_of(record)
     cells = _near(grid_of(record), area) if area and area_of(record) else None
     steps, pieces = 0, []
@@ -91,12 +92,12 @@ def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, SampledVar
         sample = sample.model_copy(update={"months": tuple(sorted({date.month for date in dates}))})
     surveyed = {}
     for (name, variable), *own in zip(fields.items(), *pieces, strict=True):
-        attrs, recipe = variable.attrs, variable.encoding["recipe"]
+        attrs, terms = variable.attrs, variable.encoding["terms"]
         found = FileVariable(
-            origin=naming.written(recipe),
+            origin=naming.written(terms),
             units=attrs["units"],
             standard_name=str(attrs.get("standard_name", "")),
-            is_difference=is_difference(name, attrs) or not sum(sign for sign, _ in recipe),
+            is_difference=is_difference(name, attrs) or not sum(sign for sign, _ in terms),
             sample=sample,
         )
         about = attrs, variable.encoding["period"], bool(found.units), files.label, f"--{files.domain}-units"
@@ -105,7 +106,7 @@ def survey(record: xr.Dataset, area: Area | None = None) -> dict[str, SampledVar
     return surveyed
 
 
-def _near(grid: Grid, area: Area) -> np.ndarray | None:
+def _near(grid: Grid, area: BoundingBox) -> np.ndarray | None:
     """The cells that reach into the area."""
     south, north, west, east = area
     margin = max(grid.km) / KM_PER_DEGREE if grid.km else 1.0
@@ -115,6 +116,6 @@ def _near(grid: Grid, area: Area) -> np.ndarray | None:
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
-    """At random, since a stride may always meet the same cell."""
+    """Up to MOST_KEPT of the values. They are picked at random, since a stride may always meet the same cell."""
     chosen = np.random.default_rng(0).integers(len(values), size=MOST_KEPT) if len(values) > MOST_KEPT else slice(None)
     return values[chosen].astype("f8")

@@ -13,7 +13,7 @@ NO_VALUE = {"", "nan", "na", "n/a", "null"}
 
 
 def read_table(path: Path, columns: Mapping[str, str], wanted: str) -> pd.DataFrame:
-    """All cells as text. `columns` has a pattern for each name, and the header is the first line with a `wanted` one.
+    """A table's cells as text. `columns` has a pattern for each name, and the header is the first line with `wanted`.
 
     The index holds the numbers of the lines, and `attrs` the separator.
     """
@@ -40,8 +40,8 @@ def read_table(path: Path, columns: Mapping[str, str], wanted: str) -> pd.DataFr
     header = cells.iloc[0]
     for name, pattern in columns.items():
         header = header.mask(header.str.fullmatch(pattern, case=False), name)
-    for name in header[header.duplicated() & (header != "")]:
-        raise DataError(f"{path}: two columns stand for '{name}'. Rename or remove one.")
+    if len(repeated := header[header.duplicated() & (header != "")]):
+        raise DataError(f"{path}: two columns stand for '{repeated.iloc[0]}'. Rename or remove one.")
     table = cells.iloc[1:].set_axis(list(header), axis=1).loc[(cells.iloc[1:] != "").any(axis=1), list(header != "")]
     table.attrs["separator"] = separator
     return table

@@ -8,13 +8,13 @@ log = logging.getLogger(__name__)
 
 
 class MissingCounts:
-    """Counts by block, since a block may be read many times. The first find of each kind gives a warning."""
+    """Counts of dropped values, by block, since a block may be read many times. The first of each kind warns."""
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], dict[Hashable, int]] = defaultdict(dict)
 
     def add(self, file: str, name: str, what: str, block: Hashable, count: int) -> None:
-        """`what` follows the word "values", as in "of -99.9"."""
+        """Record a block's count. `what` follows the word "values" in the message, as in "of -99.9"."""
         if (name, what) not in self._counts:
             log.warning("%s: '%s' has values %s. They count as missing.", file, name, what)
         self._counts[name, what][file, block] = count

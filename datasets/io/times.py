@@ -24,6 +24,8 @@ _PER_DAY = {"d": 1, "h": 24, "min": 1440, "s": 86400, "w": 1 / 7, "millis": 864e
 
 @dataclass(frozen=True)
 class Times:
+    """The times of some steps, in a calendar."""
+
     days: np.ndarray  # since the EPOCH; NaN if unknown
     calendar: str = "standard"
     at_end: bool = False  # whether these are the ends of the intervals that the fields are means over
@@ -37,7 +39,7 @@ class Times:
         return replace(self, days=self.days[steps])
 
     def seconds(self, shape: tuple[int, ...] = (-1,)) -> np.ndarray:
-        """Rounded, so that a hair before midnight is not the day before."""
+        """Seconds since 1970. They are rounded, so that a moment before midnight is not the day before."""
         return np.round(self.days * 86400).reshape(shape)
 
     def dates(self) -> np.ndarray:
@@ -63,16 +65,18 @@ class Times:
             return self
         dates = self.dates()
         gaps = np.diff(np.unique(self.days))
-        if all((date.day, date.hour, date.minute) == (1, 0, 0) for date in dates) and (
-            not gaps.size or gaps.min() < 32
-        ):
+        start_months = all((date.day, date.hour, date.minute) == (1, 0, 0) for date in dates)
+        if start_months and (not gaps.size or gaps.min() < 32):
             lengths = self.days - [_days(date.year, date.month - 1, 1, self.calendar) for date in dates]
         else:
             lengths = gaps.min() if gaps.size else float(self.days[0] % 1 == 0)
         return replace(self, days=self.days - lengths / 2, at_end=False)
 
+    def first_and_last(self) -> np.ndarray:
+        return self.take(np.array([self.days.argmin(), self.days.argmax()])).dates()
+
     def span(self) -> str:
-        first, last = (day_text(date) for date in self.take(np.array([self.days.argmin(), self.days.argmax()])).dates())
+        first, last = map(day_text, self.first_and_last())
         return first if first == last else f"{first} to {last}"
 
 
@@ -93,11 +97,8 @@ def time_name(dataset: xr.Dataset, name: str, layout: Dimensions) -> str | None:
     def rank(other: str) -> tuple[bool, ...]:
         variable = dataset.variables[other]
         is_time = variable.attrs.get("standard_name") == "time" or other.lower() == "time"
-        return (
-            bool(np.isnan(decode(variable).days).any()),
-            not is_time,
-            other not in (*dims, *referenced(dataset.variables[name])),
-        )
+        is_linked = other in (*dims, *referenced(dataset.variables[name]))
+        return bool(np.isnan(decode(variable).days).any()), not is_time, not is_linked
 
     return min(fitting, key=rank, default=None)
 
@@ -116,18 +117,15 @@ def read_times(dataset: xr.Dataset, name: str, layout: Dimensions) -> Times:
     if bounds is not None and bounds.shape == (*variable.shape, 2) and times.known:
         start, end = decode(bounds, like=variable).days.reshape(-1, 2).T
         # Some models stamp a mean with the end of its interval. Bounds that overlap are those of a climatology.
-        if (
-            np.allclose(end, times.days, rtol=0, atol=1e-5)
-            and (start < end).all()
-            and (start[1:] > end[:-1] - 1e-5).all()
-        ):
+        follow_each_other = (start < end).all() and (start[1:] > end[:-1] - 1e-5).all()
+        if follow_each_other and np.allclose(end, times.days, rtol=0, atol=1e-5):
             return replace(times, days=(start + end) / 2, at_end=False)
     is_snapshot = "time: point" in str(dataset.variables[name].attrs.get("cell_methods"))
     return replace(times, at_end=times.at_end and not is_snapshot)
 
 
 def decode(variable: xr.Variable, like: xr.Variable | None = None) -> Times:
-    """`like` gives the units and the calendar, as a time does for its bounds."""
+    """The times that a variable holds. `like` gives the units and the calendar, as a time does for its bounds."""
     if getattr(variable.dtype, "tz", None):
         stamps = pd.DatetimeIndex(variable.data)
         is_daily = not (np.diff(np.unique(stamps.tz_localize(None))) < np.timedelta64(20, "h")).any()
@@ -182,14 +180,14 @@ def _clock(text: str) -> tuple[float, float]:
 
 
 def _months(months: np.ndarray, day: int, calendar: str) -> np.ndarray:
-    """Calendar months since the year 0, which is what the authors of `months since` mean."""
+    """Days since 1970 for calendar months since the year 0, which is what the authors of `months since` mean."""
     whole = np.floor(months + 1e-6)
     start, end = (np.array([_days(0, int(month) + later, 1, calendar) for month in whole]) for later in (1, 2))
     return start + (months - whole) * (end - start) + np.minimum(day, end - start) - 1
 
 
 def _days(year: int, month: int, day: int, calendar: str) -> float:
-    """The month may lie outside 1 to 12."""
+    """Days since 1970 of a date, whose month may lie outside 1 to 12."""
     year, month = year + (month - 1) // 12, (month - 1) % 12 + 1
     with _any_year():
         date, epoch = (

@@ -60,7 +60,7 @@ def spelled(units: object) -> str:
 
 @cache
 def conversion(given: str, wanted: str, *, as_water: bool = True) -> Conversion | None:
-    """How to get from one to the other, if there is a way. A mass of water per area counts as a depth."""
+    """The conversion between two units, or None if there is none. A mass of water per area counts as a depth."""
     if given == wanted:
         return Conversion()
     if (factor := unscaled(given)[0] / unscaled(wanted)[0]) != 1:

@@ -30,7 +30,7 @@ def overlaps(old: Grid, new: Grid) -> sparse.csr_array:
 
 
 def triangles(old: Grid, new: Grid) -> sparse.csr_array:
-    """Linear interpolation between three old centres. In the outer half of a cell at the rim, that cell has all."""
+    """Weights of linear interpolation between three old centres. Beyond the outermost centres, the nearest has all."""
     centres, goals = (unit_vectors(*grid.positions).reshape(-1, 3) for grid in (old, new))
     placed, goals = np.flatnonzero(np.isfinite(centres).all(axis=1)), np.nan_to_num(goals, nan=9)
     tree = KDTree(centres[placed])
@@ -55,7 +55,7 @@ def triangles(old: Grid, new: Grid) -> sparse.csr_array:
 
 
 def cell_area(grid: Grid) -> float:
-    """Of the median cell, on the unit sphere."""
+    """The area of the median cell, on the unit sphere."""
     centres, corners, _ = _outlines(grid)
     sample = slice(None, None, 1 + len(centres) // 997)
     return float(np.nanmedian(shapely.area(_polygons(corners[sample], centres[sample]))))
@@ -79,7 +79,7 @@ def _outlines(grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _voronoi(centres: np.ndarray) -> np.ndarray:
-    """Each cell stands for the area that is nearest to it, but at the rim of a region no farther than it reaches."""
+    """The corners of the area that is nearest to each centre. At a region's rim, it ends at the cell's reach."""
     distinct, cell = np.unique(np.nan_to_num(centres, nan=3**-0.5).round(8), axis=0, return_inverse=True)
     distinct /= np.linalg.norm(distinct, axis=1, keepdims=True)
     diagram = SphericalVoronoi(distinct, threshold=1e-9)
@@ -91,13 +91,13 @@ def _voronoi(centres: np.ndarray) -> np.ndarray:
 
 
 def _polygons(corners: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """In the gnomonic projection about each centre, which knows no pole and no date line."""
+    """Cells as polygons, in the gnomonic projection about each centre, which has no pole and no date line."""
     heights = np.einsum("nci,ni->nc", corners, centres).clip(min=1e-3)
     return shapely.convex_hull(shapely.linestrings(np.nan_to_num(_flat(corners, centres) / heights[..., None])))
 
 
 def _flat(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """(n, points, 2): their components in the plane that touches the sphere at each of the n centres."""
+    """The components of `vectors` in the plane that touches the sphere at each of n centres, as (n, points, 2)."""
     first = np.cross(centres, np.eye(3)[np.abs(centres).argmin(axis=1)])
     first /= np.linalg.norm(first, axis=1, keepdims=True)
     return vectors @ np.stack([first, np.cross(centres, first)], axis=-1)

@@ -40,7 +40,7 @@ Show = Callable[[list[Any]], Iterable[Any]]  # goes through the blocks, and may 
 
 
 def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
-    """As xarray would open it, with the auxiliary coordinates marked as such."""
+    """An output as xarray would open it from a file, with the auxiliary coordinates marked as such."""
     pending = {} if lazy else {name: v.data for name, v in output.variables.items() if v.chunks}
     arrays = {name: np.empty(values.shape, values.dtype) for name, values in pending.items()}
     _fill([(values, partial(operator.setitem, arrays[name])) for name, values in pending.items()])
@@ -53,7 +53,7 @@ def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
 
 
 def write(outputs: Mapping[Path, xr.Dataset], threads: int = 1, show: Show = iter) -> None:
-    """Each encoding names the `fields`, which may have missing values. All else describes them."""
+    """Write each output to its path. Its encoding names the `fields`; all other variables describe those."""
     jobs: list[tuple[da.Array, Put]] = []
     for path, output in outputs.items():
         is_zarr, time = path.suffix.lower() == ".zarr", output.encoding.get("time")
@@ -67,6 +67,7 @@ def write(outputs: Mapping[Path, xr.Dataset], threads: int = 1, show: Show = ite
 
 
 def _fill(jobs: Sequence[tuple[da.Array, Put]], show: Show = iter) -> None:
+    """Compute each array block by block, in the order of the results, and hand the blocks to its `Put`."""
     if not jobs:
         return
     blocks, todo = Blocks([values for values, _ in jobs]), []
@@ -121,7 +122,7 @@ def _put_zarr(path: Path, name: str, region: Any, values: np.ndarray) -> None:
 
 @contextmanager
 def _full_disk_reported() -> Iterator[None]:
-    """The NetCDF library reports a full disk as a RuntimeError."""
+    """Raise an OSError for a full disk, which the NetCDF library reports as a RuntimeError."""
     try:
         yield
     except RuntimeError as error:
@@ -129,6 +130,7 @@ def _full_disk_reported() -> Iterator[None]:
 
 
 def _conforming(output: xr.Dataset, fields: Sequence[str], is_zarr: bool) -> xr.Dataset:
+    """The output with the types, attributes and encodings that CF and the file format require."""
     variables, time = _with_cf_time(output), output.encoding.get("time")
     # NetCDF 4 fails on a variable that shares its name with its second dimension, as time_bnds may.
     clashes = {name: f"{name}_dim" for name, variable in variables.items() if name in variable.dims[1:]}
@@ -168,7 +170,7 @@ def _classic(values: Any) -> Any:
 
 
 def _chunks(variable: xr.Variable, time: str | None, fewest: int) -> tuple[int, ...]:
-    """One map; a band of it if it is large, and several in a row if it is small."""
+    """A variable's chunk sizes: one map, or a band of a large map, or several small maps in a row."""
     space = [dim for dim in variable.dims if dim != time and not str(dim).endswith("member")][-2:]
     chunks = {dim: size if dim in space else 1 for dim, size in variable.sizes.items()}
     widest, values = max(chunks, key=chunks.__getitem__), prod(chunks.values())
@@ -177,7 +179,7 @@ def _chunks(variable: xr.Variable, time: str | None, fewest: int) -> tuple[int, 
 
 
 def _with_cf_time(output: xr.Dataset) -> dict[str, xr.Variable]:
-    """NumPy's dates and ICON's dates as digits mean nothing to CF tools. ICON's move to mid-interval."""
+    """The variables, with NumPy's dates and ICON's dates as CF times. ICON's move to the middle of their interval."""
     variables = {str(name): variable for name, variable in output.variables.items()}
     for name, variable in list(variables.items()):
         is_icon = " as %Y" in str(variable.attrs.get("units")) and output.encoding["times"].known
@@ -207,7 +209,7 @@ def _mended_attributes(name: str, variables: Mapping[str, xr.Variable]) -> dict[
 
 
 def storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """HDF5 and Zarr allow attributes that NetCDF and CF do not."""
+    """The attributes in a form that NetCDF and CF allow. HDF5 and Zarr allow more."""
     kept = {}
     for key, value in attrs.items():
         if key in ("_FillValue", "_Unsigned") or (key[:1].isalnum() and key not in _HDF5_OWN):

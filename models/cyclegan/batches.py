@@ -58,9 +58,7 @@ class UnpairedBatches:
         height, width = np.min([source.shape[2:] for source in splits], axis=0)
         self._enough = ENOUGH_VALID * min(height, size) * min(width, size) * self._variables
         sides = [(source, partial(self._prepare, domain)) for domain, source in zip(DOMAINS, splits, strict=True)]
-        needed = max(
-            Patches(source, (size, size), self._halo, prepare, resident=False).bytes for source, prepare in sides
-        )
+        needed = max(Patches(source, (size, size), self._halo, prepare).bytes for source, prepare in sides)
         self._rotation = Rotation((config.seed, setup.rank), config.batch_size) if needed > room(setup.device) else None
         self._pools = [
             PatchPool(source, size, self._halo, prepare, self._variables, setup.device, self._rotation, stream)

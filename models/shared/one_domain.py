@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from pipeline.config.generation import SamplingConfig
 from pipeline.config.training import OneDomainConfig
-from pipeline.datasets.clips import clip_patches, clip_shape, find_clips, patches_in_a_pass
-from pipeline.datasets.patches import Patches
+from pipeline.datasets.clips import clip_patches, clip_shape, converted_patches, patches_in_a_pass
 from pipeline.datasets.schema import ClipShape, Schema
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.store import Store
 from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import Conversion, Converted
+from pipeline.datasets.views import Converter
 from pipeline.models.shared.augmentation import draw_moves, moved
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.climate import DomainClimate
@@ -46,15 +45,12 @@ class ClipBatch:
 
 class ClipBatches:
     def __init__(
-        self, setup: Setup, split: str, shape: ClipShape, coding: Coding, by_place: Conversion | None = None
+        self, setup: Setup, split: str, shape: ClipShape, coding: Coding, by_place: Converter | None = None
     ) -> None:
         if by_place:
-            source = Converted(setup.store.source(shape.domain, split), by_place)
-            patches = Patches(
-                source, shape.size, 0, lambda fields: fields.values, False, find_clips(setup.store, split, shape)
-            )
+            patches = converted_patches(setup.store, split, shape, by_place)
         else:
-            patches = clip_patches(setup.store, split, shape, coding.encode, resident=False)
+            patches = clip_patches(setup.store, split, shape, coding.encode)
         self._patches = DevicePatches(patches, setup.device)
 
     def draw(self, rng: np.random.Generator, count: int, augment: Collection[str] = ()) -> ClipBatch:

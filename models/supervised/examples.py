@@ -85,7 +85,7 @@ class ExampleBatches:
     ) -> None:
         self._config, self._tiling, self._encoding, self._device = config, tiling, encoding, device
         self._patches = [
-            DevicePatches(Patches(source, tiling.size, 0, partial(self._prepare, domain), resident=False), device)
+            DevicePatches(Patches(source, tiling.size, 0, partial(self._prepare, domain)), device)
             for source, domain in zip(tiling.sources, encoding.domains, strict=True)
         ]
         self._standardise = Scaler(encoding.target_scaling).to(device)

@@ -14,7 +14,7 @@ from dask.utils import SerializableLock
 
 from pipeline.datasets.io import observed
 from pipeline.datasets.io.blocks import block_rows, lazy_rows, per_block
-from pipeline.datasets.io.files import FileSet, Part
+from pipeline.datasets.io.files import FilePart, FileSet
 from pipeline.datasets.io.gate import admit_input
 from pipeline.datasets.io.layout import part_for
 from pipeline.datasets.io.record import DIMS, grid_of, open_record, times_of
@@ -41,7 +41,7 @@ class ModelInput:
         self.schema, self.files = schema, files
         admitted = admit_input(open_record(files, schema.names, needs_all_steps=True), schema)
         self.found, self.record = admitted.found, admitted.screened
-        self.cells: Part | None = None  # of the output, if they are not the input's
+        self.cells: FilePart | None = None  # of the output, if they are not the input's
         self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
         record = self._on_models_grid(admitted.record, keep_grid)
         self.source: Source = RecordSource(record)
@@ -157,7 +157,7 @@ def from_working(
 def _prefer_our_names(files: FileSet) -> None:
     """An input need not use the training files' names if it uses the model's own, as an adapted file does."""
     names = files.reading.names
-    kept = {name: text for name, text in names.items() if files.recipe(name) or name not in files.holders}
+    kept = {name: text for name, text in names.items() if files.terms_of(name) or name not in files.holders}
     for name in names.keys() - kept.keys():
         log.warning("%s: there is no '%s', so '%s' is read in its place.", files.label, names[name], name)
     files.reading = files.reading.model_copy(update={"names": kept})

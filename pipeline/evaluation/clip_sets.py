@@ -42,7 +42,7 @@ class Testbed:
         if shape.domain not in self.store.domains:
             raise DataError(f"The model learned from {shape.domain}, and is scored on that. Give --{shape.domain}.")
         most = min(self.config.test_samples, self.config.test_steps or self.config.test_samples)
-        return clip_patches(self.store, split or self.split, shape, resident=False).spread(count or most)
+        return clip_patches(self.store, split or self.split, shape).spread(count or most)
 
     def whole_maps(self, shape: ClipShape) -> tuple[ClipShape, bool]:
         """`shape` at the size of the store's maps, and whether its clips then go round the globe."""

@@ -28,6 +28,7 @@ def optimizer_by_name(
 
 
 def torch_class(module: ModuleType, base: type[T], name: str, setting: str) -> type[T]:
+    """The subclass of `base` that `module` has under `name`, in any case. `setting` is named in the error."""
     classes = {
         key: value
         for key, value in vars(module).items()
@@ -40,6 +41,7 @@ def torch_class(module: ModuleType, base: type[T], name: str, setting: str) -> t
 
 
 def built(kind: type[T], first: object, arguments: Mapping[str, Any], setting: str) -> T:
+    """An instance of `kind`. If it refuses the user's `arguments`, the error names their `setting`."""
     try:
         return kind(first, **arguments)  # type: ignore[call-arg]
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:

@@ -1,3 +1,5 @@
+"""Choose the device to train on, and copy arrays to it."""
+
 import numpy as np
 import torch
 
@@ -20,7 +22,7 @@ def select_device(runtime: RuntimeConfig) -> torch.device:
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    """An array as a tensor on `device`. It goes through pinned memory, so that the copy does not wait for a GPU."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 

@@ -15,13 +15,15 @@ from pipeline.training.patch_pool import room
 
 
 class Drawn(NamedTuple):
+    """Random clips on the device, with their gaps and classes on the host."""
+
     clips: Tensor  # (clips, frames, channels, y, x), NaN where missing
     missing: np.ndarray | None  # where that is, on the host; None if nowhere
     classes: np.ndarray
 
 
 class DevicePatches:
-    """`patches` need not be resident."""
+    """Cuts the clips of `patches` on the device, or reads each from the store if the split does not fit there."""
 
     def __init__(self, patches: Patches, device: torch.device) -> None:
         self.origins, self._patches, self._device = patches.origins, patches, device
@@ -33,14 +35,14 @@ class DevicePatches:
             self._hold()
 
     def cut(self, origins: np.ndarray) -> Tensor:
-        """As `Patches.cut` does."""
+        """The clips at `origins`, as `Patches.cut` gives them."""
         if self._windows is None:
             return upload(self._patches.cut(origins.tolist()), self._device)
         places = np.broadcast_arrays(self._patches.steps[origins[:, 0]], origins[:, 1:2], origins[:, 2:])
         return self._windows[upload(np.stack(places), self._device).unbind()].contiguous()
 
     def draw(self, rng: np.random.Generator, count: int) -> Drawn:
-        """The clips that `Patches.draw` gives."""
+        """Random clips, the same that `Patches.draw` gives."""
         if self._windows is None:
             clips, classes = self._patches.draw(rng, count)
             return Drawn(upload(clips, self._device), missing if (missing := np.isnan(clips)).any() else None, classes)
@@ -57,7 +59,7 @@ class DevicePatches:
         self._windows = values.unfold(2, rows, 1).unfold(3, columns, 1).movedim(1, 3)
 
     def _look(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How much of each clip is valid, and where it is not."""
+        """The valid share of each clip, and a mask of its missing cells."""
         if not self._has_gaps:
             return np.ones(len(origins)), np.zeros(len(origins), dtype=bool)
         (rows, columns), steps = self._patches.shape, self._patches.steps

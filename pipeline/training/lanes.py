@@ -13,12 +13,14 @@ T = TypeVar("T")
 
 
 class InTurn:
+    """Runs jobs one after the other."""
+
     def run(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return [job() for job in jobs]
 
 
 class SideBySide(InTurn):
-    """Each of two jobs gets half of torch's threads. Neither may draw random numbers, and autocast reaches neither.
+    """Runs two jobs at once, each on half of torch's threads. Neither may draw random numbers or rely on autocast.
 
     The result does not depend on which is quicker: two gradients have the same sum in either order.
     """

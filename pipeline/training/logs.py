@@ -24,7 +24,7 @@ Listener = Callable[[Mapping[str, float]], None]  # takes a row of the history
 
 
 def record_session(run: RunFolder, seed: int, hardware: Mapping[str, Any]) -> None:
-    """Add to run.json. A run that is cut and resumed has a session for each piece."""
+    """Add the host, hardware and versions to run.json. A run that is cut and resumed has an entry for each piece."""
     try:
         sessions = json.loads(run.record.read_bytes())["sessions"]
     except (OSError, ValueError, KeyError):

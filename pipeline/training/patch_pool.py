@@ -26,21 +26,21 @@ GPU_SHARE = 0.15  # of its memory, for each domain
 
 @dataclass(frozen=True)
 class Rotation:
-    """Pools with the same rotation hold tiles of the same places."""
+    """How a pool replaces its tiles. Pools with the same rotation hold tiles of the same places."""
 
     seed: tuple[int, ...]
     batch_size: int
 
 
 def room(device: torch.device) -> float:
-    """Bytes for one domain."""
+    """The bytes that one domain's fields may take on `device`."""
     if device.type == "cuda":
         return GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
     return patches.RESIDENT_BYTES
 
 
 class PatchPool:
-    """`prepare` is that of `Patches`. Cells count as valid by the first `variables` channels."""
+    """A split, or rotating tiles of it, on the device. Cells count as valid by the first `variables` channels."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class PatchPool:
         self._size, self._halo, self._variables, self._device = size, halo, variables, device
         self._rotation, self._stream = rotation, stream
         tile = [max(size, min(n, max(TILE, 2 * size)) if rotation else n) for n in split.shape[2:]]
-        self._tiles = Patches(split, (tile[0], tile[1]), halo, prepare, resident=False)
+        self._tiles = Patches(split, (tile[0], tile[1]), halo, prepare)
         height, width, channels = tile[0] + 2 * halo, tile[1] + 2 * halo, self._tiles.channels
         fitting = int(np.clip(room(device) // (4 * height * width * channels), 2, MOST_TILES))
         slots = fitting if rotation else split.shape[0]
@@ -73,6 +73,7 @@ class PatchPool:
                 self._put(start, maps)
 
     def advance(self, step: int) -> None:
+        """Bring the pool to what it holds at `step`, and start reading the tiles of the next step."""
         if not self._rotation:
             return
         slots = len(self._held)
@@ -86,16 +87,16 @@ class PatchPool:
         self._coming = {n: self._coming.get(n) or self._reader.submit(self._read, n) for n in wanted}
 
     def corners(self, places: np.ndarray) -> np.ndarray:
-        """From rows of shares in [0, 1) to rows of slot, y and x."""
+        """Turn rows of three shares in [0, 1) into rows of slot, y and x."""
         return (places * self._corners).astype(int)
 
     def valid(self, corners: np.ndarray) -> np.ndarray:
-        """(patches, y, x): how many variables each cell has."""
+        """How many variables each cell of each patch has, as (patches, y, x)."""
         windows = np.lib.stride_tricks.sliding_window_view(self._valid, (self._size, self._size), axis=(1, 2))
         return windows[tuple(corners.T)]
 
     def gather(self, corners: np.ndarray, orientations: np.ndarray) -> Tensor:
-        """(patches, channels, y, x), with the halo. An orientation is a number of quarter turns, plus 4 to mirror."""
+        """Patches of (channels, y, x) with their halo. An orientation counts quarter turns, plus 4 to mirror."""
         _, height, width, channels = self._values.shape
         side = self._size + 2 * self._halo
         chosen = upload(np.stack([corners @ (height * width, width, 1), orientations]), self._device)

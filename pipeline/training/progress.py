@@ -23,7 +23,7 @@ LONGEST_SILENCE = 60.0  # seconds, in a log that has no bar
 _SHOWN = ("_loss", "validation_score", "validation_explained_variance")
 
 
-class Progress:
+class TrainingProgress:
     def __init__(self, run: RunFolder, config: TrainingConfig, step: int, silent: bool = False) -> None:
         self._run, self._epochs, self._silent = run, config.epochs, silent
         total = config.last_epoch * config.steps_per_epoch
@@ -53,7 +53,7 @@ class Progress:
         self.say(f"epoch {row['epoch']}/{self._epochs}  {row['seconds']:.1f} s  {losses}{self._time_left()}")
 
     def _time_left(self) -> str:
-        """At this session's pace, which includes validation and checkpoints."""
+        """The time left as text, at the pace since this process started, with validation and checkpoints."""
         pace = (time.monotonic() - self._started) / (self._step - self._first)
         return f"  ({time_left(pace * (self._total - self._step))})" if self._step < self._total else ""
 

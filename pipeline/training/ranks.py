@@ -32,13 +32,15 @@ _LOOPBACK = "lo0" if platform.system() == "Darwin" else "lo"
 
 @dataclass(frozen=True)
 class Ranks:
+    """The processes of one training run, as one of them sees them."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
 
     @property
     def leads(self) -> bool:
-        """Only the leader reads checkpoints and writes files."""
+        """Whether this is the rank that reads checkpoints and writes files."""
         return self.rank == 0
 
     def average_gradients(self, parameters: Sequence[Tensor]) -> None:

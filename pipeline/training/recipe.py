@@ -31,7 +31,7 @@ class Setup:
     compile: bool = False
 
     def speed_up(self, *networks: nn.Module) -> None:
-        """Not for a network under a gradient penalty: compiled code has no second derivative."""
+        """Compile the networks, if asked to. None may be under a gradient penalty, which needs a second derivative."""
         for network in networks if self.compile else ():
             # Without CUDA graphs: a replay overwrites earlier outputs, which chained blocks and micro-batches keep.
             network.compile()
@@ -62,7 +62,7 @@ class Phase:
 
 
 class SummedPhase(Phase):
-    """Its losses add up. They share no part of their graphs, so `lanes` may take them side by side."""
+    """An update whose losses add up. They share no part of their graphs, so `lanes` may take them side by side."""
 
     def __init__(self, group: str, losses: Sequence[Loss], lanes: InTurn) -> None:
         super().__init__(group, *losses)
@@ -86,6 +86,8 @@ class Learner(Protocol):
 
 
 class Recipe(Learner, Protocol):
+    """What the trainer needs of a family: its updates, its validation, and the contents of its model file."""
+
     @property
     def extras(self) -> Mapping[str, nn.Module]:
         """Whatever else changes in training, and so belongs in a checkpoint."""
@@ -100,6 +102,6 @@ class Recipe(Learner, Protocol):
 def adam_group(
     network: nn.Module, rate: Callable[[int], float], betas: tuple[float, float], averaged: bool = False, **more: Any
 ) -> OptimiserGroup:
-    """Adam with a rate for each step. `more` is for AdamW, which without a `weight_decay` is Adam."""
+    """A group that Adam updates, at a rate for each step. `more` are further arguments of AdamW."""
     optimizer = torch.optim.AdamW(network.parameters(), rate(0), betas, fused=True, **{"weight_decay": 0.0, **more})
     return OptimiserGroup(network, optimizer, Curve(optimizer, rate), deepcopy(network) if averaged else None)

@@ -56,5 +56,5 @@ class RunFolder:
         return self.path / "snapshots" / f"epoch-{epoch:04d}.pt"
 
     def last_model(self, epoch: int) -> Path:
-        """Written only where `model` is that of an earlier, better epoch."""
+        """The last epoch's model file. It is written only if `model` holds an earlier, better epoch."""
         return self.model(epoch).with_name("last.pt")

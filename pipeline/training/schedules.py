@@ -21,7 +21,7 @@ class Schedule(Protocol):
 
 @dataclass(frozen=True)
 class Curve:
-    """A rate for each step."""
+    """A schedule that gives a rate for each step."""
 
     optimizer: Optimizer
     rate: Callable[[int], float]
@@ -62,24 +62,24 @@ class TorchSchedule:
 
 
 def warm_up(step: int, steps: int) -> float:
-    """Rising linearly to 1 in so many steps."""
+    """A factor that rises linearly to 1 in so many `steps`."""
     return min((step + 1) / steps, 1) if steps else 1
 
 
 def linear_decay(step: int, steps: int, start: float) -> float:
-    """1 for the share `start` of the steps, then falling linearly to 0 at their end."""
+    """A factor that is 1 for the share `start` of the steps, and then falls linearly to 0 at their end."""
     return min(1.0, (1 - step / steps) / (1 - start)) if start < 1 else 1.0
 
 
 def rise_and_cosine(step: int, steps: int, first: float, peak: float, rising: float) -> float:
-    """Linear from `first` to `peak` in the share `rising` of the steps, and then half a cosine to 0."""
+    """A rate that rises linearly from `first` to `peak` in the share `rising` of the steps, then falls as a cosine."""
     if (done := step / steps) < rising:
         return first + (peak - first) * done / rising
     return peak * (1 + math.cos(math.pi * (done - rising) / (1 - rising))) / 2
 
 
 def triangular(step: int, steps_per_epoch: int) -> float:
-    """From 1 up toward CYCLE_PEAK and back, with an amplitude that shrinks from cycle to cycle."""
+    """A factor that goes from 1 toward CYCLE_PEAK and back, with an amplitude that shrinks from cycle to cycle."""
     cycle, place = divmod(step / (CYCLE_HALF_EPOCHS * steps_per_epoch), 2)
     return 1 + (CYCLE_PEAK - 1) * (1 - abs(place - 1)) / math.sqrt(math.log(2 + cycle))
 

@@ -15,7 +15,7 @@ Plain = Mapping[str, Any]
 
 
 def shared_stage(store_path: Path, name: str, settings: Any, fit: Callable[[], Plain]) -> Plain:
-    """`settings` are all that `fit` depends on besides the store. Whoever comes second waits for the first."""
+    """The result of `fit`, cached beside the store under `name` and `settings`. A second caller waits for the first."""
     path = store_path.with_name("stages") / f"{name}-{result_digest(VERSION, settings)}.pt"
     with locked(path.with_name(f".{path.name}.lock")):
         if path.exists():

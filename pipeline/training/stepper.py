@@ -19,6 +19,8 @@ _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Stepper:
+    """Carries out the updates that a recipe yields for a step."""
+
     def __init__(self, recipe: Learner, config: TrainingConfig, ranks: Ranks) -> None:
         self.recipe, self.config, self.ranks = recipe, config, ranks
         # Small gradients vanish in fp16 unless the loss is scaled up. Otherwise a scaler does nothing.
@@ -36,7 +38,7 @@ class Stepper:
         return statistics
 
     def _forward(self, work: Callable[[], T]) -> T:
-        """Forward passes, shared ones too, run in the chosen precision. Updates do not."""
+        """Run `work` in the chosen precision, as all forward passes are. Updates stay in full precision."""
         dtype = _PRECISIONS.get(self.config.precision)
         with torch.autocast(self.ranks.device.type, dtype, enabled=dtype is not None):
             return work()

@@ -81,6 +81,6 @@ class StoredArrays:
 
 
 def write_arrays(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
-    """Their names and then each array, one after the other in NumPy's format."""
+    """Write the names and then each array, one after the other in NumPy's format."""
     for array in (np.array(list(arrays)), *arrays.values()):
         np.save(file, array)

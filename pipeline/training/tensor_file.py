@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 CHECKPOINT_FORMAT = 1
-SHEETS = "archive/sheets/"  # further members of torch's zip file, which torch.load passes over
+ARRAY_MEMBERS = "archive/sheets/"  # further members of torch's zip file, which torch.load passes over
 State = dict[str, Any]
 
 
@@ -30,28 +30,29 @@ class DamagedFile(DataError):
 
 
 def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any], backup: Path | None = None) -> None:
-    """The file that was at `path` moves to `backup`, once the new one is written."""
+    """Write `contents` to `path` atomically. The file that was there moves to `backup`, if that is given."""
     # Through memory, because torch reports a full disk as an obscure RuntimeError.
-    buffer, sheets = io.BytesIO(), list[StoredArrays]()
-    torch.save({"kind": kind, "format": version, **_on_cpu(contents, sheets)}, buffer)
+    buffer, members = io.BytesIO(), list[StoredArrays]()
+    torch.save({"kind": kind, "format": version, **_on_cpu(contents, members)}, buffer)
     with atomic(path) as aside:
         aside.write_bytes(buffer.getvalue())  # a view in a traceback crashes Python 3.12.1
-        if sheets:
+        if members:
             with zipfile.ZipFile(aside, "a") as archive:
-                for number, sheet in enumerate(sheets):
-                    archive.writestr(zipfile.ZipInfo(f"{SHEETS}{number}"), sheet.stored())
+                for number, arrays in enumerate(members):
+                    archive.writestr(zipfile.ZipInfo(f"{ARRAY_MEMBERS}{number}"), arrays.stored())
         if backup and path.exists():
             path.replace(backup)
 
 
 def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read a file of this `kind`. One that is damaged, or has a format newer than `version`, is refused."""
     try:
         archive = Archive(path)
     except OSError as error:
         raise DataError(f"{path}: cannot read the {kind}: {error.strerror}. Check the path.") from None
     try:
-        # torch does not check the sums that it writes. Those of a large file's sheets are checked as they are read.
-        for name in (name for name in archive.zip.namelist() if archive.is_held or not name.startswith(SHEETS)):
+        # torch does not check the sums that it writes. Those of a large file's members are checked as they are read.
+        for name in (name for name in archive.zip.namelist() if archive.is_held or not name.startswith(ARRAY_MEMBERS)):
             archive.zip.read(name)
         archive.file.seek(0)
         contents = torch.load(archive.file, map_location="cpu", weights_only=True)
@@ -59,35 +60,35 @@ def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise DamagedFile(f"{path}: this is not a sim2obs {kind}, or it is damaged. Copy or make it again.") from None
     is_ours = isinstance(contents, dict) and contents.get("kind") == kind
     check_format(path, kind, contents.get("format") if is_ours else None, version)
-    return _with_sheets(contents, archive) if f"{SHEETS}0" in archive.zip.namelist() else contents
+    return _with_members(contents, archive) if f"{ARRAY_MEMBERS}0" in archive.zip.namelist() else contents
 
 
-def _on_cpu(node: Any, sheets: list[StoredArrays]) -> Any:
+def _on_cpu(node: Any, members: list[StoredArrays]) -> Any:
     if isinstance(node, Mapping):
-        return {key: _on_cpu(value, sheets) for key, value in node.items()}
+        return {key: _on_cpu(value, members) for key, value in node.items()}
     if isinstance(node, StoredArrays):
-        sheets.append(node)
-        return {"member": f"{SHEETS}{len(sheets) - 1}"}
+        members.append(node)
+        return {"member": f"{ARRAY_MEMBERS}{len(members) - 1}"}
     if isinstance(node, np.ndarray):
         return torch.tensor(node)
     return node.detach().cpu() if isinstance(node, torch.Tensor) else node
 
 
-def _with_sheets(node: Any, archive: Archive) -> Any:
+def _with_members(node: Any, archive: Archive) -> Any:
     if not isinstance(node, dict):
         return node
-    if str(member := node.get("member")).startswith(SHEETS):
+    if str(member := node.get("member")).startswith(ARRAY_MEMBERS):
         return StoredArrays((archive, str(member), archive.zip.getinfo(str(member)).CRC))
-    return {key: _with_sheets(value, archive) for key, value in node.items()}
+    return {key: _with_members(value, archive) for key, value in node.items()}
 
 
 def save_state(run: RunFolder, state: State) -> None:
-    """The state before it is kept, in case this one gets damaged."""
+    """Write a checkpoint. The one before it is kept, in case this one gets damaged."""
     save_tensors(run.state, "checkpoint", CHECKPOINT_FORMAT, state, backup=run.previous_state)
 
 
 def load_state(run: RunFolder) -> State | None:
-    """The newest state that is whole."""
+    """The newest checkpoint that is whole, or None."""
     for path in (run.state, run.previous_state):
         if path.exists():
             try:

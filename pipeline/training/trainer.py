@@ -14,7 +14,7 @@ from pipeline.cluster.stopping import Stopped, deferred, stop_reason
 from pipeline.config.training import TrainingConfig
 from pipeline.errors import ConfigError, DivergedError
 from pipeline.training.logs import Listener
-from pipeline.training.progress import Progress, write_history
+from pipeline.training.progress import TrainingProgress, write_history
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
 from pipeline.training.recipe import Recipe
@@ -29,6 +29,8 @@ SCORE = "validation_score"
 
 
 class Trainer:
+    """Trains a recipe epoch by epoch, with validation, checkpoints and resuming."""
+
     def __init__(self, recipe: Recipe, config: TrainingConfig, run: RunFolder, ranks: Ranks = ALONE) -> None:
         self.recipe, self.config, self.run, self.ranks = recipe, config, run, ranks
         self.step = 0
@@ -57,7 +59,7 @@ class Trainer:
         """
         last_step = self.config.last_epoch * self.config.steps_per_epoch
         self._resume(last_step)
-        with deferred(), Progress(self.run, self.config, self.step, silent=not self.ranks.leads) as progress:
+        with deferred(), TrainingProgress(self.run, self.config, self.step, silent=not self.ranks.leads) as progress:
             while self.step < last_step and not self.stopped_by:
                 self._train_step()
                 progress.step_done()
@@ -85,7 +87,7 @@ class Trainer:
         self._seconds += time.perf_counter() - started
 
     def _end_epoch(self) -> None:
-        """The history holds the leader's statistics, but a NaN on any rank ends them all."""
+        """Validate, and add a row to the history. It has the leader's statistics, but a NaN on any rank ends all."""
         started, epoch = time.perf_counter(), len(self.history) + 1
         means = self.ranks.gather({name: torch.stack(each).mean().item() for name, each in self._statistics.items()})
         row = next((each for each in means if not_finite(each)), means[0])
@@ -111,7 +113,7 @@ class Trainer:
         return {name: part for name, part in parts.items() if part is not None}
 
     def _buffers(self) -> list[torch.Tensor]:
-        """Running statistics follow a rank's own batches. They are all that differs between ranks."""
+        """The running statistics of the networks. They follow a rank's own batches, and so differ between ranks."""
         return [buffer for part in self._parts().values() if isinstance(part, nn.Module) for buffer in part.buffers()]
 
     def _save(self) -> None:
@@ -174,7 +176,7 @@ def not_finite(row: Mapping[str, float]) -> str | None:
 
 
 def best_epoch(history: History) -> int | None:
-    """The first with the highest score, or None if none was scored."""
+    """The first epoch with the highest validation score, or None if none was scored."""
     scored = [row for row in history if math.isfinite(row.get(SCORE, math.nan))]
     return int(max(scored, key=lambda row: row[SCORE])["epoch"]) if scored else None
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from pipeline.config.generation import SamplingConfig
-from pipeline.datasets.clips import find_clips
+from pipeline.datasets.clips import converted_patches, find_clips
 from pipeline.datasets.patches import Patches
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.tiling import Window
-from pipeline.datasets.views import Conversion, Converted
+from pipeline.datasets.views import Converter
 from pipeline.errors import DataError
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.augmentation import draw_moves, moved
@@ -126,16 +126,13 @@ class FieldRecipe(TGANRecipe):
         below, at, above = upload(judged.astype("f4"), scores.device).view(3, *scores.shape)
         return at + (above - below) / (2 * SOFTNESS) * (scores - scores.detach())
 
-    def _patches(self, split: str, convert: Conversion, size: tuple[int, int]) -> Patches:
-        source = Converted(self.setup.store.source(self.shape.domain, split), convert)
-        return Patches(
-            source, size, 0, lambda fields: fields.values, False, find_clips(self.setup.store, split, self.shape)
-        )
+    def _patches(self, split: str, convert: Converter, size: tuple[int, int]) -> Patches:
+        return converted_patches(self.setup.store, split, self.shape.model_copy(update={"size": size}), convert)
 
     def _real_frames(self, count: int) -> np.ndarray:
         return self._patches("train", self._anomalies_of, self.shape.size).spread(count).values[:, 0]
 
-    def _all_clips(self, split: str, convert: Conversion) -> Iterator[np.ndarray]:
+    def _all_clips(self, split: str, convert: Converter) -> Iterator[np.ndarray]:
         clips = (
             self._patches(split, convert, self.shape.size)
             .spread(min(MOST_CLIPS, self.config.steps * self.config.batch_size))

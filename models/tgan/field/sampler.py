@@ -12,7 +12,7 @@ from pipeline.config.generation import SamplingConfig
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.tiling import Window
-from pipeline.datasets.views import Conversion
+from pipeline.datasets.views import Converter
 from pipeline.errors import ConfigError
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.one_domain import OneDomainModel
@@ -89,7 +89,7 @@ class FieldSampler(OneDomainModel):
         values = 2 * len(self.schema.names) * np.prod(self.clips.size)
         return int(np.clip(CALIBRATION_VALUES // values, *CALIBRATION_CLIPS))
 
-    def calibrated(self, real: np.ndarray | None, anomalies_of: Conversion) -> dict[str, Any]:
+    def calibrated(self, real: np.ndarray | None, anomalies_of: Converter) -> dict[str, Any]:
         """For a model file. The anomalies also get the spectrum of the `real` frames, if there are any."""
         made, drawn, times = self._calibration_frames()
         known = self.climate.known if self.climate else None

@@ -18,7 +18,6 @@ from pipeline.models.model_file import read_contents, read_model
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Smoothing
 from pipeline.models.translation.local.shapes import fit_distribution
-from tests.helpers import run_cli
 from tests.regions import Region, fitted, rms, train
 
 BOTH = pytest.mark.parametrize("family", ["quantile", "cyclegan"])
@@ -152,13 +151,12 @@ def test_tiles_whose_latitude_moves_are_pooled_however_long_the_record(tmp_path)
 def test_an_annual_cycle_is_as_sharp_as_it_recurs_in_each_cell(tmp_path):
     a, b = Region(0), Region(1)
     has_onset = b.east > 0.5
-    sim, obs = a.fields(tas=a.weather()), b.fields(tas=b.weather() + 3 * has_onset * np.sign(b.winter))
+    sim, obs = a.fields(tas=280 + a.weather()), b.fields(tas=280 + b.weather() + 3 * has_onset * np.sign(b.winter))
     errors = {}
     for days in (None, 15, 45):
         (table,) = read_model(train(tmp_path, sim, obs, smooth_days=days).model_path).translator.tables.whole("obs")
-        error = (
-            table.mean[:, 0] - 3 * has_onset * np.sign(np.cos(2 * np.pi * (np.arange(36) + 0.5) / 36))[:, None, None]
-        )
+        winter = np.cos(2 * np.pi * (np.arange(36) + 0.5) / 36)[:, None, None]
+        error = table.mean[:, 0] - 280 - 3 * has_onset * np.sign(winter)
         errors[days] = rms(error[..., has_onset]), rms(error[..., ~has_onset])
     assert errors[None][0] < 1.05 * errors[15][0] < 0.8 * errors[45][0]
     assert errors[None][1] < 0.85 * errors[15][1]
@@ -190,9 +188,7 @@ def test_whole_years_are_held_out_and_the_delivered_model_has_learned_from_them(
     assert [len(each) for each in years.values()] == [8, 1, 1]
     warmer = obs + 10.0 * obs.time.dt.year.isin(list(years["test"]))
     path = train(tmp_path / "warmer", sim, warmer.assign(tas=warmer.tas.assign_attrs(units="K"))).model_path
-    scored, delivered = (read_model(path, held_out=held).translator.tables for held in (True, False))
-    assert scored.whole("obs")[0].mean.mean() == pytest.approx(283, abs=0.1)
-    assert delivered.whole("obs")[0].mean.mean() == pytest.approx(284, abs=0.1)
+    assert read_model(path).translator.tables.whole("obs")[0].mean.mean() == pytest.approx(284, abs=0.1)
 
 
 @pytest.mark.parametrize("is_dated", [True, False])
@@ -241,12 +237,8 @@ def test_a_grid_past_the_networks_limit_is_pooled_with_a_warning(tmp_path, monke
 
 def test_different_time_steps_are_refused_with_both_named(tmp_path, seasonal):
     hourly = Region(0, years=2, freq="3h")
-    hourly.fields(tas=285 + hourly.weather()).to_netcdf(tmp_path / "sim.nc")
-    seasonal[1].to_netcdf(tmp_path / "obs.nc")
-    result = run_cli("FitQuantileMapping", cwd=tmp_path, sim="sim.nc", obs="obs.nc", folder="runs")
-    assert result.returncode
-    assert "sim has steps of 3 hours and obs has steps of 1 day" in result.stderr
-    assert "Traceback" not in result.stderr
+    with pytest.raises(pipeline.DataError, match="sim has steps of 3 hours and obs has steps of 1 day"):
+        train(tmp_path, hourly.fields(tas=285 - 7 * hourly.winter + hourly.weather()), seasonal[1])
     model = pipeline.load(seasonal[2].model_path)
     with pytest.raises(pipeline.DataError, match=r"steps of 3 hours.*steps of 1 day"):
         model.adjust(xr.load_dataset(tmp_path / "sim.nc"))

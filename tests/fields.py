@@ -8,7 +8,7 @@ import xarray as xr
 
 import pipeline
 from pipeline.config.data import DataConfig
-from pipeline.datasets.inputs import Inputs, open_inputs
+from pipeline.datasets.inputs import StoreInputs, open_inputs
 from pipeline.datasets.source import Timeline
 from tests.helpers import build
 
@@ -54,7 +54,7 @@ class Seen:
     timeline: Timeline
     periodic: bool
     fluxes: np.ndarray | None
-    inputs: Inputs
+    inputs: StoreInputs
 
     @property
     def notes(self):

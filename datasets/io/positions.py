@@ -66,7 +66,7 @@ def _listed(
         corners = np.stack(found) if len(found) == 2 and found[0].shape[:-1] == order.shape else None
         return Grid("cells", (1, len(order)), latitude, longitude, corners=corners), Order(np.arange(1), order, order)
     names += [v for v in along if v.dtype.kind in "OSU"]
-    stored = names[0].values if names else []
+    stored = names[0].values if names else np.array([])
     texts = [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in stored]
     order = np.argsort(texts or order)
     if latitude is not None and longitude is not None:

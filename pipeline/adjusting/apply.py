@@ -25,7 +25,7 @@ from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
 from pipeline.datasets.io.files import FileSet, NotOneSeries
-from pipeline.datasets.io.layout import Variables, by_file, laid_out
+from pipeline.datasets.io.layout import VariableMap, by_file, laid_out
 from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
@@ -110,7 +110,7 @@ class Application(ABC):
         return metadata.history_line(self.verb, self.model, settings)
 
 
-def _maps(given: ModelInput, results: Variables, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
+def _maps(given: ModelInput, results: VariableMap, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
     whole = [("", list(results), np.arange(given.record.sizes["time"]))]
     for file, names, steps in by_file(given.record, list(results)) if for_each_file else whole:
         yield file, laid_out(given.record, {name: results[name] for name in names}, steps, given.cells)

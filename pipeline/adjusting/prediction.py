@@ -11,7 +11,7 @@ import xarray as xr
 
 from pipeline.adjusting.metadata import variable_attributes
 from pipeline.adjusting.model_input import ModelInput
-from pipeline.datasets.io.layout import Variables, laid_out
+from pipeline.datasets.io.layout import VariableMap, laid_out
 from pipeline.datasets.io.record import DIMS
 from pipeline.datasets.schema import OF_STEPS, FileVariable, Targets
 from pipeline.datasets.source import Fields, batches
@@ -19,7 +19,7 @@ from pipeline.models.protocols import Predictor
 from pipeline.models.shared.checks import RangeWatch
 
 
-def maps(predictor: Predictor, given: ModelInput) -> Variables:
+def maps(predictor: Predictor, given: ModelInput) -> VariableMap:
     """Of each target, or of the likeliest class and its probability."""
     predict, classes, attrs = _predicting(predictor, given), predictor.targets.classes, _attributes(predictor.targets)
 

@@ -11,6 +11,7 @@ import pipeline
 from pipeline import ConfigError, DataError, Report, Sample, TrainTGAN
 from pipeline.evaluation.records import read_record
 from pipeline.models.tgan.field.gaussian import GaussianField
+from pipeline.models.tgan.field.generator import FieldGenerator
 from pipeline.models.tgan.field.texture import SHIFTS, squared_differences
 from tests.conformance import cf_problems
 from tests.helpers import ROOT, TINY_FIELD, build
@@ -90,10 +91,16 @@ def test_the_generator_learns_where_the_weather_is_slow_and_the_gaussian_field_c
     assert contrast(instead="gaussian") < 1.2 < 1.8 < contrast()
 
 
-def test_the_spectrum_of_a_spoilt_generator_is_mended(tmp_path):
+def test_the_spectrum_of_a_spoilt_generator_is_mended(tmp_path, monkeypatch):
+    def speckled(*arguments, forward=FieldGenerator.forward):
+        scores = forward(*arguments)
+        return scores + 0.35 * torch.randn(scores.shape, generator=speckles)
+
+    speckles = torch.Generator().manual_seed(0)
+    monkeypatch.setattr(FieldGenerator, "forward", speckled)
     region = Region(0, years=1, shape=(12, 16))
     real = region.fields(tas=280 + region.weather(days=0.5, cells=1))
-    pipeline.fit(None, real, **BRIEF | {"steps_per_epoch": 8, "lr": 0.1}).save(tmp_path / "mended.pt")
+    pipeline.fit(None, real, **BRIEF).save(tmp_path / "mended.pt")
     torch.save(torch.load(tmp_path / "mended.pt") | {"gains": None}, tmp_path / "spoilt.pt")
     drawn = (pipeline.load(tmp_path / f"{name}.pt").sample(count=64)["tas"].values for name in ("mended", "spoilt"))
     mended, spoilt = (abs(correlation(each[..., 1:], each[..., :-1]) - np.exp(-1 / 4)) for each in drawn)

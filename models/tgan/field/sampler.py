@@ -76,7 +76,7 @@ class FieldSampler(OneDomainModel):
         for number, own in enumerate(classes, first):
             times = self.times(config, shape.length, own, number)
             noise = self._noise(config, shape.length, number)
-            scores = gaussian_part(noise)[0] if config.instead else self._reshaped(noise, times, own)
+            (scores,) = gaussian_part(noise) if config.instead else self._reshaped(noise, times, [own])
             is_calibrated = self.calibration and not config.instead
             clips.append(
                 self.decoded(self.calibration(_filtered(scores, self.gains)) if is_calibrated else scores, times)
@@ -103,33 +103,37 @@ class FieldSampler(OneDomainModel):
     def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
         """As the generator makes them, and as they were drawn for it."""
         config, made, drawn, times = SamplingConfig(), [], [], []
-        for number in range(2**31, 2**31 + self.calibration_clips):
-            own = self.starts.class_of(number)
-            noise = self._noise(config, 2, number)
-            times.append(self.times(config, 2, own, number))
-            made.append(self._reshaped(noise, times[-1], own))
-            drawn.append(gaussian_part(noise)[0])
+        numbers = range(2**31, 2**31 + self.calibration_clips)
+        at_once = max(1, self._frames_at_once // 2)
+        for first in range(0, len(numbers), at_once):
+            classes = {number: self.starts.class_of(number) for number in numbers[first : first + at_once]}
+            noise = self._noise(config, 2, numbers[first], len(classes))
+            times.append(Timeline.joined([self.times(config, 2, own, number) for number, own in classes.items()]))
+            made += list(self._reshaped(noise, times[-1], list(classes.values())))
+            drawn += list(gaussian_part(noise))
         return np.concatenate(made), np.concatenate(drawn), Timeline.joined(times)
+
+    @property
+    def _frames_at_once(self) -> int:
+        return max(1, 4 * TILE_SIDE**2 // int(np.prod(self.clips.size)))
 
     @property
     def _window(self) -> Window:
         return slice(0, self.clips.size[0]), slice(0, self.clips.size[1])
 
-    def _noise(self, config: SamplingConfig, length: int, number: int) -> np.ndarray:
-        return noise_of(self.field, np.random.default_rng([config.noise_seed, number]), 1, length, self._window)
+    def _noise(self, config: SamplingConfig, length: int, number: int, count: int = 1) -> np.ndarray:
+        return noise_of(self.field, np.random.default_rng([config.noise_seed, number]), count, length, self._window)
 
     @torch.no_grad()
-    def _reshaped(self, noise: np.ndarray, times: Timeline, own: int) -> np.ndarray:
-        given, phases = (torch.from_numpy(each).to(self.device) for each in (noise, time_features(times, 1)))
-        at_once, labels = (
-            max(1, 4 * TILE_SIDE**2 // int(np.prod(self.clips.size))),
-            torch.tensor([own], device=self.device),
-        )
+    def _reshaped(self, noise: np.ndarray, times: Timeline, classes: list[int]) -> np.ndarray:
+        """The generator's scores, as (clips, frames, variables, y, x)."""
+        given, phases = (torch.from_numpy(each).to(self.device) for each in (noise, time_features(times, len(classes))))
+        at_once, labels = self._frames_at_once, torch.tensor(classes, device=self.device)
         parts = [
-            self.generator(given[:, t : t + PAST + at_once], phases[:, t : t + at_once], labels, self._window)[0]
+            self.generator(given[:, t : t + PAST + at_once], phases[:, t : t + at_once], labels, self._window)
             for t in range(0, phases.shape[1], at_once)
         ]
-        return require_finite(torch.cat(parts).cpu().numpy())
+        return require_finite(torch.cat(parts, dim=1).cpu().numpy())
 
 
 def _filtered(scores: np.ndarray, gains: np.ndarray | None) -> np.ndarray:

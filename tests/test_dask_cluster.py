@@ -65,7 +65,7 @@ def test_a_cluster_fits_and_adjusts_as_one_thread_does_and_may_lose_a_worker(con
     assert all(now > then for now, then in zip(tasks_done(cluster.client), before, strict=True))
     with background(as_process(continent.adjusting(output, f"--model={model}", cluster.flag)), tmp_path) as process:
         wait_for(
-            lambda: finished_pieces(output, "ties-0") and all(cluster.client.processing().values()), process=process
+            lambda: finished_pieces(output, "input") and all(cluster.client.processing().values()), process=process
         )
         cluster.workers[0].kill()
         assert "2 workers" in process.finish()

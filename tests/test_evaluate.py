@@ -104,7 +104,7 @@ def test_the_other_direction_swaps_the_sides(settings):
 @pytest.mark.parametrize("task_type", [EvaluateJSD, Evaluate])
 def test_a_lost_or_damaged_output_is_restored(settings, task_type):
     task = build(task_type(**settings, set="resamples=20"))
-    arrays, scores = task.targets()
+    arrays, scores = task.step.targets()
     for damage in (arrays.unlink, lambda: scores.write_text("{")):
         damage()
         assert not task.complete()

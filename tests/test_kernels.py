@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri
 from pipeline.models.translation.local import kernels
 from pipeline.models.translation.local.distribution import KNOTS
 from pipeline.models.translation.local.quantity import FRACTION
+from pipeline.models.translation.local.seasons import sorted_by_cell
 
 SCORES = np.linspace(-5, 5, 20_001, dtype="f4")
 NONE = np.zeros_like(SCORES)
@@ -34,16 +35,16 @@ def test_values_on_a_bound_are_ranked_by_their_ties():
 def test_quantiles_with_equal_weights_are_those_of_numpy(size):
     samples, levels = np.random.default_rng(size).normal(size=(1, 500)).astype("f4"), ndtr(KNOTS)
     samples[0, size:] = np.nan
-    found = kernels.weighted_quantiles(samples, np.argsort(samples), np.arange(500) % 2, np.ones((2, 2)), levels)
-    expected = np.quantile(samples[0, :size], levels, method="hazen") if size else levels * np.nan
-    assert found[0, 1] == pytest.approx(expected, abs=1e-5, nan_ok=True)
+    keys = sorted_by_cell(samples.T, np.arange(500) % 2)
+    found, counts = kernels.weighted_quantiles(keys, np.ones((2, 2)), levels)
+    expected = np.quantile(samples[0, :size], levels, method="hazen") if size else 0 * levels
+    assert found[1, 0] == pytest.approx(expected, abs=1e-5)
+    assert counts.ravel().tolist() == [(size + 1) // 2, size // 2]
 
 
-def test_a_node_counts_by_its_weight():
-    samples, nodes = np.linspace(0, 2, 2000, dtype="f4")[None], np.arange(2000) // 1000
-    found = kernels.weighted_quantiles(
-        samples, np.argsort(samples), nodes, np.array([[3, 1], [1, 3.0]]), np.array([0.75])
-    )
+def test_a_month_counts_by_its_weight():
+    keys = sorted_by_cell(np.linspace(0, 2, 2000)[:, None], np.arange(2000) // 1000)
+    found, _ = kernels.weighted_quantiles(keys, np.array([[3, 1], [1, 3.0]]), np.array([0.75]))
     assert found.ravel() == pytest.approx([1, 5 / 3], abs=2e-3)
 
 

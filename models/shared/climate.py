@@ -16,11 +16,11 @@ from pipeline.datasets.succession import regular_step
 from pipeline.datasets.tiling import Window, tiles_of, with_rim
 from pipeline.errors import DataError
 from pipeline.models.translation.local.distribution import NONE, Distribution
-from pipeline.models.translation.local.moments import cycle_detail, fit_moments
+from pipeline.models.translation.local.moments import cycle_detail, fit_moments, sums_of
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.regridding import Regridder, grids_of
 from pipeline.models.translation.local.seasons import Smoothing, read_table
-from pipeline.models.translation.local.shapes import RIM, fit_distribution
+from pipeline.models.translation.local.shapes import RIM, with_shape
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +79,10 @@ class DomainClimate:
             values = physics.without_clear(source.read(0, source.shape[0], *wide).values, domain)
             known[:, *tile] = np.isfinite(values[..., *own]).any(axis=0)
             for c, quantity in enumerate(quantities):
-                given = values[:, c], source.timeline, quantity, hours
-                fitted = (fit_distribution if with_shapes else fit_moments)(
-                    *given, replace(how, detail=cycle_detail(*given, how))
-                )
+                sums = sums_of(values[:, c], source.timeline, quantity, hours)
+                fitted = fit_moments(sums, quantity, replace(how, detail=cycle_detail(sums, quantity, how)))
+                if with_shapes:
+                    fitted = with_shape(fitted, values[:, c], source.timeline, how, None)
                 found += [fitted.mapped(partial(_zeros_on, source.shape[2:]))] * (tile == tiles[0])
                 for name, table in fitted.tables.items():
                     if table is not NONE:

@@ -112,6 +112,7 @@ def written(path: Path) -> Iterator[BinaryIO]:
     aside = path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
     try:
         with disk_faults_reported(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
             with aside.open("w+b") as file:
                 yield file
             aside.replace(path)

@@ -46,8 +46,6 @@ class Scratch:
     def make(self, title: str, pieces: Pieces, source_of: Callable[[int], Source], bytes_each: int) -> Pieces:
         """`source_of` a piece's number gives what `Pieces.write` takes. It is called by the worker."""
         if lacking := self._lacking(title, pieces):
-            with disk_faults_reported(pieces.folder):
-                pieces.folder.mkdir(parents=True, exist_ok=True)
             self.workers.map(title, _write, (pieces, source_of), lacking, bytes_each)
             self._finished.add(pieces.folder)
         return pieces

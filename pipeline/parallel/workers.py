@@ -42,6 +42,7 @@ class Workers:
     budget: int = field(default_factory=default_budget)  # bytes
     folder: Path | None = None  # for pieces. A cluster's workers see it too
     cluster: Cluster | None = None
+    work_folder: Path | None = None  # for what other runs can use too
 
     @property
     def local(self) -> "Workers":
@@ -87,7 +88,7 @@ def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = 
     cluster = Cluster(runtime.dask_address, folder) if runtime.dask_address and folder else None
     _clear(folder, kept)
     keep_freed_memory()
-    token = _workers.set(Workers(runtime.threads or allotted_cpus(), budget, folder, cluster))
+    token = _workers.set(Workers(runtime.threads or allotted_cpus(), budget, folder, cluster, runtime.folder))
     try:
         yield
         kept = None

@@ -3,20 +3,17 @@
 values → the input's climate → scores → network → ranks → the input's climate + bias → rules
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pipeline.datasets.places import points
 from pipeline.datasets.source import ArraySource, Source
 from pipeline.datasets.tiling import Window, tiles_of
-from pipeline.errors import DataError
 from pipeline.files import content_digest, digest, write_text
 from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.change import Change
@@ -28,16 +25,16 @@ from pipeline.models.translation.local.seasons import NO_SMOOTHING, Smoothing
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.local.ties import SPACING, SPACING_IN_CELLS, tie_noise
 from pipeline.models.translation.rules import Rules
+from pipeline.parallel.cache import Arrays, cached, read_arrays
 from pipeline.parallel.pieces import Pieces
 from pipeline.parallel.scratch import NETWORK_COPIES, PLAIN_COPIES, Scratch, bytes_for_maps, bytes_for_tile
 from pipeline.parallel.workers import raise_if_abandoned
-from pipeline.training.tensor_file import load_tensors, save_tensors
 
 # The input's climate is given, not estimated, so its tables follow the sample closely and out to its extremes.
 OWN_SAMPLE = Smoothing(narrow_days=25, wide_days=25, shape_days=45, tail_values=0.5)
 CORRECTION_DAYS = 25
 SEASON_DAYS, WEATHER_DAYS = 75, 3  # that a season's mean rests on, and between values that are independent
-KIND, FORMAT, SEAL = "climate", 1, "complete"
+SEAL = "complete"
 
 
 @dataclass(frozen=True)
@@ -48,15 +45,9 @@ class Measurements:
     member: Path | None = None  # for what depends on the noise, if that is kept
     is_complete: bool = False  # then the input is a part, and nothing is measured on it
 
-    def of(self, folder: Path | None, name: str, measure: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
-        if folder is None:
-            return measure()
-        if self.is_complete:
-            return load_tensors(folder / name, KIND, FORMAT)["found"]
-        with suppress(DataError):  # not there yet, or damaged
-            return load_tensors(folder / name, KIND, FORMAT)["found"]
-        save_tensors(folder / name, KIND, FORMAT, {"found": (found := measure())})
-        return found
+    def of(self, folder: Path | None, name: str, measure: Callable[[], Arrays]) -> Arrays:
+        path = folder and folder / f"{name}.npz"
+        return read_arrays(path) if path and self.is_complete else cached(path, measure)
 
     def seal(self) -> None:
         """Record that the whole input has been measured, with a digest of each file."""
@@ -69,7 +60,7 @@ class Measurements:
 
     def _digest(self) -> str:
         folders = filter(None, [self.climate, self.member])
-        return digest([content_digest(path) for folder in folders for path in sorted(folder.glob("*.pt"))])
+        return digest([content_digest(path) for folder in folders for path in sorted(folder.glob("*.npz"))])
 
 
 @dataclass(frozen=True)
@@ -184,7 +175,7 @@ class _Tile:
         past = self._past[c]
         if not (self.measurements and past.quantity.signal):
             return past if self.job.config.keep_signal else past.without_trend()
-        return self._measured(self.measurements.climate, f"{self.number}-{c}.pt", self.seen[:, c], past)
+        return self._measured(self.measurements.climate, f"{self.number}-{c}", self.seen[:, c], past)
 
     def _scores(self, c: int, climate: Climate) -> np.ndarray:
         quantity, seen = climate.quantity, self.seen[:, c]
@@ -202,21 +193,23 @@ class _Tile:
             np.where(is_single_event, np.nan, scores),
             Climate.normal(Quantity(name="scores"), self._past[c]),
         )
-        ranks = self._measured(self.measurements.member, f"{self.number}-{c}-ranks.pt", usual, normal)
+        ranks = self._measured(self.measurements.member, f"{self.number}-{c}-ranks", usual, normal)
         return ranks.scores(scores, self.times)
 
     def _values(self, c: int, change: Change, ordered: np.ndarray | None) -> np.ndarray:
-        seen = self.seen[:, c].clip(change.quantity.low, change.quantity.high)
+        seen = change.quantity.clipped(self.seen[:, c])
         excess = change.excess(seen, self.times)
         scores = self._scores(c, change.now) if ordered is None else self._ranked(c, ordered, excess != 0)
         values = change.values(scores, self.times)
         if self.measurements and change.quantity.signal:
             days = NO_SMOOTHING if self.tables.by_month else CORRECTION_DAYS
-            correction = Correction(change, self.times, days)
-            measure = partial(correction.measure, seen - excess, values)
-            tables = self.measurements.of(self.measurements.member, f"{self.number}-{c}-correction.pt", measure)
-            values = correction.applied(values, tables)
+            kept = partial(self._of_member, c)
+            values = Correction(change, self.times, days, kept).applied(values, seen - excess)
         return change.below_clear_sky(values + excess, self.times)
+
+    def _of_member(self, c: int, name: str, measure: Callable[[], Arrays]) -> Arrays:
+        assert self.measurements
+        return self.measurements.of(self.measurements.member, f"{self.number}-{c}-{name}", measure)
 
     def _measured(self, folder: Path | None, name: str, values: np.ndarray, like: Climate) -> Climate:
         assert self.measurements
@@ -226,4 +219,4 @@ class _Tile:
             else OWN_SAMPLE
         )
         measure = partial(Climate.measure, values, self.times, like, how, self.job.config.signal_years)
-        return Climate.from_plain(self.measurements.of(folder, name, lambda: measure().plain()))
+        return like.with_arrays(self.measurements.of(folder, name, lambda: measure().arrays()))

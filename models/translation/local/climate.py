@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from pipeline.datasets.io.blocks import as_index
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
+from pipeline.models.translation.local.moments import fit_moments, sums_of
 from pipeline.models.translation.local.quantity import RAREST, Quantity
-from pipeline.models.translation.local.seasons import MONTHS, TINY, Smoothing, listed, rows_of, summed
-from pipeline.models.translation.local.shapes import fit_distribution
+from pipeline.models.translation.local.seasons import MONTHS, TINY, Smoothing, kernels, listed, rows_of, sums_and_counts
+from pipeline.models.translation.local.shapes import with_shape
 from pipeline.models.translation.local.trend import Trend
 
 OVERLAP = 3  # periods that a year is in
 LONGEST_GAP = 10  # years; a past and a future that lie further apart are measured apart
 FEWEST_VALUES = 20  # for a cell to have a distribution of its own in a period
 STEPS_AT_ONCE = 512  # so that the work on a tile stays in the processor's cache
-WILD = {"free": 1.5, "amount": 4.0}  # how far beyond a cell's 99.9th percentile, in its distances from the middle
+WILD = {"free": 2.5, "amount": 5.0}  # times a cell's 99.9th percentile, of its anomalies or of its amounts
+GROUPS = 256
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class Periods:
         """For each step, the index of its year."""
         return (times.years() - self.first_year).clip(0, len(self.shares) - 1)
 
+    def steps(self, times: Timeline) -> list[np.ndarray | slice]:
+        """For each period, an index of its steps."""
+        return [as_index(np.flatnonzero(each)) for each in self.windows[:, self.rows(times)]]
+
     def runs(self, times: Timeline) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of steps that have the same shares of the periods, each with those shares."""
         shares = self.shares[self.rows(times)]
@@ -80,9 +87,11 @@ class Climate:
             usual, times, quantity, range(periods.first_year, periods.first_year + len(periods.shares)), years
         )
         detrended, distributions = trend.removed(usual, times), []
-        for steps in periods.windows[:, periods.rows(times)]:
-            found = fit_distribution(own := detrended[steps], times.take(steps), quantity, learned.mean.shape[1], how)
-            has_enough = np.isfinite(own).sum(axis=0) >= FEWEST_VALUES
+        for steps in periods.steps(times):
+            own, own_times = detrended[steps], times.take(steps)
+            sums = sums_of(own, own_times, quantity, learned.mean.shape[1])
+            found = with_shape(fit_moments(sums, quantity, how), own, own_times, how, None)
+            has_enough = sums[0].sum(axis=(0, 1, 2)) >= FEWEST_VALUES
             distributions.append(found.combined(learned, partial(_where, has_enough)))
         return cls(periods, distributions, trend, overshoot_of(values, quantity))
 
@@ -112,30 +121,33 @@ class Climate:
     def scores(self, values: np.ndarray, times: Timeline, ties: np.ndarray | None = None) -> np.ndarray:
         """Normal scores. `ties` are standard normal, and rank the values that lie on a bound."""
         quantity, scores = self.quantity, np.empty_like(values)
-        if ties is not None and (is_over := values > quantity.high).any():
+        if ties is not None and quantity.high < np.inf and (is_over := values > quantity.high).any():
             # A simulated humidity of 104% stays above one of 101%.
             rarity = np.exp((quantity.high - np.fmax(values, quantity.high)) / self.overshoot[0].clip(min=1e-3))
             ties = np.where(is_over, ndtri(rarity.clip(RAREST, 1 - RAREST)), ties)
         for steps, distribution in self.runs(times):
-            detrended = self.trend.removed(values[steps].clip(quantity.low, quantity.high), own := times.take(steps))
+            detrended = self.trend.removed(quantity.clipped(values[steps]), own := times.take(steps))
             scores[steps] = distribution.at(own).scores(detrended, None if ties is None else ties[steps])
         return scores
 
-    def plain(self) -> dict[str, Any]:
-        return {
-            "periods": vars(self.periods),
-            "distributions": {str(i): each.plain() for i, each in enumerate(self.distributions)},
-            "trend": {"first_year": self.trend.first_year, "table": self.trend.table},
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Its tables by name, with the periods on the first axis of those of the distributions."""
+        names, periods = self.distributions[0].tables, self.periods
+        return {name: np.array([each.tables[name] for each in self.distributions]) for name in names} | {
+            "years": np.array([periods.first_year, self.trend.first_year]),
+            "windows": periods.windows,
+            "shares": periods.shares,
+            "trend": self.trend.table,
             "overshoot": self.overshoot,
         }
 
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "Climate":
-        distributions = [Distribution.from_plain(each) for each in plain["distributions"].values()]
-        first_year, windows, shares = plain["periods"].values()
-        trend = Trend(distributions[0].quantity, plain["trend"]["first_year"], np.asarray(plain["trend"]["table"]))
-        periods = Periods(first_year, np.asarray(windows), np.asarray(shares))
-        return cls(periods, distributions, trend, np.asarray(plain["overshoot"]))
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "Climate":
+        """The climate of the same quantity that has these `arrays`."""
+        (first, first_of_trend), like = arrays["years"].tolist(), self.distributions[0]
+        periods = Periods(first, arrays["windows"], arrays["shares"])
+        by_period: list[Any] = [{name: arrays[name][i] for name in like.tables} for i in range(len(periods.windows))]
+        trend = Trend(self.quantity, first_of_trend, arrays["trend"])
+        return Climate(periods, [replace(like, **tables) for tables in by_period], trend, arrays["overshoot"])
 
 
 def stretches(years: np.ndarray) -> list[np.ndarray]:
@@ -146,34 +158,25 @@ def stretches(years: np.ndarray) -> list[np.ndarray]:
 
 def without_wild_values(values: np.ndarray, times: Timeline, quantity: Quantity) -> np.ndarray:
     """The values within their bounds, and NaN for those far beyond all others, which are no part of a climate."""
-    values = values.clip(quantity.low, quantity.high)
+    values = quantity.clipped(values)
     if quantity.kind == "fraction":
         return values
-    anomalies, known = values, values > 0 if quantity.kind == "amount" else np.isfinite(values)
-    if quantity.kind == "free":
-        rows = rows_of(times, MONTHS, 1)
-        means = summed(np.where(known, values, 0), rows, MONTHS) / (summed(known, rows, MONTHS) + TINY)
-        anomalies = values - means.astype("f4")[rows]
-    ranked, count = (
-        np.sort(np.ascontiguousarray(listed(np.where(known, anomalies, np.inf)).T)),
-        known.sum(axis=0).ravel(),
-    )
-    spare = 2 + count // 1000
-    low, middle, high = (
-        np.where(count >= FEWEST_VALUES, ranked[np.arange(len(count)), rank.clip(0, len(values) - 1)], np.nan).reshape(
-            values.shape[1:]
-        )
-        for rank in (spare, count // 2, count - 1 - spare)
-    )
-    is_wild = anomalies > high + WILD[quantity.kind] * (high - (middle if quantity.kind == "free" else 0))
-    if quantity.kind == "free":
-        is_wild |= anomalies < low - WILD["free"] * (middle - low)
-    values[is_wild] = np.nan
-    return values
+    is_free, rows = quantity.kind == "free", rows_of(times, MONTHS, 1)
+    sums, counts = sums_and_counts(listed(values if is_free else values > 0), rows, MONTHS)
+    centres, count = (is_free * sums / (counts + TINY)).astype("f4"), (counts if is_free else sums).sum(axis=0)
+    # The rarest values nearly all fall in different groups, so the groups' extremes give a high percentile.
+    least, greatest = kernels().group_extremes(listed(values), centres, rows, (GROUPS + len(values) // 50) | 1)
+    ranked = np.sort([-least, greatest], axis=1)[:, ::-1]
+    usual = np.take_along_axis(ranked, 2 + count.astype(int)[None, None] // 1000, axis=1)[:, 0]
+    below, above = limits = np.where((count >= FEWEST_VALUES) & (usual > 0), WILD[quantity.kind] * usual, np.inf)
+    if (ranked[:, 0] <= limits).all():
+        return values
+    anomalies = listed(values) - centres[rows]
+    return np.where(((anomalies < -below) | (anomalies > above)).reshape(values.shape), np.float32("nan"), values)
 
 
 def overshoot_of(values: np.ndarray, quantity: Quantity) -> np.ndarray:
-    excess = np.fmax(values - np.float32(quantity.high), 0)
+    excess = np.fmax(values[: None if quantity.high < np.inf else 1] - np.float32(quantity.high), 0)
     return (excess.sum(axis=0) / np.count_nonzero(excess, axis=0).clip(min=1)).astype("f4")[None, None]
 
 

@@ -3,10 +3,9 @@
 Values are (steps, y, x). A correction is measured in each period of the input's climate, and blended between them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -21,8 +20,11 @@ from pipeline.models.translation.local.seasons import (
     read_table,
     rows_of,
     smoothed,
+    sorted_by_cell,
     summed,
+    sums_and_counts,
 )
+from pipeline.parallel.cache import Arrays
 
 MOST_CORRECTION = 0.8  # of an amount
 HEAVY = 2.5  # times the mean of the amounts above zero
@@ -30,75 +32,79 @@ LEVELS = ndtr(np.linspace(-3, 3, 61))
 WEAK_TREND = 0.15  # of the variance of the weather. So much may be chance, and is scaled by under 2%
 LATTICE = 2584, 1597  # two Fibonacci numbers, whose lattice covers the seasons and the levels evenly
 
-Tables = Mapping[str, Any]  # each has the periods on its first axis
-
 
 @dataclass(frozen=True)
 class Correction:
+    """Its tables have the periods on their first axis."""
+
     change: Change
     times: Timeline
     days: float  # over which the correction of the seasons is smoothed
+    measured: Callable[[str, Callable[[], Arrays]], Arrays]  # measures the tables of this name, or has them already
 
-    def measure(self, given: np.ndarray, adjusted: np.ndarray) -> Tables:
-        """The seasons' means come first, then the quantiles of all seasons together, and last the mean of the year.
+    def applied(self, adjusted: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """In place. The seasons' means come first, then the quantiles of all seasons, and last the mean of the year.
 
         If the bias varies with the season, the ratios of an amount's seasons do not add up to that of its year. The
         year's is then the one that is kept.
         """
-        change, quantity, known = self.change, self.change.quantity, np.isfinite(given + adjusted)
+        seasons = self.measured("seasons", partial(self._of_seasons, given, adjusted))
+        for steps, now in self._runs(seasons, "seasons", "heavy"):
+            own, times = adjusted[steps], self.times.take(steps)
+            own += read_table(now["seasons"], times) * self._lever(own, now, times)
+        if self.change.quantity.signal == "additive":
+            quantiles = self.measured("quantiles", partial(self._of_quantiles, given, adjusted, seasons["count"]))
+            for steps, now in self._runs(quantiles, "centres", "found", "shifts"):
+                anomalies = listed(adjusted[steps] - np.concatenate(now["centres"])[self._rows[steps]])
+                shifts = kernels().piecewise_linear(anomalies, listed(now["found"]), listed(now["shifts"]))
+                adjusted[steps] += shifts.reshape(-1, *adjusted.shape[1:])
+        year = self.measured("year", partial(self._of_year, given, adjusted, seasons))
+        for steps, now in self._runs(seasons | year, "year", "heavy"):
+            adjusted[steps] += now["year"][0] * self._lever(adjusted[steps], now, self.times.take(steps))
+        return adjusted
 
-        def total(values: np.ndarray) -> np.ndarray:
-            return self._totals(np.where(known, values, 0))
+    def _of_seasons(self, given: np.ndarray, adjusted: np.ndarray) -> Arrays:
+        """The correction of each month, and what is wanted of the year's total."""
+        change, blank = self.change, _blank(given, adjusted)
 
         def around(values: np.ndarray) -> np.ndarray:
             return smoothed(values.swapaxes(0, 1), self.days).swapaxes(0, 1)
 
-        count, added, found = total(known) + TINY, change.added_mean(self.times), total(adjusted)
-        added = np.zeros_like(count) if added is None else total(added)
-        means = [*(total(read_table(each.mean, self.times)) for each in (change.goal, change.past)), total(given)]
-        lacking = count * carried(quantity, *(each / count for each in means)) + added - found
-        heavy = {}
+        found, count = self._totals_and_counts(adjusted, blank)
+        count, added = count + TINY, change.added_mean(self.times)
+        added = np.zeros_like(count) if added is None else self._totals(added, blank)
+        of_tables = (read_table(each.mean, self.times) for each in (change.goal, change.past))
+        totals = np.array([self._totals(each, blank) for each in (*of_tables, given)])
+        lacking = count * carried(change.quantity, *totals / count) + added - found
+        wanted = _year(count) * carried(change.quantity, *_year(totals) / _year(count))
+        tables = {"count": count, "wanted": np.where(_year(added) > 0, np.maximum(wanted, _year(added)), wanted)}
         if change.is_rain_like:
-            heavy["heavy"] = (HEAVY * around(found) / (around(total(adjusted > 0)) + TINY)).astype("f4")
-        seasons = {"seasons": self._limited(around(lacking) / (around(total(self._levers(adjusted, heavy))) + TINY))}
-        adjusted = self.applied(adjusted, heavy | seasons)
-        quantiles = self._of_quantiles(given, adjusted, count) if quantity.signal == "additive" else {}
-        adjusted = self.applied(adjusted, quantiles) if quantiles else adjusted
-        count, added, found, lever, *means = (
-            each.sum(axis=(1, 2), keepdims=True)
-            for each in (count, added, total(adjusted), total(self._levers(adjusted, heavy)), *means)
-        )
-        wanted = count * carried(quantity, *(each / count for each in means))
-        wanted = np.where(added > 0, np.maximum(wanted, added), wanted)
-        return {**heavy, **seasons, **quantiles, "year": self._limited((wanted - found) / (lever + TINY))}
+            tables["heavy"] = (HEAVY * around(found) / (around(self._totals(adjusted > 0, blank)) + TINY)).astype("f4")
+        levers = self._total_levers(adjusted, tables, blank)
+        return tables | {"seasons": self._limited(around(lacking) / (around(levers) + TINY))}
 
-    def applied(self, values: np.ndarray, tables: Tables) -> np.ndarray:
-        corrected = np.empty_like(values)
-        for steps, now in self._runs(tables):
-            own, times = values[steps], self.times.take(steps)
-            if "seasons" in now:
-                own = own + read_table(now["seasons"], times) * self._lever(own, now, times)
-            if "shifts" in now:
-                anomalies = listed(own - np.concatenate(now["centres"])[self._rows[steps]])
-                shifts = kernels().piecewise_linear(anomalies, listed(now["found"]), listed(now["shifts"]))
-                own = own + shifts.reshape(own.shape)
-            corrected[steps] = own + now["year"][0] * self._lever(own, now, times) if "year" in now else own
-        return corrected
+    def _of_year(self, given: np.ndarray, adjusted: np.ndarray, seasons: Arrays) -> Arrays:
+        blank = _blank(given, adjusted)
+        lacking = seasons["wanted"] - _year(self._totals(adjusted, blank))
+        return {"year": self._limited(lacking / (_year(self._total_levers(adjusted, seasons, blank)) + TINY))}
 
-    def _runs(self, tables: Tables) -> Iterator[tuple[slice, Tables]]:
-        """Runs of steps, each with the tables of its years."""
+    def _runs(self, tables: Arrays, *names: str) -> Iterator[tuple[slice, Arrays]]:
+        """Runs of steps, each with those of the named tables that there are, blended for its years."""
         for steps, shares in self.change.now.periods.runs(self.times):
             used = shares > 0
-            yield steps, {name: np.tensordot(shares[used], np.asarray(each)[used], 1) for name, each in tables.items()}
+            yield steps, {name: np.tensordot(shares[used], tables[name][used], 1) for name in names if name in tables}
 
-    def _levers(self, values: np.ndarray, tables: Tables) -> np.ndarray:
-        return np.concatenate([self._lever(values[run], now, self.times.take(run)) for run, now in self._runs(tables)])
+    def _total_levers(self, values: np.ndarray, tables: Arrays, blank: np.ndarray | None) -> np.ndarray:
+        if self.change.quantity.signal == "additive":
+            return tables["count"]
+        levers = [self._lever(values[run], now, self.times.take(run)) for run, now in self._runs(tables, "heavy")]
+        return self._totals(np.concatenate(levers), blank)
 
-    def _lever(self, values: np.ndarray, now: Tables, times: Timeline) -> np.ndarray:
+    def _lever(self, values: np.ndarray, now: Arrays, times: Timeline) -> np.ndarray | float:
         """How far a correction of 1 moves each value. One on a bound stays, and so does heavy rain."""
         quantity = self.change.quantity
         if quantity.signal == "additive":
-            return np.ones_like(values)
+            return 1.0
         if quantity.kind == "fraction":
             return (values - quantity.low) * (quantity.high - values) / (quantity.high - quantity.low)
         if "heavy" in now:
@@ -106,12 +112,12 @@ class Correction:
             return values / (1 + np.square(np.square(heaviness)))
         return np.abs(values - next((bound for bound in quantity.bounds if bound is not None), 0))
 
-    def _of_quantiles(self, given: np.ndarray, adjusted: np.ndarray, count: np.ndarray) -> Tables:
+    def _of_quantiles(self, given: np.ndarray, adjusted: np.ndarray, count: np.ndarray) -> Arrays:
         """Shifts after which the anomalies have the input's quantiles plus the bias of the tables' quantiles."""
-        centres = [self._totals(np.nan_to_num(each)) / count for each in (given, adjusted)]
+        centres = [self._totals(each, None) / count for each in (given, adjusted)]
         samples = list(self._samples_of_tables(np.asarray(count.sum(axis=0) > 0.5)))
         periods, found, shifts = self.change.now.periods, [], []
-        for i, steps in enumerate(periods.windows[:, periods.rows(self.times)]):
+        for i, steps in enumerate(periods.steps(self.times)):
             size = count[i].sum(axis=(0, 1)).clip(min=2)
             levels = LEVELS[:, None, None].clip(1 / size, 1 - 1 / size)
             now, made = (
@@ -144,15 +150,29 @@ class Correction:
         hours = self.change.past.mean.shape[1]
         return (self.times.months() - 1) * hours + rows_of(self.times, 1, hours)
 
-    def _totals(self, values: np.ndarray) -> np.ndarray:
-        """(periods, MONTHS, hours, y, x)."""
+    def _totals(self, values: np.ndarray, blank: np.ndarray | None) -> np.ndarray:
+        """(periods, MONTHS, hours, y, x), without the values that are missing here or in `blank`."""
+        return self._totals_and_counts(values, blank)[0]
+
+    def _totals_and_counts(self, values: np.ndarray, blank: np.ndarray | None) -> list[np.ndarray]:
         periods, hours = self.change.now.periods, self.change.past.mean.shape[1]
         rows = periods.rows(self.times) * MONTHS * hours + self._rows
-        return np.tensordot(periods.windows.astype("f8"), summed(values, rows, len(periods.shares), MONTHS, hours), 1)
+        by_year = sums_and_counts(values if blank is None else values + blank, rows, len(periods.shares), MONTHS, hours)
+        return [np.tensordot(periods.windows.astype("f8"), each, 1) for each in by_year]
 
     def _limited(self, correction: np.ndarray) -> np.ndarray:
         most = np.inf if self.change.quantity.signal == "additive" else MOST_CORRECTION
         return correction.clip(-most, most).astype("f4")
+
+
+def _blank(given: np.ndarray, adjusted: np.ndarray) -> np.ndarray | None:
+    """NaN where either is missing, and zero elsewhere. None if nothing is missing."""
+    return (given + adjusted) * 0 if np.isnan(given.min() + adjusted.min()) else None
+
+
+def _year(totals: np.ndarray) -> np.ndarray:
+    """The sum over the months and hours."""
+    return totals.sum(axis=(-4, -3), keepdims=True)
 
 
 def _widening(samples: list[np.ndarray], trend: np.ndarray) -> list[np.ndarray]:
@@ -164,7 +184,7 @@ def _widening(samples: list[np.ndarray], trend: np.ndarray) -> list[np.ndarray]:
 
 def _sorted(values: np.ndarray) -> np.ndarray:
     """(y, x, steps): each cell's values in order, with infinity in place of NaN."""
-    return np.sort(np.nan_to_num(np.moveaxis(values, 0, -1).copy(), copy=False, nan=np.inf))
+    return sorted_by_cell(values, np.zeros(len(values))).reshape(*values.shape[1:], -1)
 
 
 def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:

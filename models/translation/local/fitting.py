@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.config.local import LocalConfig
-from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.places import Places, points
 from pipeline.datasets.source import SHORTEST_MONTH, Timeline
 from pipeline.datasets.splits import SPLITS, years_of_data
@@ -17,14 +16,13 @@ from pipeline.datasets.tiling import Window, sides_of, tiles_of, with_rim
 from pipeline.datasets.views import Selection
 from pipeline.datasets.years import LONGEST_BRIDGE, match_years
 from pipeline.errors import DataError
-from pipeline.models.translation.local.bias import fit_pair
-from pipeline.models.translation.local.climate import FEWEST_VALUES, Climate, Periods, overshoot_of, without_wild_values
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.bias import Sample, fit_pair
+from pipeline.models.translation.local.climate import FEWEST_VALUES
 from pipeline.models.translation.local.ranges import Ranges
-from pipeline.models.translation.local.seasons import MONTHS, NO_SMOOTHING, TINY, Smoothing, summed
+from pipeline.models.translation.local.seasons import MONTHS, NO_SMOOTHING, TINY, Smoothing, sums_and_counts
 from pipeline.models.translation.local.shapes import RIM
-from pipeline.models.translation.local.tables import LocalTables, arrays_of, table_times
-from pipeline.models.translation.local.trend import Trend
+from pipeline.models.translation.local.tables import LocalTables, table_times
+from pipeline.parallel.cache import Arrays, cached
 from pipeline.parallel.pieces import written
 from pipeline.parallel.scratch import Scratch, bytes_for_tile
 from pipeline.parallel.workers import raise_if_abandoned
@@ -34,7 +32,6 @@ from pipeline.training.stored_arrays import StoredArrays, write_arrays
 NARROW_DAYS, WIDE_DAYS, SHAPE_DAYS, CELLS = 15, 45, 45, 2
 FEWEST_DAYS, FEWEST_YEARS = 10, 3  # with values, for a month to be learned in a cell
 SPARSE = 1 / 3  # of a cell's usual values in a month; a month with fewer does not stand for its year
-TREND_YEARS = TranslationConfig().signal_years
 
 
 def shared_tables(store: Store, places: Places, config: LocalConfig, split: Split = "train") -> LocalTables:
@@ -55,11 +52,13 @@ def fit_tables(
     every_year = np.concatenate([each.years() for each in times.values()])
     years = range(every_year.min(), every_year.max() + 1)
     ranges = ranges or Ranges.fit({d: places.source(store, d, split) for d in store.domains}, store.transforms.physics)
-    fit = _Fit(store, places, split, steps, times, years, match.kind, ranges, _smoothing(config, places))
+    shape, scratch = (len(steps["obs"]), len(ranges.quantities), *places.grid), Scratch()
+    kept = scratch.workers.work_folder and scratch.workers.work_folder / "observed"
+    fit = _Fit(store, places, split, steps, times, years, match.kind, ranges, _smoothing(config, places), kept)
 
-    shape, scratch = (max(map(len, steps.values())), len(ranges.quantities), *places.grid), Scratch()
     jobs = [(tile, scratch.folder / str(i)) for i, tile in enumerate(tiles_of(shape))]
-    needed = bytes_for_tile(shape, [with_rim(tile, fit.rim, places.grid)[0] for tile, _ in jobs], places.hours)
+    wide = [with_rim(tile, fit.rim, places.grid)[0] for tile, _ in jobs]
+    needed = bytes_for_tile((max(map(len, steps.values())), *shape[1:]), wide, places.hours)
     learned = np.zeros((MONTHS, *shape[1:]), bool)
     found = scratch.workers.map("Fitting tables", _Fit.tile, fit, jobs, needed)
     for (tile, _), (own, _) in zip(jobs, found, strict=True):
@@ -116,6 +115,7 @@ class _Fit:
     match: str
     ranges: Ranges
     smoothing: Smoothing
+    kept: Path | None  # the folder for what is measured of the observations, which other simulations then find
 
     @property
     def rim(self) -> int:
@@ -130,38 +130,43 @@ class _Fit:
             channels[domain] = self.ranges.added(source.read(0, len(steps)).values)
         learned = np.zeros((MONTHS, len(self.ranges.quantities), *sides_of(wide)), bool)
         years = {domain: set[int]() for domain in channels}
-        if any(np.isnan(each).all() for each in channels.values()):
+        if any(np.isnan(each[0]).all() and np.isnan(each).all() for each in channels.values()):
             return learned[..., *own], years
         seen = {domain: self.ranges.without_clear(each, domain) for domain, each in channels.items()}
         cells = None if places.positions is None else points(places.positions[:, *wide], sides_of(wide))
-        arrays: dict[str, dict[str, np.ndarray]] = {domain: {} for domain in channels}
+        tables: dict[str, Arrays] = {domain: {} for domain in channels}
         for c, quantity in enumerate(self.ranges.quantities):
-            raise_if_abandoned()
-            used, counts = self._compared({domain: np.isfinite(each[:, c]) for domain, each in channels.items()})
-            learned[:, c], references = np.all([self._has_enough(*each) for each in counts.items()], axis=0), None
+            counts = {
+                d: sums_and_counts(x[:, c], self._months(d), len(self.years), MONTHS)[1] for d, x in channels.items()
+            }
+            is_used = self._common_months(counts)
+            compared = {domain: each * is_used for domain, each in counts.items()}
+            learned[:, c], meeting, sides = np.all([self._has_enough(*each) for each in compared.items()], 0), None, {}
             if self.match == "bridged":
-                references, is_near = self._meeting_years(counts)
+                meeting, is_near = self._meeting_years(compared)
                 learned[:, c] &= is_near
-            for domain, each in counts.items():
-                years[domain] |= set(np.array(self.years)[(each * learned[:, c]).any(axis=(1, 2, 3))])
-            values = {domain: np.where(used[domain], each[:, c], np.float32("nan")) for domain, each in seen.items()}
-            for domain, climate in self._climates(values, quantity, references, cells).items():
-                arrays[domain] |= {key: table[:, :, *own] for key, table in arrays_of(c, climate).items()}
-        for domain, tables in arrays.items():
+            for domain, times in self.times.items():
+                raise_if_abandoned()
+                years[domain] |= set(np.array(self.years)[(compared[domain] * learned[:, c]).any(axis=(1, 2, 3))])
+                values = np.ascontiguousarray(seen[domain][:, c])
+                if (compared[domain] < counts[domain]).any():
+                    values = np.where(np.concatenate(is_used)[self._months(domain)], values, np.float32("nan"))
+                sample = Sample(values, times, quantity, places.hours, self.smoothing, cells, own, self.years, meeting)
+                kept = self.kept / f"{sample.digest()}.npz" if self.kept and domain == "obs" else None
+                sides[domain] = cached(kept, sample.measure)
+            for domain, fitted in fit_pair(sides, quantity, self.smoothing).items():
+                tables[domain] |= {f"{c} {name}": table for name, table in fitted.items()}
+        for domain, each in tables.items():
             with written(path.with_suffix(f".{domain}")) as file:
-                write_arrays(file, tables)
+                write_arrays(file, each)
         return learned[..., *own], years
 
-    def _compared(self, has_value: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Which values lie in a month that both sides have in their cell, and their counts as (years, MONTHS, y, x)."""
-        rows = {domain: self._months(domain) for domain in has_value}
-        counts = {d: summed(each, rows[d], len(self.years), MONTHS) for d, each in has_value.items()}
+    def _common_months(self, counts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """(years, MONTHS, y, x), like the `counts` of values: the months in which the sides are compared."""
         if self.match != "common":
-            return dict(has_value), counts
+            return np.ones(counts["obs"].shape, bool)
         usual = {d: each.sum(axis=(0, 1)) / (np.count_nonzero(each, axis=(0, 1)) + TINY) for d, each in counts.items()}
-        is_common = np.all([each > SPARSE * usual[domain] for domain, each in counts.items()], axis=0)
-        by_row = np.concatenate(is_common)
-        return {d: by_row[rows[d]] for d in rows}, {d: each * is_common for d, each in counts.items()}
+        return np.all([each > SPARSE * usual[domain] for domain, each in counts.items()], axis=0)
 
     def _months(self, domain: str) -> np.ndarray:
         return (self.times[domain].years() - self.years.start) * MONTHS + self.times[domain].months() - 1
@@ -185,26 +190,3 @@ class _Fit:
         meeting = ((years * obs).sum(axis=0) // obs.sum(axis=0).clip(min=1)).clip(*ends[0]).clip(*ends[1])
         # Years that are held out may widen the gap.
         return meeting, np.abs(meeting - meeting.clip(*ends[0])) <= 1.5 * LONGEST_BRIDGE
-
-    def _climates(
-        self, values: Mapping[str, np.ndarray], quantity: Quantity, meeting: np.ndarray | None, cells: np.ndarray | None
-    ) -> dict[str, Climate]:
-        how, hours, trends, detrended = self.smoothing, self.places.hours, {}, {}
-        for domain, times in self.times.items():
-            usual = without_wild_values(values[domain], times, quantity)
-            trends[domain] = Trend.none(quantity, usual.shape[1:])
-            # The trend of an amount is mostly chance, and taking it out would move the means of its months.
-            if quantity.signal and (quantity.kind != "amount" or meeting is not None):
-                trend = Trend.fit(usual, times, quantity, self.years, TREND_YEARS)
-                trends[domain] = trend if meeting is None else trend.about(meeting)
-            detrended[domain] = trends[domain].removed(usual, times)
-        fitted = fit_pair(list(detrended.values()), list(self.times.values()), quantity, hours, how, cells)
-        return {
-            domain: Climate(
-                Periods.single(),
-                [distribution],
-                trends[domain],
-                overshoot_of(values[domain], quantity),
-            )
-            for domain, distribution in zip(values, fitted, strict=True)
-        }

@@ -23,6 +23,8 @@ f4 = np.float32
 SMALL = f4(1e-20)
 TABLED_SCORE, PER_SCORE = 6.0, 512
 LEVELS = ndtr(np.arange(2 * TABLED_SCORE * PER_SCORE + 2) / PER_SCORE - TABLED_SCORE)
+MONTH_BITS, INFINITY_BITS = np.int32(15), np.int32(0x7F800000)  # of a 32-bit float
+BLOCK = 32  # values
 CENTRE, SPREAD, LOW, HIGH = range(4)  # along the second axis of a `cycle`
 
 
@@ -91,6 +93,30 @@ def interpolated(table: Array, rows: Array, weights: Array) -> Array:
         for cell in range(table.shape[1]):
             found[step, cell] = _between(early[cell], late[cell], weight)
     return found
+
+
+@compiled
+def add_rows(sums: Array, counts: Array, rows: Array, values: Array) -> None:
+    """Add each step's values to its row of `sums`, and count them. NaN is left out."""
+    for step in range(len(rows)):
+        given, total, count = values[step], sums[rows[step]], counts[rows[step]]
+        for cell in range(len(given)):
+            is_known = not math.isnan(given[cell])
+            total[cell] += given[cell] if is_known else f4(0)
+            count[cell] += is_known
+
+
+@compiled
+def group_extremes(values: Array, centres: Array, rows: Array, groups: int) -> tuple[Array, Array]:
+    """(groups, cells): the least and the greatest anomaly from `centres`. The steps are dealt to the groups in turn."""
+    least, greatest = np.zeros((groups, values.shape[1]), f4), np.zeros((groups, values.shape[1]), f4)
+    for step in range(len(rows)):
+        given, centre, low, high = values[step], centres[rows[step]], least[step % groups], greatest[step % groups]
+        for cell in range(len(given)):
+            anomaly, lowest, highest = given[cell] - centre[cell], low[cell], high[cell]
+            low[cell] = anomaly if anomaly < lowest else lowest
+            high[cell] = anomaly if anomaly > highest else highest
+    return least, greatest
 
 
 @compiled
@@ -246,44 +272,82 @@ def autoregress(noise: Array, memory: float) -> None:
 def piecewise_linear(values: Array, knots: Array, heights: Array) -> Array:
     """Each cell's own curve at its values. `knots` and `heights` are (points, cells), and the curve is flat outside."""
     found, below = np.empty_like(values), np.empty(values.shape[1], f4)
-    for step, own in enumerate(values):
+    for step in range(len(values)):
+        own, result = values[step], found[step]
         below[:] = 0
-        for knot in knots[1:-1]:  # comparing with every knot takes vector instructions, and beats a search
+        for k in range(1, len(knots) - 1):  # comparing with every knot takes vector instructions, and beats a search
+            knot = knots[k]
             for cell in range(len(own)):
                 below[cell] += f4(knot[cell] <= own[cell])
         for cell in range(len(own)):
-            at = int(below[cell])
-            share = (own[cell] - knots[at, cell]) / max(knots[at + 1, cell] - knots[at, cell], SMALL)
-            found[step, cell] = _between(heights[at, cell], heights[at + 1, cell], min(max(share, f4(0)), f4(1)))
+            at, after = np.uint32(below[cell]), np.uint32(below[cell] + f4(1))
+            share = (own[cell] - knots[at, cell]) / max(knots[after, cell] - knots[at, cell], SMALL)
+            result[cell] = _between(heights[at, cell], heights[after, cell], min(max(share, f4(0)), f4(1)))
     return found
 
 
 @compiled
-def weighted_quantiles(samples: Array, order: Array, nodes: Array, weights: Array, levels: Array) -> Array:
-    """(cells, rows of weights, levels): each cell's quantiles, or NaN if it has no value.
+def sorting_keys(values: Array, months: Array) -> Array:
+    """(cells, steps): the values, with their month in their last four bits, and with infinity in place of NaN.
 
-    `samples` are (cells, steps), and `order` sorts each cell's, with NaN last. `nodes` has the node of each step, and
-    each row of `weights` says how much the steps of each node count in one sample.
+    Sorting these is several times as quick as finding the order of the values, and changes each by two millionths.
     """
-    found = np.full((len(samples), len(weights), len(levels)), np.nan, f4)
-    for cell in range(len(samples)):
-        own = order[cell, : (~np.isnan(samples[cell])).sum()]
-        values, of_values = samples[cell][own], nodes[own]
-        counts = np.bincount(of_values, minlength=weights.shape[1])
-        if len(own):
-            for node in range(len(weights)):
-                weight = weights[node]
-                _put_quantiles(values, of_values, weight, levels * (weight * counts).sum(), found[cell, node])
-    return found
+    bits, keys = values.view(np.int32), np.empty(values.shape[::-1], np.int32)
+    for first in range(0, len(values), BLOCK):  # so that the steps at hand stay in the cache
+        block, tags = bits[first : first + BLOCK], months[first : first + BLOCK]
+        for cell in range(len(keys)):
+            own = keys[cell, first : first + BLOCK]
+            for i in range(len(own)):
+                is_known = block[i, cell] & INFINITY_BITS != INFINITY_BITS
+                own[i] = block[i, cell] & ~MONTH_BITS | tags[i] if is_known else INFINITY_BITS
+    return keys.view(f4)
+
+
+@compiled
+def weighted_quantiles(keys: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
+    """The quantiles (samples, cells, levels) of sorted `keys`, and their counts (months, cells).
+
+    Each row of `weights` says how much the values of each month count in one sample. Each value stands in the middle
+    of its own weight. A cell without values gets zeros.
+    """
+    found, counts = np.zeros((len(weights), len(keys), len(levels)), f4), np.zeros((weights.shape[1], len(keys)))
+    for cell in range(len(keys)):
+        values = keys[cell, : np.searchsorted(keys[cell], np.inf)]
+        bits = values.view(np.int32)
+        before = _counts_before_blocks(bits, len(counts))
+        counts[:, cell] = before[:, -1]
+        for sample in range(len(weights) if len(values) else 0):
+            weight, reached, block = weights[sample], np.zeros(before.shape[1]), 0
+            for month in range(len(weight)):
+                for i in range(len(reached)):
+                    reached[i] += weight[month] * before[month, i]
+            for k in range(len(levels)):
+                wanted = levels[k] * reached[-1]
+                while block < len(reached) - 2 and reached[block + 1] <= wanted:
+                    block += 1
+                found[sample, cell, k] = _value_after(values, bits, weight, block * BLOCK, wanted - reached[block])
+    return found, counts
 
 
 @inlined
-def _put_quantiles(values: Array, nodes: Array, weight: Array, wanted: Array, found: Array) -> None:
-    """The sorted `values` at the `wanted` sums of weights. Each value stands in the middle of its own weight."""
-    i, before, place = 0, 0.0, weight[nodes[0]] / 2
-    for k in range(len(wanted)):
-        while place < wanted[k] and i < len(values) - 1:
-            before = place
-            place += (weight[nodes[i]] + weight[nodes[i + 1]]) / 2
-            i += 1
-        found[k] = _between(values[max(i - 1, 0)], values[i], min((wanted[k] - before) / (place - before), 1.0))
+def _counts_before_blocks(bits: Array, months: int) -> Array:
+    before = np.zeros((months, (len(bits) + BLOCK - 1) // BLOCK + 1), np.int32)
+    for i in range(len(bits)):
+        before[np.uint32(bits[i] & MONTH_BITS), np.uint32(i // BLOCK + 1)] += 1
+    for block in range(1, before.shape[1]):
+        for month in range(months):
+            before[month, block] += before[month, block - 1]
+    return before
+
+
+@inlined
+def _value_after(values: Array, bits: Array, weight: Array, first: int, wanted: float) -> float:
+    """The value that lies `wanted` in weight after the start of the value `first`."""
+    for i in range(first, len(values)):
+        own = weight[np.uint32(bits[np.uint32(i)] & MONTH_BITS)]
+        if 2 * wanted <= own:
+            earlier = max(i - 1, 0)
+            share = (own - 2 * wanted) / (own + weight[bits[earlier] & MONTH_BITS])
+            return _between(values[i], values[earlier], share)
+        wanted -= own
+    return values[-1]

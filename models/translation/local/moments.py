@@ -19,7 +19,6 @@ from pipeline.models.translation.local.seasons import (
     rows_of,
 )
 
-Sums = dict[str, np.ndarray]  # each is (DAYS, hours, y, x)
 SUMS = "count", "total", "squares", "inside", "high", "odds", "odds squared"
 SUMS_KEPT = {"free": 3, "amount": 4, "fraction": 7}
 DRY_NODES = 1  # on either side, so about a month in all
@@ -27,9 +26,17 @@ MISSED_STEPS = 8  # that would be wet at the year's rate; if none of them is, th
 SPREAD_DAYS = 25  # at least, since a spread is harder to measure than a mean
 
 
-def fit_moments(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int, how: Smoothing) -> Distribution:
-    """A distribution that has all its tables but the shape."""
-    sums = _sums(values, times, quantity, hours)
+def sums_of(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int) -> np.ndarray:
+    """(SUMS, 2, DAYS, hours, y, x): all that the moments follow from, for every other year and for the rest."""
+    sums = np.zeros((SUMS_KEPT[quantity.kind], 2, DAYS, hours, *values.shape[1:]))
+    rows = is_odd_year(times) * DAYS * hours + rows_of(times, DAYS, hours)
+    kernels().add_sums(sums.reshape(len(sums), 2 * DAYS * hours, -1), rows, listed(values), quantity.numbers)
+    return sums
+
+
+def fit_moments(by_half: np.ndarray, quantity: Quantity, how: Smoothing) -> Distribution:
+    """A distribution that has all its tables but the shape, from what `sums_of` gives."""
+    sums = dict(zip(SUMS, by_half.sum(axis=1), strict=False))
     count, total, squares = sums["count"], sums["total"], sums["squares"]
     of_spread = how if how.narrow_days == NO_SMOOTHING else replace(how, narrow_days=max(how.narrow_days, SPREAD_DAYS))
 
@@ -54,41 +61,29 @@ def fit_moments(values: np.ndarray, times: Timeline, quantity: Quantity, hours: 
     return Distribution(quantity, shape=NONE, **single)
 
 
-def cycle_detail(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int, how: Smoothing) -> np.ndarray:
+def cycle_detail(by_half: np.ndarray, quantity: Quantity, how: Smoothing) -> np.ndarray:
     """(y, x): the share of what narrow smoothing adds to the annual cycle that recurs in odd and in even years.
 
     A monsoon's onset recurs, and the weather of a few years does not.
     """
-    if not (parts := halves(times)) or how.narrow_days == how.wide_days:
-        return np.zeros(values.shape[1:])
-    details, weights, is_positive = [], np.ones(1), quantity.kind == "amount"
-    for half in parts:
-        sums = _sums(values[half], times.take(half), quantity, hours)
-        narrow, wide = (
-            annual_cycle(sums["total"], sums["count"], days, is_positive) for days in (how.narrow_days, how.wide_days)
-        )
-        details.append(narrow - wide)
-        weights = weights * np.sqrt(sums["count"])
-    return recurring_share(details[0], details[1], weights, axis=(0, 1))
+    counts, totals = by_half[:2]
+    one, other = (
+        annual_cycle(*half, how.narrow_days, quantity.kind == "amount")
+        - annual_cycle(*half, how.wide_days, quantity.kind == "amount")
+        for half in zip(totals, counts, strict=True)
+    )
+    return recurring_share(one, other, np.sqrt(counts.prod(axis=0)), axis=(0, 1))
 
 
-def halves(times: Timeline) -> list[np.ndarray]:
-    """Masks of the steps of every other year, and of the rest. A single year has none."""
-    is_odd = np.unique(times.years(), return_inverse=True)[1] % 2 == 1
-    return [is_odd, ~is_odd] if is_odd.any() else []
+def is_odd_year(times: Timeline) -> np.ndarray:
+    """A mask of the steps of the record's second, fourth and later years."""
+    return np.unique(times.years(), return_inverse=True)[1] % 2 == 1
 
 
 def recurring_share(one: np.ndarray, other: np.ndarray, weights: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
     """Of the mean of two independent estimates of a pattern, the share of the variance that is not chance."""
     recurring, found = ((weights * each).sum(axis=axis) for each in (one * other, (one + other) ** 2 / 4))
     return (recurring / (found + TINY)).clip(0, 1)
-
-
-def _sums(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int) -> Sums:
-    sums = np.zeros((SUMS_KEPT[quantity.kind], DAYS, hours, *values.shape[1:]))
-    rows = rows_of(times, DAYS, hours)
-    kernels().add_sums(sums.reshape(len(sums), DAYS * hours, -1), rows, listed(values), quantity.numbers)
-    return dict(zip(SUMS, sums, strict=False))
 
 
 def _deviation(
@@ -98,7 +93,7 @@ def _deviation(
     return np.sqrt(how.cycle(about_mean, count, is_positive=True) + TINY)
 
 
-def _is_dry_season(sums: Sums) -> np.ndarray:
+def _is_dry_season(sums: dict[str, np.ndarray]) -> np.ndarray:
     """Which nodes have no value above zero. Smoothing would spill the rains, or the sun, into them."""
     shifts = range(-DRY_NODES, DRY_NODES + 1)
     wet, count = (sum(np.roll(sums[name], shift, axis=0) for shift in shifts) for name in ("inside", "count"))

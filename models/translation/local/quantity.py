@@ -48,6 +48,9 @@ class Quantity(Section):
         """For compiled loops."""
         return {"free": FREE, "amount": AMOUNT, "fraction": FRACTION}[self.kind], float(self.low), float(self.high)
 
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        return values if self.bounds == (None, None) else values.clip(self.low, self.high)
+
     def linked(self, values: np.ndarray) -> np.ndarray:
         """On the scale on which a place's distribution is a shifted and stretched copy of its neighbour's."""
         if self.kind != "fraction":

@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pipeline.datasets.source import Timeline
 
@@ -89,10 +88,21 @@ def read_table(table: np.ndarray, times: Timeline) -> np.ndarray:
 
 
 def summed(maps: np.ndarray, rows: np.ndarray, *shape: int) -> np.ndarray:
-    """(*shape, y, x): the sums of the maps that fall in each row of a table. The maps have no NaN."""
-    steps = np.arange(len(rows))
-    adding = csr_array((np.ones(len(rows), "f4"), (rows, steps)), (math.prod(shape), len(rows)))
-    return (adding @ listed(maps)).astype("f8").reshape(*shape, *maps.shape[1:])
+    """(*shape, y, x): the sums of the maps that fall in each row of a table. NaN is left out."""
+    return sums_and_counts(maps, rows, *shape)[0]
+
+
+def sums_and_counts(maps: np.ndarray, rows: np.ndarray, *shape: int) -> np.ndarray:
+    found = np.zeros((2, *shape, *maps.shape[1:]))
+    kernels().add_rows(*found.reshape(2, math.prod(shape), -1), rows, listed(maps))
+    return found
+
+
+def sorted_by_cell(maps: np.ndarray, months: np.ndarray) -> np.ndarray:
+    """(cells, steps): each cell's values in order, with infinity for NaN. Their last four bits hold their `months`."""
+    keys = kernels().sorting_keys(listed(maps), months.astype("i4"))
+    keys.sort()
+    return keys
 
 
 @cache

@@ -1,25 +1,25 @@
 """Fit a distribution to a sample: its moments, and then its shape, from the quantiles of the standardised values."""
 
 from dataclasses import replace
-from itertools import product
+from functools import cache
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import boxcox, ndtr, ndtri
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
-from pipeline.models.translation.local.moments import fit_moments
+from pipeline.models.translation.local.moments import fit_moments, sums_of
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import (
     MONTHS,
     TINY,
     Smoothing,
     kernels,
-    listed,
     rows_of,
     seasonal_weights,
     smoothed,
-    summed,
+    sorted_by_cell,
 )
 
 SLOPE_KNOTS = 3
@@ -43,16 +43,18 @@ def fit_distribution(
     points: np.ndarray | None = None,
 ) -> Distribution:
     """`values` are (steps, y, x). `points` (y, x, 3) place the cells on the unit sphere, to keep borrowing near."""
-    moments = fit_moments(values, times, quantity, hours, how)
-    standard = moments.at(times).standardised(values)
-    counts = summed(np.isfinite(standard), rows_of(times, MONTHS, hours), MONTHS, hours)
+    return with_shape(fit_moments(sums_of(values, times, quantity, hours), quantity, how), values, times, how, points)
+
+
+def with_shape(
+    moments: Distribution, values: np.ndarray, times: Timeline, how: Smoothing, points: np.ndarray | None
+) -> Distribution:
+    """`moments`, with the shape that `values` have once they are standardised by them."""
+    quantity, standard = moments.quantity, moments.at(times).standardised(values)
     # After the months comes one more node, for the whole year.
     weights = np.vstack([seasonal_weights(MONTHS, how.shape_days), np.ones(MONTHS)])
-    shape, sizes, lenders = (
-        _sample_quantiles(standard, times, hours, weights),
-        np.tensordot(weights, counts, 1),
-        np.ones(1),
-    )
+    shape, counts = _sample_quantiles(standard, times, moments.mean.shape[1], weights)
+    sizes, lenders = np.tensordot(weights, counts, 1), np.ones(1)
     if how.cells:
         shape, lenders = _borrowed(shape, sizes, how.cells, points)
     shape, sizes, of_the_year = shape[:-1], sizes[:-1], shape[-1]
@@ -71,43 +73,40 @@ def fit_distribution(
     return replace(moments, shape=np.ascontiguousarray(shape, dtype="f4"))
 
 
-def _sample_quantiles(standard: np.ndarray, times: Timeline, hours: int, weights: np.ndarray) -> np.ndarray:
-    """(nodes, hours, y, x, KNOTS), with `weights` (nodes, MONTHS). They are zero where there is no value."""
-    nodes, hour_of = np.divmod(rows_of(times, MONTHS, hours), hours)
-    by_hour = []
-    for hour in range(hours):
-        steps = np.flatnonzero(hour_of == hour)
-        samples = np.ascontiguousarray(listed(standard)[steps].T)
-        # NumPy sorts several times faster without NaN.
-        order = np.argsort(np.nan_to_num(samples, nan=np.inf))
-        by_hour.append(kernels().weighted_quantiles(samples, order, nodes[steps], weights, ndtr(KNOTS)))
-    return np.nan_to_num(np.stack(by_hour).transpose(2, 0, 1, 3).reshape(len(weights), hours, *standard.shape[1:], -1))
+def _sample_quantiles(standard: np.ndarray, times: Timeline, hours: int, weights: np.ndarray) -> list[np.ndarray]:
+    """Quantiles (nodes, hours, y, x, KNOTS) with `weights` (nodes, MONTHS), and counts (MONTHS, hours, y, x)."""
+    months, hour_of = np.divmod(rows_of(times, MONTHS, hours), hours)
+    by_hour = [
+        kernels().weighted_quantiles(sorted_by_cell(standard[steps], months[steps]), weights, ndtr(KNOTS))
+        for steps in ([hour_of == hour for hour in range(hours)] if hours > 1 else [slice(None)])
+    ]
+    stacked = (np.stack(each, axis=1) for each in zip(*by_hour, strict=True))
+    return [each.reshape(*each.shape[:2], *standard.shape[1:], *each.shape[3:]) for each in stacked]
 
 
 def _borrowed(
     shape: np.ndarray, sizes: np.ndarray, cells: float, points: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each cell's shape and those of its neighbours that are near and alike, and how many those are."""
-    height, width = shape.shape[2:4]
-    usual = (shape * sizes[..., None]).sum(axis=(0, 1))[..., BODY] / (sizes.sum(axis=(0, 1))[..., None] + TINY)
-    noise = 2 * SHAPE_NOISE / (sizes.max(axis=(0, 1)) + 1)
-    totals, weights = np.zeros(shape.shape), np.full(sizes.shape, TINY)
-    for down, right in product(
-        range(-min(RIM, height - 1), min(RIM + 1, height)), range(-min(RIM, width - 1), min(RIM + 1, width))
-    ):
-        here, there = (
-            (slice(max(y, 0), height + min(y, 0)), slice(max(x, 0), width + min(x, 0)))
-            for y, x in ((-down, -right), (down, right))
-        )
-        apart = (down**2 + right**2) / cells**2 + ((usual[here] - usual[there]) ** 2).mean(axis=-1) / (
-            ALIKE**2 + noise[here]
-        )
-        if points is not None:
-            apart += ((points[here] - points[there]) ** 2).sum(axis=-1) / NEAR**2
-        weight = np.exp(-0.5 * apart) * sizes[:, :, *there]
-        totals[:, :, *here] += weight[..., None] * shape[:, :, *there]
-        weights[:, :, *here] += weight
-    return totals / weights[..., None], weights.sum(axis=(0, 1)) / (sizes.sum(axis=(0, 1)) + TINY)
+    nodes, hours, *grid, knots = shape.shape
+    shape, sizes = shape.reshape(nodes * hours, -1, knots), sizes.reshape(nodes * hours, -1, 1).astype("f4")
+    usual = (shape * sizes).sum(axis=0)[:, BODY] / (sizes.sum(axis=0) + TINY)
+    noise = 2 * SHAPE_NOISE / (sizes.max(axis=(0, 2)) + 1)
+    here, there, squared_cells = _neighbours(*grid)
+    apart = squared_cells / cells**2 + ((usual[here] - usual[there]) ** 2).mean(axis=-1) / (ALIKE**2 + noise[here])
+    if points is not None:
+        apart += ((points.reshape(-1, 3)[here] - points.reshape(-1, 3)[there]) ** 2).sum(axis=-1) / NEAR**2
+    lending = csr_array((np.exp(-0.5 * apart).astype("f4"), (here, there)))
+    totals, weights = (np.array([lending @ row for row in each]) for each in (shape * sizes, sizes))
+    lenders = weights.sum(axis=0) / (sizes.sum(axis=0) + TINY)
+    return (totals / (weights + TINY)).reshape(nodes, hours, *grid, knots), lenders.reshape(grid)
+
+
+def _neighbours(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All pairs of cells within RIM of each other, as flat indices, and their squared distances in cells."""
+    y, x, down, right = np.mgrid[:height, :width, -RIM : RIM + 1, -RIM : RIM + 1]
+    is_inside = (y + down >= 0) & (y + down < height) & (x + right >= 0) & (x + right < width)
+    return (y * width + x)[is_inside], ((y + down) * width + x + right)[is_inside], (down**2 + right**2)[is_inside]
 
 
 def _extended(shape: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -126,9 +125,11 @@ def _pareto_index(shape: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _l_moments(shape: np.ndarray) -> np.ndarray:
     """The first two L-moments of the excess over TAIL_KNOT. They are linear in the knots."""
+    return np.moveaxis((shape[..., TAIL_KNOT:] - shape[..., TAIL_KNOT, None]) @ _l_moment_weights(), -1, 0)
+
+
+@cache
+def _l_moment_weights() -> np.ndarray:
     levels = (np.arange(4000) + 0.5) / 4000
-    shares = np.array(
-        [np.interp(-ndtri(TAIL[0] * (1 - levels)), KNOTS[TAIL_KNOT:], each) for each in np.eye(len(TAIL))]
-    )
-    excess = shape[..., TAIL_KNOT:] - shape[..., TAIL_KNOT, None]
-    return np.array([excess @ (shares * factor).mean(axis=1) for factor in (1, 2 * levels - 1)])
+    shares = [np.interp(-ndtri(TAIL[0] * (1 - levels)), KNOTS[TAIL_KNOT:], each) for each in np.eye(len(TAIL))]
+    return np.array(shares) @ np.stack([np.ones_like(levels), 2 * levels - 1], axis=1) / len(levels)

@@ -23,7 +23,7 @@ from pipeline.training.stored_arrays import StoredArrays
 class LocalTables:
     ranges: Ranges
     windows: Sequence[Window]  # a tile without a learned cell is left out
-    arrays: Mapping[str, Sequence[StoredArrays]]  # by domain and window, as `arrays_of` gives them
+    arrays: Mapping[str, Sequence[StoredArrays]]  # by domain and window; their names are like "0 mean"
     learned: np.ndarray  # (MONTHS, channels, y, x): where and when both sides had enough values
     known: np.ndarray  # (channels, y, x): the cells that a network works on
     positions: np.ndarray | None
@@ -116,14 +116,6 @@ class LocalTables:
         )
         overshoot = tables.pop("overshoot", np.zeros((1, 1, *grid), "f4"))
         return Climate(Periods.single(), [Distribution(quantity, **tables)], trend, overshoot)
-
-
-def arrays_of(c: int, climate: Climate) -> dict[str, np.ndarray]:
-    """A channel's tables by name. Their third and fourth axes are y and x."""
-    optional = {
-        name: table for name, table in (("trend", climate.trend.table), ("overshoot", climate.overshoot)) if table.any()
-    }
-    return {f"{c} {name}": table for name, table in (climate.distributions[0].tables | optional).items()}
 
 
 def table_times(times: Timeline, by_month: bool) -> Timeline:

@@ -7,7 +7,15 @@ from scipy.special import expit
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.quantity import Quantity
-from pipeline.models.translation.local.seasons import DAYS, TINY, kernels, listed, rows_of, seasonal_weights, summed
+from pipeline.models.translation.local.seasons import (
+    DAYS,
+    TINY,
+    kernels,
+    listed,
+    rows_of,
+    seasonal_weights,
+    sums_and_counts,
+)
 
 QUARTERS = 4
 SEASON_DAYS = 60  # an amount is too noisy for a trend by season, and has one for the whole year
@@ -27,19 +35,18 @@ class Trend:
     def fit(cls, values: np.ndarray, times: Timeline, quantity: Quantity, years: range, width: float) -> "Trend":
         """The trend in `years`, about the mean of `values` (steps, y, x). Changes within `width` years are weather."""
         is_amount = quantity.kind == "amount"
-        known = (values > quantity.low) & (values < quantity.high) if quantity.kind == "fraction" else ~np.isnan(values)
-        linked, rows = np.where(known, quantity.linked(values), 0), (times.years() - years.start) * DAYS
-        sums, counts = (summed(each, rows + rows_of(times, DAYS, 1), len(years), DAYS) for each in (linked, known))
+        if quantity.kind == "fraction":
+            values = np.where((values > quantity.low) & (values < quantity.high), quantity.linked(values), np.nan)
+        rows = (times.years() - years.start) * DAYS + rows_of(times, DAYS, 1)
+        sums, counts = sums_and_counts(values, rows, len(years), DAYS).reshape(2, len(years), DAYS, -1)
         usual = counts * sums.sum(axis=0) / (counts.sum(axis=0) + TINY)
         # By quarter, each with a share of its neighbours. An amount's seasons weigh by what falls in them.
         shares = seasonal_weights(QUARTERS, np.inf if is_amount else SEASON_DAYS).repeat(DAYS // QUARTERS, axis=1)
-        anomalies, weights = (
-            np.einsum("qd,td...->tq...", shares, x) for x in (sums - usual, usual if is_amount else counts)
-        )
+        anomalies, weights = shares @ (sums - usual), shares @ (usual if is_amount else counts)
         line = _local_line(anomalies, weights, width / 3)
         line -= (line * weights).sum(axis=0) / (weights.sum(axis=0) + TINY)
         table = np.log((1 + line).clip(*FACTORS)) if is_amount else line
-        return cls(quantity, years.start, table.astype("f4"))
+        return cls(quantity, years.start, table.astype("f4").reshape(len(years), QUARTERS, *values.shape[1:]))
 
     @classmethod
     def none(cls, quantity: Quantity, grid: tuple[int, ...]) -> "Trend":
@@ -60,7 +67,7 @@ class Trend:
         return kernels().interpolated(table, rows, (place % 1).astype("f4")).reshape(-1, *self.table.shape[2:])
 
     def removed(self, values: np.ndarray, times: Timeline) -> np.ndarray:
-        return moved(values, self.quantity, -self.at(times)) if self.table.any() else values
+        return moved(values, self.quantity, replace(self, table=-self.table).at(times)) if self.table.any() else values
 
 
 def moved(values: np.ndarray, quantity: Quantity, trend: np.ndarray) -> np.ndarray:

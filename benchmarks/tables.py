@@ -21,17 +21,6 @@ WORDS = {
     "scenes": "cloud scenes, synthetic",
     "forecast": "rain forecast, real",
     "climate": "rain climate, real",
-    "daily": "daily fields, real",
-    "frames": "`mean`",
-    "frames, top_k": "`top_k`",
-    "frames, greedy": "`greedy`",
-    "blend": "linear blend",
-    "round_trip": "the VQGAN's round trip",
-    "tgan": "trained",
-    "tgan, supervised features": "trained, supervised features",
-    "floor": "training clips",
-    "floor, supervised features": "training clips, supervised features",
-    "reference": "held-out clips",
     "brisbane": "Brisbane radar",
     "netherlands": "Dutch radar",
     "era5": "ERA5 temperature",
@@ -136,14 +125,9 @@ def named(form: str, *keys: str) -> dict[str, Column]:
     return {key: (key, form) for key in keys}
 
 
-CASE, METHOD, SERIES = {"Case": ("case", "")}, {"Method": ("method", "")}, {"Series": ("series", "")}
+CASE, METHOD = {"Case": ("case", "")}, {"Method": ("method", "")}
 POOLED = named(".3f", "jsd", "emd", "joint", "spectrum", "kept", "tail")
-SECONDS, MINUTES = {"CPU s": ("cpu_seconds", ".0f")}, {"Training, minutes": ("minutes", ".1f")}
-DISTANCES = {
-    "JSD": ("jsd_distance", ".3f"),
-    "Spectral distance": ("spectrum_distance", ".2f"),
-    "Fréchet video distance": ("frechet_distance", ".2f"),
-}
+SECONDS = {"CPU s": ("cpu_seconds", ".0f")}
 PEAK = {"Peak memory, GB": ("peak", ".1f")}
 RACE = (
     {"Cells": ("case", "")}
@@ -201,7 +185,6 @@ LISTED: dict[str, tuple[Any, ...]] = {
         | SECONDS,
         ["forecast", "climate"],
     ),
-    "disturbed": ("pooled", CASE | METHOD | POOLED, ["streaked", "reversed", "noisy"]),
     "tuning-noise": (
         "tuning_noise",
         CASE
@@ -215,18 +198,7 @@ LISTED: dict[str, tuple[Any, ...]] = {
         | {"Minutes until as good": ("until", ".1f"), "Error of the bad settings": ("bad", ".2f")}
         | {"Of the winner": ("tuned", ".2f"), "Of the defaults": ("defaults", ".2f")},
     ),
-    "reference": (
-        "reference",
-        {"Recipe": ("recipe", ""), "Epoch": ("epoch", "")}
-        | MINUTES
-        | named(".2f", "jsd", "emd", "joint", "spectrum", "kept")
-        | named(".0f", "closure"),
-    ),
-    "physics": (
-        "physics",
-        METHOD | {"Bias of tsurf, K": ("tsurf", ".2f"), "Bias of rain, mm/day": ("pr", ".2f"), "Lag-1": ("lag", ".2f")},
-    ),
-    "consistency": ("consistency", CASE | {"Noise level": ("method", "")} | POOLED),
+    "consistency": ("consistency", {"Noise level": ("method", "")} | POOLED, ["scenes"]),
     "downscaling": (
         "downscaling",
         METHOD
@@ -238,83 +210,12 @@ LISTED: dict[str, tuple[Any, ...]] = {
         "generation",
         CASE | METHOD | named(".2f±", "cells", "spectrum", "lag") | named(".2f", "cycle", "checker", "nearest"),
     ),
-    "digit-samples": (
-        "digit_samples",
-        {
-            "Stage": ("stage", ""),
-            "Steps": ("steps", ""),
-            "Right class": ("right", ".1%"),
-            "Fréchet distance": ("frechet_distance", ".1f"),
-            "KID": ("kid", ".2f"),
-            "Precision": ("precision", ".2f"),
-            "Recall": ("recall", ".2f"),
-            "Training, minutes": ("minutes", ".0f"),
-        },
-    ),
-    "vqgan": (
-        "vqgan",
-        CASE
-        | {
-            "Explained variance": ("explained_variance", ".1%"),
-            "PSNR, dB": ("psnr", ".1f"),
-            "SSIM": ("ssim", ".2f"),
-            "Codes in use": ("code_usage", ".0%"),
-            "Perplexity": ("perplexity", ".0f"),
-        }
-        | MINUTES,
-    ),
-    "frames": (
-        "frames",
-        CASE
-        | SERIES
-        | {"RMSE in the middle": ("middle_rmse", ".3f"), "RMSE": ("relative_rmse", ".3f"), "SSIM": ("ssim", ".2f")}
-        | DISTANCES
-        | MINUTES,
-    ),
-    "tgan": (
-        "tgan",
-        CASE
-        | SERIES
-        | {"Lag-1 correlation": ("lag_correlation", ".3f")}
-        | DISTANCES
-        | {"Nearest training clip": ("nearest_training_clip", ".2f")}
-        | MINUTES,
-    ),
-    "digits": (
-        "digits",
-        {
-            "Network": ("network", ""),
-            "Test accuracy": ("accuracy", ".1%"),
-            "95% interval, from": ("low", ".1%"),
-            "to": ("high", ".1%"),
-            "Test digits": ("digits", "d"),
-            "CPU minutes": ("minutes", ".0f"),
-        },
-    ),
-    "surrogate": (
-        "surrogate",
-        METHOD
-        | {
-            "R², longwave effect": ("r2/lwcre", ".3f"),
-            "RMSE, W m⁻²": ("rmse/lwcre", ".1f"),
-            "R², shortwave effect": ("r2/swcre", ".3f"),
-            "Its RMSE, W m⁻²": ("rmse/swcre", ".1f"),
-            "R², cloud cover": ("r2/clt", ".3f"),
-            "Its RMSE": ("rmse/clt", ".3f"),
-        },
-    ),
-    "radiation": (
-        "radiation",
-        {
-            "`segmentation_consistency_lambda`": ("weight", ""),
-            "True error, W m⁻²": ("true_error", ".1f"),
-            "By the surrogate": ("radiative_error", ".1f"),
-        }
-        | named(".3f", "jsd", "joint", "spectrum", "kept")
-        | {"Two-sample accuracy": ("two_sample_accuracy", ".2f")},
-    ),
 }
+REFERENCE = (
+    {"Recipe": ("recipe", "")} | named(".2f", "jsd", "emd", "joint", "spectrum", "kept") | named(".0f", "closure")
+)
 TABLES: dict[str, Callable[[], str]] = {
+    "reference": partial(listed, "reference", REFERENCE, epoch="best on validation data"),
     "headline": headline,
     "tuning": sweeps,
     "gaps": partial(listed, "filling", FILLING, hidden="gap"),

@@ -25,10 +25,6 @@ class TimeStepsDiffer(NoPlaces):
     pass
 
 
-class TooManyPlaces(NoPlaces):
-    pass
-
-
 @dataclass(frozen=True)
 class Places:
     """The simulated cells within the bounds of the observed area."""

@@ -91,6 +91,7 @@ class Family:
     recipe: Callable[[Any, Setup], Recipe] | None = None  # if it has a network
     fit: Callable[[Any, Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split
+    as_trained: Callable[[Any, Store], Any] | None = None  # the settings as the trainer is to take them for a store
     space: Mapping[str, Any] = field(default_factory=dict)  # the default search space, as YAML would give it
     # For each value of the setting `architecture` but the default: the entries of this record that differ.
     other_architectures: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

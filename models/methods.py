@@ -88,6 +88,8 @@ def _stages(model: ModelFile, config: TranslationConfig, source: Source | None) 
         yield "Each value was turned into a normal score by one distribution for all cells and seasons."
     if network:
         yield f"{network}, with the noise seed {config.noise_seed}."
+    if isinstance(translator, LocalTranslator) and translator.remark and config.direction == "sim2obs":
+        yield translator.remark.replace("\n", " ")
     if config.true_spread and by_place:
         yield "More of the weather was redrawn, so that members differ as much as they did from the observed steps."
     yield f"The scores were mapped back through the {goal} distributions."

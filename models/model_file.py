@@ -11,7 +11,6 @@ from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.config.stored import recorded
 from pipeline.datasets.schema import OF_STEPS, Side
 from pipeline.errors import DataError
-from pipeline.models.earlier_formats import converted
 from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation
 from pipeline.models.protocols import AnyModel, Autoencoder, Filler, Predictor, Sampler, Translator
@@ -112,7 +111,11 @@ def read_contents(path: Path) -> dict[str, Any]:
     contents = load_tensors(path, "model file", FORMAT)
     if contents["family"] not in FAMILIES:
         raise DataError(f"{path}: this sim2obs has no family '{contents['family']}'. Upgrade sim2obs.")
-    return converted(contents) | {"settings": recorded(contents["settings"])}
+    if contents["format"] < FORMAT:
+        from pipeline.models.earlier_formats import converted  # it imports the networks, which takes a while
+
+        contents = converted(contents)
+    return contents | {"settings": recorded(contents["settings"])}
 
 
 def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:

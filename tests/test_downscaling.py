@@ -1,7 +1,5 @@
 """A coarse simulation on the observed grid, by place, and ensembles that match their error."""
 
-import logging
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -56,15 +54,14 @@ def spread_and_error(members, obs):
 
 
 @pytest.mark.parametrize("family", ["cyclegan", "consistency"])
-def test_with_true_spread_the_members_differ_as_much_as_they_err_in_other_years(models, family, caplog):
+def test_the_members_of_a_reanalysis_differ_as_much_as_they_err_in_other_years(models, family):
     sim, obs = reanalysis(1)
-    with caplog.at_level(logging.INFO):
-        plain, redrawn = (models[family].adjust(sim, members=4, true_spread=redraw) for redraw in (False, True))
+    plain, redrawn = models[family].adjust(sim, members=4, true_spread=False), models[family].adjust(sim, members=4)
     (narrow, before), (spread, error) = (spread_and_error(each["tas"], obs["tas"]) for each in (plain, redrawn))
     assert narrow / before < 0.75 < 0.8 < spread / error < 1.2
     assert error < 1.75  # it would be 2.5 without any of the weather
     assert rms(redrawn["tas"].mean(("time", "member")) - obs["tas"].mean("time")) < 0.4  # the terrain is 6
-    assert caplog.text.count("These members differ by less") == 1
+    assert "redrawn" not in models[family].adjust(sim).attrs["sim2obs_methods"]
     assert "redrawn" in redrawn.attrs["sim2obs_methods"]
     assert "weather was redrawn" not in plain.attrs["sim2obs_methods"]
     with pytest.raises(ConfigError, match="true_spread has no effect"):

@@ -9,7 +9,7 @@ import torch
 
 from pipeline import ConfigError, TrainCycleGAN, load
 from pipeline.config.yaml_text import dump_yaml
-from pipeline.models.model_file import read_model
+from pipeline.models.model_file import read_contents, read_model
 from pipeline.tuning.ledger import Ledger
 from tests.families import applied
 from tests.helpers import ROOT, TINY, TINY_TRAINING, build
@@ -124,11 +124,14 @@ def test_a_model_of_one_side_by_place_gives_the_same_output(files, family):
 def test_a_checkpoint_by_place_is_trained_on(files, tmp_path):
     write_files(tmp_path)
     settings = {key: tmp_path / name for key, name in FILES.items()} | TINY_TRAINING | {"seed": 1, "folder": tmp_path}
-    task = TrainCycleGAN(**settings)
+    task = TrainCycleGAN(**settings | {"lr": 1e-9})
     for name, path in (("state.pt", task.run_folder.state), ("store.h5", task.data.store_path)):
         path.parent.mkdir(parents=True)
         shutil.copy(files / name, path)
-    assert "from step 3 to 6" in build(TrainCycleGAN(**settings)).run_folder.log.read_text()
+    stored = torch.load(files / "state.pt")["parts"]["generator"]["sim2obs.shared"]
+    learned = read_contents(build(task).model_path)["directions"]["sim2obs"]["learned"]["all years"]["weights"]
+    assert stored[:, :8].abs().min() > 1e-5
+    np.testing.assert_allclose(learned["shared"][:, :8], stored[:, :8], atol=1e-6)  # the weights on the neighbours
 
 
 def test_a_ledger_opens_with_its_trials(release):

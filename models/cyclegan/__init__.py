@@ -14,6 +14,7 @@ CYCLEGAN = Family(
     restore=ImportedOnUse(f"{__name__}.saved", "restore_translator"),
     recipe=ImportedOnUse(f"{__name__}.recipe", "recipe_for"),
     pass_size=ImportedOnUse(f"{__name__}.batches", "patches_in_a_pass"),
+    as_trained=ImportedOnUse(f"{__name__}.recipe", "as_trained"),
     space=SPACE,
     by_place_space=BY_PLACE_SPACE,
     fits_by_place=ImportedOnUse(f"{__name__}.recipe", "fits_by_place"),

@@ -23,6 +23,9 @@ from pipeline.errors import ConfigError, nearest_hint
 Penalty = Annotated[Literal["zero_centred", "gulrajani", "meschederreal", "none"], BeforeValidator(penalty_name)]
 
 IDENTITY, CONSISTENCY, CYCLE = "identity_lambda", "segmentation_consistency_lambda", "cycled_lambda"
+OF_PATCHES = "patch_size", "augment", "cycled_lambda", "difference", "pretrain", "reg", "sliced_lambda"
+OF_CRITICS = "df_disc", "disc_lr", "n_critic", "gan_loss", "gan_lambda", "const"
+OF_PENALTY = "gradient_penalty_mode", "gradient_penalty_weight", "gradient_penalty_every"
 LEFT_OUT = {
     "full": (),
     "no identity": (IDENTITY,),
@@ -37,6 +40,9 @@ def _dependence_factor(between: str) -> Any:
 
 
 class CycleGANConfig(LocalConfig, TrainingConfig):
+    direction: Literal["sim2obs", "obs2sim"] = setting(
+        "sim2obs", "sim2obs, or obs2sim to make obs look simulated.", hashed="if changed"
+    )
     patch_size: int = setting(16, "Height and width of the training patches, in cells.", ge=4, le=512)
     conditions: Conditions = conditions_setting()
     scaling: Literal["scores", "minmax"] = setting(
@@ -125,9 +131,7 @@ class CycleGANConfig(LocalConfig, TrainingConfig):
 
     @property
     def idle_by_place(self) -> list[str]:
-        return self._changed(
-            "patch_size", "augment", "cycled_lambda", "difference", "pretrain", "reg", "const", "gradient_penalty_mode"
-        )
+        return self._changed(*OF_PATCHES, *OF_CRITICS, *OF_PENALTY)
 
     @property
     def changed_by_place(self) -> list[str]:

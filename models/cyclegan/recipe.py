@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.datasets.places import find_places
+from pipeline.datasets.places import NoPlaces, find_places
 from pipeline.datasets.store import Store
 from pipeline.errors import ConfigError
 from pipeline.metrics.distances import improvement, jensen_shannon, mean_of_defined
 from pipeline.metrics.histograms import marginal_counts
 from pipeline.models.cyclegan import losses
 from pipeline.models.cyclegan.batches import DOMAINS, UnpairedBatch, UnpairedBatches, patch_size
-from pipeline.models.cyclegan.by_place.recipe import MOST_TABLES, RecipeByPlace
+from pipeline.models.cyclegan.by_place.recipe import RecipeByPlace, counted_in_updates
 from pipeline.models.cyclegan.config import CycleGANConfig
 from pipeline.models.cyclegan.critics import make_critic
 from pipeline.models.cyclegan.generators import GENERATORS, crop, make_generators
@@ -29,8 +29,8 @@ from pipeline.models.model_file import read_model
 from pipeline.models.shared.adversarial import critic_loss
 from pipeline.models.supervised.predictor import NetworkPredictor
 from pipeline.models.translation.chain import DIRECTIONS
-from pipeline.models.translation.local.fitting import fit_tables, shared_tables
-from pipeline.models.translation.local.translator import places_to_fit, table_count
+from pipeline.models.translation.local.fitting import shared_tables
+from pipeline.models.translation.local.translator import places_to_fit
 from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.recipe import Loss, Phase, Recipe, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
@@ -161,7 +161,16 @@ def lanes_for(config: CycleGANConfig, setup: Setup) -> InTurn:
 
 def fits_by_place(config: CycleGANConfig, store: Store) -> bool:
     """Of a store that has places."""
-    return not config.needs_pooling and table_count(store, find_places(store)) <= MOST_TABLES
+    return not config.needs_pooling
+
+
+def as_trained(config: CycleGANConfig, store: Store) -> CycleGANConfig:
+    """The settings as the trainer is to take them for this store."""
+    try:
+        find_places(store)
+    except NoPlaces:
+        return config
+    return config if config.needs_pooling else counted_in_updates(config)
 
 
 def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
@@ -170,10 +179,8 @@ def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:
         if setup.store.by_place == "yes":
             raise ConfigError(f"--by-place yes: {reason}. Leave out the one or the other.")
         log.info("Distributions are pooled over cells and seasons, because %s.", reason)
-    elif places := places_to_fit(setup.store, config, MOST_TABLES):
+    elif places := places_to_fit(setup.store, config):
         if idle := config.idle_by_place:
             log.warning("By place, these have no effect: %s. --by-place no trains on patches.", ", ".join(idle))
-        # A run that is given a pause, as a sweep's trials are, will need its tables again.
-        fit = shared_tables if config.until_epoch else fit_tables
-        return RecipeByPlace(config, setup, places, fit(setup.store, places, config))
+        return RecipeByPlace(config, setup, places, shared_tables(setup.store, places, config, setup.store.learned))
     return CycleGANRecipe(config, setup)

@@ -112,7 +112,7 @@ def export_translator(
 def restore_translator(contents: Mapping[str, Any], device: torch.device) -> Translator:
     config = CycleGANConfig.among(contents["settings"])
     if "local" in contents:
-        return restore_by_place(contents, config, device)
+        return restore_by_place(contents, device)
     transforms, memory = Transforms.from_plain(contents["transforms"]), contents.get("noise_memory", {})
     generators = make_generators(config, len(transforms.schema.variables), device)
     generators.load_state_dict(contents["generators"])

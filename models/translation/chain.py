@@ -16,6 +16,7 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
 from pipeline.models.protocols import Translator
 from pipeline.models.shared.checks import RangeWatch, warn_beyond_training
+from pipeline.models.translation.local.variability import Variability
 from pipeline.models.translation.noise import Noises
 from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps, for_each_batch
 
@@ -60,6 +61,10 @@ class Stage:
     def inverse(self, result: Source, given: Source, job: Job) -> Source:
         """`result` is what came back from the later stages, and `given` what `forward` was given."""
         return result
+
+    def variability(self, job: Job) -> Variability | None:
+        """Of a network by place: the filter over time that follows it."""
+        return None
 
 
 def plan_stages(stages: Sequence[Stage], given: Source, job: Job) -> list[Stage]:

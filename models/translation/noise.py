@@ -89,6 +89,16 @@ class DatedNoise:
         return np.random.default_rng([*self._seed, member, second % 2**64]).standard_normal(shape, dtype="f4")
 
 
+def autoregressive(white: np.ndarray, memory: np.ndarray) -> np.ndarray:
+    """From white noise (steps, variables, ...) to standard normal noise with each variable's `memory`."""
+    memory = memory.reshape(-1, *[1] * (white.ndim - 2))
+    noise = white * np.sqrt(1 - memory**2)
+    noise[0] = white[0]
+    for step in range(1, len(noise)):
+        noise[step] += memory * noise[step - 1]
+    return noise
+
+
 def steps_to_forget(memory: float) -> int:
     return min(math.ceil(math.log(FORGOTTEN) / math.log(max(memory, FORGOTTEN))), LONGEST_START) - 1
 

@@ -4,21 +4,11 @@ import logging
 from collections.abc import Mapping
 
 from pipeline.config.generation import FillingConfig, SamplingConfig
-from pipeline.config.translation import TranslationConfig
-from pipeline.errors import ConfigError
-from pipeline.models.model_file import CANNOT_REDRAW, ModelFile
 from pipeline.models.protocols import Autoencoder, Filler, Sampler
 
 log = logging.getLogger(__name__)
 
 TIE = 0.01  # of the error
-
-
-def advise_on_translating(model: ModelFile, config: TranslationConfig, members: int) -> None:
-    if config.true_spread and not model.can_redraw:
-        raise ConfigError(f"{model.path}: {CANNOT_REDRAW} Leave out --true-spread.")
-    if members > 1 and model.can_redraw and not config.true_spread and config.direction == "sim2obs":
-        log.info("These members differ by less than they err. With --true-spread, they get the spread of their error.")
 
 
 def advise_on_filling(filler: Filler, config: FillingConfig) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 import xarray as xr
 
 from pipeline.adjusting import metadata, prediction
-from pipeline.adjusting.advice import advise_on_translating
 from pipeline.adjusting.gaps import Gaps
 from pipeline.adjusting.model_input import ModelInput, Reader
 from pipeline.adjusting.outputs import Outputs
@@ -31,7 +30,7 @@ from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
 from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
-from pipeline.models.model_file import ModelFile
+from pipeline.models.model_file import CANNOT_REDRAW, ModelFile
 from pipeline.models.translation.local.admission import require_adjustable, unlearned
 from pipeline.parallel.progress import with_progress
 from pipeline.parallel.scratch import Scratch
@@ -144,7 +143,9 @@ class Translating(Application):
         self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
     ) -> Iterator[tuple[str, xr.Dataset]]:
         translator, like_input = self.model.translator, self.output.like_input
-        advise_on_translating(self.model, self.translation, self.output.members)
+        config = self.translation.for_ensemble(self.output.members, self.model.can_redraw)
+        if config.true_spread and not self.model.can_redraw:
+            raise ConfigError(f"{self.model.path}: {CANNOT_REDRAW} Leave out --true-spread.")
         schema, goal = translator.schema, self.translation.direction.split("2")[1]
         given = ModelInput(schema, files, self.output.keep_grid)
         goals = given.found if like_input else given.goals(goal)
@@ -156,11 +157,11 @@ class Translating(Application):
             require_adjustable(climate, tables, self.translation, named)
             if missing := unlearned(given.source, tables, files.label):
                 log.warning("%s: %s", files.label, missing)
-        methods = f"{methods_paragraph(self.model, self.translation, climate)} {missing}".strip()
+        methods = f"{methods_paragraph(self.model, config, climate)} {missing}".strip()
         translate = partial(part.translation, translator) if part else partial(translator.translation, given.source)
 
         def reader(member: int) -> Reader:
-            translated = translate(self.translation, member, scratch)
+            translated = translate(config, member, scratch)
             return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}

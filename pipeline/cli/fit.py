@@ -83,8 +83,9 @@ def _print_coverage(trained: ModelStep) -> None:
     from pipeline.models.model_file import read_model
     from pipeline.models.translation.local.admission import coverage
 
-    if tables := read_model(trained.model_path).tables:
-        print_section("What it has learned", coverage(tables))
+    if (model := read_model(trained.model_path)).tables:
+        remark = getattr(model.translator, "remark", "")
+        print_section("What it has learned", f"{coverage(model.tables)}\n{remark}".strip())
 
 
 def _score(report: ReportStep, model: Path) -> None:
@@ -101,7 +102,7 @@ def _describe_model(trained: ModelStep, given: Collection[str]) -> str:
     config = trained.family_config
     line = f"Family: {trained.model_family.name}"
     if isinstance(config, TrainingConfig):
-        line += f", trained for {config.last_epoch} epochs with seed {config.seed}"
+        line += f", trained for up to {config.last_epoch} epochs with seed {config.seed}"
     changed = [f"{name}={value}" for name, value in config.plain().items() if name in given]
     lines = [line, f"Your settings: {' '.join(changed)}" if changed else "All its settings are the defaults."]
     return "\n".join(lines + ["It was fitted before, and is up to date."] * trained.complete())

@@ -20,14 +20,19 @@ class TranslationConfig(Section):
     )
     signal_years: float = setting(30.0, "Length of the periods in which that change is measured, in years.", gt=0)
     calibrate: bool = setting(True, "Map the network's output onto the observed distributions.")
-    true_spread: bool = setting(
-        False,
-        "For a reanalysis: redraw so much of the weather that members differ as much as they err.",
+    true_spread: bool | None = setting(
+        None,
+        "Redraw so much weather that members differ as much as they err. Default: for --members of a reanalysis.",
         hashed="if changed",
     )
 
     @model_validator(mode="after")
     def _check_direction(self) -> Self:
-        if self.direction != "sim2obs":
+        if self.direction != "sim2obs" and self.true_spread:
             self.refuse_changed(("true_spread",), "in the direction obs2sim")
         return self
+
+    def for_ensemble(self, members: int, can_redraw: bool) -> Self:
+        """With `true_spread` turned on, if it was left open and the members of this model can have it."""
+        is_wanted = self.true_spread is None and members > 1 and can_redraw and self.direction == "sim2obs"
+        return self.model_copy(update={"true_spread": True}) if is_wanted else self

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -97,6 +97,14 @@ class Recipe(Learner, Protocol):
 
     def export(self) -> dict[str, Any]:
         """The contents of a model file."""
+
+
+@runtime_checkable
+class Successor(Protocol):
+    """A recipe whose networks were trained in another way by an earlier release."""
+
+    def take_over(self, parts: Mapping[str, Any]) -> bool:
+        """If these parts of a checkpoint are that release's, start from their weights and return True."""
 
 
 def adam_group(

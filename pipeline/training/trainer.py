@@ -17,7 +17,7 @@ from pipeline.training.logs import Listener
 from pipeline.training.progress import TrainingProgress, write_history
 from pipeline.training.randomness import INITIALISATION, seeded
 from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Recipe
+from pipeline.training.recipe import Recipe, Successor
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.schedules import History
 from pipeline.training.stepper import Stepper
@@ -141,7 +141,10 @@ class Trainer:
             self._start_from(RunFolder(origin))
 
     def _leaders_state(self, run: RunFolder) -> State | None:
-        return self.ranks.gather(load_state(run) if self.ranks.leads else None)[0]
+        """None also if the recipe can only take its first weights from it, which it then has."""
+        state = self.ranks.gather(load_state(run) if self.ranks.leads else None)[0]
+        is_taken_over = state and isinstance(self.recipe, Successor) and self.recipe.take_over(state["parts"])
+        return None if is_taken_over else state
 
     def _restore(self, state: State) -> None:
         self.step, self.history, self._seconds = state["step"], state["history"], state["epoch"]["seconds"]
@@ -155,9 +158,11 @@ class Trainer:
                 buffer.copy_(saved)
 
     def _start_from(self, origin: RunFolder) -> None:
-        if not (state := self._leaders_state(origin)):
-            raise ConfigError(f"{origin.path}: this run has no checkpoint. Train it again first.")
         try:
+            if not (state := self._leaders_state(origin)):
+                if origin.state.exists():
+                    return
+                raise ConfigError(f"{origin.path}: this run has no checkpoint. Train it again first.")
             if self.config.extend:
                 self._restore(state)
                 self._inherited = len(self.history)

@@ -49,6 +49,7 @@ class Training:
         with ExitStack() as stack:
             store = stack.enter_context(Store(self.store_path))
             config = self._with_counted_steps(store)
+            config = self.family.as_trained(config, store) if self.family.as_trained else config
             own_share = config.model_copy(update={"batch_size": config.batch_share(ranks.size)})
             with seeded(config.seed, INITIALISATION):  # the same on every rank, and so are the weights
                 recipe = self.family.recipe(

@@ -1,131 +1,176 @@
 """How the scores of some cells depend on each other: in space, in time and between variables.
 
-Statistics are functions of means, so that those of a small batch can be averaged over the batches before it.
+Tensors are (variables, cells, steps).
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE
 
-Means = dict[str, Tensor]
-LAGS = 1, 2
+Statistics = dict[str, Tensor]  # each has the variables on its first axis
+
+LAGS, WINDOW = (1, 2), 5  # steps
 SOFTNESS = 0.15  # in normal scores, of the step from dry to wet as the gradient sees it
 CLOSEST = 0.998  # Fisher's transform makes errors between close cells count, and this keeps it finite
-
-MEMORY = 0.8  # of the running means, from batch to batch
 TOLERANCE = 0.02  # errors below it count squared, and larger ones as they are
+FEWEST_VALUES = 30  # for a statistic to count
 
 
 @dataclass(frozen=True)
-class Rendered:
-    """Clips as the goal's tables would give them, each (variables, cells, steps, clips). Dry steps are tied."""
+class Marginals:
+    """One side's distributions at some steps of one season, as far as training needs them."""
 
-    levels: Tensor  # ranks, about zero
-    amounts: Tensor  # in the variable's own units
+    onsets: Tensor  # the scores at which a variable leaves its lower bound
+    quantiles: Tensor  # (variables, cells, knots): the season's means, less the median
+
+    def amounts(self, scores: Tensor) -> Tensor:
+        """In the variables' own units, up to a constant."""
+        scores = scores.maximum(self.onsets)
+        with torch.no_grad():
+            knot = ((scores.nan_to_num() + TOP_SCORE) / KNOT_GAP).long().clamp_(0, self.quantiles.shape[2] - 2)
+            slopes = self.quantiles.diff() / KNOT_GAP
+            knots = torch.arange(slopes.shape[2], device=scores.device) * KNOT_GAP - TOP_SCORE
+        return (self.quantiles[..., :-1] - slopes * knots).gather(2, knot).addcmul(slopes.gather(2, knot), scores)
+
+
+@dataclass(frozen=True)
+class Weather:
+    """Scores as the values that they stand for. Dry steps are tied, as they are in the output."""
+
+    ranks: Tensor  # from 0 to 1
+    amounts: Tensor
     is_wet: Tensor
 
     @classmethod
-    def of(cls, scores: Tensor, onsets: Tensor, tables: Tensor) -> "Rendered":
-        """A variable leaves its lower bound at the scores `onsets`. `tables` is (variables, cells, knots)."""
-        floor = _looked_up(tables, onsets) * (onsets > -TOP_SCORE)
-        return cls.with_amounts(scores, onsets, _looked_up(tables, torch.maximum(scores, onsets)) - floor)
-
-    @classmethod
-    def with_amounts(cls, scores: Tensor, onsets: Tensor, amounts: Tensor) -> "Rendered":
+    def of(cls, scores: Tensor, onsets: Tensor, amounts: Tensor) -> "Weather":
         soft = torch.sigmoid((scores - onsets) / SOFTNESS)
-        is_wet = (scores > onsets) + (soft - soft.detach())
-        tied = torch.special.ndtr(onsets) / 2
-        return cls(tied + is_wet * (torch.special.ndtr(scores) - tied) - 0.5, amounts, is_wet)
-
-    def masked(self, is_known: Tensor) -> "Rendered":
-        return Rendered(self.levels * is_known, self.amounts * is_known, self.is_wet * is_known)
+        is_wet = soft + ((scores > onsets).float() - soft.detach())
+        return cls(torch.lerp(torch.special.ndtr(onsets) / 2, torch.special.ndtr(scores), is_wet), amounts, is_wet)
 
 
-def products(fields: Rendered, pairs: Tensor) -> Means:
-    """`pairs` is (distances, cells): for each cell another at that distance, or itself."""
-    levels, amounts, wet = (each.flatten(2) for each in (fields.levels, fields.amounts, fields.is_wet))
-    joint_amounts, by_cell, count = amounts @ amounts.mT, levels.transpose(0, 1), levels.shape[2]
-    return {
-        "level": levels.mean(dim=2),
-        "space": levels @ levels.mT / count,
-        "across": by_cell @ by_cell.mT / count,
-        "lags": torch.stack([_lagged(fields.levels, lag) for lag in LAGS]),
-        "wet": wet.mean(dim=2),
-        "spell": _lagged(fields.is_wet, 1),
-        "amount": amounts.mean(dim=2),
-        "power": joint_amounts.diagonal(dim1=1, dim2=2) / count,
-        "pair": _of_pairs(joint_amounts, pairs) / count,
-    }
+def statistics(weather: Weather, pairs: Tensor, follows: Tensor, is_known: Tensor | None = None) -> Statistics:
+    """`follows` says of each step whether it comes right after the last.
+
+    With `is_known`, gaps are left out, and a statistic that has too few values is NaN.
+    """
+    mask = None if is_known is None else is_known.float()
+    ranks, amounts = standardised(weather.ranks, mask), centred(weather.amounts, mask)
+    return (
+        _in_space(ranks, amounts, pairs, mask)
+        | _of_moments(ranks, mask)
+        | _in_time(weather, ranks, amounts, follows, mask)
+    )
 
 
-def statistics(means: Mapping[str, Tensor], pairs: Tensor) -> Means:
-    level, amount, wet = means["level"], means["amount"], means["wet"]
-    variance = (means["space"].diagonal(dim1=1, dim2=2) - level**2).clamp(min=1e-4)
-    space, power = _correlations(means["space"], level, variance), means["power"] - amount**2
-    apart = power[:, None] + power[:, pairs] - 2 * (means["pair"] - amount[:, None] * amount[:, pairs])
-    return {
-        "space": space,
-        "near": _of_pairs(space, pairs[:2]),
-        "across": _correlations(means["across"], level.T, variance.T),
-        "lags": _fisher((means["lags"] - level**2) / variance),
-        "spell": (means["spell"] - wet**2) / (wet * (1 - wet) + 0.02),
-        "grain": (apart.clamp(min=0).nansum(dim=2) / (power.nansum(dim=1, keepdim=True) + 1e-20) + 1e-5).log(),
-    }
-
-
-def errors(found: Means, wanted: Means) -> Means:
-    """A statistic that the goal has too few values for is NaN there, and does not count."""
+def errors(found: Statistics, wanted: Statistics) -> Statistics:
+    """For each kind of statistic and each variable, the mean error. One that the goal lacks counts as zero."""
     distances = {}
     for name, goal in wanted.items():
-        gap = (found[name] - goal.nan_to_num()) * goal.isfinite()
-        distances[name] = functional.smooth_l1_loss(gap, torch.zeros_like(gap), beta=TOLERANCE)
+        gap = (found[name] - goal).where(goal.isfinite(), 0)
+        each = functional.smooth_l1_loss(gap, torch.zeros_like(gap), reduction="none", beta=TOLERANCE)
+        distances[name] = each.flatten(1).mean(dim=1)
     return distances
 
 
-class RunningMeans(nn.Module):
-    """Their value is that of many batches, and their gradient that of the last."""
-
-    values: Tensor
-    count: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("values", torch.zeros(size))
-        self.register_buffer("count", torch.zeros(()))
-
-    def forward(self, means: Means) -> Means:
-        flat = torch.cat([each.ravel() for each in means.values()]).float()
-        self.count += 1
-        running = self.values[: len(flat)].lerp_(flat.detach(), (1 / self.count).clamp(min=1 - MEMORY))
-        parts = (running + (flat - flat.detach())).split([each.numel() for each in means.values()])
-        return {name: part.view(each.shape) for (name, each), part in zip(means.items(), parts, strict=True)}
+def centred(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Less each series' mean, and zero where it has no value."""
+    if mask is None:
+        return values - values.mean(dim=-1, keepdim=True)
+    return (values - (values * mask).sum(dim=-1, keepdim=True) / mask.sum(dim=-1, keepdim=True).clamp(min=1)) * mask
 
 
-def _lagged(clips: Tensor, lag: int) -> Tensor:
-    return (clips[:, :, lag:].flatten(2) * clips[:, :, :-lag].flatten(2)).mean(dim=2)
+def standardised(values: Tensor, mask: Tensor | None = None, least: float = 1e-4) -> Tensor:
+    """`least` is added to the variance, so that a series which hardly varies counts for little."""
+    anomalies, count = centred(values, mask), values.shape[-1] if mask is None else mask.sum(dim=-1).clamp(min=1)
+    return anomalies * (torch.linalg.vecdot(anomalies, anomalies) / count + least).rsqrt()[..., None]
+
+
+def correlation(one: Tensor, other: Tensor) -> Tensor:
+    """Along the last axis. It is zero where a series does not vary."""
+    one, other = centred(one), centred(other)
+    spreads = (torch.linalg.vecdot(each, each).clamp(min=1e-24).sqrt() for each in (one, other))
+    return torch.linalg.vecdot(one, other) / next(spreads) / next(spreads)
+
+
+def _in_space(ranks: Tensor, amounts: Tensor, pairs: Tensor, mask: Tensor | None) -> Statistics:
+    """The rank correlations of all pairs of cells and of neighbours, and the variogram of the amounts."""
+    space, joint = _fisher(_gram(ranks, mask)), _gram(amounts, mask)
+    power = joint.diagonal(dim1=1, dim2=2)
+    apart = (power[:, None] + power[:, pairs] - 2 * _of_pairs(joint, pairs)).clamp(min=0)
+    grain = (apart.nansum(dim=2) / (power.nansum(dim=1, keepdim=True) + 1e-20) + 1e-5).log()
+    return {"space": space, "near": _of_pairs(space, pairs[:2]), "grain": grain}
+
+
+def _of_moments(ranks: Tensor, mask: Tensor | None) -> Statistics:
+    """The correlations of a cell's variables, and those of their squared ranks, also with the mean over the cells.
+
+    The squares show dependence that differs between wet and dry weather, or between the middle and the tails.
+    """
+    variables, squares = len(ranks), standardised(ranks.square(), mask)
+    own = torch.cat([ranks, squares]).transpose(0, 1)
+    in_cells = _gram(own, None if mask is None else mask.repeat(2, 1, 1).transpose(0, 1)).transpose(0, 1)
+    area = standardised(ranks.mean(dim=1, keepdim=True))
+    wide = torch.cat([area, standardised(area.square())], dim=1).mT
+    count = ranks.shape[2] if mask is None else _enough(mask.sum(dim=2, keepdim=True))
+    return {
+        "across": _fisher(in_cells[:variables, :, :variables]),
+        "curves": in_cells[variables:],
+        "with the area": torch.cat([ranks @ wide[..., 1:], squares @ wide], dim=2) / count,
+    }
+
+
+def _in_time(weather: Weather, ranks: Tensor, amounts: Tensor, follows: Tensor, mask: Tensor | None) -> Statistics:
+    """The persistence of ranks and of wet and dry, and the log of the spread of running means over that of steps."""
+    if len(follows) < WINDOW:
+        return {}
+
+    def mean(values: Tensor, length: int) -> Tensor:
+        """Over the runs of so many steps that have no gap. `values` has one for each run."""
+        weights = follows[1:].unfold(0, length - 1, 1).all(dim=1).float()
+        if mask is None:
+            return values @ weights / weights.sum().clamp(min=1)
+        weights = weights * mask.unfold(2, length, 1).amin(dim=3)
+        return torch.linalg.vecdot(values, weights) / _enough(weights.sum(dim=2))
+
+    wet = standardised(weather.is_wet, mask, least=0.02)
+    means = functional.avg_pool1d(amounts, WINDOW, stride=1)
+    power = torch.linalg.vecdot(amounts, amounts) / (len(follows) if mask is None else mask.sum(dim=2))
+    return {
+        "lags": _fisher(torch.stack([mean(ranks[..., lag:] * ranks[..., :-lag], lag + 1) for lag in LAGS], dim=1)),
+        "spell": mean(wet[..., 1:] * wet[..., :-1], 2),
+        "swing": (mean(means.square(), WINDOW) / (power + 1e-20) + 1e-3).log() / 2,
+    }
+
+
+class _Gram(torch.autograd.Function):
+    """x xᵀ. Its gradient takes one product, where autograd would take two."""
+
+    @staticmethod
+    def forward(context: Any, series: Tensor) -> Tensor:
+        context.save_for_backward(series)
+        return series @ series.mT
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return (gradient + gradient.mT) @ context.saved_tensors[0]
+
+
+def _gram(series: Tensor, mask: Tensor | None) -> Tensor:
+    return _Gram.apply(series) / (series.shape[2] if mask is None else _enough(mask @ mask.mT))
+
+
+def _enough(counts: Tensor) -> Tensor:
+    return counts.where(counts >= FEWEST_VALUES, torch.nan)
 
 
 def _of_pairs(matrices: Tensor, pairs: Tensor) -> Tensor:
     return matrices.gather(1, pairs.expand(len(matrices), -1, -1))
 
 
-def _correlations(products: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-    scale = variance.rsqrt()
-    return _fisher((products - mean[..., None] * mean[:, None]) * scale[..., None] * scale[:, None])
-
-
 def _fisher(correlation: Tensor) -> Tensor:
     return ((1 + (r := CLOSEST * correlation.clamp(-1, 1))) / (1 - r)).log() / 2
-
-
-def _looked_up(tables: Tensor, scores: Tensor) -> Tensor:
-    variables, cells, knots = tables.shape
-    place = (scores.nan_to_num().clamp(-TOP_SCORE, TOP_SCORE) + TOP_SCORE) / KNOT_GAP
-    below = place.detach().floor().clamp(max=knots - 2)
-    index = below.long() + torch.arange(cells * variables, device=tables.device).view(variables, cells, 1, 1) * knots
-    return torch.lerp(tables.take(index), tables.take(index + 1), place - below)

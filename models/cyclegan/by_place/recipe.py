@@ -1,233 +1,183 @@
-"""One training step by place: one direction, one season and one group of cells."""
+"""Training by place. The generator that is delivered learns from all years.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+Beside it, two others learn in the same way from half of the years each. Their errors on the other half decide when
+training stops and how strongly the generator acts, so every year is both learned from and scored.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.datasets.places import Places
-from pipeline.datasets.splits import SPLITS
-from pipeline.datasets.store import Split
-from pipeline.errors import DataError
-from pipeline.models.cyclegan import losses
-from pipeline.models.cyclegan.by_place import dependence
-from pipeline.models.cyclegan.by_place.dependence import Rendered, RunningMeans
-from pipeline.models.cyclegan.by_place.groups import MOST_CELLS, Part, group_of
+from pipeline.datasets.places import Places, points
+from pipeline.datasets.splits import FOLDS
+from pipeline.models.cyclegan.by_place import objective
+from pipeline.models.cyclegan.by_place.area import Area
+from pipeline.models.cyclegan.by_place.batches import ALL_YEARS, Batch, Batches, Side
+from pipeline.models.cyclegan.by_place.finishing import finished
+from pipeline.models.cyclegan.by_place.generator import Generator, Nodes
+from pipeline.models.cyclegan.by_place.groups import TrainingCells
 from pipeline.models.cyclegan.by_place.matching import matched_patterns
-from pipeline.models.cyclegan.by_place.networks import Generator, at_points, choose_points, make_critic
-from pipeline.models.cyclegan.by_place.records import Record, noise_bank
-from pipeline.models.cyclegan.by_place.saved import Network, area_of, make_generators
+from pipeline.models.cyclegan.by_place.records import Record
+from pipeline.models.cyclegan.by_place.saved import plain_direction
 from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.shared.adversarial import adversarial_loss, blend, critic_loss, slope_penalty, slopes
+from pipeline.models.earlier_formats import of_direction, start_from_format_2
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
-from pipeline.models.translation.local.examples import Examples, examples_of
-from pipeline.models.translation.local.fitting import refitted
 from pipeline.models.translation.local.tables import LocalTables
-from pipeline.models.translation.noise import residual_memory
-from pipeline.training.randomness import INITIALISATION, seeded
-from pipeline.training.ranks import Ranks
-from pipeline.training.recipe import Phase, Setup, Statistics, adam_group
+from pipeline.training.lanes import InTurn, SideBySide
+from pipeline.training.recipe import Phase, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
-from pipeline.training.stepper import Stepper
 
-TURNS = ("sim2obs", "sim2obs", "obs2sim")  # the way back is seldom used, and gets less of the time
-MOST_TABLES = 250_000  # cells × variables × steps of a day; training holds whole maps of hundreds of steps
-GROUP_STEPS = 48
-LAST_SHARE = 0.15  # of a run's steps, which follow it on all years
-VALIDATION_CLIPS = 128
-# Each is multiplied by its setting. They make the defaults of the pooled recipe suit this one too.
-NEAR, SPELL = 0.3, 0.5
-GRAIN, IDENTITY, ADVERSARIAL, SLICED, PENALTY = 0.3, 1.3, 0.05, 0.1, 10.0
-WEATHER = 2.0  # of a change in the mean over the cells, beside that in each cell
+log = logging.getLogger(__name__)
+
+# An update by place sees a whole season, so few and large ones do. These turn the pooled recipe's settings into those.
+BATCHES_IN_AN_UPDATE, STEPS_IN_A_SAMPLE, RATE, MOMENTUM, NARROWER = 16, 64, 5, 0.8, 4
+PATIENCE = 4  # epochs
+STRENGTHS, LEAST_GAIN = (0.0, 0.5, 1.0), 0.01  # the share by which the network has to lower the error
+VALIDATED_GROUPS, VALIDATED_STEPS = 2, 1024
+CORRELATED_VALUES = 2**24  # from which the stations' likeness is measured
 
 
-@dataclass(frozen=True)
-class Translation:
-    given: Tensor  # (variables, cells, steps)
-    output: Tensor
-    rendered: Rendered
-    clipped: Tensor  # scores in which dry steps are tied
+def counted_in_updates(config: CycleGANConfig) -> CycleGANConfig:
+    """The settings as the trainer is to take them."""
+    updates = -(-config.steps_per_epoch // BATCHES_IN_AN_UPDATE)
+    return config.model_copy(update={"steps_per_epoch": updates, "patience": config.patience or PATIENCE})
 
 
 class RecipeByPlace:
-    def __init__(
-        self, config: CycleGANConfig, setup: Setup, places: Places, tables: LocalTables, split: Split = "train"
-    ) -> None:
-        self.config, self.setup, self.places, self.tables = config, setup, places, tables
-        self.store, self.device = setup.store, setup.device
-        self.area, variables = area_of(tables, places.periodic), len(tables.ranges.quantities)
-        self.examples = examples = self._examples(split)
-        self.scores = {domain: each.scores for domain, each in examples.items()}
-        self.memory = {domain: residual_memory(scores) for domain, scores in self.scores.items()}
-        self.records = self._records(examples)
-        self.seasons = sorted(self.records["sim"].clips.keys() & self.records["obs"].clips.keys())
-        if not self.seasons:
-            files = " and ".join(self.store.files.values())
-            raise DataError(f"{files}: they have no season in common. Check the periods, or give --by-place no.")
-        self.generators = make_generators(self.area, variables, config, self.device)
-        for direction, (_, goal) in DIRECTIONS.items():
-            cast(Generator, self.generators[direction]).static.copy_(self.records[goal].static_maps)
-        self.critics = nn.ModuleDict({d: make_critic(variables, config.df_disc) for d in self.records}).to(self.device)
-        names = [each.name for each in tables.ranges.quantities]
-        self.identity_weights = torch.tensor(config.identity_weights_of(names), device=self.device)
-        ours, theirs = (partial(self._rate, full) for full in (config.lr, config.disc_lr or config.lr))
-        betas = config.beta1, config.beta2
-        self.groups = {
-            "generator": adam_group(self.generators, ours, betas, bool(config.ema_decay)),
-            "critic": adam_group(self.critics, theirs, betas),
-        }
-        cells = min(self.area.size, MOST_CELLS)
-        size = cells * variables * (cells + variables + 16)
-        self.running = nn.ModuleDict({f"{way} {s}": RunningMeans(size) for way in DIRECTIONS for s in self.seasons})
-        self.extras = {"running": self.running.to(self.device)}
-        self._parts = lru_cache(1)(partial(self._parts_of, self.records))
+    def __init__(self, config: CycleGANConfig, setup: Setup, places: Places, tables: LocalTables) -> None:
+        self.config, self.store, self.tables, device = config, setup.store, tables, setup.device
+        records = {domain: Record(self.store, places, tables, domain) for domain in ("sim", "obs")}
+        area, names = _area(records["obs"]), [each.name for each in tables.ranges.quantities]
+        training = TrainingCells.of(area, points(places.positions, places.grid)[area.known], len(names))
+        sides = {domain: Side(record, area, training, device) for domain, record in records.items()}
+        self.batches: dict[str, Batches] = {}
+        generators = nn.ModuleDict()
+        for direction in dict.fromkeys(["sim2obs", config.direction]):
+            origin, goal = (sides[domain] for domain in DIRECTIONS[direction])
+            self.batches[direction] = Batches(origin, goal, config.noise_channels, config.seed)
+            nodes = Nodes(*map(torch.from_numpy, (training.nearest, training.shares, _static_maps(goal))))
+            width = -(-config.df_gen // NARROWER)
+            first = Generator(nodes.to(device), len(names), area.districts, config.noise_channels, width)
+            generators[direction] = nn.ModuleList(deepcopy(first) for _ in range(ALL_YEARS + 1))
+        betas = 1 - (1 - MOMENTUM) * (1 - config.beta1), config.beta2
+        self.groups = {"generator": adam_group(generators.to(device), self._rate, betas, bool(config.ema_decay))}
+        self.extras: dict[str, nn.Module] = {}
+        self._identity_weights = torch.tensor(config.identity_weights_of(names), device=device)
+        halves = device.type == "cpu" and config.precision == "fp32" and torch.get_num_threads() % 2 == 0
+        self._lanes = SideBySide() if halves else InTurn()
 
     def phases(self, step: int, rng: np.random.Generator) -> Iterator[Phase]:
-        config, (round_, turn) = self.config, divmod(step, len(TURNS))
-        direction, season = TURNS[turn], self.seasons[round_ % len(self.seasons)]
-        changes_group = self.area.size > MOST_CELLS
-        parts = self._parts(step // GROUP_STEPS * changes_group)
-        for running in self.running.values() if changes_group and step % GROUP_STEPS == 0 else ():
-            cast(RunningMeans, running).count.zero_()
-        origin, goal = (parts[domain] for domain in DIRECTIONS[direction])
-        generators_learn = round_ // len(self.seasons) % config.n_critic == 0
-        with torch.set_grad_enabled(generators_learn):
-            made = _translate(self.generators[direction], origin, goal, season, config.batch_size, rng)
-        clips = goal.record.draw(season, config.batch_size, rng)
-        scores, is_known = goal.scores(clips)
-        points = choose_points(scores.shape, goal.group.pairs)
-        real = at_points(scores.maximum(goal.onsets(clips, goal.record.timeline)), points, is_known)
-        fake, critic = at_points(made.clipped, points, is_known), self.critics[DIRECTIONS[direction][1]]
-        if config.gan_lambda:
-            yield Phase("critic", partial(self._critic_loss, critic, real, fake.detach(), round_))
-        if generators_learn:
-            yield Phase("generator", partial(self._loss, made, direction, season, goal, (critic, real, fake)))
+        halves = zip(([ALL_YEARS], range(len(FOLDS))), rng.spawn(2), strict=True)
+        yield SummedPhase("generator", [partial(self._loss, step, *each) for each in halves], self._lanes)
 
     def validate(self) -> dict[str, float]:
-        """For early stopping: the error of dependence against the validation years, negated."""
-        if not self.config.patience:
-            return {}
-        rng, errors, generator = np.random.default_rng(0), [], self._saved_generators()["sim2obs"]
-        sim, obs = self._validation["sim"], self._validation["obs"]
-        for season in sim.record.clips.keys() & obs.record.clips.keys():
-            made, pairs = _translate(generator, sim, obs, season, VALIDATION_CLIPS, rng), obs.group.pairs
-            found = dependence.statistics(dependence.products(made.rendered, pairs), pairs)
-            errors += [float(each) for each in dependence.errors(found, obs.statistics(season)).values()]
-        return {"validation_score": -float(np.mean(errors))} if errors else {}
+        """The error of each generator on the years that it has not seen, negated."""
+        errors = [self._errors(direction, [1.0]).mean() for direction in self.batches]
+        return {"validation_score": -float(np.mean(errors))}
 
+    @torch.no_grad()
     def export(self) -> dict[str, Any]:
-        return delivered(
-            self.store, self._contents(), None if self._is_paused else lambda _: self._on_all_years()._contents()
-        )
+        contents: dict[str, Any] = {"local": self.tables.plain(), "directions": {}}
+        for direction, batches in self.batches.items():
+            *of_folds, generator = self._generators(self.groups["generator"].saved, direction)
+            strengths = _winning_strengths(self._errors(direction, STRENGTHS))
+            whole, filters = finished(generator, strengths, batches)
+            folds = [replace(whole, generator=g, variability=f) for g, f in zip(of_folds, filters, strict=True)]
+            contents["directions"][direction] = plain_direction(whole, [] if self.store.holdout_period else folds)
+            if direction == "sim2obs" and self.config.last_epoch == self.config.epochs:
+                contents["patterns"] = (patterns := matched_patterns(whole, batches)) and patterns.plain()
+        return delivered(self.store, contents | {"area": whole.area.plain()})
 
-    @property
-    def _is_paused(self) -> bool:
-        return self.config.last_epoch < self.config.epochs
+    def take_over(self, parts: Mapping[str, Any]) -> bool:
+        if "critic" not in parts:  # which only format 2 has by place
+            return False
+        log.info("The checkpoint is of release 0.2. Its weights are kept, and all epochs are trained from them.")
+        group, is_grid = self.groups["generator"], self.batches["sim2obs"].origin.area.links is None
+        for direction, networks in product(self.batches, (group.network, group.saved)):
+            # Those of the folds start afresh, since the stored one has seen the years that they are scored on.
+            generator = self._generators(networks, direction)[ALL_YEARS]
+            start_from_format_2(generator, of_direction(parts["generator"], direction), is_grid)
+        return True
 
-    def _contents(self) -> dict[str, Any]:
-        network = Network(self._saved_generators(), self.area, self.tables, self.memory, self.config, self.device)
-        network = network.fit(self.scores, transforms := self.store.transforms)
-        patterns = None if self._is_paused else matched_patterns(network, self.examples, self.tables, transforms)
-        return {"local": self.tables.plain(), "patterns": patterns and patterns.plain(), **network.plain()}
+    def _loss(self, step: int, folds: Sequence[int], rng: np.random.Generator) -> tuple[Tensor, Statistics]:
+        """Of the generators that learn from these folds. The terms that are recorded are those of all years."""
+        losses: list[Tensor] = []
+        recorded: Statistics = {}
+        for (direction, batches), fold in product(self.batches.items(), folds):
+            key = (keys := batches.keys(fold))[step % len(keys)]
+            batch = batches.draw(key, self.config.batch_size * STEPS_IN_A_SAMPLE // len(folds), rng)
+            change = _change(self._generators(self.groups["generator"].network, direction)[fold], batch)
+            with torch.autocast(change.device.type, enabled=False):  # correlations near 1 need all their digits
+                terms = objective.losses(batch, change, batches.wanted(key), self.config, self._identity_weights)
+            losses += terms.values()
+            recorded = terms if (direction, fold) == ("sim2obs", ALL_YEARS) else recorded
+        return torch.stack(losses).sum(), recorded
 
-    def _on_all_years(self) -> "RecipeByPlace":
-        """With tables from every year, and generators that have gone on learning from all of them for a while."""
-        steps = max(1, round(LAST_SHARE * self.config.steps))
-        config = self.config.model_copy(update={"epochs": 1, "steps_per_epoch": steps, "decay_start": 0, "clr": False})
-        with seeded(config.seed, INITIALISATION):
-            tables = refitted(self.tables, self.store, self.places, self.config, SPLITS)
-            last = RecipeByPlace(config, self.setup, self.places, tables, SPLITS)
-        for name, group in last.groups.items():
-            for network in (group.network, group.saved):
-                network.load_state_dict(self.groups[name].saved.state_dict())
-        stepper = Stepper(last, config, Ranks(self.device))
-        with torch.enable_grad():
-            for step in range(steps):
-                stepper.step(step)
-        return last
+    def _errors(self, direction: str, strengths: Sequence[float]) -> np.ndarray:
+        """(strengths, variables): the cross-validated errors, if so much of the generators' change is applied."""
+        batches = self.batches[direction]
 
-    @cached_property
-    def _validation(self) -> dict[str, Part]:
-        return self._parts_of(self._records(self._examples("validation")), 0)
+        @torch.no_grad()
+        def of_fold(fold: int) -> np.ndarray:
+            generator = self._generators(self.groups["generator"].saved, direction)[1 - fold]
+            errors, rng = [], np.random.default_rng(0)
+            for key in batches.keys(fold)[: VALIDATED_GROUPS * len(batches.seasons)]:
+                batch, wanted = batches.draw(key, VALIDATED_STEPS, rng), batches.wanted(key)
+                change = _change(generator, batch)
+                errors += [
+                    objective.dependence_errors(weather, batch, wanted, self.config)
+                    for _, weather in (objective.weather_of(batch, each * change) for each in strengths)
+                ]
+            return torch.stack(errors).unflatten(0, (-1, len(strengths))).mean(dim=0).cpu().numpy()
 
-    def _examples(self, split: Split) -> dict[str, Examples]:
-        sources = {domain: self.places.source(self.store, domain, split) for domain in self.store.domains}
-        return {d: examples_of(source, d, self.tables, self.store.transforms) for d, source in sources.items()}
+        return np.mean(self._lanes.run([partial(of_fold, fold) for fold in range(len(FOLDS))]), axis=0)
 
-    def _records(self, examples: dict[str, Examples]) -> dict[str, Record]:
-        rng, records = np.random.default_rng(self.config.seed), {}
-        for d in examples:
-            noise = noise_bank(self.area, self.memory[d], self.config.noise_channels, rng)
-            records[d] = Record(examples[d], self.tables.whole(d), self.area, self.places.time_step, noise, self.device)
-        return records
-
-    def _parts_of(self, records: dict[str, Record], number: int) -> dict[str, Part]:
-        group = group_of(self.area, np.random.default_rng([self.config.seed, number]), self.device)
-        with torch.autocast(self.device.type, enabled=False):  # records are in fp16, whatever the precision
-            return {domain: Part(record, group) for domain, record in records.items()}
-
-    def _saved_generators(self) -> nn.ModuleDict:
-        return cast(nn.ModuleDict, self.groups["generator"].saved)
-
-    def _loss(
-        self, made: Translation, direction: str, season: int, goal: Part, judged: tuple[nn.Module, Tensor, Tensor]
-    ) -> tuple[Tensor, Statistics]:
-        config, (critic, real, fake), pairs = self.config, judged, goal.group.pairs
-        with torch.autocast(self.device.type, enabled=False):  # correlations near 1 need all their digits
-            means = self.running[f"{direction} {season}"](dependence.products(made.rendered, pairs))
-            errors = dependence.errors(dependence.statistics(means, pairs), goal.statistics(season))
-        if not all(record.has_runs for record in self.records.values()):
-            del errors["lags"], errors["spell"]
-        change = made.output - made.given
-        moved = change.square().mean(dim=(1, 2)) + WEATHER * change.mean(dim=1).square().mean(dim=1)
-        space, time, across = config.dependence_space, config.dependence_time, config.dependence_variables
-        weights = {"space": space, "near": NEAR * space, "across": across, "lags": time, "spell": SPELL * time}
-        terms = {
-            "grain": (GRAIN * config.spectrum_lambda, errors.pop("grain")),
-            "dependence": (config.dependence_lambda, sum(weights[name] * each for name, each in errors.items())),
-            "identity": (IDENTITY * config.identity_lambda, (moved * self.identity_weights).mean()),
-        }
-        if config.gan_lambda:
-            terms["adversarial"] = ADVERSARIAL * config.gan_lambda, adversarial_loss(critic(fake), config.gan_loss)
-        if config.sliced_lambda:
-            terms["sliced"] = SLICED * config.sliced_lambda, losses.sliced_distance(fake, real)
-        statistics = {name: cast(Tensor, value) for name, (_, value) in terms.items()}
-        return torch.stack([weight * statistics[name] for name, (weight, _) in terms.items()]).sum(), statistics
-
-    def _critic_loss(self, critic: nn.Module, real: Tensor, fake: Tensor, round_: int) -> tuple[Tensor, Statistics]:
+    def _rate(self, step: int) -> float:
         config = self.config
-        loss = critic_loss(critic(real), critic(fake), config.gan_loss)
-        statistics = {"wasserstein": -loss} if config.gan_loss == "wasserstein" else {}
-        if round_ % config.gradient_penalty_every == 0:
-            statistics["penalty"] = slope_penalty(slopes(critic, blend(real, fake))[1], toward_one=False)
-            loss = (
-                loss + PENALTY * config.gradient_penalty_weight * config.gradient_penalty_every * statistics["penalty"]
-            )
-        return loss, statistics
+        cycle = triangular(step, config.steps_per_epoch) if config.clr else 1
+        return RATE * config.lr * linear_decay(step, config.steps, config.decay_start) * cycle
 
-    def _rate(self, full: float, step: int) -> float:
-        cycle = triangular(step, self.config.steps_per_epoch) if self.config.clr else 1
-        return full * linear_decay(step, self.config.steps, self.config.decay_start) * cycle
+    @staticmethod
+    def _generators(networks: nn.Module, direction: str) -> list[Generator]:
+        """By the fold that each learns from, and last that of all years."""
+        return cast(list[Generator], list(networks.get_submodule(direction).children()))
 
 
-def _translate(
-    generator: nn.Module, origin: Part, goal: Part, season: int, count: int, rng: np.random.Generator
-) -> Translation:
-    clips = origin.record.draw(season, count, rng)
-    inputs = origin.inputs(clips, goal.noise(count, rng))
-    given, output = inputs.scores, generator(inputs)
-    scores = _calibrated(output, given).unflatten(2, clips.shape)
-    onsets = goal.onsets(clips, origin.record.timeline)
-    return Translation(given, output, goal.render(scores, onsets, season), scores.maximum(onsets))
+def _change(generator: Generator, batch: Batch) -> Tensor:
+    return generator(batch.inputs, batch.noise).transpose(0, 1).contiguous()
 
 
-def _calibrated(output: Tensor, given: Tensor) -> Tensor:
-    """With each cell's mean and spread of the input. Calibration will see to those, so the losses must not."""
-    anomalies = [each - each.mean(dim=2, keepdim=True) for each in (given, output)]
-    wanted, found = (each.square().mean(dim=2, keepdim=True) + 1e-3 for each in anomalies)
-    return given - anomalies[0] + anomalies[1] * (wanted / found).sqrt()
+def _winning_strengths(errors: np.ndarray) -> np.ndarray:
+    """For each variable, the greatest of STRENGTHS that beats the tables alone. `errors` are (STRENGTHS, variables).
+
+    The least error would ask for too little, since the generator of all years errs less than those of half.
+    """
+    return (np.array(STRENGTHS)[:, None] * (errors < (1 - LEAST_GAIN) * errors[0])).max(axis=0)
+
+
+def _area(observed: Record) -> Area:
+    places, known = observed.places, np.asarray(observed.tables.known.any(axis=0))
+    if 1 not in places.grid:
+        return Area.of_grid(known, places.periodic)
+    scores = observed.maps[:: 1 + observed.maps.size // CORRELATED_VALUES][..., known].astype("f4")
+    return Area.of_stations(known, points(places.positions, places.grid)[known], scores)
+
+
+def _static_maps(goal: Side) -> np.ndarray:
+    """(cells, 2 × variables): the goal's mean and spread of each variable, standardised."""
+    record = goal.record
+    maps = np.zeros((goal.area.known.size, 2 * len(goal.memory)), "f4")
+    for cells in map(record.cells_of, record.tiles()):
+        distributions = (climate.distributions[0] for climate in record.climates(cells))
+        maps[cells] = np.stack([t.mean(axis=(0, 1)) for d in distributions for t in (d.mean, d.deviation)], axis=-1)
+    listed = maps[goal.area.known.ravel()]
+    return (listed - listed.mean(axis=0)) / (listed.std(axis=0) + 1e-20)

@@ -16,6 +16,7 @@ from pipeline.datasets.views import View
 from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.regridding import OwnCells
 from pipeline.models.translation.local.tables import LocalTables
+from pipeline.models.translation.local.variability import Variability
 
 NOISE_STREAM = 3
 
@@ -58,6 +59,9 @@ class Redrawn(Stage):
     network: Stage
     patterns: Patterns
     tables: LocalTables
+
+    def variability(self, job: Job) -> Variability | None:
+        return self.network.variability(job)
 
     def forward(self, given: Source, job: Job) -> Source:
         known, patterns = np.asarray(self.tables.known.any(axis=0)), self.patterns

@@ -1,111 +1,83 @@
-"""The trained generators as a stage, and as the contents of a model file."""
+"""The networks by place as the contents of a model file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from pipeline.datasets.source import Fields, Source
+from pipeline.datasets.splits import FOLDS
 from pipeline.datasets.transforms import Transforms
-from pipeline.datasets.views import View, times_of
-from pipeline.models.cyclegan.by_place.inputs import Area, Surroundings, steps_around, steps_last
-from pipeline.models.cyclegan.by_place.networks import Generator
+from pipeline.models.cyclegan.by_place.area import Area
+from pipeline.models.cyclegan.by_place.generator import Generator, Nodes
+from pipeline.models.cyclegan.by_place.network import Network, Reordering
 from pipeline.models.cyclegan.by_place.redrawing import Patterns, Redrawn
-from pipeline.models.cyclegan.config import CycleGANConfig
-from pipeline.models.shared.checks import require_finite
-from pipeline.models.translation.chain import DIRECTIONS, Job, Stage
-from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.examples import calibration_from, calibration_of, plain_calibration
-from pipeline.models.translation.local.regridding import OwnCells
+from pipeline.models.translation.local.examples import calibration_from, plain_calibration
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.models.translation.local.variability import Variability
 
-AT_ONCE = 2**16  # cells × steps
-
-
-@dataclass(frozen=True)
-class Network(Stage):
-    generators: nn.ModuleDict  # by direction
-    area: Area
-    tables: LocalTables
-    memory: Mapping[str, np.ndarray]  # of the noise, by the domain that is imitated and by variable
-    config: CycleGANConfig
-    device: torch.device
-    outputs: Mapping[str, Sequence[Distribution]] = field(default_factory=dict)  # by direction, for calibration
-
-    def fit(self, scores: Mapping[str, Source], transforms: Transforms) -> "Network":
-        """Measure what the generators make of each domain's training scores."""
-        outputs = {
-            way: calibration_of(self, scores[origin], self.tables, transforms, way)
-            for way, (origin, _) in DIRECTIONS.items()
-        }
-        return replace(self, outputs=outputs)
-
-    def plain(self) -> dict[str, Any]:
-        return {
-            "generators": self.generators.state_dict(),
-            "area": {"known": self.area.known, "periodic": self.area.periodic},
-            "memory_by_variable": dict(self.memory),
-            "outputs": {way: plain_calibration(own) for way, own in self.outputs.items()},
-        }
-
-    def forward(self, given: Source, job: Job) -> Source:
-        known = self.area.known
-        own = OwnCells.of(self.tables.positions, known, given)
-        around = steps_around(given.timeline.days, self.tables.time_step)
-        noise = job.noises.of(given.timeline, stream=2, observed_memory=self.memory[job.goal])
-        given = View(given)
-        given.kept_steps = int((around[:, 0] - around.min(axis=1)).max())
-        shape = given.shape[1], self.config.noise_channels, *known.shape
-
-        def changed(fields: Fields) -> np.ndarray:
-            steps = around[fields.start : fields.start + len(fields.values)]
-            scores = own.inward(given.read(steps.min(), steps.max() + 1).values)
-            change = self._change(scores, steps - steps.min(), noise.draw(fields, shape), fields, given, job)
-            return fields.values + own.outward(change)
-
-        return View(given, changed)
-
-    @torch.no_grad()
-    def _change(
-        self, scores: np.ndarray, around: np.ndarray, white: np.ndarray, fields: Fields, given: Source, job: Job
-    ) -> np.ndarray:
-        area, direction, times = self.area, job.config.direction, times_of(fields, given)
-        layers, districts, season, noise, rows = (
-            torch.from_numpy(each).to(self.device)
-            for each in (*area.layers(scores), times.season.astype("f4"), area.noise(white), np.arange(len(around)))
-        )
-        before, after = np.zeros((2, len(around), scores.shape[1], *area.known.shape), dtype="f4")
-        for cells in np.array_split(np.arange(area.size), min(area.size, 1 + area.size * len(around) // AT_ONCE)):
-            own_noise = steps_last(noise[..., cells[0] : cells[-1] + 1], rows)
-            inputs = Surroundings(area, layers, districts, around, cells).inputs(rows, season, own_noise)
-            for maps, listed in ((before, inputs.scores), (after, self.generators[direction](inputs))):
-                maps[..., *area.cells[:, cells]] = require_finite(listed.permute(2, 0, 1).cpu().numpy())
-        for c, found in enumerate(self.outputs[direction] if job.config.calibrate else ()):
-            after[:, c] = found.at(times).scores(after[:, c])
-        return after - before
+WHOLE = "all years"
 
 
-def area_of(tables: LocalTables, periodic: bool) -> Area:
-    return Area(np.asarray(tables.known.any(axis=0)), periodic)
+def plain_direction(whole: Reordering, folds: Sequence[Reordering]) -> dict[str, Any]:
+    """`folds` differ from `whole` in their weights and filters alone."""
+    learned = {
+        years: {"weights": each.generator.state_dict(), "variability": each.variability and each.variability.plain()}
+        for years, each in zip((WHOLE, *FOLDS), (whole, *folds), strict=False)
+    }
+    return {
+        "nodes": vars(whole.generator.nodes),
+        "noise_channels": whole.generator.noises,
+        "memory": whole.memory,
+        "strengths": whole.strengths,
+        "outputs": plain_calibration(whole.outputs),
+        "learned": learned,
+    }
 
 
-def make_generators(area: Area, variables: int, config: CycleGANConfig, device: torch.device) -> nn.ModuleDict:
-    return nn.ModuleDict({direction: Generator(area, variables, config) for direction in DIRECTIONS}).to(device)
-
-
-def restore_by_place(contents: Mapping[str, Any], config: CycleGANConfig, device: torch.device) -> LocalTranslator:
-    transforms = Transforms.from_plain(contents["transforms"])
-    tables = LocalTables.from_plain(contents["local"], transforms.physics)
-    area = Area(np.asarray(contents["area"]["known"]), contents["area"]["periodic"])
-    generators = make_generators(area, len(tables.ranges.quantities), config, device)
-    generators.load_state_dict(contents["generators"])
-    memory = {domain: np.asarray(each) for domain, each in contents["memory_by_variable"].items()}
-    outputs = {way: calibration_from(own) for way, own in contents["outputs"].items()}
-    network = Network(generators, area, tables, memory, config, device, outputs)
+def restore_by_place(contents: Mapping[str, Any], device: torch.device) -> LocalTranslator:
+    transforms, area = Transforms.from_plain(contents["transforms"]), Area.from_plain(contents["area"])
+    tables, directions = LocalTables.from_plain(contents["local"], transforms.physics), contents["directions"]
+    networks = {
+        years: Network({way: _reordering(plain, years, area, device) for way, plain in directions.items()}, tables)
+        for years in directions["sim2obs"]["learned"]
+    }
     patterns = contents.get("patterns")
-    redrawn = Redrawn(network, Patterns.from_plain(patterns), tables) if patterns else None
-    return LocalTranslator(transforms, tables, network, redrawn)
+    redrawn = Redrawn(networks[WHOLE], Patterns.from_plain(patterns), tables) if patterns else None
+    remark = _remark(networks[WHOLE].by_direction["sim2obs"], tables)
+    at_work = {years: each if _changes_anything(each) else None for years, each in networks.items()}
+    translator = LocalTranslator(transforms, tables, at_work.pop(WHOLE), redrawn, at_work)
+    return replace(translator, directions=tuple(directions), remark=remark)
+
+
+def _reordering(plain: Mapping[str, Any], years: str, area: Area, device: torch.device) -> Reordering:
+    weights, variability = plain["learned"][years]["weights"], plain["learned"][years]["variability"]
+    sizes = len(plain["memory"]), area.districts, plain["noise_channels"], len(weights["hidden.bias"])
+    generator = Generator(Nodes(**plain["nodes"]).to(device), *sizes).to(device)
+    generator.load_state_dict(weights)
+    memory, strengths = (np.asarray(plain[name]) for name in ("memory", "strengths"))
+    slow = Variability.from_plain(variability) if variability and len(variability["lengths"]) else None
+    return Reordering(generator, area, memory, strengths, slow, calibration_from(plain["outputs"]))
+
+
+def _changes_anything(network: Network) -> bool:
+    return any(each.strengths.any() or each.variability for each in network.by_direction.values())
+
+
+def _remark(reordering: Reordering, tables: LocalTables) -> str:
+    """Sentences on the variables and the cells for which the network is turned down."""
+    sentences = []
+    for quantity, strengths in zip(tables.ranges.quantities, reordering.strengths, strict=True):
+        if not (most := strengths.max()):
+            sentences += [
+                f"The network is off for {quantity.name}: the tables alone did as well in years it had not seen."
+            ]
+        elif most < 0.99:
+            sentences += [f"The network is turned down for {quantity.name}, to {most:.0%} of its strength."]
+        if lowered := np.count_nonzero(strengths < 0.95 * most):
+            sentences += [
+                f"It is weaker for {quantity.name} in {lowered:,} of the places, so that they keep their weather."
+            ]
+    return "\n".join(sentences)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.datasets.places import points
 from pipeline.datasets.source import ArraySource, Source
 from pipeline.datasets.tiling import Window, tiles_of
 from pipeline.files import content_digest, digest, write_text
@@ -23,7 +22,8 @@ from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.regridding import Regridder
 from pipeline.models.translation.local.seasons import NO_SMOOTHING, Smoothing
 from pipeline.models.translation.local.tables import LocalTables
-from pipeline.models.translation.local.ties import SPACING, SPACING_IN_CELLS, tie_noise
+from pipeline.models.translation.local.ties import lattice_points, tie_noise
+from pipeline.models.translation.local.variability import Variability, filtered
 from pipeline.models.translation.rules import Rules
 from pipeline.parallel.cache import Arrays, cached, read_arrays
 from pipeline.parallel.pieces import Pieces
@@ -110,7 +110,8 @@ class Adjustment:
             needed = bytes_for_maps(scores, NETWORK_COPIES)
             scratch.make("The network", ordered, lambda _: network.forward(scores, self.job), needed)
             scratch.drop(scores)
-        scratch.make("Translating", result, lambda number: _Tile(self, number).values(rules, ordered), self._bytes)
+        slow = network.variability(self.job) if network and self.measurements else None
+        scratch.make("Translating", result, lambda n: _Tile(self, n).values(rules, ordered, slow), self._bytes)
         if ordered:
             scratch.drop(ordered)
         return result
@@ -132,11 +133,7 @@ class _Tile:
         self.number, self.times, window = number, whole.given.timeline, whole.given.tiles[number]
         self.regridders = [each.window(window) for each in whole.regridders]
         positions, grid = whole.given.provenance.positions, whole.given.shape[2:]
-        self.lattice_points = (
-            points(None, grid)[window] / SPACING_IN_CELLS
-            if positions is None
-            else points(positions[:, *window], grid) / SPACING
-        )
+        self.lattice_points = lattice_points(positions, grid)[window]
         self.channels = self.tables.ranges.added(whole.given.of_tile(number))
         self.channels[~self.tables.learned_at(self.regridders)[self.times.months() - 1]] = np.nan
         self.is_empty = bool(np.isnan(self.channels).all())
@@ -149,7 +146,7 @@ class _Tile:
             scores[:, c] = self._scores(c, self._climate(c))
         return ArraySource(scores, self.times)
 
-    def values(self, rules: Rules, ordered: Pieces | None) -> Source:
+    def values(self, rules: Rules, ordered: Pieces | None, slow: Variability | None) -> Source:
         """The adjusted values. `ordered` are a network's scores, which decide which step gets which value."""
         ranges, variables = self.tables.ranges, len(self.tables.ranges.physics.names)
         if self.is_empty:
@@ -157,6 +154,10 @@ class _Tile:
         result = ordered.of_tile(self.number) if ordered else np.empty_like(self.channels)
         for c, goal in enumerate(self.tables.at(self.job.goal, self.regridders)):
             change = Change(self._past[c].distributions[0], self._climate(c), goal.distributions[0], self._samples)
+            if slow:
+                result[:, c] = filtered(
+                    result[:, c], self.times.days, slow.lengths, self.regridders[c](slow.weights[:, c])
+                )
             result[:, c] = self._values(c, change, result[:, c] if ordered else None)
         return ArraySource(
             rules.imposed(ranges.with_ends_moved(result), self.channels[:, :variables], self.job), self.times

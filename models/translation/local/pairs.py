@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from pipeline.datasets.source import Timeline
+from pipeline.models.translation.local.distribution import Quantiles
 from pipeline.models.translation.local.examples import Examples
 from pipeline.models.translation.local.tables import LocalTables
 
@@ -31,38 +32,51 @@ class Pairs:
     @classmethod
     def of(cls, examples: Mapping[str, Examples], tables: LocalTables) -> "Pairs | None":
         sim, obs = examples["sim"].scores, examples["obs"].scores
-        # A day may be stamped at midnight on one side and at noon on the other.
-        slots = (np.floor(each.timeline.days / tables.time_step + 1e-3) for each in (sim, obs))
-        _, ours, theirs = np.intersect1d(*slots, return_indices=True)
+        ours, theirs = paired_steps(sim.timeline, obs.timeline, tables.time_step)
         if len(ours) < FEWEST_PAIRS:
             return None
         some = spread_steps(len(ours), prod(sim.shape[1:]))
         ours, theirs = ours[some], theirs[some]
-        product = sim.values[ours] * obs.values[theirs]
-        if np.nansum(product) <= SAME_WEATHER * np.isfinite(product).sum():
+        if not has_same_weather(sim.values[ours], obs.values[theirs]):
             return None
-        truth = np.where(np.isnan(product), np.nan, examples["obs"].values[theirs])
+        truth = np.where(np.isnan(sim.values[ours] + obs.values[theirs]), np.nan, examples["obs"].values[theirs])
         return cls(ours, obs.timeline.take(theirs), truth, tables)
 
     def spread_over_error(self, members: Sequence[np.ndarray]) -> np.ndarray:
-        """For each variable, how far two members lie from each other, over how far one lies from the truth."""
-        ratios = []
-        for c, distribution in enumerate(self.tables.whole("obs")):
-            quantiles, is_known = distribution.at(self.times), np.isfinite(self.truth[:, c])
-            one, other = (quantiles.values(np.nan_to_num(scores[:, c]))[is_known] for scores in members)
-            apart, error = (np.nansum(np.abs(one - each)) + 1e-20 for each in (other, self.truth[:, c][is_known]))
-            ratios.append(apart / error)
-        return np.array(ratios)
+        return spread_over_error(members, self.truth, [each.at(self.times) for each in self.tables.whole("obs")])
 
     def report(self, reached: np.ndarray) -> None:
-        log.info(
-            "The simulation has the observed weather. With --true-spread, an ensemble has the spread of its error."
-        )
-        for quantity, share in zip(self.tables.ranges.quantities, reached, strict=True):
-            if not MATCHED < share < 1 / MATCHED:
-                log.warning(
-                    "With --true-spread, members of %s differ by %.0f%% of their error.", quantity.name, 100 * share
-                )
+        report_spread(reached, self.tables)
+
+
+def paired_steps(sim: Timeline, obs: Timeline, time_step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of each side, the steps whose dates the other has too."""
+    # A day may be stamped at midnight on one side and at noon on the other.
+    slots = (np.floor(each.days / time_step + 1e-3) for each in (sim, obs))
+    return np.intersect1d(*slots, return_indices=True)[1:]
+
+
+def has_same_weather(sim: np.ndarray, obs: np.ndarray) -> bool:
+    """Whether the scores of the two sides at the same dates correlate."""
+    return bool(np.nansum(product := sim * obs) > SAME_WEATHER * np.isfinite(product).sum())
+
+
+def spread_over_error(members: Sequence[np.ndarray], truth: np.ndarray, observed: Sequence[Quantiles]) -> np.ndarray:
+    """For each variable, how far the scores of two members lie from each other as values, over one from the truth."""
+    ratios = []
+    for c, quantiles in enumerate(observed):
+        is_known = np.isfinite(truth[:, c])
+        one, other = (quantiles.values(np.nan_to_num(scores[:, c]))[is_known] for scores in members)
+        apart, error = (np.nansum(np.abs(one - each)) + 1e-20 for each in (other, truth[:, c][is_known]))
+        ratios.append(apart / error)
+    return np.array(ratios)
+
+
+def report_spread(reached: np.ndarray, tables: LocalTables) -> None:
+    log.info("The simulation has the observed weather, so an ensemble will have the spread of its error.")
+    for quantity, share in zip(tables.ranges.quantities, reached, strict=True):
+        if not MATCHED < share < 1 / MATCHED:
+            log.warning("The members of an ensemble of %s differ by %.0f%% of their error.", quantity.name, 100 * share)
 
 
 def spread_steps(steps: int, values_of_a_step: int) -> np.ndarray:

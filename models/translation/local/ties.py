@@ -9,16 +9,20 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
+from pipeline.datasets.places import points
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.succession import members
 from pipeline.models.translation.local.seasons import kernels
 from pipeline.models.translation.noise import Noises, steps_to_forget
 
 STREAM, MEMORY = 1, 0.3
-SPACING, SPACING_IN_CELLS = (
-    250 / 6371,
-    5.0,
-)  # of the lattice that the noise is drawn on; the first in radii of the Earth
+# Of the lattice that the noise is drawn on. The first is in radii of the Earth.
+SPACING, SPACING_IN_CELLS = 250 / 6371, 5.0
+
+
+def lattice_points(positions: np.ndarray | None, grid: tuple[int, ...]) -> np.ndarray:
+    """(y, x, 3): the cells' places in units of the lattice's spacing."""
+    return points(positions, grid) / (SPACING_IN_CELLS if positions is None else SPACING)
 
 
 def tie_noise(noises: Noises, times: Timeline, lattice_points: np.ndarray, channel: int) -> np.ndarray:

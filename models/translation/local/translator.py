@@ -1,9 +1,8 @@
 """A model that adjusts by place, for a whole input or a part of it, and whether a store allows one."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from pipeline.cluster.lock import locked
 from pipeline.config.local import LocalConfig
 from pipeline.config.translation import TranslationConfig
-from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, TooManyPlaces, find_places
+from pipeline.datasets.places import NoPlaces, Places, TimeStepsDiffer, find_places
 from pipeline.datasets.schema import Schema
 from pipeline.datasets.source import Source
 from pipeline.datasets.store import Store
@@ -19,10 +18,10 @@ from pipeline.datasets.succession import COARSEN_IN_TIME, are_alike, step_text
 from pipeline.datasets.tiling import tiles_of
 from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import Selection
-from pipeline.errors import DataError
+from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
 from pipeline.models.protocols import Translator
-from pipeline.models.translation.chain import Chain, Job, Stage
+from pipeline.models.translation.chain import DIRECTIONS, Chain, Job, Stage
 from pipeline.models.translation.local.adjustment import Adjustment, Measurements
 from pipeline.models.translation.local.admission import shows_its_climate
 from pipeline.models.translation.local.tables import LocalTables
@@ -35,19 +34,10 @@ KNOWN = "train", "validation"
 NETWORK_STEPS = 2  # that a network sees on either side of a step
 
 
-def table_count(store: Store, places: Places) -> int:
-    return prod(places.grid) * len(store.schema.names) * places.hours
-
-
-def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf) -> Places | None:
+def places_to_fit(store: Store, config: LocalConfig) -> Places | None:
     """None if the distributions are pooled. The log says which, and why."""
     try:
         places = find_places(store)
-        if (tables := table_count(store, places)) > most_tables:
-            raise TooManyPlaces(
-                f"cells × variables × steps of a day come to {tables:,}, and this family's limit is {most_tables:,}"
-                " (--family quantile has none, and --region and --variables lower the count)"
-            )
     except NoPlaces as reason:
         files = " and ".join(store.files.values())
         if isinstance(reason, TimeStepsDiffer):
@@ -59,8 +49,7 @@ def places_to_fit(store: Store, config: LocalConfig, most_tables: float = np.inf
             raise DataError(
                 f"{files}: they cannot be fitted by place, because {reason}. Give --by-place auto."
             ) from None
-        level = logging.WARNING if isinstance(reason, TooManyPlaces) else logging.INFO
-        log.log(level, "Distributions are pooled over cells and seasons, because %s.", reason)
+        log.info("Distributions are pooled over cells and seasons, because %s.", reason)
         _warn_if_steps_differ(store)
         if idle := config.changed_by_place:
             log.warning("These have no effect on pooled distributions: %s.", ", ".join(idle))
@@ -77,6 +66,8 @@ class LocalTranslator(Translator):
     redrawing: Stage | None = None  # in place of the network, if that is asked for and the model knows its error
     # By the fold that each learned from, the networks of cross-validation. Empty if held-out splits score the model.
     folds: Mapping[str, Stage | None] = field(default_factory=dict)
+    directions: Collection[str] = tuple(DIRECTIONS)  # that it was fitted for
+    remark: str = ""  # on where the network is turned down
 
     @property
     def schema(self) -> Schema:
@@ -103,7 +94,8 @@ class LocalTranslator(Translator):
                     log.info("Measuring the climate of the whole simulation. It is kept in %s.", folder)
                     self._adjusted(whole, job, Scratch(), measurements)
                     measurements.seal()
-        reach, days = (NETWORK_STEPS + 0.5) * self.tables.time_step, whole.timeline.days
+        slow = self.network.variability(job) if self.network and measurements else None
+        reach, days = (NETWORK_STEPS + 0.5) * self.tables.time_step + (slow.reach if slow else 0), whole.timeline.days
         wanted = np.sort(days[steps])
         read = np.flatnonzero(wanted.searchsorted(days - reach) < wanted.searchsorted(days + reach))
         complete = measurements and replace(measurements, is_complete=True)
@@ -111,12 +103,17 @@ class LocalTranslator(Translator):
         return Selection(adjusted, read.searchsorted(steps))
 
     def job(self, source: Source, config: TranslationConfig, member: int) -> Job:
+        if config.direction not in self.directions:
+            raise ConfigError(
+                f"This model has no network for {config.direction}. Fit it again with --direction {config.direction},"
+                " and it will adjust both ways."
+            )
         return Chain(self.transforms, ()).job(source, config, member, self.tables.time_step)
 
     def _adjusted(
         self, source: Source, job: Job, scratch: Scratch, measurements: Measurements | None, like: Source | None = None
     ) -> Source:
-        network = self.redrawing if self.network and self.redrawing and job.config.true_spread else self.network
+        network = self.redrawing if self.redrawing and job.config.true_spread else self.network
         tiles = tiles_of((like or source).shape)
         adjustment = Adjustment.of(self.tables, source, job, scratch, measurements, tiles, network is not None)
         return adjustment.values(scratch, Rules(self.transforms), network)

@@ -33,7 +33,7 @@ TASK_FOR: dict[Operation, str] = {
 
 @dataclass(frozen=True)
 class Prerequisite:
-    """It has settings of its own, under a key such as `surrogate`."""
+    """A run that must be trained first. Its settings lie under a key of their own, such as `surrogate`."""
 
     key: str
     family: str
@@ -47,7 +47,7 @@ class Prerequisite:
         """Write down what is inherited, after which no trial can change it."""
         if not isinstance(own := given.values.get(self.key) or {}, Mapping):
             raise ConfigError(f"{self.key} holds settings, and cannot be {own!r}. Write --set '{self.key}.epochs=4'.")
-        for name in own.keys() & self.shared:
+        if name := min(own.keys() & self.shared, default=None):
             raise ConfigError(f"{self.key}.{name} is always the same as {name}. Give that.")
         by_user = [
             name
@@ -58,7 +58,7 @@ class Prerequisite:
         given.values[self.key] = {**own, **{name: settled[name] for name in self.inherited}}
 
     def settings(self, given: Merged) -> Section:
-        """Of the run, once they are pinned."""
+        """The settings of the prerequisite's run, once they are pinned."""
         return self._parsed(given, (), given.values[self.key])
 
     def _parsed(self, given: Merged, inherited: Collection[str], own: Mapping[str, Any]) -> Section:
@@ -107,7 +107,7 @@ class Family:
     ablations: Callable[[Any, DataConfig], dict[str, dict[str, Any]]] | None = None
 
     def with_architecture(self, config: FamilyConfig) -> Family:
-        """This record, as it holds for the architecture that `config` chooses."""
+        """The family's record for the architecture that `config` chooses."""
         return replace(self, **self.other_architectures.get(getattr(config, "architecture", ""), {}))
 
     def can(self, operation: Operation) -> bool:

@@ -34,7 +34,7 @@ class _ThroughScores(Protocol):
 
 
 def methods_paragraph(model: ModelFile, config: Section | None = None, source: Source | None = None) -> str:
-    """`config` says how the model was used. With a `source`, a translation is described as that input gets it."""
+    """A paragraph for a paper, on the model as `config` uses it. With a `source`, it is true of that input."""
     names = _listed(model.model.schema.names)
     if not isinstance(config, TranslationConfig):
         sentences = [
@@ -130,7 +130,7 @@ def _rules(physics: Physics) -> list[str]:
 
 
 def _changed_settings(model: ModelFile, config: Section | None) -> Iterator[tuple[str, Any]]:
-    """Those that can change a result."""
+    """The settings that differ from their defaults and can change a result."""
     family = FAMILIES[model.family]
     for section in (DataConfig, PhysicsConfig, family.config):
         defaults = section.among(family.data_defaults).plain()

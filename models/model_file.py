@@ -63,7 +63,7 @@ class ModelFile:
 
     @property
     def tables(self) -> LocalTables | None:
-        """Those of a model that adjusts by place."""
+        """The tables of a model that adjusts by place, or None."""
         return getattr(getattr(self.model, "by_place", None) or self.model, "tables", None)
 
     def period(self, domain: str) -> str:
@@ -102,7 +102,7 @@ class ModelFile:
 def write_model(
     path: Path, settings: Mapping[str, Any], epoch: int, contents: Mapping[str, Any], stopped_early: bool = False
 ) -> None:
-    """`contents` is whatever the family's `restore` needs."""
+    """Write a model file. `contents` is whatever the family's `restore` needs."""
     about = {"sim2obs": VERSION, "family": settings["family"], "settings": settings}
     save_tensors(path, "model file", FORMAT, {**about, "epoch": epoch, "stopped_early": stopped_early, **contents})
 
@@ -119,7 +119,7 @@ def read_contents(path: Path) -> dict[str, Any]:
 
 
 def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:
-    """For scoring, `held_out` gives the model as it was before it learned from the validation and test years."""
+    """Open a model file. `held_out` gives the model as it was before it learned from validation and test years."""
     contents = read_contents(path)
     contents |= contents.get("held_out", {}) if held_out else {}
     with torch.random.fork_rng(devices=[]):  # building networks leaves the caller's random numbers alone

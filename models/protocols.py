@@ -24,7 +24,7 @@ class Translator(Protocol):
     def translation(
         self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
     ) -> Source:
-        """Of the same shape and in working units. It is quickest to read in order.
+        """The adjusted source, of the same shape and in working units. It is quickest to read in order.
 
         With a `scratch`, the workers compute it there at once. Without, it may be computed as it is read.
         """
@@ -53,13 +53,13 @@ class Sampler(Protocol):
 
     @property
     def validation_errors(self) -> Mapping[str, float]:
-        """Of the "model" and of its baselines, if they were measured."""
+        """The validation errors of the "model" and of its baselines, if they were measured."""
 
     def times(self, config: SamplingConfig, length: int, own: int, number: int) -> Timeline:
         """The season and the hours of one sample, of the class `own`. They are unknown unless it is by place."""
 
     def sample(self, config: SamplingConfig, shape: ClipShape, classes: np.ndarray, first: int = 0) -> np.ndarray:
-        """(samples, frames, variables, y, x) in working units: one for each of `classes`, numbered from `first`.
+        """Draw (samples, frames, variables, y, x) in working units, one for each of `classes`, from number `first`.
 
         `shape` is `clips`, or has another length or size. A sample does not depend on those that are drawn with it.
         """
@@ -91,7 +91,7 @@ class Filler(Protocol):
 
     @property
     def validation_errors(self) -> Mapping[str, float]:
-        """Of the "model" and of its baselines, if they were measured."""
+        """The validation errors of the "model" and of its baselines, if they were measured."""
 
     def on(self, source: Source) -> "Filler":
         """Ready for series on the cells of `source`."""
@@ -112,30 +112,30 @@ class Autoencoder(Protocol):
     def clips(self) -> ClipShape: ...
 
     def round_trip(self, values: np.ndarray, periodic: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """(steps, variables, y, x) as they come back, and how often each code was used."""
+        """Fields of (steps, variables, y, x) after encoding and decoding, and how often each code was used."""
 
 
 @runtime_checkable
 class Predictor(Protocol):
     @property
     def schema(self) -> Schema:
-        """Its inputs."""
+        """The variables that the model takes."""
 
     @property
     def targets(self) -> Targets: ...
 
     @property
     def domains(self) -> tuple[str, ...]:
-        """Those that it learned from."""
+        """The sides that the model learned from."""
 
     def predict(self, fields: Fields, domain: str, periodic: bool = False) -> np.ndarray:
-        """(steps, targets or classes, y, x): values in working units, or probabilities. A whole field has one cell."""
+        """Predict (steps, targets or classes, y, x) in working units or as probabilities. A field is one cell."""
 
     def features(self, fields: Fields, domain: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """(steps, dimensions), and the logits if it classifies whole fields."""
+        """The features of each step, as (steps, dimensions), and the logits of a classifier of whole fields."""
 
     def beyond_training(self, fields: Fields, domain: str) -> np.ndarray:
-        """Where an input is outside the range that it learned from."""
+        """A mask of the inputs that lie outside the training range."""
 
 
 AnyModel = Translator | Sampler | Filler | Predictor | Autoencoder

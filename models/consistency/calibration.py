@@ -117,7 +117,7 @@ def _by_place(
 def _matched(
     network: NetworkByPlace, pairs: Pairs, scores: Mapping[str, ArraySource], transforms: Transforms
 ) -> NetworkByPlace:
-    """At the level where two members are as far from each other as from the observations.
+    """The network at the noise level where two members are as far from each other as from the observations.
 
     Its noise stands for whole weather patterns, and so lasts as long as the observed scores do.
     """

@@ -14,7 +14,7 @@ def conditioning_channels(variables: int) -> int:
 
 
 def static_maps(climate: DomainClimate) -> np.ndarray:
-    """(maps, y, x), each with a spread near 1."""
+    """Maps of each cell's position and climate, as (maps, y, x), each with a spread near 1."""
     tables = [
         np.where(known, table.mean(axis=(0, 1)), np.nan)
         for each, known in zip(climate.distributions, climate.known, strict=True)
@@ -28,7 +28,7 @@ def static_maps(climate: DomainClimate) -> np.ndarray:
 
 
 def conditioning_maps(static: np.ndarray, times: Timeline) -> np.ndarray:
-    """(steps, maps, y, x)."""
+    """The static maps with the season and the hour of each step, as (steps, maps, y, x)."""
     angles = 2 * np.pi * np.stack([times.season, times.days % 1], axis=1)
     clock = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)[..., None, None]
     parts = (

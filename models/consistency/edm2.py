@@ -126,6 +126,6 @@ class EDM2Parts:
         return EDM2Head(width, channels)
 
     def join(self, x: Tensor, skip: Tensor) -> Tensor:
-        """Both contribute equally, however many channels they have."""
+        """Concatenate features and their skip connection, such that both weigh the same."""
         total = x.shape[1] + skip.shape[1]
         return torch.cat([part * math.sqrt(total / (2 * part.shape[1])) for part in (x, skip)], dim=1)

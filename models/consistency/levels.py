@@ -10,7 +10,7 @@ LEAST_R = 1e-6  # while r is here, training is plain denoising
 
 
 def draw_t(config: ConsistencyConfig, rng: np.random.Generator, count: int) -> np.ndarray:
-    """By the inverse of the truncated distribution function, from one uniform number in each of `count` strata."""
+    """Draw `count` noise levels, one from each stratum of their truncated distribution."""
     mean, std, df, lower = config.t_mean, config.t_std, config.t_df, config.t_lower
     if config.stage == "truncated":
         mean, std, df, lower = (

@@ -61,7 +61,7 @@ class Consistency(nn.Module):
 def make_network(
     config: ConsistencyConfig, channels: int, classes: int, side: int, by_place: bool = False
 ) -> Consistency:
-    """By place, the backbone takes the whereabouts as further channels. Its outputs for those are unused."""
+    """Build the network. By place it has further channels for position and time, whose outputs are unused."""
     channels += conditioning_channels(channels) * by_place
     usual, warps = _BACKBONES[config.network], WARP_LABELS if config.warp else 0
     layout = replace(
@@ -94,7 +94,7 @@ class SmallBlock(nn.Module):
 
 
 class SmallUNet(nn.Module):
-    """It has no attention and adds its skips, which saves arithmetic. Each place is normalised on its own."""
+    """A U-Net that is cheap on a CPU: it has no attention, adds its skips, and normalises each cell by itself."""
 
     def __init__(self, layout: UNetSpec, channels: int, classes: int, warps: int) -> None:
         super().__init__()

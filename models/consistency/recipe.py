@@ -113,7 +113,7 @@ class ConsistencyRecipe(OneDomainRecipe[ConsistencyConfig]):
         theirs, networks = contents["settings"], contents.get("networks", {})
         if contents["family"] != "consistency" or theirs["stage"] != config.stage_before:
             raise ConfigError(f"{path}: this is not a model of the {config.stage_before} stage. Give one as --teacher.")
-        for name in (name for name in NETWORK if theirs[name] != config.plain()[name]):
+        if name := next((name for name in NETWORK if theirs[name] != config.plain()[name]), None):
             raise ConfigError(f"{path}: its {name} is {theirs[name]}. Give this run the same.")
         try:
             self.network.load_state_dict(networks["student"])

@@ -1,4 +1,4 @@
-"""As a translator (Hess et al., 2025): noise erases the small scales, and the network redraws them."""
+"""Adjusting with a consistency model (Hess et al., 2025): noise erases small scales, and the network redraws them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ SCALE_SPREAD, SHIFT_SPREAD = 0.2, 0.125  # in octaves, and in sides
 
 
 def warped(maps: Tensor, chance: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """(samples, channels, y, x) after the warps, and the labels that describe those. All zeros stand for none."""
+    """Randomly warped (samples, channels, y, x), and labels that describe each warp. Zeros stand for none."""
     count = len(maps)
 
     def sometimes(values: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ def inpainted(field: np.ndarray) -> np.ndarray:
 
 
 def moved(field: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`by` is (y, x, 2), in cells along x and y. Also gives how surely each cell came from within the map."""
+    """A field advected by (y, x, 2) cells along x and y, and how surely each cell came from within the map."""
     if not by.any():
         return field, np.ones_like(field)
     origins = np.dstack(list(np.indices(field.shape, dtype="f4")[::-1])) - by

@@ -13,7 +13,7 @@ UNSEEN_WEIGHT = np.float32(0.02)  # the weight of a value that comes from beyond
 
 @dataclass(frozen=True)
 class Interpolated:
-    """Both ends as they would lie at the frame, (2, y, x), and the weight of each."""
+    """Both ends of a gap advected to the wanted frame, as (2, y, x), and the weight of each."""
 
     ends: np.ndarray
     weights: np.ndarray
@@ -24,7 +24,7 @@ class Interpolated:
 
 
 class Interpolator:
-    """For one variable, which should have a spread of about 1."""
+    """Interpolates one variable between known frames. The variable should have a spread of about 1."""
 
     def __init__(self, neighbours: Neighbours, variable: int) -> None:
         self.neighbours, self.own, self.sides = (
@@ -48,7 +48,7 @@ class Interpolator:
 
     @cached_property
     def first_motion(self) -> np.ndarray:
-        """In cells for each step. Frames that follow each other show it best, since little has grown or decayed."""
+        """A first estimate of the motion, in cells per step. Consecutive frames show it best, so they are preferred."""
         pairs = zip(self.sides, [(self.outers[0], self.ends[0]), (self.ends[1], self.outers[1])], strict=True)
         if found := [flow.flow(*pair) for side, pair in pairs if side.outer_distance == 1]:
             return np.asarray(np.mean(found, axis=0))
@@ -75,7 +75,7 @@ class Interpolator:
 
     @property
     def steps(self) -> tuple[int, int]:
-        """From each end to the frame."""
+        """The signed number of steps from each end of the gap to the wanted frame."""
         return self.sides[0].distance, -self.sides[1].distance
 
     @staticmethod

@@ -18,7 +18,7 @@ class KnownFrame:
 
     @classmethod
     def among(cls, outward: np.ndarray, wanted: np.ndarray) -> "KnownFrame | None":
-        """`outward` has the frames in order of distance. None if they know none of the `wanted` cells."""
+        """The known frame to fill from, among frames in order of distance. None if they lack all `wanted` cells."""
         cover = np.array([np.count_nonzero(wanted & ~np.isnan(frame)) for frame in outward])
         if not cover.any():
             return None
@@ -36,7 +36,7 @@ class Neighbours:
 
     @classmethod
     def of(cls, frames: np.ndarray, at: int) -> "Neighbours | None":
-        """Of one of some consecutive frames. None if the others know nothing of what it lacks."""
+        """The known frames on both sides of frame `at`. None if no frame has a cell that it lacks."""
         wanted = np.isnan(frames[at])
         before, after = KnownFrame.among(frames[:at][::-1], wanted), KnownFrame.among(frames[at + 1 :], wanted)
         if before and after:

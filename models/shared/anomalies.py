@@ -39,7 +39,7 @@ class Anomalies:
         return cls(DomainClimate.from_plain(plain["climate"]), np.asarray(plain["level"]), np.asarray(plain["spread"]))
 
     def without_places(self) -> "Anomalies":
-        """With the region's mean in place of the climate."""
+        """A copy that subtracts the region's mean, in place of each cell's climate."""
         if not self.climate:
             return self
         tables = zip(self.climate.distributions, self.climate.known, strict=True)
@@ -47,7 +47,7 @@ class Anomalies:
         return replace(self, climate=None, level=self.level + (means * self.is_centred)[:, None, None])
 
     def usual(self, times: Timeline) -> np.ndarray:
-        """In working units. It broadcasts to the fields."""
+        """The climatological mean at `times`, in working units. It broadcasts to the fields."""
         if not self.climate:
             return np.broadcast_to(self.level, (len(times.days), *self.level.shape))
         return self.level + self.climate.means(times) * self.is_centred[:, None, None]
@@ -59,12 +59,12 @@ class Anomalies:
         return anomalies * self.spread + self.usual(times)
 
     def hour(self, times: Timeline, at: int) -> float | None:
-        """As an angle. Only a record of many days can teach what it means."""
+        """The time of day as an angle, or None if the record was too short to learn a daily cycle."""
         return 2 * np.pi * (times.days[at] % 1) if self.climate else None
 
     @property
     def is_centred(self) -> np.ndarray:
-        """By place. Rain is not: moving its anomalies would wet the dry cells."""
+        """Whether each variable has its local mean subtracted. Rain has not, or advection would wet dry cells."""
         if not self.climate:
             return np.zeros(len(self.level), dtype=bool)
         quantities = [each.quantity for each in self.climate.distributions]

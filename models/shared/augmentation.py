@@ -15,7 +15,7 @@ COLOUR_SPREAD = 0.2  # of gains and offsets, on standardised inputs
 
 
 def draw_moves(count: int, size: Sequence[int], kinds: Collection[str], rng: np.random.Generator) -> np.ndarray | None:
-    """(patches, cells): the cell that each one takes its value from, or -1 for none. None if nothing moves.
+    """Draw the source of each cell, as (patches, cells) with -1 for none. None if nothing moves.
 
     `flip` mirrors x; `turn` takes quarter turns, or half turns if not square; `crop` shifts by up to an eighth.
     """
@@ -45,7 +45,7 @@ def moved(patches: Tensor, moves: np.ndarray | None) -> Tensor:
 
 
 def disturb(inputs: Tensor, kinds: Collection[str], rng: np.random.Generator) -> None:
-    """In place. `colour` gives each channel a gain and an offset; `cutout` hides a quarter of each side."""
+    """Augment in place: `colour` gives each channel a gain and an offset, `cutout` hides a quarter of each side."""
     (count, channels, height, width), device = inputs.shape, inputs.device
     if "colour" in kinds:
         gain, offset = upload(rng.uniform(-COLOUR_SPREAD, COLOUR_SPREAD, (2, count, channels, 1, 1)), device)

@@ -25,7 +25,7 @@ class RangeWatch:
         self._is_seen, self._counts = np.zeros(source.shape[0], bool), np.zeros(len(names), int)
 
     def count(self, start: int, beyond: np.ndarray) -> None:
-        """`beyond` is a mask of (steps, variables, y, x)."""
+        """Count the values that `beyond`, a mask of (steps, variables, y, x), marks in steps not yet seen."""
         is_new = ~self._is_seen[start : start + len(beyond)]
         self._counts += [np.count_nonzero(each) for each in beyond[is_new].swapaxes(0, 1)]
         self._is_seen[start : start + len(beyond)] = True

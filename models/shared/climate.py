@@ -57,7 +57,7 @@ class DomainClimate:
 
     @classmethod
     def of(cls, store: Store, with_shapes: bool = True) -> "DomainClimate | None":
-        """Of the training split. None if the data have no places, and the log then says why."""
+        """Fit the climate of the training split. None if the data have no places, and the log then says why."""
         if not (lack := lack_of_places(store)):
             return cls._fit(store, with_shapes)
         if store.by_place == "yes":
@@ -87,8 +87,8 @@ class DomainClimate:
                 for name, table in fitted.tables.items():
                     if table is not NONE:
                         found[c].tables[name][:, :, *tile] = table[:, :, *own]
-        for quantity in (quantity for quantity, mask in zip(quantities, known, strict=True) if not mask.any()):
-            raise DataError(f"{store.files[domain]}: '{quantity.name}' has no training value. Give --by-place no.")
+        if empty := [quantity.name for quantity, mask in zip(quantities, known, strict=True) if not mask.any()]:
+            raise DataError(f"{store.files[domain]}: '{empty[0]}' has no training value. Give --by-place no.")
         by = ["cell", *["season"] * bool(has_seasons), *["hour"] * (hours > 1)]
         log.info("The model learns anomalies from the distributions by %s.", " and ".join(by))
         found = found if has_seasons else [each.mapped(lambda table: table[:1].copy()) for each in found]
@@ -124,7 +124,7 @@ class DomainClimate:
         return DomainClimate(distributions, self.known[:, *window], positions)
 
     def means_on(self, source: Source) -> "DomainClimate | None":
-        """Only its means, on the cells of `source`. None if that has no dates, or lies elsewhere."""
+        """The climate's means on the cells of `source`. None if that has no dates, or lies elsewhere."""
         if not (source.timeline.is_dated and (grids := grids_of(self.positions, self.known.shape[1:], source))):
             return None
         regridders = [Regridder.between(grids[0], known, grids[1]) for known in self.known]

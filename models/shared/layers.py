@@ -39,7 +39,7 @@ def channels_last(network: Network) -> Network:
 
 
 def padded_to(maps: Tensor, multiple: int) -> Tensor:
-    """With their last rows and columns repeated, until both sides are multiples."""
+    """The maps with their last rows and columns repeated, until both sides are multiples of `multiple`."""
     rows, columns = (-side % multiple for side in maps.shape[2:])
     return functional.pad(maps, (0, columns, 0, rows), mode="replicate") if rows or columns else maps
 
@@ -52,7 +52,7 @@ def attend(stacked: Tensor, heads: int) -> Tensor:
 
 
 class Compilable(nn.Sequential):
-    """`compile` does nothing to a plain Sequential, because the compiler never starts inside torch's own code."""
+    """A Sequential that can be compiled. The compiler never starts inside torch's own code."""
 
     def forward(self, features: Tensor) -> Tensor:
         for layer in self:
@@ -73,7 +73,7 @@ class SelfAttention(nn.Module):
 
 
 class Dropout(nn.Module):
-    """For channels-last features. A mask is a stretch of one long row of independent draws, from a random offset.
+    """Dropout for channels-last features, whose mask is a random stretch of one long row of independent draws.
 
     On a CPU, drawing a number for each value takes longer than the convolutions.
     """

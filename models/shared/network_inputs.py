@@ -29,7 +29,7 @@ def fill_missing(values: np.ndarray) -> np.ndarray:
 
 
 def smoothly_filled(values: np.ndarray) -> np.ndarray:
-    """As `fill_missing`, but without its stripes, which a spectrum would show."""
+    """Fill missing cells as `fill_missing` does, but without its stripes, which a spectrum would show."""
     filled, missing = fill_missing(values), np.isnan(values)
     for _ in range(SMOOTHING_ROUNDS * missing.any()):
         np.copyto(filled, uniform_filter(filled, 3, mode="nearest", axes=(-2, -1)), where=missing)
@@ -37,7 +37,7 @@ def smoothly_filled(values: np.ndarray) -> np.ndarray:
 
 
 def condition_channels(fields: Fields, conditions: Sequence[str]) -> np.ndarray:
-    """(steps, CHANNELS_PER_CONDITION for each condition, y, x), of about unit variance."""
+    """The conditions as (steps, CHANNELS_PER_CONDITION for each, y, x), of about unit variance."""
     steps, _, height, width = fields.values.shape
     channels = np.empty((steps, len(conditions), CHANNELS_PER_CONDITION, height, width), dtype="f4")
     for i, condition in enumerate(conditions):

@@ -54,7 +54,7 @@ class ClipBatches:
         self._patches = DevicePatches(patches, setup.device)
 
     def draw(self, rng: np.random.Generator, count: int, augment: Collection[str] = ()) -> ClipBatch:
-        """`augment` may flip and turn."""
+        """Draw a batch of clips, flipped and turned as `augment` allows."""
         clips, missing, classes = self._patches.draw(rng, count)
         clips = moved(clips, moves := draw_moves(count, clips.shape[3:], augment, rng))
         if missing is None:
@@ -64,7 +64,7 @@ class ClipBatches:
 
 
 def encoded(coding: Coding, climate: DomainClimate | None, values: np.ndarray, times: Timeline) -> np.ndarray:
-    """By place if there is a `climate`."""
+    """Values as a network sees them. With a `climate`, they are coded by place."""
     if not climate:
         return coding.encode(values)
     physics = coding.transforms.physics
@@ -73,7 +73,7 @@ def encoded(coding: Coding, climate: DomainClimate | None, values: np.ndarray, t
 
 
 def _filled(clips: Tensor, missing: np.ndarray) -> Tensor:
-    """As `fill_missing` would. The host finds each hole's nearest valid cell, for which it needs no values."""
+    """Fill each hole from its nearest valid cell. The host finds that cell from the mask, without the values."""
     cells = np.arange(missing[0, 0, 0].size, dtype="f4").reshape(missing.shape[3:])
     holes = np.flatnonzero(missing)
     nearest = fill_missing(np.where(missing, np.float32("nan"), cells)).take(holes).astype(int)
@@ -154,7 +154,7 @@ class OneDomainModel:
         return self.starts.drawn(rng, own, length, self.clips.time_step or 0)
 
     def decoded(self, coded: np.ndarray, times: Timeline) -> np.ndarray:
-        """Of (frames, variables, y, x). By place, they are whole maps."""
+        """Coded (frames, variables, y, x) in working units again. By place, the frames must be whole maps."""
         if not self.climate:
             return self.coding.decode(coded)
         return self.coding.transforms.physics.impose(

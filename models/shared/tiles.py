@@ -21,7 +21,7 @@ def by_tiles(
     halo: int = 0,
     reach: int | None = 0,
 ) -> np.ndarray:
-    """`inputs` come with the `halo` that the network uses up on each side.
+    """Apply a network to large maps tile by tile. `inputs` come with the `halo` that it uses up on each side.
 
     A network that pads instead feels the padding for `reach` cells, so tiles overlap by that. If it feels it
     everywhere, `reach` is None, and it is given whole maps.
@@ -50,7 +50,7 @@ def by_windows(
     periodic: bool = False,
     overlap: float = 0.25,
 ) -> Tensor:
-    """For a network that knows only windows of `size`. They overlap, and their outputs fade into each other.
+    """Apply a network that takes only windows of `size`. They overlap, and their outputs fade into each other.
 
     The network is given windows of (samples, channels, y, x), and for each the index of its sample.
     """

@@ -94,7 +94,7 @@ class SupervisedConfig(TrainingConfig):
             raise ValueError("milestones must rise")
         if len(self.rates) != len(self.milestones or (0, 0)) + 1:
             raise ValueError("target_lrs needs a rate for the start, and one for each milestone")
-        for key in self.optimizer_args.keys() & {"lr", "weight_decay"}:
+        if key := min(self.optimizer_args.keys() & {"lr", "weight_decay"}, default=None):
             raise ValueError(f"{key} is a setting of its own. Take it out of optimizer_args")
         return self
 

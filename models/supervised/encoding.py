@@ -1,4 +1,4 @@
-"""From fields to a network's inputs, and between targets and its outputs."""
+"""The coding of fields as a network's inputs, and of targets as its outputs."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace

@@ -65,7 +65,7 @@ def _corners(length: int, side: int) -> list[int]:
 
 
 def balanced_choice(classes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` indices, taken from the classes in turn."""
+    """Choose `count` indices, taking from the classes in turn."""
     if count > len(classes):
         raise DataError(f"label_count is {count:,}, but only {len(classes):,} training steps have a label. Lower it.")
     order = rng.permutation(len(classes))
@@ -93,14 +93,14 @@ class ExampleBatches:
         self._order = lru_cache(maxsize=2)(self._order_of_pass)
 
     def training(self, first: int, count: int, rng: np.random.Generator) -> Batch:
-        """From the endless series of passes over all examples. A tile is taken at any place in its map."""
+        """A batch of the endless series of passes over all examples. A tile is taken at any place in its map."""
         passes, positions = np.divmod(np.arange(first, first + count), len(self._tiling))
         places = [self._tiling.place(self._order(int(n))[i]) for n, i in zip(passes, positions, strict=True)]
         places = [(d, step, *rng.integers(self._patches[d].origins[1:])) for d, step, _, _ in places]
         return self._batch(places, self._config.augment, rng)
 
     def in_order(self, batch_size: int, most_batches: int | None) -> Iterator[Batch]:
-        """All examples, or always the same evenly spread part."""
+        """Batches of all examples, or of an evenly spread part that is always the same."""
         count = min(len(self._tiling), batch_size * (most_batches or len(self._tiling)))
         chosen = np.arange(count) * len(self._tiling) // count
         for first in range(0, count, batch_size):
@@ -135,7 +135,7 @@ class ExampleBatches:
         return torch.cat(parts).index_select(0, upload(domains.argsort(kind="stable").argsort(), self._device))
 
     def _truth(self, maps: Tensor, missing: Tensor) -> Tensor:
-        """`Targets.truth` for tensors, and unknown where `Encoding.unpredictable` says so of the `missing` inputs."""
+        """The true targets as tensors. They are unknown where the `missing` inputs make them unpredictable."""
         targets = self._encoding.targets
         if targets.granularity == "field":
             maps = maps.double().nanmean(dim=(2, 3), keepdim=True)

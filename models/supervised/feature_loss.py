@@ -33,7 +33,7 @@ class FeatureLoss(nn.Module):
         self.to(device)
 
     def forward(self, made: Tensor, real: Tensor, mask: Tensor) -> Tensor:
-        """For each sample. Missing cells are the same on both sides."""
+        """The distance between the features of each pair of samples. Missing cells are the same on both sides."""
         with torch.no_grad():
             wanted = self._features(real)
         return (self._features(made.where(mask > 0, real)) - wanted).abs().flatten(1).mean(dim=1)

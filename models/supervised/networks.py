@@ -64,7 +64,7 @@ def _resnet(channels: int, width: int, depth: int) -> tuple[list[nn.Module], int
 
 
 class SupervisedNetwork(nn.Module):
-    """From (samples, channels, y, x) to (samples, outputs, y, x), or to one cell if it is `pooled`."""
+    """A network from (samples, channels, y, x) to (samples, outputs, y, x), or to one cell if it is `pooled`."""
 
     def __init__(self, backbone: str, width: int | None, head: str, channels: int, outputs: int, pooled: bool) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ WIDTH = 16
 
 
 class TwoSampleClassifier:
-    """`pairs` is (pairs, 2, variables, y, x), standardised. The two patches of a pair should share their gaps."""
+    """Learns to tell apart the two patches of standardised (pairs, 2, variables, y, x), which share their gaps."""
 
     def __init__(self, pairs: np.ndarray, most_steps: int, device: torch.device) -> None:
         steps = min(most_steps, -(-MOST_PASSES * len(pairs) // PAIRS))
@@ -41,7 +41,7 @@ class TwoSampleClassifier:
 
     @torch.no_grad()
     def is_right(self, pairs: np.ndarray) -> np.ndarray:
-        """(pairs, 2)."""
+        """Whether each patch is classified rightly, as (pairs, 2)."""
         return (torch.cat([self._margins(some) for some in torch.from_numpy(pairs).split(64)]) > 0).cpu().numpy()
 
     def _margins(self, pairs: Tensor) -> Tensor:

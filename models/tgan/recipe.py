@@ -31,7 +31,7 @@ class TGANRecipe(OneDomainRecipe[TGANConfig], ABC):
 
     @abstractmethod
     def sampler(self) -> Sampler:
-        """With the generator as it is now."""
+        """A sampler that has the generator's present weights."""
 
     def add_critics(self, generator: nn.Module) -> None:
         """Give it critics and optimisers."""
@@ -49,7 +49,7 @@ class TGANRecipe(OneDomainRecipe[TGANConfig], ABC):
         }
 
     def padded(self, clips: Tensor) -> Tensor:
-        """To sides that each level can halve."""
+        """Pad the clips to sides that each level can halve."""
         return functional.pad(
             clips, [m for side in clips.shape[:2:-1] for m in (0, -side % 2 ** len(self.config.frame_thinning))]
         )

@@ -17,7 +17,7 @@ class Thinning:
     averages: bool
 
     def __call__(self, clips: Tensor) -> Tensor:
-        """Of (clips, frames, ...)."""
+        """Keep some of the clips and frames of (clips, frames, ...)."""
         clips, length = clips[:: self.clips], clips.shape[1]
         kept = max(1, length // self.frames)
         if self.averages:

@@ -60,7 +60,7 @@ class VQGANConfig(OneDomainConfig):
 
     @property
     def token_side(self) -> int:
-        """In cells."""
+        """The side of the square that one token stands for, in cells."""
         return 2 ** (len(self.multipliers) - 1)
 
     def files_read(self) -> tuple[Path, ...]:

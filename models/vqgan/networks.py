@@ -35,7 +35,7 @@ class Quantiser(nn.Module):
 
     @torch.no_grad()
     def tokens(self, latents: Tensor) -> Tensor:
-        """From (samples, size, y, x) to (samples, y, x)."""
+        """The nearest code of each of (samples, size, y, x), as (samples, y, x)."""
         with torch.autocast(latents.device.type, enabled=False):
             rows, norms = _rows(latents.float()), self.codes.square().sum(dim=1)
             parts = rows.split(max(1, _DISTANCES // len(self.codes)))

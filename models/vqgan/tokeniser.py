@@ -27,7 +27,7 @@ class Tokeniser(OneDomainModel):
         return -(-size[0] // self.network.token_side), -(-size[1] // self.network.token_side)
 
     def tokens(self, scaled: Tensor, periodic: bool = False) -> Tensor:
-        """From (steps, variables, y, x) without holes to (steps, rows, columns)."""
+        """Encode (steps, variables, y, x) without holes as tokens of (steps, rows, columns)."""
         network, side = self.network, self.network.token_side
         latents = by_windows(
             lambda windows, _: network.encode(functional.pixel_shuffle(windows, side)),
@@ -38,7 +38,7 @@ class Tokeniser(OneDomainModel):
         return network.quantiser.tokens(latents)
 
     def fields(self, codes: Tensor, size: tuple[int, ...], periodic: bool = False) -> Tensor:
-        """From (steps, code size, rows, columns) to scaled fields of `size`."""
+        """Decode (steps, code size, rows, columns) to scaled fields of `size`."""
         network, side = self.network, self.network.token_side
         folded = by_windows(
             lambda windows, _: functional.pixel_unshuffle(network.decode(windows), side),

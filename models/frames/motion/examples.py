@@ -54,7 +54,7 @@ class GapExamples:
         rng: np.random.Generator,
         holes: float = HOLES,
     ) -> "GapExamples":
-        """With about so many cells in all, if they fit."""
+        """Draw random examples with about `cells` cells in all, or as many as fit into memory."""
         source, clips = store.source(shape.domain, split), find_clips(store, split, shape)[0]
         size = [min(side, LARGEST_SIDE) for side in source.shape[2:]]
         count = max(2, min(cells, MOST_VALUES // (source.shape[1] * (MAPS + 1))) // max(prod(size), FEWEST_CELLS))
@@ -119,7 +119,7 @@ def _example(
     has_hole: bool,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """`steps` are a clip of this `length` with its context, and -1 where that is lacking."""
+    """One example's maps and scalars. `steps` are a clip of `length` and its context, with -1 for a lacking step."""
     span = length - 1 if rng.random() < LONGEST else int(rng.integers(2, length))
     span = 2 if has_hole and rng.random() < 0.7 else span
     first = length - 1 + int(rng.integers(length - span))

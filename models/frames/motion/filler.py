@@ -95,7 +95,7 @@ class MotionFiller:
         return self.anomalies.values(made, series.timeline.take(np.array(wanted)))
 
     def _estimate(self, maps: np.ndarray, scalars: np.ndarray) -> np.ndarray:
-        """(variables, the mean and then the amplitudes, y, x)."""
+        """The network's estimate for a whole map, as (variables, the mean and then the noise amplitudes, y, x)."""
         given = torch.from_numpy(scalars[None]).to(self.device)
 
         def on_tile(tile: Tensor) -> Tensor:

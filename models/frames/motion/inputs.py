@@ -19,7 +19,7 @@ SCALARS = 9  # numbers that hold for the whole frame
 def network_inputs(
     frames: np.ndarray, usual: np.ndarray, hour: float | None, at: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """For one of some consecutive frames of anomalies from the `usual`: (variables, MAPS, y, x), and its SCALARS."""
+    """The inputs for frame `at` of some anomalies from the `usual`: (variables, MAPS, y, x), and the SCALARS."""
     if not (neighbours := Neighbours.of(frames, at)):
         return None
     before, after, share = neighbours.before, neighbours.after, neighbours.share
@@ -37,7 +37,7 @@ def network_inputs(
 
 
 def _maps(interpolator: Interpolator, bend: np.ndarray) -> list[np.ndarray]:
-    """`bend` is how far the usual course lies from a straight line. A day may have more or less of that."""
+    """The MAPS of one variable. `bend` is how far the usual daily course lies from a straight line."""
     advected, still = interpolator.advected, interpolator.still
     guess, apart = advected.blend, advected.ends[1] - advected.ends[0]
     smoother = [flow.blurred(guess, width) - guess for width in SMOOTHING]

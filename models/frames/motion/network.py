@@ -1,4 +1,4 @@
-"""It chooses only how much a cell gets of each correction and of noise, so it also serves storms beyond its data."""
+"""The motion model's network. It only scales given corrections and noise, so it serves storms beyond its data too."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class Corrector(nn.Module):
         channels_last(self)
 
     def forward(self, maps: Tensor, scalars: Tensor) -> FillEstimate:
-        """`maps` are (frames, variables, MAPS, y, x)."""
+        """Estimate the frames from `maps` of (frames, variables, MAPS, y, x)."""
         seen = torch.asinh(GAIN * maps.flatten(1, 2)).contiguous(memory_format=torch.channels_last)
         features = self.first(seen) + self.of_facts(scalars)[..., None, None]
         for block in self.blocks:

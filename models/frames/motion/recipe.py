@@ -70,7 +70,7 @@ class MotionRecipe:
         }
 
     def _loss(self, batch: GapBatch) -> tuple[Tensor, Statistics]:
-        """Each variable's errors are in units of the first guess's, so that none drowns the others."""
+        """The loss of the mean and the members, in units of the first guess's error so that no variable dominates."""
         estimate, unit = self.network(batch.maps, batch.scalars), self._typical_error
 
         def mean(values: Tensor, weights: Tensor = batch.weights) -> Tensor:
@@ -98,7 +98,7 @@ class MotionRecipe:
         return torch.tensor(typical.clip(min=1e-2), dtype=torch.float32, device=self.setup.device)
 
     def _patches_of(self, epoch: int) -> GapPatches:
-        """Each epoch has other examples."""
+        """The patches to train on, which are drawn anew for each epoch."""
         if not self._patches or self._patches[0] != epoch:
             self._patches = None  # so that two sets are never held
             examples = self._examples("train", self._cells, self.config.seed, epoch, self.setup.rank)

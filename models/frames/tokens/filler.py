@@ -89,14 +89,14 @@ class TokenFiller:
 
 
 def _chosen(hidden: Tensor, table: Tensor, config: FillingConfig, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """`choose` for maps of any size."""
+    """Apply `choose` in parts, so that the logits of a large map fit into memory."""
     parts = hidden.flatten(0, 2).split(max(1, _LOGITS // len(table)))
     embedded, tokens = zip(*(choose(part @ table.T, table, config, rng) for part in parts), strict=True)
     return torch.cat(embedded).unflatten(0, hidden.shape[:3]), torch.cat(tokens).unflatten(0, hidden.shape[:3])
 
 
 def choose(logits: Tensor, table: Tensor, config: FillingConfig, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """For each row of `logits`: the embedding that the next frame is given, and the tokens to decode."""
+    """Pick from each row of `logits` the embedding that the next frame is given, and the tokens to decode."""
     if config.decoding == "greedy":
         return table[best := logits.argmax(dim=1)], best[:, None]
     if config.top_k and config.top_k < logits.shape[1]:

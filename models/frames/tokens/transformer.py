@@ -27,7 +27,7 @@ class TransformerBlock(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, bias: Tensor, kept: int) -> Tensor:
-        """Only the last `kept` places are computed."""
+        """Attend over all positions, and return the last `kept` of them."""
         query, key, value = self.stacked(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(
             query[:, :, -kept:], key, value, bias[:, :, -kept:].to(query.dtype)
@@ -72,7 +72,7 @@ class FrameTransformer(nn.Module):
         return Vocabulary(self.tokens + self.of_code(self.described))
 
     def forward(self, frames: Tensor, remaining: Tensor) -> Tensor:
-        """From embedded frames, (samples, slots, rows, columns, width), to the next: (samples, rows, columns, width).
+        """Predict the next frame, (samples, rows, columns, width), from (samples, slots, rows, columns, width).
 
         The first slot is the last frame of the gap, and the final slot the latest of the frames before.
         """
@@ -111,7 +111,7 @@ def context(last: Tensor, before: list[Tensor], count: int) -> Tensor:
 def next_frame_logits(
     network: FrameTransformer, tokens: Tensor, own: Callable[[Tensor], Tensor] | None = None
 ) -> Tensor:
-    """For clips of (samples, frames, rows, columns), the logits of each frame between the ends.
+    """The logits of each frame between the ends of clips of (samples, frames, rows, columns).
 
     The frames before are the true ones, or else the tokens that `own` makes of the model's own logits.
     """

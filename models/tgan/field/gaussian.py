@@ -21,7 +21,7 @@ class GaussianField:
 
     @classmethod
     def fit(cls, batches: Iterable[np.ndarray]) -> "GaussianField":
-        """To normal scores of (clips, frames, variables, y, x), without holes."""
+        """Fit the field to normal scores of (clips, frames, variables, y, x) that have no holes."""
         sums: Any = [0, 0, 0, 0]
         for clips in batches:
             rows, columns = (_cosines(side, np.arange(side)) for side in clips.shape[3:])
@@ -46,7 +46,7 @@ class GaussianField:
         return cls(np.asarray(plain["mixing"]), np.asarray(plain["partials"]))
 
     def frames(self, rng: np.random.Generator, count: int, window: Window, halo: int) -> Iterator[np.ndarray]:
-        """(count, variables, y, x) without end, standard normal in every cell. Beyond the map they are mirrored."""
+        """Yield standard normal frames of (count, variables, y, x) without end. Beyond the map they are mirrored."""
         rows, columns = (
             _cosines(side, np.arange(part.start - halo, part.stop + halo))
             for side, part in zip(self.mixing.shape[2:], window, strict=True)
@@ -67,7 +67,7 @@ class GaussianField:
 
 
 def _cosines(side: int, cells: np.ndarray) -> np.ndarray:
-    """(cells, modes), orthonormal over the side."""
+    """The orthonormal cosine basis of a side, at `cells`, as (cells, modes)."""
     modes = np.arange(side)
     return (np.cos(np.pi * (cells[:, None] + 0.5) * modes / side) * np.sqrt((1 + (modes > 0)) / side)).astype("f4")
 

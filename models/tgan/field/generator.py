@@ -1,4 +1,4 @@
-"""It chooses, cell by cell, how to mix two Gaussian fields, their past and their smoothed versions."""
+"""The field generator, which mixes two Gaussian fields, their past and their smoothed versions, cell by cell."""
 
 from itertools import islice
 
@@ -34,7 +34,7 @@ class FieldGenerator(nn.Module):
         channels_last(self)
 
     def forward(self, noise: Tensor, phases: Tensor, classes: Tensor, window: Window) -> Tensor:
-        """From `noise_of` and `time_features`, to normal scores of (clips, frames, variables, y, x)."""
+        """Turn `noise_of` and `time_features` into normal scores of (clips, frames, variables, y, x)."""
         count, length = phases.shape[:2]
         now, before, earlier = (noise[:, first : first + length].flatten(0, 1) for first in (2, 1, 0))
         seen = torch.cat([now, now - before, before - earlier], dim=1)  # (frames, FIELDS × 3, variables, y, x)
@@ -61,7 +61,7 @@ class FieldGenerator(nn.Module):
 
 
 def noise_of(field: GaussianField, rng: np.random.Generator, count: int, length: int, window: Window) -> np.ndarray:
-    """(clips, PAST + frames, FIELDS, variables, y, x), with a HALO."""
+    """Draw the generator's input, as (clips, PAST + frames, FIELDS, variables, y, x) with a HALO."""
     frames = np.stack(list(islice(field.frames(rng, count * FIELDS, window, HALO), PAST + length)), axis=1)
     return frames.reshape(count, FIELDS, *frames.shape[1:]).swapaxes(1, 2)
 
@@ -72,7 +72,7 @@ def gaussian_part(noise: np.ndarray) -> np.ndarray:
 
 
 def time_features(times: Timeline, count: int) -> np.ndarray:
-    """(clips, frames, 4): the time of day and of the year, or zeros without dates."""
+    """The time of day and of the year, as (clips, frames, 4). They are zeros without dates."""
     angles = 2 * np.pi * np.stack([times.days % 1, times.season], axis=-1).reshape(count, -1, 2)
     return np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], axis=-1, dtype="f4"))
 
@@ -82,6 +82,6 @@ def _inner(maps: Tensor, cells: int) -> Tensor:
 
 
 def _smoothed(maps: Tensor) -> Tensor:
-    """By weights of 1, 2 and 1 along each axis, which uses up a cell on each side."""
+    """Smooth by weights of 1, 2 and 1 along each axis, which uses up a cell on each side."""
     rows = maps[..., :-2, :] + 2 * maps[..., 1:-1, :] + maps[..., 2:, :]
     return (rows[..., :-2] + 2 * rows[..., 1:-1] + rows[..., 2:]) / 16

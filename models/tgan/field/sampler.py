@@ -36,7 +36,7 @@ class ScoreCalibration:
 
     @classmethod
     def fit(cls, made: np.ndarray, drawn: np.ndarray, known: np.ndarray | None) -> "ScoreCalibration":
-        """Of (frames, variables, y, x). What chance did to the Gaussian frames that were `drawn` is not corrected."""
+        """Fit to `made` (frames, variables, y, x), leaving alone the sampling error of the `drawn` Gaussian frames."""
         axes = (0, 2, 3) if known is None else 0
         deviation = (made.std(axes, keepdims=True) + 1e-6) / (drawn.std(axes, keepdims=True) + 1e-6)
         mean = made.mean(axes, keepdims=True) - deviation * drawn.mean(axes, keepdims=True)
@@ -85,12 +85,12 @@ class FieldSampler(OneDomainModel):
 
     @property
     def calibration_clips(self) -> int:
-        """Of two frames each."""
+        """The number of clips, of two frames each, that the calibration draws."""
         values = 2 * len(self.schema.names) * np.prod(self.clips.size)
         return int(np.clip(CALIBRATION_VALUES // values, *CALIBRATION_CLIPS))
 
     def calibrated(self, real: np.ndarray | None, anomalies_of: Converter) -> dict[str, Any]:
-        """For a model file. The anomalies also get the spectrum of the `real` frames, if there are any."""
+        """The calibration for a model file. It also gives the anomalies the spectrum of any `real` frames."""
         made, drawn, times = self._calibration_frames()
         known = self.climate.known if self.climate else None
 
@@ -101,7 +101,7 @@ class FieldSampler(OneDomainModel):
         return {"gains": gains, "calibration": asdict(ScoreCalibration.fit(_filtered(made, gains), drawn, known))}
 
     def _calibration_frames(self) -> tuple[np.ndarray, np.ndarray, Timeline]:
-        """As the generator makes them, and as they were drawn for it."""
+        """Frames that the generator made, the Gaussian frames that it made them from, and their times."""
         config, made, drawn, times = SamplingConfig(), [], [], []
         numbers = range(2**31, 2**31 + self.calibration_clips)
         at_once = max(1, self._frames_at_once // 2)

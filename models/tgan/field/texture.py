@@ -40,7 +40,7 @@ def distance(found: tuple[Tensor, Tensor], wanted: tuple[Tensor, Tensor]) -> flo
 
 
 class TextureLoss(nn.Module):
-    """Its value is that of many batches, and its gradient that of the last."""
+    """A loss on differences between neighbours. Its value is that of many batches, and its gradient of the last."""
 
     sums: Tensor
     counts: Tensor

@@ -73,11 +73,11 @@ class LSTMGenerator(nn.Module):
         return 2 * torch.rand(count, self.config.latent_size, device=self.first.get_parameter("bias").device) - 1
 
     def states(self, latents: Tensor, offset: int = 0) -> Iterator[Tensor]:
-        """One for each frame, without end."""
+        """Yield the recurrent state of each frame, without end."""
         return islice(self._steps(latents), offset, None, self.config.lstm_stride)
 
     def forward(self, latents: Tensor, classes: Tensor, thinnings: list[Thinning], offset: int = 0) -> list[Tensor]:
-        """For training: each level's clips, (clips, frames, channels, y, x)."""
+        """The clips of each level for training, as (clips, frames, channels, y, x)."""
         x = torch.stack(list(islice(self.states(latents, offset), self.config.clip_length)), dim=1)
         levels: list[Tensor] = []
         for level, block in enumerate(self.blocks, start=len(self.renderers) - len(self.blocks)):

@@ -53,7 +53,7 @@ def gain(case: Case, seed: int, options: dict[str, Any]) -> None:
     label = f"gain-{options['candidates'] or 'alone'}-{seed}"
     sweep, row = swept(case, label, seed, **options)
     ledger, summary = Ledger.read(sweep.plan.folder.ledger), read_summary(sweep.plan.folder)
-    # The sweep has trained this already, unless its trials validate on more years.
+    # The sweep has trained this already.
     plain = built(pipeline.TrainCycleGAN(**case.files, folder=case.path / label, seed=seed, threads=1))
     base = case.adjusted(plain.model_path, f"{label}-base", seed)
     labels = {"case": case.path.name, "candidates": options["candidates"] or "", "seed": seed}

@@ -11,7 +11,7 @@ from scipy import stats
 from pipeline import DivergedError
 from pipeline.evaluation import gain
 from pipeline.tuning.plan import Candidate
-from pipeline.tuning.repeats import decide, is_done
+from pipeline.tuning.repeats import decide, is_done, unless_unclear
 from pipeline.tuning.space import Range
 from pipeline.tuning.trainable import run_rung
 from pipeline.tuning.verdict import decision_text, gain_text
@@ -63,6 +63,16 @@ def test_a_real_gain_replaces_the_base_settings_after_repeats_with_other_seeds_a
     assert f"Trial {decision.winner.number} replaces the base settings. In 3 repeats" in decision_text(
         decision, ledger, True
     )
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_by_place_a_winner_needs_a_gain_whose_whole_interval_is_above_zero(tmp_path, repeats):
+    ledger, decision = decided(tmp_path, Slope(1, 0.01), repeats=repeats)
+    assert unless_unclear(decision, ledger, {"low": 0.01}).winner is ledger.best() is not ledger.trials[0]
+    for unclear in ({"low": -0.01}, {"low": None}, None):
+        kept = unless_unclear(decision, ledger, unclear)
+        assert kept.winner is ledger.trials[0]
+        assert "only a clear gain" in decision_text(kept, ledger, False)
 
 
 def test_luck_seldom_replaces_them_although_it_nearly_always_leads(tmp_path):

@@ -127,7 +127,8 @@ def test_the_objective_and_the_space_follow_the_data(folder):
         found = sweep.plan_for_data
         return found.config.metric, found.mode, "smooth_days" in found.space, found.config.repeats, found.fold
 
-    assert plan() == ("place_error", "min", True, 3, 0)
+    assert plan() == ("place_error", "min", True, 3, None)
+    assert plan(cross_validate=False)[-1] == 0
     assert plan(metric="mean_JSD_impr", holdout_period="1995/1998") == ("mean_JSD_impr", "max", True, 3, None)
     assert plan(space={"lr": [1]})[:3] == ("place_error", "min", False)
     assert plan(space={"lr": [1]}, by_place_space={"smooth_days": [9]})[2]
@@ -135,16 +136,22 @@ def test_the_objective_and_the_space_follow_the_data(folder):
     assert plan(by_place="no")[:3] == ("score", "max", False)
 
 
-def test_trials_validate_on_more_years_unless_the_user_has_chosen_them(folder):
-    def validated_years(**settings):
-        sweep = pipeline.TuneSweep(**settings_in(folder), family="quantile", **settings)
-        build(sweep.base_trial.trained.data)
-        data = build(sweep.plan.runs.validation(sweep.plan_for_data.base).trained.data)
-        with Store(data.store_path) as store:
-            return round(len(store.source("obs", "validation").steps) / 365)
+def test_a_sweep_among_equally_good_settings_delivers_the_very_model_that_a_fit_does(folder):
+    require_isolation()
 
-    assert validated_years() == 2
-    assert validated_years(validation_share=0.13) == validated_years(metric="score") == 1
+    def error(days):
+        scored = build(pipeline.EvaluateJSD(**settings_in(folder), family="quantile", smooth_shape_days=days))
+        return json.loads(scored.metrics_path.read_text())["place_error"]
+
+    better, worse = sorted([44, 46], key=error)
+    settings = settings_in(folder) | {"smooth_shape_days": worse}
+    search = {"space": {"smooth_shape_days": [better, worse]}, "num_samples": 2, "repeats": 0, "resamples": 20}
+    made = build(pipeline.TuneSweep(**settings, **search, family="quantile")).plan.folder
+    summary = json.loads(made.summary.read_text())
+    assert summary["best_by"]["place_error"]["trial"] > 0
+    assert (summary["final"]["outcome"], summary["best_trial"]) == ("unclear", 0)
+    assert "The base settings are kept" in made.report.read_text()
+    assert made.model.read_bytes() == build(pipeline.FitQuantileMapping(**settings)).model_path.read_bytes()
 
 
 def test_a_sweep_leaves_bad_base_settings_for_another_family_and_shows_the_gain_on_test_years(folder, capsys):
@@ -159,7 +166,7 @@ def test_a_sweep_leaves_bad_base_settings_for_another_family_and_shows_the_gain_
     tested = summary["final"]["test"]
     assert 0 < tested["gain"] == pytest.approx(tested["base"] - tested["rival"])
     assert (tested["low"] < tested["gain"] < tested["high"], len(tested["covers"])) == (True, 2)
-    for words in ("replaces the base settings", "which chose nothing", "interval of the gain"):
+    for words in ("replaces the base settings", "On the test split, trial", "interval of the gain"):
         assert words in printed
         assert words in made.report.read_text()
     assert pipeline.load(made.model).family == "quantile"

@@ -55,8 +55,6 @@ def _describe_search(sweep: SweepStep) -> str:
         f"Limit: {' or '.join(map(str, filter(None, limits)))}",
         *[f"Then: up to {config.repeats} repeats of the best and of the base settings"] * bool(config.repeats),
     ]
-    if share := plan.base.get("validation_share"):
-        lines.append(f"Validation: {share:.0%} of the years, since fewer would rank the trials by chance")
     for candidate in plan.candidates:
         length = f", in trials of up to {candidate.epochs} epochs" if candidate.epochs else ""
         lines.append(f"Family: {candidate.base.get('family', sweep.model_family.name)}{length}")

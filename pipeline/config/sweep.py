@@ -44,7 +44,7 @@ class SweepConfig(Section):
     repeats: int | None = setting(
         None,
         f"Runs with other seeds that decide between the best trials and the base settings. Default: {DEFAULT_REPEATS}."
-        " With 0, the best trial wins unchecked.",
+        " With 0, no trial is run again.",
         hashed=False,
         ge=0,
         le=100,

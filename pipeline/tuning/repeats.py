@@ -5,8 +5,9 @@ The trials' own scores picked the finalists, and so flatter them. Only the repea
 
 import math
 import statistics
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pipeline.config.section import seconds
 from pipeline.config.sweep import FEWEST_REPEATS, SweepConfig
@@ -20,9 +21,9 @@ LEAST_SEARCH = 1 / 3  # of a time budget
 class Decision:
     """Which trial wins a sweep, and on what evidence."""
 
-    outcome: Literal["replaced", "within noise", "none better", "not repeated"]
+    outcome: Literal["replaced", "within noise", "none better", "not repeated", "unclear"]
     winner: Trial
-    rival: Trial | None = None  # the finalist that came nearest, if it did not win
+    rival: Trial | None = None  # the best finalist, whether or not it won
     rounds: tuple[int, ...] = ()  # that both it and the base settings finished
     gain: float | None = None  # over the base settings: the mean of those rounds
     noise: float | None = None  # and their standard deviation
@@ -62,14 +63,26 @@ def is_time_to_repeat(ledger: Ledger, config: SweepConfig, concurrent: int) -> b
 def decide(ledger: Ledger, config: SweepConfig) -> Decision:
     best = ledger.best()
     assert best
-    if not config.repeats or ledger.trials[0].status != "finished":
+    if ledger.trials[0].status != "finished":
         return Decision("not repeated", best)
+    if not config.repeats:
+        return Decision("not repeated", best, best if best.number else None)
     decisions = [_against_base(ledger, config, trial) for trial in finalists(ledger, config)]
     return max(
         decisions,
         key=lambda each: (each.outcome == "replaced", -math.inf if each.gain is None else each.gain),
         default=Decision("none better", ledger.trials[0]),
     )
+
+
+def unless_unclear(decision: Decision, ledger: Ledger, gain: Mapping[str, Any] | None) -> Decision:
+    """Keep the base settings unless the whole interval of the winner's `gain` over them lies above zero.
+
+    Repeats show only the noise of the seeds. The interval also covers the chance in the years that were scored.
+    """
+    if decision.winner is not decision.rival or (gain and (gain["low"] or 0) > 0):
+        return decision
+    return replace(decision, outcome="unclear", winner=ledger.trials[0])
 
 
 def _against_base(ledger: Ledger, config: SweepConfig, rival: Trial) -> Decision:

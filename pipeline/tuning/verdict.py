@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pipeline.evaluation.summary import BY_PLACE
 from pipeline.tuning.ledger import Ledger
 from pipeline.tuning.repeats import Decision
 
@@ -12,6 +13,11 @@ def decision_text(decision: Decision, ledger: Ledger, rotates: bool) -> str:
     if decision.outcome == "not repeated":
         cause = "The base settings did not finish" if base.status != "finished" else "No trial was run again"
         return f"Trial {decision.winner.number} wins by its own {metric}. {cause}, so a small gain may be chance."
+    if rival and decision.outcome == "unclear":
+        return (
+            f"The base settings are kept. Trial {rival.number} had a better {metric}, but other years could reverse"
+            " that. By place, only a clear gain replaces the base settings."
+        )
     if not rival:
         others = len(ledger.with_status("finished")) - 1
         cause = f"no other trial finished with a better {metric}" if others else "no other trial ran to its end"
@@ -33,9 +39,9 @@ def decision_text(decision: Decision, ledger: Ledger, rotates: bool) -> str:
 
 
 def gain_text(tested: Mapping[str, Any], metric: str, rival: int) -> str:
-    data = "On the test split, which chose nothing"
+    data = "On the test split" if metric in BY_PLACE else "On the test split, which chose nothing"
     if tested["cross_validated"]:
-        data = "In cross-validation over all years, which also made the choice and so flatter it"
+        data = "In cross-validation over all years, which also made the choice and so flatters it"
     found = (
         f"{data}, trial {rival} has a {metric} of {tested['rival']:.4g} against"
         f" {tested['base']:.4g} for the base settings, which is {_better_by(tested['gain'])}."

@@ -22,7 +22,7 @@ from pipeline.training.run_folder import RunFolder, runs_folder
 from pipeline.tuning import results
 from pipeline.tuning.ledger import Ledger, Trial
 from pipeline.tuning.plan import Plan, SweepFolder, better_end, check_metric, check_settings
-from pipeline.tuning.repeats import Decision, decide
+from pipeline.tuning.repeats import Decision, decide, unless_unclear
 from pipeline.tuning.sweep import open_ledger, search
 from pipeline.workflow.evaluate import EvaluateStep, ValidateStep
 from pipeline.workflow.runner import make
@@ -78,29 +78,27 @@ class SweepStep(Step):
     def plan_for_data(self) -> Plan:
         """The plan once the store exists. Data with places have another objective and other spaces."""
         from pipeline.datasets.store import Store
-        from pipeline.evaluation.by_place.of_trial import places_of_trials, share_to_validate
+        from pipeline.evaluation.by_place.of_trial import places_of_trials
 
         config, data, trained = self.plan.config, self.settings(DataConfig), self.base_trial.trained
         with Store(trained.data.store_path) as store:
             by_place = store if trained.operation == "translate" and places_of_trials(store) else None
             candidates = [each.candidate(by_place, len(self.contenders) > 1) for each in self.contenders]
-            share = share_to_validate(store) if by_place else 0
+            fit_by_place = [each.fits_by_place(by_place) for each in self.contenders]
             self._say_what_is_fixed(by_place)
-            # Errors over the floor depend on the number of years, so all contenders are scored on the same.
-            if by_place and len({each.fits_by_place(by_place) for each in self.contenders}) > 1:
-                candidates = [replace(each, base=each.base | {"cross_validate": False}) for each in candidates]
+        if any(fit_by_place) and not all(fit_by_place):
+            # An error depends on the number of years that it is measured in, so all are scored on the same.
+            candidates = [replace(each, base=each.base | {"cross_validate": False}) for each in candidates]
         if len(candidates) == 1 and not candidates[0].space:
             raise self._nothing_to_search()
         if by_place and self._config().metric == "auto":
             self.build(baseline := self._baseline())
             if metrics_of(baseline).get(BY_PLACE_METRIC) is not None:  # or else too little is held out
                 config = config.model_copy(update={"metric": BY_PLACE_METRIC})
-        # For each choice of validation data, the store and what trials build on are made anew.
+        # Repeats validate on other years, unless all years are scored anyway or new stores would cost too much.
+        scores_all = config.metric in BY_PLACE and all(fit_by_place) and self.settings(ValidationConfig).cross_validate
         is_costly = self.contenders[0].prerequisites or trained.data.store_path.stat().st_size > MOST_BYTES_TO_ROTATE
-        fold = None if data.holdout_period or is_costly else data.holdout_fold
-        is_ours_to_choose = fold is not None and data.validation_share == DataConfig().validation_share
-        if config.metric in BY_PLACE and is_ours_to_choose and share > data.validation_share:
-            candidates = [replace(each, base=each.base | {"validation_share": share}) for each in candidates]
+        fold = None if data.holdout_period or scores_all or is_costly else data.holdout_fold
         return replace(self.plan, config=config, mode=better_end(config), candidates=candidates, fold=fold)
 
     def resolved(self) -> dict[str, Any]:
@@ -140,6 +138,9 @@ class SweepStep(Step):
         results.withdraw(plan.folder)
         ledger = search(plan, self.show_progress)
         decision = decide(ledger, plan.config)
+        gain = self._gain_on_test(ledger, decision)
+        if ledger.metric in BY_PLACE:
+            decision = unless_unclear(decision, ledger, gain)
         winner, tested = decision.winner, self._test(decision.winner)
         self.build(tested)
         trained = model_step(tested)
@@ -149,7 +150,6 @@ class SweepStep(Step):
         if winner.epochs < plan.candidate_of(winner.values).epochs:
             settings["until_epoch"] = winner.epochs
         results.write_winner(plan.folder, winner, settings, trained.model_path)
-        gain = self._gain_on_test(ledger, decision)
         results.write_summary(plan, ledger, decision, gain, tested.evaluation_path, self._testing())
         write_report(plan.folder.report, tested.evaluation_path, trained.run_folder.history, plan.folder.path)
 
@@ -224,8 +224,10 @@ class SweepStep(Step):
         usage, testing = self.settings(UsageConfig), self.settings(EvaluationConfig)
         device = select_device(self.plan.runtime)
         in_folds = self._as_run(decision.rival)["cross_validate"]
-        scored = ([tested(*each, ledger.metric, usage, testing, device, in_folds) for each in pair] for pair in pairs)
-        return gain_of([(base, rival) for base, rival in scored], 1 if ledger.mode == "max" else -1, testing.confidence)
+        models = {each for pair in pairs for each in pair}  # a family without a seed has the same in every round
+        scores = {each: tested(*each, ledger.metric, usage, testing, device, in_folds) for each in models}
+        sign = 1 if ledger.mode == "max" else -1
+        return gain_of([(scores[base], scores[rival]) for base, rival in pairs], sign, testing.confidence)
 
     def _testing(self) -> dict[str, Any]:
         return self.dependency(EvaluateStep, model=None, processes=1).scoring

@@ -9,7 +9,7 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces, Places, find_places
 from pipeline.datasets.source import Source
-from pipeline.datasets.splits import FOLDS, whole_years, year_numbers
+from pipeline.datasets.splits import FOLDS, year_numbers
 from pipeline.datasets.store import WHOLE, Split, Store
 from pipeline.datasets.views import View
 from pipeline.evaluation.by_place.of_model import places_to_score, record_of
@@ -31,7 +31,6 @@ PENALTY = 5.0  # so each hundredth beyond that counts as 5% more error
 WETTING = 0.3  # of an amount in the trial's made-up scenario, in which other variables rise by a standard deviation
 BLOCK_DAYS = 15
 MORE_STEPS = 3  # times those that are validated on, for the dependence in all known years
-VALIDATION_YEARS = 3  # the weather of a single year can hide the whole gain of a network
 
 
 def places_of_trials(store: Store) -> Places | None:
@@ -41,13 +40,6 @@ def places_of_trials(store: Store) -> Places | None:
         return places_to_score(store)
     except NoPlaces:
         return None
-
-
-def share_to_validate(store: Store) -> float:
-    """That which gives trials enough years, if that leaves two thirds. 0 if the data are not split by years."""
-    years = [whole_years(store.source(domain, WHOLE).timeline) for domain in store.domains]
-    count = min(0 if each is None else int(each.max()) + 1 for each in years)
-    return count and round(min(VALIDATION_YEARS, count // 3) / count, 3)
 
 
 def validated_by_place(

@@ -11,7 +11,7 @@ from pipeline.datasets.io.grids import Grid
 from pipeline.datasets.io.regrid import interpolation, resizing
 from pipeline.datasets.splits import SPLITS
 from pipeline.datasets.store import Store
-from pipeline.evaluation.features import random_features
+from pipeline.evaluation.comparisons.features import random_features
 from pipeline.metrics.features import precision_and_recall
 from pipeline.metrics.reconstruction import (
     codebook_scores,

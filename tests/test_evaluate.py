@@ -15,8 +15,9 @@ from pipeline.config.translation import TranslationConfig
 from pipeline.datasets import source as source_module
 from pipeline.datasets.source import ArraySource, Timeline
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import compare_on, excerpt
-from pipeline.evaluation.pictures import Pictures
+from pipeline.evaluation.comparisons.pooled import PooledComparison
+from pipeline.evaluation.excerpts import excerpt, unadjusted
+from pipeline.evaluation.statistics.pictures import MapSummary
 from pipeline.evaluation.summary import flat_scores
 from pipeline.models.model_file import read_model
 from tests.helpers import TINY, TINY_DATA, build, run_cli
@@ -181,15 +182,15 @@ def test_a_translation_that_loses_cells_is_not_scored(settings):
             yield fields, np.where(np.arange(3)[:, None, None] == 1, np.nan, fields.values)
 
     with Store(task.data.store_path) as store:
-        side = compare_on(store, "test", "sim2obs", most_blocks=1, steps=None, device=torch.device("cpu")).raw
+        side = PooledComparison.of(store, "test", "sim2obs", most_blocks=1, steps=None, device=torch.device("cpu")).raw
         with pytest.raises(DivergedError, match="lwp"):
-            side.tally(side.translated(Leaky(), TranslationConfig()))
+            side.tally(side.adjusted(Leaky(), TranslationConfig()))
 
 
 def test_memory_does_not_grow_with_the_split(settings, monkeypatch):
     monkeypatch.setattr(source_module, "BATCH_VALUES", 2**15)
     with Store(build(TrainCycleGAN(**settings)).data.store_path) as store:
-        side = compare_on(store, "test", "sim2obs", most_blocks=2, steps=None, device=torch.device("cpu")).raw
+        side = PooledComparison.of(store, "test", "sim2obs", most_blocks=2, steps=None, device=torch.device("cpu")).raw
         first = side.source.read(0, 1).values
 
     def peak(steps):
@@ -198,7 +199,7 @@ def test_memory_does_not_grow_with_the_split(settings, monkeypatch):
         )
         stretched = replace(side, source=excerpt(long, np.arange(steps) // 100), follows=np.ones(steps, bool))
         tracemalloc.start()
-        stretched.tally(Pictures(side.basis.cells).watch(stretched.unchanged()))
+        stretched.tally(MapSummary(side.basis.cells).watch(unadjusted(stretched.source)))
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used

@@ -9,19 +9,19 @@ from scipy.stats import wasserstein_distance_nd
 from benchmarks import exam_scenes, referee
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.succession import succession
-from pipeline.evaluation.final import estimates
-from pipeline.metrics.bootstrap import merged_blocks
+from pipeline.evaluation.bootstrap import merged_blocks
+from pipeline.evaluation.comparisons.pooled import estimates
+from pipeline.evaluation.comparisons.pooled_scores import MeasureNames, score_series, weather_penalty
+from pipeline.evaluation.statistics.scale import extent_of
+from pipeline.evaluation.statistics.tally import CommonBasis, Tally
 from pipeline.metrics.distances import earth_movers, jensen_shannon
-from pipeline.metrics.scale import survey
-from pipeline.metrics.scores import Names, score_series, weather_penalty
-from pipeline.metrics.tally import CommonBasis, Tally
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def tally(sim, obs, others, *, batch=1000, block=1000, sums=(), latitude=None):
     """Tallies of (steps, variables, y, x) arrays. `others` are translations of `sim`, except for "floor"."""
-    first, second = (survey(np.split(x, range(batch, len(x), batch)), x.shape) for x in (sim, obs))
+    first, second = (extent_of(np.split(x, range(batch, len(x), batch)), x.shape) for x in (sim, obs))
     tallies = {}
     for name, values in {"identity": sim, "reference": obs, **others}.items():
         observed = name in ("reference", "floor")
@@ -38,7 +38,7 @@ def tally(sim, obs, others, *, batch=1000, block=1000, sums=(), latitude=None):
 
 def score(sim, obs, adapted, names=None, totals=(), **options):
     tallies = tally(sim, obs, {"model": adapted}, **options)
-    names = Names(names or "abcdefghi"[: sim.shape[1]], totals)
+    names = MeasureNames(names or "abcdefghi"[: sim.shape[1]], totals)
     return score_series({name: t.total() for name, t in tallies.items()}, names)["model"]
 
 
@@ -199,7 +199,7 @@ def test_intervals_cover_the_truth_although_steps_are_correlated():
         rng = np.random.default_rng(seed)
         sim = series(rng) + 2
         tallies = tally(sim, series(rng), {"model": sim - 1.5, "quantile": sim - 1, "floor": series(rng)}, block=4)
-        table = estimates(tallies, Names(["a"]), EvaluationConfig(resamples=20, confidence=0.8))
+        table = estimates(tallies, MeasureNames(["a"]), EvaluationConfig(resamples=20, confidence=0.8))
         found.append([table["model"]["bias/a"], table["model"]["jsd"], table["model - quantile"]["score"]])
     value, low, high = np.transpose(found)
     truth = value.mean(axis=1, keepdims=True)

@@ -13,8 +13,8 @@ import xarray as xr
 import sim2obs
 from pipeline import ConfigError, DataError, Evaluate, Report
 from pipeline.cli import main
-from pipeline.evaluation.by_place import indices
 from pipeline.evaluation.results import read_result
+from pipeline.evaluation.statistics import indices
 from pipeline.report.by_place.figures import Drawings
 from tests.browser import browser
 from tests.helpers import build

@@ -14,11 +14,13 @@ from scipy.stats import genextreme
 from benchmarks import local_cases, local_referee
 from pipeline.config.evaluation import EvaluationConfig
 from pipeline.datasets.io.times import SECONDS, Times
-from pipeline.evaluation.by_place import extremes, indices, records
-from pipeline.evaluation.by_place.assessment import array_name, assess
-from pipeline.evaluation.by_place.of_datasets import Named, records_of
-from pipeline.evaluation.by_place.of_model import calendar_and_years
-from pipeline.evaluation.by_place.statistics import quantiles
+from pipeline.evaluation.comparisons import folds
+from pipeline.evaluation.comparisons.assessment import assess
+from pipeline.evaluation.from_datasets import NamedFields, records_of_datasets
+from pipeline.evaluation.from_store import calendar_and_years
+from pipeline.evaluation.results import array_name
+from pipeline.evaluation.statistics import extremes, indices
+from pipeline.evaluation.statistics.weather import quantiles
 from pipeline.report.by_place.verdict import judge_places, worse_than
 from tests.regions import Region
 
@@ -31,10 +33,10 @@ def scored(sim, obs, adapted, futures=(), holdout=None, rival=lambda fields: fie
     def named(name, fields):
         lat, lon = (each.variable for each in xr.broadcast(fields["lat"], fields["lon"]))
         plain = fields.drop_vars(["lat", "lon"]).assign_coords(la=lat, lo=lon).rename(lat="y", lon="x")
-        return Named(name, plain.rename(la="lat", lo="lon").convert_calendar("standard", use_cftime=True))
+        return NamedFields(name, plain.rename(la="lat", lo="lon").convert_calendar("standard", use_cftime=True))
 
     given = named("sim", sim), named("obs", obs), [named("mine", adapted)], [named("future", each) for each in futures]
-    found = records_of(*given, holdout, lambda sim, obs: rival)
+    found = records_of_datasets(*given, holdout, lambda sim, obs: rival)
     return assess(*found, EvaluationConfig(**{"resamples": 20} | settings))
 
 
@@ -261,7 +263,7 @@ def test_halves_give_the_floor_that_other_years_do():
 
 
 def test_a_large_record_is_thinned_and_the_verdict_says_so(monkeypatch):
-    monkeypatch.setattr(records, "MOST_VALUES", 1461 * 2 * 9)
+    monkeypatch.setattr(folds, "MOST_VALUES", 1461 * 2 * 9)
     result, maps = scored(weather(0), weather(1), weather(0))
     assert (result.cells, maps["lon"].values[0].tolist()) == (9, [0, 2, 4])
     assert "one cell in 2 is scored" in " ".join(judge_places(result).cautions)

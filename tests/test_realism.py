@@ -7,9 +7,9 @@ from scipy import linalg, special, stats
 
 from pipeline import ConfigError, DataError, Evaluate, Report, TrainSupervised
 from pipeline.config.evaluation import EvaluationConfig
+from pipeline.evaluation.comparisons.two_sample import accuracy
 from pipeline.evaluation.records import read_record
-from pipeline.evaluation.two_sample import accuracy
-from pipeline.metrics.features import Moments, frechet_distance, inception_score, kernel_distance
+from pipeline.metrics.features import frechet_distance, inception_score, kernel_distance
 from pipeline.models.supervised.two_sample import TwoSampleClassifier
 from tests.arrays import write_netcdf
 from tests.helpers import build
@@ -47,14 +47,12 @@ def test_the_interval_comes_from_blocks_and_not_from_patches():
 def test_frechet_distance_of_normals_and_against_scipy():
     rng, shift = np.random.default_rng(0), np.array([1.0, 2, 0, 0])
     first, second = rng.normal(size=(2, 100_000, 4))
-    assert frechet_distance(Moments.of(first), Moments.of(3 * second + shift)) == pytest.approx(5 + 4 * 4, rel=0.01)
+    assert frechet_distance(first, 3 * second + shift) == pytest.approx(5 + 4 * 4, rel=0.01)
     first, second = (rng.normal(size=(50, 4)) @ rng.normal(size=(4, 4)) for _ in range(2))
     a, b = np.cov(first.T), np.cov(second.T)
     expected = np.square(first.mean(0) - second.mean(0)).sum() + np.trace(a + b - 2 * linalg.sqrtm(a @ b).real)
-    in_batches = Moments.of(first[:1]) + Moments.of(first[1:20]) + Moments.of(first[20:])
-    np.testing.assert_allclose(in_batches.covariance, a)
-    assert frechet_distance(in_batches, Moments.of(second)) == pytest.approx(expected)
-    assert frechet_distance(*[Moments.of(first[:2])] * 2) == pytest.approx(0, abs=1e-6)  # a singular covariance
+    assert frechet_distance(first, second) == pytest.approx(expected)
+    assert frechet_distance(first[:2], first[:2]) == pytest.approx(0, abs=1e-6)  # a singular covariance
 
 
 def test_kid_is_the_unbiased_estimate():

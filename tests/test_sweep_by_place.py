@@ -11,7 +11,7 @@ import pipeline
 from pipeline.config.translation import TranslationConfig
 from pipeline.datasets.store import Store
 from pipeline.datasets.views import View
-from pipeline.evaluation.by_place.of_trial import TrialByPlace, places_of_trials
+from pipeline.evaluation.objective import PlaceObjective
 from pipeline.evaluation.records import read_record
 from pipeline.models.model_file import read_model
 from pipeline.models.translation.local.translator import LocalTranslator
@@ -73,9 +73,7 @@ def scores_with(folder, change, **usage):
     task = train(folder, *pair())
     with Store(task.data.store_path) as store:
         model = change(read_model(task.model_path, held_out=True).translator)
-        return TrialByPlace(
-            model, store, places_of_trials(store), TranslationConfig(**usage), "validation", None
-        ).scores()
+        return PlaceObjective(model, store, TranslationConfig(**usage), [("validation", "train")], None).scores()
 
 
 @dataclass

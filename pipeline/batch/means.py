@@ -14,7 +14,7 @@ from pipeline.datasets.io.record import times_of
 from pipeline.datasets.schema import Side
 from pipeline.datasets.source import Source, batches, provenance_of
 from pipeline.datasets.views import Selection
-from pipeline.evaluation.by_place.records import Variables
+from pipeline.evaluation.statistics.record import Variables
 from pipeline.metrics.areas import cell_areas
 from pipeline.models.model_file import read_model
 

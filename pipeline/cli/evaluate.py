@@ -82,7 +82,7 @@ def _outputs(report: Path, inputs: Collection[Path], overwrite: bool) -> dict[st
 def _is_ours(path: Path) -> bool:
     import xarray as xr
 
-    from pipeline.evaluation.by_place.assessment import TITLE
+    from pipeline.evaluation.comparisons.dataset import TITLE
     from pipeline.report.rendering import OF_FILES
 
     try:

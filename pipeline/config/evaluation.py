@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, PositiveFloat
 from pipeline.config.indices import Indices
 from pipeline.config.section import AbsolutePath, CommaList, Paths, Section, absolute_path, setting
 
+TWO_SAMPLE_STEPS = 300
 OWN_NETWORK = re.compile(r"(.+):([A-Za-z_]\w*)")  # a file or module, and a function in it
 
 
@@ -35,7 +36,11 @@ class EvaluationConfig(Section):
     )
     resamples: int = setting(100, "Bootstrap resamples behind each interval.", ge=20, le=10_000)
     confidence: float = setting(0.95, "Confidence level of the intervals.", ge=0.5, lt=1)
-    two_sample_steps: int = setting(300, "Most training steps of the two-sample classifier. 0 leaves it out.", ge=0)
+    two_sample_steps: int | None = setting(
+        None,
+        f"Most training steps of the two-sample classifier. Default: {TWO_SAMPLE_STEPS}, or 0 where places are scored.",
+        ge=0,
+    )
     extractor: Annotated[str, BeforeValidator(_locate_extractor)] | None = setting(
         None, "For scores in a network's features: a supervised model.pt, or your own as FILE.py:FUNCTION."
     )

@@ -1,1 +1,1 @@
-"""Scoring a translator on a split of the store."""
+"""Scores. `statistics` measures one dataset and `comparisons` compares two. The modules here choose the data."""

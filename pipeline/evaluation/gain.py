@@ -14,21 +14,19 @@ from pipeline.config.generation import UsageConfig
 from pipeline.console import silenced
 from pipeline.datasets.places import NoPlaces
 from pipeline.datasets.store import Store
-from pipeline.evaluation.by_place.of_model import places_to_score
-from pipeline.evaluation.by_place.of_trial import TrialByPlace
-from pipeline.evaluation.comparison import compare_on
+from pipeline.evaluation.bootstrap import FEWEST_BLOCKS, MOST_BLOCKS, half_width
+from pipeline.evaluation.comparisons.pooled import PooledComparison, block_count
 from pipeline.evaluation.cross_validation import OutOfFold, held_out
-from pipeline.evaluation.summary import BY_PLACE, flat_scores
+from pipeline.evaluation.from_store import BOTH_FOLDS
+from pipeline.evaluation.objective import PlaceObjective
+from pipeline.evaluation.summary import BY_PLACE
 from pipeline.evaluation.trial import score_other_model
-from pipeline.metrics.bootstrap import FEWEST_BLOCKS, MOST_BLOCKS, half_width, resamples
-from pipeline.metrics.scores import score_series
 from pipeline.models.model_file import read_model
-from pipeline.models.protocols import Translator
 
 
 @dataclass(frozen=True)
 class Tested:
-    """All models get the same resamples, so that what chance does to both of a pair cancels."""
+    """A model's metric on held-out data. All models get the same resamples, so chance cancels within a pair."""
 
     value: float = np.nan
     resampled: list[float] = field(default_factory=list)
@@ -46,18 +44,31 @@ def tested(
     device: torch.device,
     cross_validate: bool,
 ) -> Tested:
-    model = read_model(model_path, device, held_out=True)
+    model, resamples = read_model(model_path, device, held_out=True), range(1 + config.resamples)
     with Store(store_path) as store, silenced("pipeline.models"):
         if model.operation != "translate":
             return Tested(score_other_model(model, store, usage, "test", config.test_steps).get(metric, np.nan))
-        translator = held_out(model, store)
+        adjuster = held_out(model, store)
         if metric not in BY_PLACE:
-            return _pooled(translator, store, metric, usage, config, device)
-        return _by_place(translator, store, metric, usage, config, cross_validate and isinstance(translator, OutOfFold))
+            pooled = PooledComparison.of(store, "test", usage.direction, MOST_BLOCKS, config.test_steps, device)
+            tallies = {name: fields.tally() for name, fields in pooled.unadjusted.items()}
+            tallies["model"] = pooled.raw.tally(pooled.raw.adjusted(adjuster, usage))
+            value, *resampled = (pooled.flat_scores(tallies, np.nan, each).get(metric, np.nan) for each in resamples)
+            return Tested(value, resampled, block_count(tallies))
+        in_folds = cross_validate and isinstance(adjuster, OutOfFold)
+        try:
+            objective = PlaceObjective(
+                adjuster, store, usage, BOTH_FOLDS if in_folds else [("test", "train")], config.test_steps
+            )
+        except NoPlaces:
+            return Tested()
+        value, *resampled = (objective.scores(each)[metric] for each in resamples)
+        unit = ("years" if objective.in_years else Tested.unit) + " in each fold" * in_folds
+        return Tested(value, resampled, objective.scoring.years, unit, in_folds)
 
 
 def gain_of(pairs: Sequence[tuple[Tested, Tested]], sign: int, confidence: float) -> dict[str, Any] | None:
-    """Each pair is the base and its rival. None if the metric is not one of the test data, as `duration` is not."""
+    """The rival's gain over the base in such pairs, with its interval. None for a metric such as `duration`."""
     values = np.array([[each.value for each in pair] for pair in pairs], dtype=float)
     if not np.isfinite(values).all():
         return None
@@ -77,38 +88,3 @@ def gain_of(pairs: Sequence[tuple[Tested, Tested]], sign: int, confidence: float
         "covers": list(widths),
         "cross_validated": first.is_cross_validated,
     }
-
-
-def _by_place(
-    translator: Translator, store: Store, metric: str, usage: UsageConfig, config: EvaluationConfig, in_folds: bool
-) -> Tested:
-    try:
-        trial = TrialByPlace(
-            translator, store, places_to_score(store), usage, None if in_folds else "test", config.test_steps
-        )
-    except NoPlaces:
-        return Tested()
-    resampled = [trial.scores(draw)[metric] for draw in trial.scoring.draws(config.resamples)]
-    unit = ("years" if trial.in_years else Tested.unit) + " in each fold" * in_folds
-    return Tested(trial.scores()[metric], resampled, trial.scoring.years, unit, in_folds)
-
-
-def _pooled(
-    translator: Translator,
-    store: Store,
-    metric: str,
-    usage: UsageConfig,
-    config: EvaluationConfig,
-    device: torch.device,
-) -> Tested:
-    comparison = compare_on(store, "test", usage.direction, MOST_BLOCKS, config.test_steps, device)
-    tallies, raw, names = {k: held.tally() for k, held in comparison.series.items()}, comparison.raw, comparison.names
-    tallies["model"] = raw.tally(raw.translated(translator, usage))
-
-    def score(draw: dict[int, np.ndarray] | None) -> float:
-        sums = {key: tally.total(draw[tally.block_count]) if draw else tally.total() for key, tally in tallies.items()}
-        return flat_scores(score_series(sums, names), names.variables, np.nan, comparison.domains).get(metric, np.nan)
-
-    draws = resamples([tally.block_count for tally in tallies.values()], config.resamples)
-    blocks = min(tallies[key].block_count for key in ("identity", "reference"))
-    return Tested(score(None), list(map(score, draws)), blocks)

@@ -30,26 +30,26 @@ class Estimate(NamedTuple):
 Estimates = dict[str, dict[str, Estimate]]  # by series, then by score
 
 
-class Stored(BaseModel):
+class JsonModel(BaseModel):
     def plain(self) -> dict[str, Any]:
-        """As JSON holds it, without the parts that were never given."""
+        """The contents as JSON holds them, without the parts that were never given."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
-class ScoredModel(Stored):
+class ScoredModel(JsonModel):
     family: str
     epoch: int
     settings: dict[str, Any]
 
 
-class ScoredData(Stored):
+class ScoredData(JsonModel):
     variables: dict[str, str]  # with their units
     synthetic: bool
     notes: list[str]
     as_trained: bool = True  # whether the model was trained with these data settings
 
 
-class Scored(Stored):
+class ScoreTable(JsonModel):
     scores: dict[str, Number]  # the model's
     estimates: Estimates
 
@@ -57,15 +57,15 @@ class Scored(Stored):
         return self.estimates[series].get(key, Estimate()).value
 
 
-class Result(Scored):
-    """Of a model of any kind, on the test split."""
+class ModelResult(ScoreTable):
+    """What the evaluation of every kind of model holds."""
 
     model: ScoredModel
     settings: dict[str, Any]  # of using and scoring it
     methods: str | None = None  # the paragraph, which 0.1.0 did not write
 
 
-class FeatureSpace(Stored):
+class FeatureSpace(JsonModel):
     extractor: str | None  # None for a random network
     hash: str | None
     patch: tuple[int, ...]
@@ -76,7 +76,7 @@ class FeatureDistances(FeatureSpace):
     series: dict[str, dict[str, Number]]
 
 
-class RadiativeErrors(Stored):
+class RadiativeErrors(JsonModel):
     targets: dict[str, str]  # with their units
     series: dict[str, dict[str, Number]]
 
@@ -90,18 +90,18 @@ class ClipData(ScoredData):
     clips: ScoredClips
 
 
-class ClipScores(Scored):
+class ClipScores(ScoreTable):
     data: ClipData
     features: FeatureSpace
     ranges: dict[str, tuple[Number, Number]] | None = None  # behind PSNR and SSIM
     training_clips_searched: int | None = None
 
 
-class ClipResult(Result, ClipScores):
+class ClipResult(ModelResult, ClipScores):
     operation: Literal["sample", "fill", "reconstruct"]
 
 
-class ScoredSteps(Stored):
+class ScoredSteps(JsonModel):
     files: str
     steps: int
 
@@ -111,7 +111,7 @@ class PredictionData(ScoredData):
     beyond_training: float  # share of the input values
 
 
-class PredictionResult(Result):
+class PredictionResult(ModelResult):
     operation: Literal["predict"]
     data: PredictionData
     targets: Targets
@@ -124,7 +124,7 @@ class ScoredSeries(ScoredSteps):
     grid: tuple[int, int]
 
 
-class TranslationData(ScoredData):
+class AdjustmentData(ScoredData):
     totals: list[str]
     series: dict[str, ScoredSeries]
     by_place: bool = False  # whether the model was fitted so
@@ -133,14 +133,14 @@ class TranslationData(ScoredData):
 ScoreGroup = Literal["marginals", "dependence", "extremes", "years", "indices", "signal", "weather"]
 
 
-class ScoreLabel(Stored):
+class ScoreLabel(JsonModel):
     title: str
     units: str
     group: ScoreGroup
     summarised: bool  # whether it is a part of its group's summary
 
 
-class Compared(Stored):
+class SeriesDescription(JsonModel):
     """What the series of a comparison by place are."""
 
     labels: dict[str, str]  # by series, in the order in which they are shown
@@ -151,7 +151,7 @@ class Compared(Stored):
     methods: dict[str, str]  # by series: how it was made, where it says so
 
 
-class WorstPlace(Stored):
+class WorstPlace(JsonModel):
     """Where a series' distributions are furthest from the observed ones."""
 
     place: str
@@ -159,10 +159,10 @@ class WorstPlace(Stored):
     error: float  # over that of the floor
 
 
-class PlaceResult(Stored):
-    """Of translations of a record of fixed places. Its scores are errors, but for those of the weather that is kept."""
+class PlaceResult(JsonModel):
+    """A comparison by place. Its scores are errors, but for those of the weather that is kept."""
 
-    about: Compared
+    about: SeriesDescription
     variables: dict[str, str]  # with their units
     scores: dict[str, ScoreLabel]
     estimates: Estimates  # of the scores, and of the summaries, `training` and `overall`
@@ -187,9 +187,9 @@ class PlaceResult(Stored):
         return [series for series in self.about.labels if series.startswith("model")]
 
 
-class TranslationResult(Result):
+class AdjustmentResult(ModelResult):
     operation: Literal["translate"]
-    data: TranslationData
+    data: AdjustmentData
     two_sample: dict[str, Estimate] | None = None
     features: FeatureDistances | None = None
     radiation: RadiativeErrors | None = None
@@ -202,7 +202,12 @@ class TranslationResult(Result):
         return FAMILIES[self.model.family].recipe is None
 
 
-AnyResult = TranslationResult | PredictionResult | ClipResult
+AnyResult = AdjustmentResult | PredictionResult | ClipResult
+
+
+def array_name(key: str) -> str:
+    """The name of a score's map or curve in evaluation.nc."""
+    return key.replace("/", "_")
 
 
 def as_result(contents: dict[str, Any]) -> AnyResult:

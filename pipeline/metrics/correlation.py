@@ -1,4 +1,4 @@
-"""Correlations in time, pooled over places: of a field with its translation, and with its own next step."""
+"""Correlations in time, pooled over places: of a field with its adjustment, and with its own next step."""
 
 import numpy as np
 
@@ -25,12 +25,12 @@ def correlation(by_place: np.ndarray, products: np.ndarray) -> np.ndarray:
     return np.where(xx > least, np.where(yy > least, value, 0), np.nan)
 
 
-def weather_moments(original: np.ndarray, translated: np.ndarray, one_map: bool) -> tuple[np.ndarray, np.ndarray]:
+def weather_moments(original: np.ndarray, adjusted: np.ndarray, one_map: bool) -> tuple[np.ndarray, np.ndarray]:
     """The moments of block means. A series of one map has no time mean, so its blocks are compared across space."""
     height, width = (min(WEATHER_CELLS, max(1, n // 4) if one_map else n) for n in original.shape[2:])
     present = ~np.isnan(original)
     count = _block_sums(present, height, width)
-    x, y = (_block_sums(np.where(present, f, 0), height, width) / np.maximum(count, 1) for f in (original, translated))
+    x, y = (_block_sums(np.where(present, f, 0), height, width) / np.maximum(count, 1) for f in (original, adjusted))
     weight = (count / (height * width)) ** 2
     return moments(x.T, y.T, weight.T) if one_map else moments(x, y, weight)
 

@@ -10,16 +10,18 @@ _ROUNDING = 1e-12  # distances below this are zero
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> np.ndarray:
-    """NaN, and no warning, where the denominator is not positive."""
+    """The quotient, which is NaN without a warning where the denominator is not positive."""
     return np.divide(numerator, np.where(np.greater(denominator, 0), denominator, np.nan))
 
 
 def mean_of_defined(values: ArrayLike) -> float:
-    return float(ratio(np.nansum(values), np.isfinite(values).sum()))
+    """The mean of the finite values, and NaN if there are none."""
+    defined = (values := np.asarray(values))[np.isfinite(values)]
+    return float(defined.sum(dtype="f8") / defined.size) if defined.size else np.nan
 
 
 def improvement(distance: ArrayLike, raw: ArrayLike) -> np.ndarray:
-    """1 is perfect and 0 is no better than the raw input, which cannot be improved on if its distance is zero."""
+    """The share of the raw input's distance that was removed. NaN if that distance was zero."""
     return 1 - ratio(distance, np.where(np.greater(raw, _ROUNDING), raw, 0))
 
 

@@ -1,7 +1,5 @@
 """Distances between two sets of features, each (samples, dimensions). They are NaN where samples are too few."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
@@ -9,38 +7,16 @@ from scipy.special import log_softmax
 _ROWS = 1024  # of a kernel matrix at a time
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Those of two batches add up."""
-
-    count: int
-    mean: np.ndarray
-    scatter: np.ndarray  # the sum of the outer products of the deviations
-
-    @classmethod
-    def of(cls, features: np.ndarray) -> "Moments":
-        mean = features.mean(axis=0, dtype="f8")
-        return cls(len(features), mean, (features - mean).T @ (features - mean))
-
-    def __add__(self, other: "Moments") -> "Moments":
-        count, gap = self.count + other.count, other.mean - self.mean
-        scatter = self.scatter + other.scatter + np.outer(gap, gap) * self.count * other.count / count
-        return Moments(count, self.mean + gap * other.count / count, scatter)
-
-    @property
-    def covariance(self) -> np.ndarray:
-        return self.scatter / (self.count - 1)
-
-
-def frechet_distance(first: Moments, second: Moments) -> float:
+def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2 (Σ₁^½ Σ₂ Σ₁^½)^½). Rounding can make eigenvalues negative, so they are clipped."""
-    if min(first.count, second.count) < 2:
+    if min(len(first), len(second)) < 2:
         return np.nan
-    values, vectors = np.linalg.eigh(first.covariance)
+    ours, theirs = (np.atleast_2d(np.cov(each, rowvar=False)) for each in (first, second))
+    values, vectors = np.linalg.eigh(ours)
     root = vectors * np.sqrt(values.clip(min=0)) @ vectors.T
-    shared = np.sqrt(np.linalg.eigvalsh(root @ second.covariance @ root).clip(min=0)).sum()
-    spread = np.trace(first.covariance) + np.trace(second.covariance) - 2 * shared
-    return float(np.square(first.mean - second.mean).sum() + max(spread, 0))
+    shared = np.sqrt(np.linalg.eigvalsh(root @ theirs @ root).clip(min=0)).sum()
+    spread = np.trace(ours) + np.trace(theirs) - 2 * shared
+    return float(np.square(first.mean(axis=0, dtype="f8") - second.mean(axis=0, dtype="f8")).sum() + max(spread, 0))
 
 
 def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:

@@ -18,7 +18,7 @@ _PAIR_BIN = np.unique(
 
 
 def marginal_counts(unit: np.ndarray) -> np.ndarray:
-    """(variables, bins), of fields in [0, 1]."""
+    """The histograms of fields in [0, 1], as (variables, bins)."""
     return np.stack([np.bincount(row, minlength=MARGINAL_BINS + 1)[:-1] for row in _bin(unit, MARGINAL_BINS)])
 
 
@@ -51,7 +51,7 @@ def all_counts(unit: np.ndarray, device: Any = None) -> dict[str, np.ndarray]:
 def fine_histogram(position: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(variables, 2, bins): the count and the sum of the values in bins that are fine enough to give quantiles."""
     centred = 2 * position - 1
-    # The bins cover the whole line, because a translation may overshoot the scale.
+    # The bins cover the whole line, because adjusted values may overshoot the scale.
     index = _bin((centred / np.hypot(1, centred) + 1) / 2, _FINE_BINS)
     return np.array(
         [
@@ -62,7 +62,7 @@ def fine_histogram(position: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def quantiles(fine: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(variables, levels), as numpy defines them, with each value standing at the mean of its bin."""
+    """The quantiles of a fine histogram as (variables, levels), with each value standing at the mean of its bin."""
     result = np.full((len(fine), len(levels)), np.nan)
     for i, (counts, sums) in enumerate(fine):
         cumulative = np.cumsum(counts)

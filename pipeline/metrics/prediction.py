@@ -10,7 +10,7 @@ _LEAST_PROBABILITY = 1e-12
 
 
 def regression_sums(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(6, targets)."""
+    """(6, targets): the count, and the sums of the truth, its square, the error, its size and its square."""
     error = predicted.astype("f8") - truth
     known = ~np.isnan(error)
     error, truth = np.where(known, error, 0), np.where(known, truth.astype("f8"), 0)

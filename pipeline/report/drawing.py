@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from pipeline.evaluation.results import (
+    AdjustmentResult,
     ClipResult,
-    TranslationResult,
 )
 from pipeline.report.wording import series_names, variable_labels
 
@@ -81,7 +81,7 @@ class Quantity:
 class Evidence:
     """An evaluation with its arrays."""
 
-    result: TranslationResult | ClipResult
+    result: AdjustmentResult | ClipResult
     arrays: Mapping[str, np.ndarray]
 
     @property

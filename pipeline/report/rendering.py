@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import jinja2
 import matplotlib.style
@@ -11,18 +10,16 @@ import numpy as np
 import xarray as xr
 
 from pipeline.config.yaml_text import dump_yaml
-from pipeline.errors import DataError
-from pipeline.evaluation.records import FORMAT_VERSION, arrays_path, maps_path
+from pipeline.evaluation.comparisons.pooled_scores import ENOUGH_KEPT
+from pipeline.evaluation.records import arrays_path, maps_path, read_arrays, read_maps
 from pipeline.evaluation.results import (
+    AdjustmentResult,
     AnyResult,
     ClipResult,
     PlaceResult,
     PredictionResult,
-    TranslationResult,
     read_result,
 )
-from pipeline.files import check_format
-from pipeline.metrics.scores import ENOUGH_KEPT
 from pipeline.report import clips, curves, maps, wording
 from pipeline.report.by_place.section import place_section
 from pipeline.report.by_place.verdict import judge_places
@@ -39,12 +36,12 @@ _IMAGES = ("examples", "joint", "bias", "predictions")  # the other figures are 
 
 def render(stamp: str, evaluation_path: Path, history_path: Path | None, sweep_folder: Path | None) -> str:
     result = read_result(evaluation_path)
-    arrays, sweep = _read_arrays(arrays_path(evaluation_path)), Sweep.read(sweep_folder) if sweep_folder else None
+    arrays, sweep = read_arrays(arrays_path(evaluation_path)), Sweep.read(sweep_folder) if sweep_folder else None
     # The user's matplotlibrc could ask for LaTeX, or for colours that the captions do not describe.
     with matplotlib.style.context(["default", STYLE]):
         page = _contents(result, arrays)
         if result.operation == "translate" and result.by_place:
-            page["places"] = place_section(result.by_place, _read_maps(maps_path(evaluation_path)))
+            page["places"] = place_section(result.by_place, read_maps(maps_path(evaluation_path)))
         page["figures"]["training"] = curves.training(history_path, result.model.epoch)
         if sweep:
             page["tables"] |= {"trials": trials_table(sweep), "effects": effects_table(sweep)}
@@ -84,7 +81,7 @@ def _contents(result: AnyResult, arrays: Mapping[str, np.ndarray]) -> dict[str, 
     return _of_prediction(result, arrays) if result.operation == "predict" else _of_clips(result, arrays)
 
 
-def _of_translation(result: TranslationResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def _of_translation(result: AdjustmentResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     evidence = Evidence(result, arrays)
     drawings = {
         "examples": maps.examples,
@@ -124,20 +121,3 @@ def _of_clips(result: ClipResult, arrays: Mapping[str, np.ndarray]) -> dict[str,
         "examples": clips.examples(evidence),
         "names": evidence.names,
     }
-
-
-def _read_maps(path: Path) -> xr.Dataset:
-    try:
-        return xr.load_dataset(path, engine="netcdf4", decode_timedelta=False)
-    except (OSError, ValueError) as error:
-        raise DataError(f"{path}: cannot read it: {error}. Delete it, and the model is evaluated again.") from None
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path) as file:
-            arrays = dict(file)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise DataError(f"{path}: cannot read it: {error}. Delete it, and the model is evaluated again.") from None
-    check_format(path, "evaluation", arrays.get("format_version"), FORMAT_VERSION)
-    return arrays

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from pipeline.evaluation.results import (
+    AdjustmentResult,
     Estimate,
     FeatureDistances,
     Number,
     RadiativeErrors,
-    TranslationResult,
 )
 from pipeline.report.wording import interval, number, series_names, units_text, variable_labels
 
@@ -29,7 +29,7 @@ class Table:
     marked: int | None = None  # the row to stress
 
 
-def score_tables(result: TranslationResult) -> dict[str, Table | None]:
+def score_tables(result: AdjustmentResult) -> dict[str, Table | None]:
     """None stands for a table that would be empty."""
     variables, units, names = variable_labels(result), result.data.variables, series_names(result)
     plain = {name: name for name in variables}
@@ -92,7 +92,7 @@ def _plain(found: dict[str, dict[str, Number]], names: dict[str, str], columns: 
     return Table(["", *(columns[key][0] for key in keys)], rows, marked=shown.index("model"))
 
 
-def _by_series(result: TranslationResult, columns: dict[str, str], form: str, difference: bool = False) -> Table:
+def _by_series(result: AdjustmentResult, columns: dict[str, str], form: str, difference: bool = False) -> Table:
     estimates, names = result.estimates, series_names(result)
     keys = [key for key in columns if estimates["model"][key].value is not None]
     labels = {series: label for series, label in names.items() if series != "reference"}
@@ -104,7 +104,7 @@ def _by_series(result: TranslationResult, columns: dict[str, str], form: str, di
     return Table(["", *(columns[key] for key in keys)], rows, marked=list(labels).index("model"))
 
 
-def _by_name(result: TranslationResult, measure: str, labels: dict[str, str], form: str) -> Table | None:
+def _by_name(result: AdjustmentResult, measure: str, labels: dict[str, str], form: str) -> Table | None:
     names = series_names(result)
     found = {series: [result.estimates[series].get(f"{measure}/{name}") for name in labels] for series in names}
     shown = {series: column for series, column in found.items() if any(e and e.value is not None for e in column)}

@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pipeline.evaluation.comparisons.pooled_scores import ENOUGH_KEPT
 from pipeline.evaluation.results import (
+    AdjustmentResult,
     AnyResult,
     ClipResult,
     PredictionResult,
-    TranslationResult,
 )
 from pipeline.evaluation.summary import score_table
-from pipeline.metrics.scores import ENOUGH_KEPT
 from pipeline.report.by_place.verdict import judge_places, terminal_text
 from pipeline.report.clip_verdict import judge_clips
 from pipeline.report.wording import (
@@ -114,7 +114,7 @@ def _rival_name(rival: str) -> str:
     return "quantile mapping" if rival == "quantile" else "the untranslated input"
 
 
-def _headline(result: TranslationResult, rival: str) -> tuple[Outcome, str]:
+def _headline(result: AdjustmentResult, rival: str) -> tuple[Outcome, str]:
     subject, name = "The network" if rival == "quantile" else "Quantile mapping", _rival_name(rival)
     difference, gain = (result.estimates[f"model - {other}"]["score"] for other in (rival, "identity"))
     outcome = outcome_of(difference)
@@ -131,7 +131,7 @@ def _headline(result: TranslationResult, rival: str) -> tuple[Outcome, str]:
     return outcome, f"{subject} does not clearly beat {name}."
 
 
-def _margin(result: TranslationResult, rival: str) -> str:
+def _margin(result: AdjustmentResult, rival: str) -> str:
     estimates = result.estimates
     ours, theirs, difference = (estimates[series]["score"] for series in ("model", rival, f"model - {rival}"))
     spread = interval(difference, "+.3f")
@@ -142,7 +142,7 @@ def _margin(result: TranslationResult, rival: str) -> str:
     )
 
 
-def _aspects(result: TranslationResult, other: str) -> dict[Outcome, list[str]]:
+def _aspects(result: AdjustmentResult, other: str) -> dict[Outcome, list[str]]:
     """The aspects that have an interval, by how the model compares with `other`."""
     grouped: dict[Outcome, list[str]] = {"better": [], "worse": [], "unclear": []}
     for key, words in ASPECTS.items():
@@ -151,13 +151,13 @@ def _aspects(result: TranslationResult, other: str) -> dict[Outcome, list[str]]:
     return grouped
 
 
-def _by_aspect(result: TranslationResult, rival: str) -> str:
+def _by_aspect(result: AdjustmentResult, rival: str) -> str:
     phrases = {"better": "better in", "worse": "worse in", "unclear": "not distinguishable in"}
     parts = [f"{phrases[outcome]} {listing(words)}" for outcome, words in _aspects(result, rival).items() if words]
     return f"Against {_rival_name(rival)} it is {'; '.join(parts)}." if parts else ""
 
 
-def _against_floor(result: TranslationResult) -> str:
+def _against_floor(result: AdjustmentResult) -> str:
     names, aspects = series_names(result), _aspects(result, "floor")
     ours, floor = (result.estimates[series]["score"].value for series in ("model", "floor"))
     sentences = [f"A score of 1 is a perfect match, but sampling noise holds even {names['floor']} to {number(floor)}."]
@@ -170,7 +170,7 @@ def _against_floor(result: TranslationResult) -> str:
     return " ".join(sentences)
 
 
-def _time_and_weather(result: TranslationResult) -> str:
+def _time_and_weather(result: AdjustmentResult) -> str:
     names, scores = series_names(result), result.scores
     sentences = []
     if scores["kept"] is not None:
@@ -184,14 +184,14 @@ def _time_and_weather(result: TranslationResult) -> str:
     return " ".join(sentences)
 
 
-def _about_the_data(result: TranslationResult) -> Iterator[str]:
+def _about_the_data(result: AdjustmentResult) -> Iterator[str]:
     if result.data.synthetic:
         yield SYNTHETIC
     if not result.data.as_trained:
         yield f"{OTHER_DATA} Quantile mapping was fitted to the present data."
 
 
-def _cautions(result: TranslationResult) -> Iterator[str]:
+def _cautions(result: AdjustmentResult) -> Iterator[str]:
     data, scores, estimates = result.data, result.scores, result.estimates
     yield from _about_the_data(result)
     if data.by_place:
@@ -227,7 +227,7 @@ def _cautions(result: TranslationResult) -> Iterator[str]:
         )
 
 
-def _near_floor(result: TranslationResult) -> list[str]:
+def _near_floor(result: AdjustmentResult) -> list[str]:
     raw, floor = (result.estimates[series] for series in ("identity", "floor"))
     keys = {f"{key}_distance": ASPECTS[key] for key in ("spectrum", "joint")}
     keys |= {f"jsd_distance/{name}": f"the distribution of {name}" for name in result.data.variables}
@@ -235,12 +235,12 @@ def _near_floor(result: TranslationResult) -> list[str]:
     return [words for words, (a, b) in pairs.items() if a is not None and b is not None and a <= _NEAR_FLOOR * b]
 
 
-def _poor_tail(result: TranslationResult, name: str) -> bool:
+def _poor_tail(result: AdjustmentResult, name: str) -> bool:
     """Whether the error is large, and more than sampling explains."""
     (error, least, _), (noise, _, _) = (result.estimates[series][f"tail/{name}"] for series in ("model", "floor"))
     return (error or 0) > max(_POOR_TAIL, noise or 0) and least != 0
 
 
-def _flickers(result: TranslationResult, name: str) -> bool:
+def _flickers(result: AdjustmentResult, name: str) -> bool:
     lag, *natural = (result.value(s, f"lag_correlation/{name}") for s in ("model", "identity", "reference"))
     return lag is not None and all(own is not None and lag < own - _LAG_SLACK for own in natural)

@@ -14,11 +14,11 @@ from pipeline.datasets.comparison import open_comparable
 from pipeline.datasets.identity import find_files
 from pipeline.datasets.places import NoPlaces
 from pipeline.errors import ConfigError, DataError
-from pipeline.evaluation.by_place.assessment import assess, write_dataset
-from pipeline.evaluation.by_place.indicators import indicator_for
-from pipeline.evaluation.by_place.of_datasets import FitMapping, Named, records_of
-from pipeline.evaluation.records import maps_path, write_record
+from pipeline.evaluation.comparisons.assessment import assess
+from pipeline.evaluation.from_datasets import FitMapping, NamedFields, records_of_datasets
+from pipeline.evaluation.records import maps_path, write_maps, write_record
 from pipeline.evaluation.results import PlaceResult
+from pipeline.evaluation.statistics.indicators import indicator_for
 from pipeline.files import write_text
 from pipeline.report.rendering import render_files
 
@@ -42,7 +42,7 @@ class Comparison:
         """The page, and its scores beside it as JSON and NetCDF."""
         scores = report.with_suffix(".json")
         page = self.page([scores.name, maps_path(scores).name])
-        write_dataset(maps_path(scores), self.maps)
+        write_maps(maps_path(scores), self.maps)
         write_record(scores, {"by_place": self.result.plain(), "settings": self.settings}, fingerprint="")
         write_text(report, page)
 
@@ -69,10 +69,12 @@ def compare(
     names = {side: side if side in datasets else _name(getattr(data, side)) for side in ("sim", "obs")}
     names |= {key: each.name if isinstance(each, Path) else "the scenario" for key, each in futures.items()}
     names |= dict(zip(pasts, adapted, strict=True))
-    sim, obs, *rest = (Named(names[key], opened[key]) for key in ("sim", "obs", *pasts, *futures))
+    sim, obs, *rest = (NamedFields(names[key], opened[key]) for key in ("sim", "obs", *pasts, *futures))
     try:
         log.info("Fitting quantile mapping, to compare with.")
-        records, about = records_of(sim, obs, rest[: len(pasts)], rest[len(pasts) :], data.holdout_period, fit_mapping)
+        records, about = records_of_datasets(
+            sim, obs, rest[: len(pasts)], rest[len(pasts) :], data.holdout_period, fit_mapping
+        )
         log.info("Scoring %s.", ", ".join(records.variables.names))
         result, maps = assess(records, about, config)
     except NoPlaces as reason:

@@ -14,8 +14,17 @@ from pipeline.config.section import flag_of
 from pipeline.config.study_keys import StudyKeys
 from pipeline.datasets.identity import find_files
 from pipeline.errors import ConfigError
-from pipeline.evaluation.extractors import extractor_hash
-from pipeline.evaluation.records import arrays_path, has_fingerprint, maps_path, read_record, write_record
+from pipeline.evaluation.comparisons.extractors import extractor_hash
+from pipeline.evaluation.records import (
+    arrays_path,
+    has_fingerprint,
+    maps_path,
+    read_record,
+    write_arrays,
+    write_maps,
+    write_record,
+    write_vector,
+)
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.summary import score_table
 from pipeline.files import content_digest, digest
@@ -72,11 +81,14 @@ class ValidateStep(Step):
         return super().is_current() and has_fingerprint(self.metrics_path, self.fingerprint())
 
     def work(self) -> None:
-        from pipeline.evaluation.trial import score_trial, training_scores, write_vector
+        from pipeline.evaluation.trial import score_trial, training_scores
+        from pipeline.training.device import select_device
 
         trained, usage, runtime = self.trained, self.settings(UsageConfig), self.settings(RuntimeConfig)
         validation = self.settings(ValidationConfig)
-        scores, vector = score_trial(trained.model_path, trained.data.store_path, usage, runtime, validation)
+        scores, vector = score_trial(
+            trained.model_path, trained.data.store_path, usage, validation, select_device(runtime)
+        )
         losses = training_scores(trained.run_folder.history, trained.planned_epoch)
         scores["duration"] += losses.pop("seconds")
         self.metrics_path.unlink(missing_ok=True)  # it vouches for both files, so it goes first and comes last
@@ -162,7 +174,7 @@ class EvaluateStep(Step):
         self.refuse_idle_flags(request.flags)
         self.fingerprint()  # a bad extractor or scenario shows before any training
         if indices := self.settings(EvaluationConfig).indices:
-            from pipeline.evaluation.by_place.indicators import indicator_for
+            from pipeline.evaluation.statistics.indicators import indicator_for
 
             for text in indices:
                 indicator_for(text)
@@ -203,24 +215,28 @@ class EvaluateStep(Step):
         return self.data.data_files
 
     def work(self) -> None:
-        from pipeline.evaluation.by_place.assessment import write_dataset
-        from pipeline.evaluation.final import Evaluation, write_arrays
+        from pipeline.datasets.store import Store
+        from pipeline.evaluation.model import ModelEvaluation
+        from pipeline.models.model_file import read_model
         from pipeline.training.device import select_device
 
         path, fingerprint = self.evaluation_path, self.fingerprint()
-        evaluation = Evaluation(
-            self.settings(UsageConfig),
-            self.settings(EvaluationConfig),
-            select_device(self.settings(RuntimeConfig)),
-            self.surrogate_step.model_path if self.surrogate_step else None,
-            self.scenario.store_path if self.scenario else None,
-        )
+        model = read_model(self.model_path, select_device(self.settings(RuntimeConfig)), held_out=True)
         scored_on = {} if self.trained else self.data.settings(DataConfig).hashed()
-        record, arrays, maps = evaluation.of(self.model_path, self.data.store_path, scored_on)
+        with Store(self.data.store_path) as store:
+            record, arrays, maps = ModelEvaluation(
+                model,
+                store,
+                self.settings(UsageConfig),
+                self.settings(EvaluationConfig),
+                as_trained=all(model.settings.get(key) == value for key, value in scored_on.items()),
+                surrogate=self.surrogate_step.model_path if self.surrogate_step else None,
+                scenario=self.scenario.store_path if self.scenario else None,
+            ).results()
         path.unlink(missing_ok=True)  # it vouches for the other files, so it goes first and comes last
         write_arrays(arrays_path(path), arrays)
         if maps is not None:
-            write_dataset(maps_path(path), maps)
+            write_maps(maps_path(path), maps)
         write_record(path, record, fingerprint)
 
     def summary(self) -> str:

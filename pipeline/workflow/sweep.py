@@ -78,11 +78,11 @@ class SweepStep(Step):
     def plan_for_data(self) -> Plan:
         """The plan once the store exists. Data with places have another objective and other spaces."""
         from pipeline.datasets.store import Store
-        from pipeline.evaluation.by_place.of_trial import places_of_trials
+        from pipeline.evaluation.objective import is_scored_by_place
 
         config, data, trained = self.plan.config, self.settings(DataConfig), self.base_trial.trained
         with Store(trained.data.store_path) as store:
-            by_place = store if trained.operation == "translate" and places_of_trials(store) else None
+            by_place = store if trained.operation == "translate" and is_scored_by_place(store) else None
             candidates = [each.candidate(by_place, len(self.contenders) > 1) for each in self.contenders]
             fit_by_place = [each.fits_by_place(by_place) for each in self.contenders]
             self._say_what_is_fixed(by_place)

@@ -21,8 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from pipeline.evaluation.by_place.assessment import array_name
-from pipeline.evaluation.results import PlaceResult
+from pipeline.evaluation.results import PlaceResult, array_name
 from pipeline.report.drawing import LINES, VERMILION, WIDTH, legend_above, log_axis, panels
 from pipeline.report.wording import units_text
 

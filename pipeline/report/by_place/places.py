@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from pipeline.evaluation.by_place.assessment import array_name
-from pipeline.evaluation.results import PlaceResult
+from pipeline.evaluation.results import PlaceResult, array_name
 from pipeline.report.by_place.figures import Drawings, shortened
 from pipeline.report.by_place.verdict import RUINED, scored_series
 from pipeline.report.drawing import legend_above, panels

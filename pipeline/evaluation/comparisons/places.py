@@ -1,18 +1,18 @@
 """The error of each single place, so that no average hides a ruined one."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from pipeline.evaluation.by_place.extremes import mean_of_steps
-from pipeline.evaluation.by_place.records import Records
-from pipeline.evaluation.by_place.statistics import Measured
+from pipeline.evaluation.comparisons.by_place import PlaceScoring, SeriesStatistics
+from pipeline.evaluation.comparisons.folds import ComparedRecords
 from pipeline.evaluation.results import WorstPlace
+from pipeline.evaluation.statistics.record import mean_of_steps
 from pipeline.metrics.distances import mean_of_defined, ratio
 
 
-def place_names(records: Records) -> np.ndarray:
+def place_names(records: ComparedRecords) -> np.ndarray:
     """(y, x): a station's name, or else where the cell lies. Stations of one name are told apart by that too."""
     shape = records.reference.maps.shape[2:]
     if records.positions is None:
@@ -31,26 +31,26 @@ def place_names(records: Records) -> np.ndarray:
     return np.reshape(told_apart, shape)
 
 
-def place_errors(folds: Sequence[Mapping[str, Measured]], names: list[str]) -> dict[str, np.ndarray]:
+def place_errors(scoring: PlaceScoring) -> dict[str, np.ndarray]:
     """By series, (variables, cells): the error of a cell's distributions over that of the floor.
 
     One cell's floor can be small by luck, so it counts as at least the mean floor of all cells.
     """
 
-    def distance(measured: Mapping[str, Measured], series: str, key: str) -> np.ndarray:
-        apart = np.abs(measured[series][key] - measured["reference"][key])
-        return mean_of_steps(apart.reshape(-1, apart.shape[-1]))
+    def distance(fold: SeriesStatistics, series: str, key: str) -> np.ndarray:
+        return mean_of_steps(np.abs(fold[series][key] - fold["reference"][key]).reshape(-1, scoring.cells.count))
 
     def distances(series: str) -> np.ndarray:
-        return np.mean([[distance(fold, series, f"cell/{name}") for name in names] for fold in folds], axis=0)
+        keys = [f"cell/{name}" for name in scoring.cells.variables.names]
+        return np.mean([[distance(fold, series, key) for key in keys] for fold in scoring.by_fold], axis=0)
 
     floor = np.stack([np.fmax(each, mean_of_defined(each)) for each in distances("floor")])
-    return {series: ratio(distances(series), floor) for series in folds[0] if series != "reference"}
+    return {series: ratio(distances(series), floor) for series in scoring.statistics if series != "reference"}
 
 
-def worst_places(errors: Mapping[str, np.ndarray], names: list[str], places: np.ndarray) -> dict[str, WorstPlace]:
-    """Of each series that has an error anywhere. `places` names the cells."""
-    found = {}
+def worst_places(scoring: PlaceScoring, errors: Mapping[str, np.ndarray]) -> dict[str, WorstPlace]:
+    """The worst place of each series that has an error anywhere."""
+    found, names, places = {}, scoring.cells.variables.names, place_names(scoring.records)[scoring.cells.mask]
     for series, own in errors.items():
         if np.isfinite(own).any():
             variable, cell = np.unravel_index(np.nanargmax(own), own.shape)

@@ -1,4 +1,4 @@
-"""Reduce a series of any length to sums of fixed size, kept by block of time so that blocks can be resampled."""
+"""The pooled statistics of a series of any length: histograms, spectra and moments, summed by block of time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,33 +7,35 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.evaluation.bootstrap import ORIGINAL, resampled_sum
+from pipeline.evaluation.statistics.scale import Extent, UnitScale
 from pipeline.metrics import histograms
 from pipeline.metrics.areas import cell_areas
 from pipeline.metrics.correlation import lag_moments, thinned, weather_moments
-from pipeline.metrics.scale import Scale, Survey
 from pipeline.metrics.spectra import ring_power, with_gaps
 
 Sums = dict[str, np.ndarray]
-Sum = tuple[int, tuple[int, ...]]  # the channel of a total, and those of its parts
+TotalAndParts = tuple[int, tuple[int, ...]]  # the channel of a total, and those of its parts
 
 
 @dataclass(frozen=True)
 class CommonBasis:
     """The scale, the spectral rings and the cells on which the fields of one side compare with those of the other."""
 
-    scale: Scale
+    scale: UnitScale
     side: int  # the shortest side of either grid, which sets the rings of the spectra
     gaps: np.ndarray  # masks of the other side
     cells: np.ndarray  # (variables, y, x): where means are taken
-    sums: tuple[Sum, ...]
+    sums: tuple[TotalAndParts, ...]
     device: Any = None  # a GPU to count pairs and take spectra on
 
     @classmethod
-    def between(cls, own: Survey, other: Survey, sums: tuple[Sum, ...] = (), device: Any = None) -> "CommonBasis":
+    def between(
+        cls, own: Extent, other: Extent, sums: tuple[TotalAndParts, ...] = (), device: Any = None
+    ) -> "CommonBasis":
         cells = own.seen & other.seen if own.seen.shape == other.seen.shape else own.seen
-        return cls(
-            Scale.covering(own, other), min(*own.seen.shape[1:], *other.seen.shape[1:]), other.gaps, cells, sums, device
-        )
+        side = min(*own.seen.shape[1:], *other.seen.shape[1:])
+        return cls(UnitScale.covering(own, other), side, other.gaps, cells, sums, device)
 
 
 class Tally:
@@ -49,7 +51,7 @@ class Tally:
         self._last: np.ndarray | None = None
 
     def add(self, values: np.ndarray, latitude: np.ndarray | None = None, original: np.ndarray | None = None) -> None:
-        """`values` is (steps, variables, y, x). If it is a translation, `original` is what was translated."""
+        """`values` is (steps, variables, y, x). If they were adjusted, `original` is the input."""
         blocks = self._blocks[self._start : self._start + len(values)]
         for first, stop in pairwise([0, *np.flatnonzero(np.diff(blocks)) + 1, len(values)]):
             part = slice(first, stop)
@@ -60,10 +62,8 @@ class Tally:
                 self._by_block[key][blocks[first]] += value
             self._start += stop - first
 
-    def total(self, repeats: np.ndarray | None = None) -> Sums:
-        """The sums of the series, with each block counted `repeats` times."""
-        weights = np.ones(self.block_count) if repeats is None else repeats.astype("f8")
-        return {key: np.tensordot(weights, sums, axes=1) for key, sums in self._by_block.items()}
+    def total(self, resample: int = ORIGINAL) -> Sums:
+        return {key: resampled_sum(sums, resample) for key, sums in self._by_block.items()}
 
     def _sums(self, values: np.ndarray, latitude: np.ndarray | None, original: np.ndarray | None) -> Sums:
         basis = self.basis
@@ -96,7 +96,7 @@ def area_sums(values: np.ndarray, latitude: np.ndarray | None, cells: np.ndarray
     return (np.stack(by_row) * cell_areas(latitude)[:, None]).sum(axis=(1, 3, 4))
 
 
-def residual_sums(values: np.ndarray, sums: Sequence[Sum]) -> np.ndarray:
+def residual_sums(values: np.ndarray, sums: Sequence[TotalAndParts]) -> np.ndarray:
     """(2, sums): the squared differences between each total and its parts, and how many there are."""
     residuals = [values[:, total] - values[:, list(parts)].sum(axis=1, dtype="f8") for total, parts in sums]
     return np.array([[np.nansum(r**2) for r in residuals], [np.isfinite(r).sum() for r in residuals]])

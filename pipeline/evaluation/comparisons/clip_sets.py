@@ -1,6 +1,6 @@
 """Sets of clips, (clips, frames, variables, y, x), scored against held-out ones. A field is a clip of one frame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +13,13 @@ from pipeline.datasets.patches import Spread
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.store import Store
 from pipeline.errors import DataError
-from pipeline.evaluation.extractors import extractor_hash, open_extractor
-from pipeline.evaluation.features import BATCH, feature_scores, random_features
-from pipeline.metrics.histograms import MARGINAL_BINS
+from pipeline.evaluation.comparisons.extractors import extractor_hash, open_extractor
+from pipeline.evaluation.comparisons.features import BATCH, feature_scores, random_features
+from pipeline.evaluation.comparisons.pooled_scores import MeasureNames, curves, describe, measure, named
+from pipeline.evaluation.results import Estimate, Estimates
+from pipeline.evaluation.statistics.scale import UnitScale, extent_of
+from pipeline.evaluation.statistics.tally import CommonBasis, Sums, Tally
 from pipeline.metrics.reconstruction import nearest_distances
-from pipeline.metrics.scale import Scale, survey
-from pipeline.metrics.scores import Names, describe, measure, named, spectrum
-from pipeline.metrics.spectra import wavenumbers
-from pipeline.metrics.tally import CommonBasis, Sums, Tally
 from pipeline.models.shared.coding import Coding
 from pipeline.models.shared.features import Features
 
@@ -30,8 +29,8 @@ COMPARED_CLIPS = 32  # of each set, with the training clips
 
 
 @dataclass(frozen=True)
-class Testbed:
-    """What a model is scored on, and how."""
+class HeldOutClips:
+    """Cuts the clips that a model is scored on from a split of a store."""
 
     store: Store
     split: str
@@ -57,11 +56,11 @@ class Testbed:
 class ClipSets:
     """Gathers scores and pictures. The set "reference" is held out, and the set "floor" is of the training split."""
 
-    testbed: Testbed
+    held_out: HeldOutClips
     shape: ClipShape
     sets: Mapping[str, np.ndarray]
     scores: dict[str, dict[str, float]] = field(default_factory=dict)  # by set
-    intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # likewise, for those that have one
+    intervals: Estimates = field(default_factory=dict)  # of the differences between sets
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     about: dict[str, Any] = field(default_factory=dict)
 
@@ -69,37 +68,25 @@ class ClipSets:
         self.scores.setdefault(name, {}).update(scores)
 
     def add_field_scores(self) -> None:
-        """Distributions, spectra and persistence."""
+        """Score the distributions, the spectra and the persistence."""
         real = [self.sets[name].reshape(-1, *self.sets[name].shape[2:]) for name in ("reference", "floor")]
-        scale = Scale.covering(*(survey([maps], maps.shape) for maps in real))
-        everywhere, names = np.ones(real[0].shape[1:], bool), Names(self.testbed.store.schema.names)
+        scale = UnitScale.covering(*(extent_of([maps], maps.shape) for maps in real))
+        everywhere, names = np.ones(real[0].shape[1:], bool), MeasureNames(self.held_out.store.schema.names)
         basis = CommonBasis(scale, min(everywhere.shape[1:]), ~everywhere[None], everywhere, ())
         sums = {name: _sums(clips, basis) for name, clips in self.sets.items()}
-        self.arrays |= {
-            "edges": scale.edges(MARGINAL_BINS),
-            "logarithmic": scale.logarithmic,
-            "wavenumbers": wavenumbers(basis.side),
-        }
+        self.arrays |= curves(sums, basis)
         for name, own in sums.items():
             scores = named(describe(own) if name == "reference" else measure(own, sums["reference"]), names)
             self.add(name, {key: value for key, value in scores.items() if "," not in key and key != "closure"})
-            self.arrays |= {f"{name}.marginal": own["marginal"], f"{name}.spectrum": spectrum(own)}
 
     def add_feature_scores(
         self, more: Mapping[str, np.ndarray] | None = None, side: int | None = None
     ) -> dict[str, Any]:
-        """Of clips that are cut into patches of `side`. The scores of `more` sets are returned."""
-        store, extractor, more = self.testbed.store, self.testbed.config.extractor, more or {}
-        scaled = Coding(store.transforms, self.shape.domain, as_scores=False).encode
-
-        def of_random_network(clips: np.ndarray) -> Features:
-            return random_features(scaled(clips))
-
-        extract = (
-            open_extractor(extractor, store.schema.names, self.shape.domain, self.testbed.device)
-            if extractor
-            else of_random_network
-        )
+        """Score the features of the clips, cut into patches of `side`. The scores of `more` sets are returned."""
+        store, extractor, more = self.held_out.store, self.held_out.config.extractor, more or {}
+        extract: Callable[[np.ndarray], Features] = self._random_features
+        if extractor:
+            extract = open_extractor(extractor, store.schema.names, self.shape.domain, self.held_out.device)
         patches = {name: _cut(clips, side) for name, clips in {**self.sets, **more}.items()}
         found = feature_scores(
             {name: [extract(each[i : i + BATCH]) for i in range(0, len(each), BATCH)] for name, each in patches.items()}
@@ -115,12 +102,11 @@ class ClipSets:
         return {name: found["series"][name] for name in more}
 
     def add_nearest_training_clip(self, frames: slice = slice(None)) -> None:
-        """Over every shift of the `frames` of the training clips, in scaled values."""
-        training = self.testbed.clips(self.testbed.whole_maps(self.shape)[0], "train", count=10**6).values[:, frames]
-        scaled = Coding(self.testbed.store.transforms, self.shape.domain, as_scores=False).encode
+        """Score the distance from the nearest training clip, over every shift of its `frames`, in scaled values."""
+        training = self.held_out.clips(self.held_out.whole_maps(self.shape)[0], "train", count=10**6).values[:, frames]
 
         def flat(clips: np.ndarray) -> np.ndarray:
-            return np.nan_to_num(scaled(clips)).reshape(len(clips), -1, *clips.shape[3:])
+            return np.nan_to_num(self._scaled(clips)).reshape(len(clips), -1, *clips.shape[3:])
 
         searched = flat(training)
         for name in ("model", "reference"):
@@ -129,24 +115,23 @@ class ClipSets:
             self.add(name, {"nearest_training_clip": float(np.median(nearest_distances(flat(some), searched)))})
         self.about["training_clips_searched"] = len(training)
 
-    def record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        store = self.testbed.store
-        estimates = {name: {key: [x, np.nan, np.nan] for key, x in own.items()} for name, own in self.scores.items()}
-        for name, own in self.intervals.items():
-            estimates.setdefault(name, {}).update(own)
-        data = {
-            "variables": {variable.name: variable.units for variable in store.schema.variables},
-            "synthetic": bool(store.synthetic),
-            "notes": list(store.notes),
-            "files": store.files[self.shape.domain],
-            "clips": self.shape.plain() | {"count": len(self.sets["reference"])},
-        }
+    def results(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What evaluation.json and evaluation.npz hold."""
+        estimates = {name: {key: Estimate(x) for key, x in own.items()} for name, own in self.scores.items()}
+        clips = self.shape.plain() | {"count": len(self.sets["reference"])}
+        data = {"files": self.held_out.store.files[self.shape.domain], "clips": clips}
         shown = {
             f"{name}.clips": clips[:: max(1, len(clips) // SHOWN_CLIPS)][:SHOWN_CLIPS]
             for name, clips in self.sets.items()
         }
-        record = {"scores": dict(self.scores["model"]), "data": data, "estimates": estimates, **self.about}
-        return record, shown | self.arrays
+        contents = {"scores": dict(self.scores["model"]), "data": data, "estimates": estimates | self.intervals}
+        return contents | self.about, shown | self.arrays
+
+    def _scaled(self, clips: np.ndarray) -> np.ndarray:
+        return Coding(self.held_out.store.transforms, self.shape.domain, as_scores=False).encode(clips)
+
+    def _random_features(self, clips: np.ndarray) -> Features:
+        return random_features(self._scaled(clips))
 
 
 def _sums(clips: np.ndarray, basis: CommonBasis) -> Sums:

@@ -1,9 +1,6 @@
 """Each series' distances from the reference, in the features of an extractor."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -11,10 +8,12 @@ import torch
 from torch.nn import functional
 
 from pipeline.config.evaluation import EvaluationConfig
-from pipeline.evaluation.comparison import Comparison, FieldStream
-from pipeline.evaluation.extractors import extractor_hash, open_extractor
-from pipeline.evaluation.patch_sample import PatchSample, common_size
-from pipeline.metrics.features import Moments, frechet_distance, inception_score, kernel_distance, precision_and_recall
+from pipeline.datasets.source import Fields
+from pipeline.evaluation.comparisons.extractors import extractor_hash, open_extractor
+from pipeline.evaluation.comparisons.pooled import PooledComparison
+from pipeline.evaluation.excerpts import FieldStream
+from pipeline.evaluation.statistics.patches import PatchSample, common_size
+from pipeline.metrics.features import frechet_distance, inception_score, kernel_distance, precision_and_recall
 from pipeline.models.shared.features import Features
 
 BATCH = 64
@@ -23,13 +22,12 @@ RANDOM_WIDTH = 24
 
 
 def feature_scores(found: Mapping[str, Sequence[Features]]) -> dict[str, Any]:
-    """`found` has the batches of each series, one of which is the reference."""
-    moments = {name: reduce(add, (Moments.of(features) for features, _ in each)) for name, each in found.items()}
+    """Each series' distances from the one named "reference". `found` has their features in batches."""
     joined = {name: np.concatenate([features for features, _ in each]) for name, each in found.items()}
     scores: dict[str, dict[str, float]] = {name: {"samples": len(joined[name])} for name in found}
     for name, each in found.items():
         if name != "reference":
-            scores[name]["frechet_distance"] = frechet_distance(moments[name], moments["reference"])
+            scores[name]["frechet_distance"] = frechet_distance(joined[name], joined["reference"])
             scores[name]["kid"] = kernel_distance(joined[name], joined["reference"])
             scores[name]["precision"], scores[name]["recall"] = precision_and_recall(joined[name], joined["reference"])
         if logits := [logits for _, logits in each if logits is not None]:
@@ -39,40 +37,34 @@ def feature_scores(found: Mapping[str, Sequence[Features]]) -> dict[str, Any]:
 
 
 class FeatureScores:
-    def __init__(self, extractor: str, comparison: Comparison, config: EvaluationConfig, device: torch.device) -> None:
+    """Samples patches of each series as it streams by, and compares their features."""
+
+    def __init__(
+        self, extractor: str, comparison: PooledComparison, config: EvaluationConfig, device: torch.device
+    ) -> None:
         self._name = extractor
         self._extract = open_extractor(extractor, comparison.names.variables, comparison.reference.domain, device)
         self._size = common_size(config.extractor_patch, comparison.raw.source, comparison.reference.source)
-        scored = comparison.series | dict.fromkeys(("quantile", "model"), comparison.raw)
-        self._samples = {name: PatchSample(held.source, self._size) for name, held in scored.items()}
+        self._samples = {name: PatchSample(fields.source, self._size) for name, fields in comparison.series.items()}
 
     def watch(self, name: str, series: FieldStream) -> FieldStream:
         return self._samples[name].watch(series)
 
     def result(self) -> dict[str, Any]:
-        found = {name: self._features(sample) for name, sample in self._samples.items()}
-        return {"extractor": self._name, "hash": extractor_hash(self._name), "patch": self._size} | feature_scores(
-            found
-        )
+        scores = feature_scores({name: self._features(sample.patches) for name, sample in self._samples.items()})
+        return {"extractor": self._name, "hash": extractor_hash(self._name), "patch": self._size} | scores
 
-    def _features(self, sample: PatchSample) -> list[Features]:
-        whole = sample.patches
-        parts = (slice(first, first + BATCH) for first in range(0, len(whole.values), BATCH))
+    def _features(self, patches: Fields) -> list[Features]:
+        parts = (slice(first, first + BATCH) for first in range(0, len(patches.values), BATCH))
+        values, latitude, season = patches.values, patches.latitude, patches.season
         return [
-            self._extract(
-                replace(
-                    whole,
-                    values=whole.values[part],
-                    season=whole.season[part],
-                    latitude=None if whole.latitude is None else whole.latitude[part],
-                )
-            )
-            for part in parts
+            self._extract(Fields(values[each], None if latitude is None else latitude[each], season[each], 0))
+            for each in parts
         ]
 
 
 def random_features(scaled: np.ndarray) -> Features:
-    """The extractor for those who have none: two convolutions in space and time, with fixed random weights.
+    """The default extractor of clips: two convolutions in space and time, with fixed random weights.
 
     Of (clips, frames, variables, y, x) it gives the mean of each channel of each layer. A missing cell counts as 0.
     """

@@ -1,4 +1,4 @@
-"""Turn the sums of a series and of its reference into distances, and those into named scores."""
+"""The pooled scores: distances between the sums of a series and of its reference, and their improvement."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
+from pipeline.evaluation.bootstrap import SeriesScores
+from pipeline.evaluation.statistics.tally import CommonBasis, Sums
 from pipeline.metrics.correlation import correlation
 from pipeline.metrics.distances import earth_movers, improvement, jensen_shannon, mean_of_defined, ratio
-from pipeline.metrics.histograms import quantiles
-from pipeline.metrics.spectra import spectral_distance
-from pipeline.metrics.tally import Sums
+from pipeline.metrics.histograms import MARGINAL_BINS, quantiles
+from pipeline.metrics.spectra import spectral_distance, wavenumbers
 
 Measures = dict[str, np.ndarray]  # each has a value per variable, per pair of variables or per sum
-Scores = dict[str, float]  # NaN where a score is not defined
 
 DISTANCES = ("jsd", "emd", "joint", "spectrum")
 ENOUGH_KEPT = 0.95
@@ -21,7 +21,7 @@ _TAIL_LEVELS = np.array([0.001, 0.999])
 
 
 @dataclass(frozen=True)
-class Names:
+class MeasureNames:
     variables: Sequence[str]
     totals: Sequence[str] = ()
 
@@ -30,21 +30,34 @@ class Names:
         return [f"{first},{second}" for first, second in combinations(self.variables, 2)]
 
     def of(self, measure: str) -> Sequence[str]:
-        return (
-            self.pairs
-            if measure.startswith(("emd", "joint"))
-            else self.totals
-            if measure == "closure"
-            else self.variables
-        )
+        if measure.startswith(("emd", "joint")):
+            return self.pairs
+        return self.totals if measure == "closure" else self.variables
 
 
 def spectrum(sums: Sums) -> np.ndarray:
     return ratio(sums["power"], sums["maps"][:, None])
 
 
+def curves(sums: Mapping[str, Sums], basis: CommonBasis) -> dict[str, np.ndarray]:
+    """The histograms and spectra of each series, with their axes, for a report to draw."""
+    scale = basis.scale
+    arrays = {
+        "edges": scale.edges(MARGINAL_BINS),
+        "logarithmic": scale.logarithmic,
+        "wavenumbers": wavenumbers(basis.side),
+    }
+    for name, own in sums.items():
+        arrays |= {
+            f"{name}.marginal": own["marginal"],
+            f"{name}.joint": own["joint"],
+            f"{name}.spectrum": spectrum(own),
+        }
+    return arrays
+
+
 def describe(sums: Sums) -> Measures:
-    """What can be said of one series alone."""
+    """The measures that need no reference."""
     return {
         "mean": ratio(*sums["area"]),
         "p99.9": quantiles(sums["fine"], _TAIL_LEVELS)[:, 1],
@@ -70,7 +83,7 @@ def measure(sums: Sums, reference: Sums) -> Measures:
     }
 
 
-def named(measures: Measures, names: Names) -> Scores:
+def named(measures: Measures, names: MeasureNames) -> dict[str, float]:
     """Each value as `measure/name`, and under `measure` the worst or the mean of those that share a unit."""
     scores = {}
     for key, values in measures.items():
@@ -82,8 +95,8 @@ def named(measures: Measures, names: Names) -> Scores:
     return scores
 
 
-def compare(measures: Measures, raw: Measures, names: Names) -> Scores:
-    """Every score of a series whose measures before translation were `raw`."""
+def compare(measures: Measures, raw: Measures, names: MeasureNames) -> dict[str, float]:
+    """Every score of a series whose measures before adjusting were `raw`."""
     gains = {key: improvement(measures[f"{key}_distance"], raw[f"{key}_distance"]) for key in DISTANCES}
     scores = named(gains | measures, names)
     pooled = {
@@ -101,16 +114,16 @@ def compare(measures: Measures, raw: Measures, names: Names) -> Scores:
     }
 
 
-def score_series(sums: Mapping[str, Sums], names: Names) -> dict[str, Scores]:
+def score_series(sums: Mapping[str, Sums], names: MeasureNames) -> SeriesScores:
     """The scores of each series against the one named "reference", relative to the one named "identity"."""
     reference = sums["reference"]
     measures = {key: measure(series, reference) for key, series in sums.items() if key != "reference"}
-    if "floor" in measures:  # other observations are a translation of nothing
+    if "floor" in measures:  # other observations have no input
         measures["floor"].pop("kept", None)
     scores = {key: compare(series, measures["identity"], names) for key, series in measures.items()}
     return scores | {"reference": named(describe(reference), names)}
 
 
 def weather_penalty(kept: float) -> float:
-    """0 while enough weather is kept, rising to 1, which is all that a perfect match can earn."""
+    """What a score loses for weather that is not kept: from 0 up to 1, which is all that a perfect match earns."""
     return 0.0 if np.isnan(kept) else 1 - float(np.clip(kept / ENOUGH_KEPT, 0, 1)) ** 4

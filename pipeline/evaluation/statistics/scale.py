@@ -10,8 +10,8 @@ _GAP_STEPS = 64
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What has to be known of a series before it can be tallied."""
+class Extent:
+    """The range and the gaps of a series, which have to be known before it is tallied."""
 
     low: np.ndarray  # (variables,), NaN for one that is never present
     high: np.ndarray
@@ -19,7 +19,7 @@ class Survey:
     gaps: np.ndarray  # (some steps, variables, y, x): masks from all over the series
 
 
-def survey(batches: Iterable[np.ndarray], shape: tuple[int, int, int, int]) -> Survey:
+def extent_of(batches: Iterable[np.ndarray], shape: tuple[int, int, int, int]) -> Extent:
     steps, variables, height, width = shape
     count = int(np.clip(_GAP_VALUES // (variables * height * width), 1, min(steps, _GAP_STEPS)))
     sampled = np.isin(np.arange(steps), (np.arange(count) + 0.5) * steps // count)
@@ -35,11 +35,11 @@ def survey(batches: Iterable[np.ndarray], shape: tuple[int, int, int, int]) -> S
             # A map that is missing altogether is left out of the spectra, so it has no gaps to share.
             gaps.append(masks & ~masks.all(axis=(2, 3), keepdims=True))
         start += len(values)
-    return Survey(low, high, seen, np.concatenate(gaps))
+    return Extent(low, high, seen, np.concatenate(gaps))
 
 
 @dataclass(frozen=True)
-class Scale:
+class UnitScale:
     """Maps the range of each variable onto [0, 1]; through log1p if it is never negative."""
 
     logarithmic: np.ndarray  # (variables,)
@@ -47,7 +47,7 @@ class Scale:
     span: np.ndarray
 
     @classmethod
-    def covering(cls, first: Survey, second: Survey) -> "Scale":
+    def covering(cls, first: Extent, second: Extent) -> "UnitScale":
         ends = np.nan_to_num([np.fmin(first.low, second.low), np.fmax(first.high, second.high)])
         logarithmic = ends[0] >= 0
         low, high = np.where(logarithmic, np.log1p(np.abs(ends)), ends)

@@ -10,18 +10,18 @@ from pipeline.datasets.patches import Spread
 from pipeline.datasets.schema import ClipShape
 from pipeline.datasets.source import ArraySource, Provenance
 from pipeline.datasets.succession import clip_steps
-from pipeline.evaluation.clip_sets import Testbed
+from pipeline.evaluation.comparisons.clip_sets import HeldOutClips
 from pipeline.models.protocols import Filler
 
 
 def filled_gaps(
-    filler: Filler, testbed: Testbed, shape: ClipShape, real: Spread, ways: Mapping[str, FillingConfig]
+    filler: Filler, held_out: HeldOutClips, shape: ClipShape, real: Spread, methods: Mapping[str, FillingConfig]
 ) -> dict[str, np.ndarray]:
-    """In each of these ways. The filler also sees the next frame beyond each end, if the split has it."""
-    source = testbed.store.source(shape.domain, testbed.split)
+    """The inner frames of each clip, as each method fills them. It also sees one frame beyond each end."""
+    source = held_out.store.source(shape.domain, held_out.split)
     clips, positions = clip_steps(source.successors, shape.length), source.provenance.positions
     steps = with_context(clips[clips[:, 0].searchsorted(real.starts)], source.successors, 1)
-    wanted, made = range(2, shape.length), {name: np.empty_like(real.values[:, 1:-1]) for name in ways}
+    wanted, made = range(2, shape.length), {name: np.empty_like(real.values[:, 1:-1]) for name in methods}
     ready: dict[tuple[int, ...], Filler] = {}
     for number, (own, corner) in enumerate(zip(steps, real.corners.tolist(), strict=True)):
         scored = slice(corner[0], corner[0] + shape.size[0]), slice(corner[1], corner[1] + shape.size[1])
@@ -35,6 +35,6 @@ def filled_gaps(
         series = ArraySource(frames, source.timeline.take(own), None, periodic, here)
         if tuple(corner) not in ready:
             ready[tuple(corner)] = filler.on(series)
-        for name, config in ways.items():
+        for name, config in methods.items():
             made[name][number] = ready[tuple(corner)].fill(series, wanted, config, (0, number))[..., *cut]
     return made

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.config.generation import FillingConfig, SamplingConfig, UsageConfig
-from pipeline.evaluation.clip_sets import ClipSets, Testbed
-from pipeline.evaluation.comparison import check_variables
-from pipeline.evaluation.features import BATCH
-from pipeline.evaluation.gaps import filled_gaps
-from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
+from pipeline.evaluation.bootstrap import SeriesScores, bootstrap, difference, merged_blocks, resampled_sum
+from pipeline.evaluation.comparisons.clip_sets import ClipSets, HeldOutClips
+from pipeline.evaluation.comparisons.features import BATCH
+from pipeline.evaluation.comparisons.gaps import filled_gaps
 from pipeline.metrics.distances import improvement, mean_of_defined, ratio
 from pipeline.metrics.reconstruction import (
     codebook_scores,
@@ -24,41 +23,36 @@ AT_ONCE = 8  # clips
 SSIM_CLIPS = 64
 
 
-def score_clips(model: ModelFile, operation: str, testbed: Testbed, usage: UsageConfig) -> ClipSets:
-    check_variables(model, testbed.store.schema)
+def score_clips(model: ModelFile, operation: str, held_out: HeldOutClips, usage: UsageConfig) -> ClipSets:
     if operation == "sample":
-        return score_sampler(model.sampler, testbed, SamplingConfig.among(usage.plain()))
+        return score_sampler(model.sampler, held_out, SamplingConfig.among(usage.plain()))
     if operation == "fill":
-        return score_filler(model.filler, testbed, FillingConfig.among(usage.plain()))
-    return score_autoencoder(model.autoencoder, testbed)
+        return score_filler(model.filler, held_out, FillingConfig.among(usage.plain()))
+    return score_autoencoder(model.autoencoder, held_out)
 
 
-def score_sampler(sampler: Sampler, testbed: Testbed, config: SamplingConfig) -> ClipSets:
+def score_sampler(sampler: Sampler, held_out: HeldOutClips, config: SamplingConfig) -> ClipSets:
     shape = sampler.clips
-    real = testbed.clips(shape)
+    real = held_out.clips(shape)
     config.require_baseline_among(sampler.baselines)
     made = {}
-    for name, way in (
-        {"model": config} | {each: config.model_copy(update={"instead": each}) for each in sampler.baselines}
-    ).items():
+    for name in ("model", *sampler.baselines):
+        method = config if name == "model" else config.model_copy(update={"instead": name})
         batches = range(0, len(real.values), BATCH)
-        made[name] = np.concatenate([sampler.sample(way, shape, real.classes[i : i + BATCH], i) for i in batches])
+        made[name] = np.concatenate([sampler.sample(method, shape, real.classes[i : i + BATCH], i) for i in batches])
         made[name][np.isnan(real.values)] = np.nan  # the edge of a gap looks like texture, so all sets get the same
-    sets = ClipSets(
-        testbed,
-        shape,
-        made | {"floor": testbed.clips(shape, "train", len(real.values)).values, "reference": real.values},
-    )
+    floor = held_out.clips(shape, "train", len(real.values)).values
+    sets = ClipSets(held_out, shape, made | {"floor": floor, "reference": real.values})
     sets.add_field_scores()
     denoised = {}
-    if isinstance(sampler, Denoiser) and testbed.split == "test":
-        times = testbed.store.source(shape.domain, "test").timeline.take(real.starts)
-        for level in testbed.config.denoising_levels:
+    if isinstance(sampler, Denoiser) and held_out.split == "test":
+        times = held_out.store.source(shape.domain, "test").timeline.take(real.starts)
+        for level in held_out.config.denoising_levels:
             rng = np.random.default_rng(config.noise_seed)
             fields = sampler.denoise(real.values[:, 0], real.classes, level, rng, times)
             denoised[f"denoising_frechet_distance/{level:g}"] = fields[:, None]
     sets.add("model", {key: found["frechet_distance"] for key, found in sets.add_feature_scores(denoised).items()})
-    if testbed.split == "test":
+    if held_out.split == "test":
         sets.add_nearest_training_clip()
     for name in (*made, "floor"):
         own = sets.scores[name]
@@ -67,42 +61,40 @@ def score_sampler(sampler: Sampler, testbed: Testbed, config: SamplingConfig) ->
     return sets
 
 
-def score_autoencoder(autoencoder: Autoencoder, testbed: Testbed) -> ClipSets:
-    shape, periodic = testbed.whole_maps(autoencoder.clips)
-    real = testbed.clips(shape).values
+def score_autoencoder(autoencoder: Autoencoder, held_out: HeldOutClips) -> ClipSets:
+    shape, periodic = held_out.whole_maps(autoencoder.clips)
+    real = held_out.clips(shape).values
     made, counts = _round_trip(autoencoder, real, periodic)
-    sets = ClipSets(
-        testbed, shape, {"model": made, "floor": testbed.clips(shape, "train", len(real)).values, "reference": real}
-    )
+    floor = held_out.clips(shape, "train", len(real)).values
+    sets = ClipSets(held_out, shape, {"model": made, "floor": floor, "reference": real})
     _add_errors(sets, ["model"])
     sets.add("model", codebook_scores(counts) | {"score": sets.scores["model"]["explained_variance"]})
     sets.add_field_scores()
-    sets.add_feature_scores(side=testbed.config.extractor_patch)
+    sets.add_feature_scores(side=held_out.config.extractor_patch)
     return sets
 
 
-def score_filler(filler: Filler, testbed: Testbed, config: FillingConfig) -> ClipSets:
-    """On the longest gaps that it learned. The given frames are left out of every score."""
-    shape, periodic = testbed.whole_maps(filler.clips)
-    real, between = testbed.clips(shape), slice(1, -1)
+def score_filler(filler: Filler, held_out: HeldOutClips, config: FillingConfig) -> ClipSets:
+    """The scores of a filler on the longest gaps that it learned. The given frames are left out of every score."""
+    shape, periodic = held_out.whole_maps(filler.clips)
+    real, between = held_out.clips(shape), slice(1, -1)
     ends, truth = real.values[:, [0, -1]], real.values[:, between]
-    ways = {"model": config} | {name: FillingConfig.parse({"instead": name}) for name in filler.baselines[1:]}
-    series = filled_gaps(filler, testbed, shape, real, ways) | baselines(ends, shape.length - 2)
+    fillings = {"model": config} | {name: FillingConfig.parse({"instead": name}) for name in filler.baselines[1:]}
+    series = filled_gaps(filler, held_out, shape, real, fillings) | baselines(ends, shape.length - 2)
     if isinstance(filler, Autoencoder):
         series["round_trip"] = _round_trip(filler, truth, periodic)[0]
     unknown = np.isnan(truth) | np.isnan(ends).any(axis=1, keepdims=True)  # to one of the methods, and so to all
-    series = {
-        name: np.where(unknown, np.float32("nan"), each) for name, each in (series | {"reference": truth}).items()
-    }
-    sets = ClipSets(testbed, shape, series | {"floor": testbed.clips(shape, "train", len(ends)).values[:, between]})
+    series["reference"] = truth
+    series = {name: np.where(unknown, np.float32("nan"), each) for name, each in series.items()}
+    sets = ClipSets(held_out, shape, series | {"floor": held_out.clips(shape, "train", len(ends)).values[:, between]})
     methods = [name for name in series if name != "reference"]
     _add_errors(sets, methods)
     for name in methods:
         sets.add(name, {"score": float(improvement(*(sets.scores[each]["relative_rmse"] for each in (name, "blend"))))})
     _add_difference(sets, merged_blocks(real.starts // shape.length))
     sets.add_field_scores()
-    sets.add_feature_scores(side=testbed.config.extractor_patch)
-    if testbed.split == "test":
+    sets.add_feature_scores(side=held_out.config.extractor_patch)
+    if held_out.split == "test":
         sets.add_nearest_training_clip(between)
     sets.arrays["ends"] = ends[:1]
     return sets
@@ -139,7 +131,7 @@ def _middle(errors: np.ndarray) -> np.ndarray:
 
 
 def _add_errors(sets: ClipSets, methods: Sequence[str]) -> None:
-    real, names, variance = sets.sets["reference"], sets.testbed.store.schema.names, _variance(sets)
+    real, names, variance = sets.sets["reference"], sets.held_out.store.schema.names, _variance(sets)
     low, high = (extreme.reduce(real, (0, 1, 3, 4)).astype("f8") for extreme in (np.fmin, np.fmax))
     sets.about["ranges"] = {name: [low[c].item(), high[c].item()] for c, name in enumerate(names)}
     span, some = np.where(high > low, high - low, np.nan), slice(None, None, -(-len(real) // SSIM_CLIPS))
@@ -164,16 +156,21 @@ def _add_errors(sets: ClipSets, methods: Sequence[str]) -> None:
 
 
 def _add_difference(sets: ClipSets, blocks: np.ndarray) -> None:
-    """The model's errors less the blend's, with intervals."""
-    variance, config = _variance(sets), sets.testbed.config
-    by_clip = np.stack([squared_errors(sets.sets[name], sets.sets["reference"]) for name in ("model", "blend")])
-    by_block = np.stack([by_clip[:, :, blocks == block].sum(axis=2) for block in np.unique(blocks)])
+    """Score the model's errors less the blend's, with intervals."""
+    variance, by_block = _variance(sets), {}
+    for name in ("model", "blend"):
+        by_clip = squared_errors(sets.sets[name], sets.sets["reference"])
+        by_block[name] = np.stack([by_clip[:, blocks == block].sum(axis=1) for block in np.unique(blocks)])
 
-    def differences(totals: list[np.ndarray]) -> dict[str, float]:
-        ours, theirs = totals[0]
-        return {
-            "relative_rmse": _relative_rmse(ours, variance) - _relative_rmse(theirs, variance),
-            "middle_rmse": _relative_rmse(_middle(ours), variance) - _relative_rmse(_middle(theirs), variance),
+    def score(resample: int) -> SeriesScores:
+        errors = {name: resampled_sum(each, resample) for name, each in by_block.items()}
+        scores = {
+            name: {
+                "relative_rmse": _relative_rmse(each, variance),
+                "middle_rmse": _relative_rmse(_middle(each), variance),
+            }
+            for name, each in errors.items()
         }
+        return difference(scores, "model", "blend")
 
-    sets.intervals["model - blend"] = estimates_by_block([by_block], differences, config.resamples, config.confidence)
+    sets.intervals = bootstrap(score, len(by_block["model"]), sets.held_out.config)

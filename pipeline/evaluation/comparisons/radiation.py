@@ -1,4 +1,4 @@
-"""How far the surrogate's radiation for a translated scene is from the original scene's true radiation."""
+"""How far the surrogate's radiation for an adjusted scene is from the original scene's true radiation."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,14 +11,15 @@ from pipeline.config.quantities import RADIATIVE_EFFECTS
 from pipeline.datasets.channels import Channels
 from pipeline.datasets.source import Fields
 from pipeline.datasets.store import Store
-from pipeline.evaluation.comparison import Comparison, FieldStream
+from pipeline.evaluation.comparisons.pooled import PooledComparison
+from pipeline.evaluation.excerpts import FieldStream
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.metrics.prediction import regression_scores, regression_sums
 from pipeline.models.protocols import Predictor
 
 
 class RadiationScores:
-    def __init__(self, surrogate: Predictor, store: Store, comparison: Comparison) -> None:
+    def __init__(self, surrogate: Predictor, store: Store, comparison: PooledComparison) -> None:
         self._surrogate, self._variables, self._domains = surrogate, store.schema.names, comparison.domains
         whole = Channels(store, comparison.raw.domain, "test", (*surrogate.schema.names, *surrogate.targets.names))
         self._original = replace(comparison.raw.source, whole=whole)

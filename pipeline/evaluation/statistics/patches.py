@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.datasets.patches import ENOUGH_VALID
 from pipeline.datasets.source import Fields
-from pipeline.evaluation.comparison import Excerpt, FieldStream
+from pipeline.evaluation.excerpts import Excerpt, FieldStream
 
 MOST_CELLS = 2**19
 FEWEST_PATCHES = 64  # even if they are large

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.datasets.source import Fields
-from pipeline.evaluation.comparison import FieldStream
+from pipeline.evaluation.excerpts import FieldStream
 from pipeline.metrics.distances import ratio
 
 LATITUDE_EDGES = np.linspace(-90, 90, 91)
 _LARGEST = 192, 384  # cells; a page shows no more
 
 
-class Pictures:
+class MapSummary:
+    """An example map, the mean map and the zonal means of a series."""
+
     def __init__(self, cells: np.ndarray) -> None:
         """`cells` is (variables, y, x): where means are taken."""
         variables, height, width = cells.shape
@@ -37,7 +39,7 @@ class Pictures:
         return self._arrays | {"mean": ratio(*self._by_cell).astype("f4"), "zonal": ratio(*self._by_band)}
 
     def _choose_example(self, fields: Fields, values: np.ndarray) -> None:
-        """The first step that is nearly as complete as any: no one's pick, and the same for every translation."""
+        """Keep the first step that is nearly as complete as any, which is the same for every method."""
         present = np.isfinite(values[self._crop]).sum(axis=(1, 2, 3))
         enough = 0.9 * present.max()
         if self._most_present < enough:

@@ -14,8 +14,8 @@ from pipeline.datasets.source import Fields, batches
 from pipeline.datasets.store import Store
 from pipeline.datasets.targets import Labelled
 from pipeline.errors import DataError
-from pipeline.evaluation.comparison import excerpt
-from pipeline.metrics.bootstrap import estimates_by_block, merged_blocks
+from pipeline.evaluation.bootstrap import SeriesScores, bootstrap, merged_blocks, resampled_sum
+from pipeline.evaluation.excerpts import excerpt
 from pipeline.metrics.prediction import confusion, prediction_scores, prediction_sums
 from pipeline.models.model_file import ModelFile
 from pipeline.models.protocols import Predictor
@@ -25,7 +25,7 @@ DRAWN_VALUES = 20_000
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledBatch:
     domain: str
     inputs: Fields
     truth: np.ndarray
@@ -35,7 +35,7 @@ class Examples:
 
 def score_predictor(model: ModelFile, store: Store, split: str, steps: int | None) -> dict[str, float]:
     predictor, sums, count = model.predictor, [], 0
-    for some in _examples(model, store, split, lambda _: steps):
+    for some in _labelled_batches(model, store, split, lambda _: steps):
         predicted = predictor.predict(some.inputs, some.domain, some.periodic)
         sums.append(prediction_sums(predicted, some.truth, predictor.targets.classes))
         count += len(predicted)
@@ -45,12 +45,13 @@ def score_predictor(model: ModelFile, store: Store, split: str, steps: int | Non
 def evaluate_predictor(
     model: ModelFile, store: Store, config: EvaluationConfig
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """What evaluation.json and evaluation.npz hold."""
     predictor, targets = model.predictor, model.predictor.targets
-    training = _examples(model, store, "train", lambda cells: max(4, BASELINE_CELLS // cells))
-    baseline = Baseline(targets, ((some.domain, some.inputs.values, some.truth) for some in training))
+    training = _labelled_batches(model, store, "train", lambda cells: max(4, BASELINE_CELLS // cells))
+    baseline = PredictionBaseline(targets, ((some.domain, some.inputs.values, some.truth) for some in training))
     by_block: dict[str, dict[int, Any]] = defaultdict(lambda: defaultdict(int))
-    picture, steps, beyond = _Picture(bool(targets.classes)), dict[str, int](), np.zeros(2)
-    for some in _examples(model, store, "test", lambda _: config.test_steps):
+    picture, steps, beyond = _PredictionSample(bool(targets.classes)), dict[str, int](), np.zeros(2)
+    for some in _labelled_batches(model, store, "test", lambda _: config.test_steps):
         predicted = predictor.predict(some.inputs, some.domain, some.periodic)
         both = predicted, np.where(np.isnan(predicted), np.nan, baseline(some.domain, some.inputs.values))
         for block in np.unique(some.blocks):
@@ -62,47 +63,41 @@ def evaluate_predictor(
         steps[some.domain] = steps.get(some.domain, 0) + len(predicted)
         beyond += predictor.beyond_training(some.inputs, some.domain).sum(), np.isfinite(some.inputs.values).sum()
 
-    def score(totals: list[np.ndarray]) -> dict[str, float]:
-        ours, theirs = (_scores(predictor, sums) for sums in np.sum(totals, axis=0))
-        series = {"model": ours, "baseline": theirs, "model - baseline": {"score": ours["score"] - theirs["score"]}}
-        return {f"{name}\n{key}": value for name, scores in series.items() for key, value in scores.items()}
-
-    table: dict[str, dict[str, list[float]]] = defaultdict(dict)
     sums = [np.stack(list(blocks.values())) for blocks in by_block.values()]
-    for key, estimate in estimates_by_block(sums, score, config.resamples, config.confidence).items():
-        series, _, name = key.partition("\n")
-        table[series][name] = estimate
-    scores = {name: estimate[0] for name, estimate in table["model"].items()}
-    record = {
-        "scores": scores | {"steps": sum(steps.values())},
-        "data": {
-            "variables": {variable.name: variable.units for variable in predictor.schema.variables},
-            "synthetic": bool(store.synthetic),
-            "notes": list(store.notes),
-            "series": {domain: {"files": store.files[domain], "steps": count} for domain, count in steps.items()},
-            "beyond_training": beyond[0] / max(beyond[1], 1),
-        },
+
+    def score(resample: int) -> SeriesScores:
+        ours, theirs = (
+            _scores(predictor, each) for each in np.sum([resampled_sum(each, resample) for each in sums], axis=0)
+        )
+        return {"model": ours, "baseline": theirs, "model - baseline": {"score": ours["score"] - theirs["score"]}}
+
+    estimates = bootstrap(score, min(map(len, sums)), config)
+    series = {domain: {"files": store.files[domain], "steps": count} for domain, count in steps.items()}
+    contents = {
+        "scores": {key: each.value for key, each in estimates["model"].items()} | {"steps": sum(steps.values())},
+        "data": {"series": series, "beyond_training": beyond[0] / max(beyond[1], 1)},
         "targets": targets.plain(),
-        "estimates": dict(table),
+        "estimates": estimates,
     }
-    return record, picture.arrays()
+    return contents, picture.arrays()
 
 
 def _scores(predictor: Predictor, sums: np.ndarray) -> dict[str, float]:
     return prediction_scores(sums, predictor.targets.names, predictor.targets.classes)
 
 
-def _examples(
+def _labelled_batches(
     model: ModelFile, store: Store, split: str, most_steps: Callable[[int], int | None]
-) -> Iterator[Examples]:
-    """`most_steps` is given the cells of a map."""
+) -> Iterator[LabelledBatch]:
+    """The inputs and targets of a split in each domain. `most_steps` takes the number of cells in a map."""
     predictor, targets = model.predictor, model.predictor.targets
     wanted = {variable.name: variable.units for variable in predictor.schema.variables}
     wanted |= {name: units for name, units in zip(targets.names, targets.units, strict=True) if name not in OF_STEPS}
     if not (domains := [domain for domain in predictor.domains if domain in store.domains]):
         raise DataError(f"{model.path}: it learned from {predictor.domains[0]}. Give --{predictor.domains[0]}.")
     for domain in domains:
-        for name, units in wanted.items() - channel_units(store, domain).items():
+        if lacking := wanted.items() - channel_units(store, domain).items():
+            name, units = min(lacking)
             raise DataError(f"{model.path}: it needs {name} in '{units}', which {store.files[domain]} does not give.")
         whole = Labelled(store, domain, split, predictor.schema.names, targets)
         if whole.labels is not None and np.isnan(whole.labels).all():
@@ -112,10 +107,10 @@ def _examples(
         for fields in batches(source):
             inputs, maps = np.split(fields.values, [len(predictor.schema.names)], axis=1)
             own_blocks = blocks[fields.start : fields.start + len(maps)]
-            yield Examples(domain, replace(fields, values=inputs), targets.truth(maps), own_blocks, whole.periodic)
+            yield LabelledBatch(domain, replace(fields, values=inputs), targets.truth(maps), own_blocks, whole.periodic)
 
 
-class _Picture:
+class _PredictionSample:
     """What a report draws: the confusion matrix, or an even sample of predictions with their true values."""
 
     def __init__(self, classifies: bool) -> None:
@@ -137,7 +132,7 @@ class _Picture:
         return dict(zip(("predicted", "truth"), np.split(self._kept[:, 1:].astype("f4"), 2, axis=1), strict=True))
 
 
-class Baseline:
+class PredictionBaseline:
     """What a predictor has to beat: linear regression in each domain, or else always naming the commonest class."""
 
     def __init__(self, targets: Targets, training: Iterable[tuple[str, np.ndarray, np.ndarray]]) -> None:

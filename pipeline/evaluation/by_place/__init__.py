@@ -1,1 +1,0 @@
-"""Scores of records of fixed places: cell by cell, season by season, and beside three references."""

@@ -85,7 +85,7 @@ def test_the_pieces_outlast_the_cluster(continent, tmp_path):
         cluster.scheduler.kill()
         assert "lost contact" in process.finish(1)
     with background(as_process(continent.adjusting(output)), tmp_path) as process:
-        assert re.search(r"Translating: \d of 6 pieces were finished before", process.finish())
+        assert re.search(r"Adjusting: \d of 6 pieces were finished before", process.finish())
     continent.assert_as_alone(output)
 
 

@@ -5,8 +5,9 @@ import pytest
 from scipy.special import ndtr, ndtri
 
 from pipeline.models.translation.local import kernels
+from pipeline.models.translation.local.compression import compressed, decompressed
 from pipeline.models.translation.local.distribution import KNOTS
-from pipeline.models.translation.local.quantity import FRACTION
+from pipeline.models.translation.local.quantity import FRACTION, Quantity
 from pipeline.models.translation.local.seasons import sorted_by_cell
 
 SCORES = np.linspace(-5, 5, 20_001, dtype="f4")
@@ -61,3 +62,17 @@ def test_knots_are_interpolated_both_ways():
     assert scores == pytest.approx(np.interp(values, knots, KNOTS), abs=1e-5)
     kernels.from_knots(scores, *tables)
     assert scores == pytest.approx(values.clip(knots[0], knots[-1]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "bounds", "relative", "absolute"),
+    [("mean", (None, None), 0, 0), ("shape", (None, None), 2.5e-4, 5e-4), ("shape", (0, None), 2.5e-4, 0)],
+)
+def test_stored_tables_keep_their_digits_and_their_order(name, bounds, relative, absolute):
+    rng = np.random.default_rng(0)
+    table = np.sort(rng.normal(size=(12, 1, 3, 4, 29)) * 10.0 ** rng.integers(-12, 12, (12, 1, 3, 4, 1))).astype("f4")
+    table[0, 0, 0] = 0
+    found = decompressed(compressed(table, name, Quantity(name="x", bounds=bounds)))
+    np.testing.assert_allclose(found, table, relative, absolute)
+    assert (np.diff(found) >= 0).all()
+    assert not found[0, 0, 0].any()

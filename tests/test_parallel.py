@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 import zipfile
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ import pipeline
 from pipeline.cli import main
 from pipeline.config.section import size_in_bytes
 from pipeline.datasets import tiling
+from pipeline.datasets.io.journal import Journal
 from pipeline.parallel import progress
 from pipeline.parallel.workers import MB, PROGRAM_BYTES, Workers
 from pipeline.training import stored_arrays
@@ -64,7 +66,7 @@ def test_each_cell_of_each_tile_loses_its_own_bias_and_keeps_the_signal(continen
 @pytest.mark.parametrize("smooth_cells", [0, 2])
 def test_no_value_depends_on_the_tiles(tmp_path, monkeypatch, smooth_cells):
     sim, obs = (
-        r.fields(tas=r.weather(), pr=r.rain(wet, 4))
+        r.fields(tas=283 + r.weather(), pr=r.rain(wet, 4))
         for r, wet in ((Region(0, 3, (9, 11)), 0.3), (Region(1, 3, (9, 11)), 0.6))
     )
     fine = {"lat": sim.lat.copy(data=sim.lat / 4), "lon": sim.lon.copy(data=sim.lon / 4)}
@@ -125,16 +127,47 @@ def test_sizes_as_people_type_them(continent, tmp_path, capsys):
 def test_a_log_is_told_the_time_left(caplog, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
     with caplog.at_level(logging.INFO, "pipeline"):
-        Workers(1).map("Translating", max, 0, range(4), 0)
-    assert caplog.messages[0] == "Translating: 1 of 4 pieces (about 3 min left)"
+        Workers(1).map("Adjusting", max, 0, range(4), 0)
+    assert caplog.messages[0] == "Adjusting: 25% (about 3 min left)"
 
 
-def test_what_the_first_block_sets_off_is_not_in_the_time_left(caplog, monkeypatch):
-    monkeypatch.setattr(progress, "time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
+def test_one_bar_spans_all_stages_and_members(continent, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(progress, "LONGEST_SILENCE", 0)
     with caplog.at_level(logging.INFO, "pipeline"):
-        for seconds in progress.with_progress("Writing", [9000, 60, 60, 60]):
-            clock.now += seconds
-    assert caplog.messages[0] == "Writing: 1 of 3 pieces (about 2 min left)"
+        continent.adjust(tmp_path / "out.nc", "--members=2")
+    titles, shares = zip(*re.findall(r"(\w+): (\d+)% \(about", "\n".join(caplog.messages)), strict=True)
+    assert set(titles) == {"Adjusting"}
+    assert list(map(int, shares)) == sorted(map(int, shares))
+    assert 90 < int(shares[-1]) < 100
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_writing_goes_on_with_one_member_on_disk(continent, tmp_path, monkeypatch, caplog, suffix, is_damaged):
+    output, written, add = tmp_path / f"out.{suffix}", [], Journal.add
+
+    def add_or_stop(journal, number, values):
+        assert len({piece.parent for piece in finished_pieces(output)}) == 1
+        add(journal, number, values)
+        written.append(number)
+        if len(written) == 9:  # in the second member, of six blocks each
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "add", add_or_stop)
+    arguments = continent.adjusting(output, "--members=2")
+    with suppress(KeyboardInterrupt):
+        main(arguments)
+    (draft,) = tmp_path.glob(f".*.pieces/*/*/output/0.{suffix}")
+    if is_damaged:
+        with (draft if suffix == "nc" else min(draft.glob("tas/0*"))).open("r+b") as file:
+            file.seek(file.seek(0, 2) // 3)
+            file.write(bytes(4096))
+    assert main(arguments) == 0
+    assert ("written anew" in caplog.text) == is_damaged
+    assert (len(written) == len(set(written))) != is_damaged
+    found = xr.load_dataset(output)
+    assert_alike(found.isel(member=0, drop=True), continent.adjusted)
+    assert_alike(found["tas"].isel(member=1, drop=True), continent.adjusted["tas"])
 
 
 def test_a_killed_adjustment_goes_on_from_its_whole_pieces(continent, tmp_path):
@@ -147,7 +180,7 @@ def test_a_killed_adjustment_goes_on_from_its_whole_pieces(continent, tmp_path):
     with damaged.open("r+b") as file:
         file.write(bytes(4096))
     with background(as_process(arguments), tmp_path) as process:
-        assert f"Translating: {len(whole)} of 6 pieces were finished before" in process.finish()
+        assert f"Adjusting: {len(whole)} of 6 pieces were finished before" in process.finish()
     assert_alike(xr.load_dataset(output).isel(member=0, drop=True), continent.adjusted)
     assert not list(tmp_path.glob(".*"))
 

@@ -20,7 +20,7 @@ def write_chunks(stored: h5py.Dataset, region: Slices, values: np.ndarray, threa
         part = part.astype(dtype, order="C")
         if fill is not None and dtype.kind == "f":
             np.copyto(part, fill, where=np.isnan(part))
-        return _deflated(part) if part.shape == whole else part
+        return deflated(part) if part.shape == whole else part
 
     places = list(stored.iter_chunks(region))
     shares = [places[i::threads] for i in range(threads)]
@@ -33,7 +33,7 @@ def write_chunks(stored: h5py.Dataset, region: Slices, values: np.ndarray, threa
                     stored[place] = part
 
 
-def _deflated(chunk: np.ndarray) -> bytes:
+def deflated(chunk: np.ndarray) -> bytes:
     """A chunk as HDF5 would shuffle and deflate it. ISA-L writes zlib's format, several times as fast."""
     planes, compressor = np.ascontiguousarray(chunk.reshape(-1, 1).view("u1").T), isal_zlib.compressobj(1)
     # A block for each byte of the numbers, since each has its own frequencies.

@@ -4,16 +4,18 @@ xarray lays the files out. Their blocks are then computed in the order of the re
 model is quickest, and needs the least memory, when it goes through one member at a time from start to end.
 """
 
+import logging
 import operator
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.array as da
 import h5py
@@ -25,8 +27,11 @@ from pipeline.datasets.io.axes import position_kind, referenced
 from pipeline.datasets.io.blocks import Blocks
 from pipeline.datasets.io.damage import needs_extra
 from pipeline.datasets.io.deflating import write_chunks
+from pipeline.datasets.io.journal import Journal
 from pipeline.datasets.io.times import SECONDS, decode
 from pipeline.datasets.io.units import conversion
+
+log = logging.getLogger(__name__)
 
 CONVENTIONS = "CF-1.9"
 RESULTS = "results"  # begins the names of the dask arrays that set the order
@@ -35,15 +40,17 @@ SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**20  # values
 _NOT_FOR_COORDINATES = ("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "actual_range")
 _HDF5_OWN = ("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST")
 
-Put = Callable[[Any, np.ndarray], None]
-Show = Callable[[list[Any]], Iterable[Any]]  # goes through the blocks, and may show progress
+Name = TypeVar("Name")
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]  # of so many blocks; it is told of each
 
 
 def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
     """An output as xarray would open it from a file, with the auxiliary coordinates marked as such."""
     pending = {} if lazy else {name: v.data for name, v in output.variables.items() if v.chunks}
     arrays = {name: np.empty(values.shape, values.dtype) for name, values in pending.items()}
-    _fill([(values, partial(operator.setitem, arrays[name])) for name, values in pending.items()])
+    blocks = Blocks(list(pending.values()))
+    for name, key, region in _in_order(pending, blocks):
+        (arrays[name][region],) = blocks.compute([key])
     fields = output.encoding["fields"]
     own = {k: v.copy(k not in fields, arrays.get(k)) for k, v in output.variables.items()}
     pointed_at = [name for field in fields for name in own[field].attrs.pop("coordinates", "").split()]
@@ -52,32 +59,71 @@ def for_python(output: xr.Dataset, lazy: bool) -> xr.Dataset:
     return result if lazy else result.load()
 
 
-def write(outputs: Mapping[Path, xr.Dataset], threads: int = 1, show: Show = iter) -> None:
-    """Write each output to its path. Its encoding names the `fields`; all other variables describe those."""
-    jobs: list[tuple[da.Array, Put]] = []
-    for path, output in outputs.items():
-        is_zarr, time = path.suffix.lower() == ".zarr", output.encoding.get("time")
-        output = _conforming(output, output.encoding["fields"], is_zarr)
-        (_lay_out_zarr if is_zarr else partial(_lay_out_netcdf, time=time))(path, output)
-        for name, variable in ((str(name), v) for name, v in output.variables.items() if v.chunks):
-            is_deflated = "zlib" in variable.encoding and name not in output.dims
-            put: Any = _put_zarr if is_zarr else partial(_put_deflated, threads) if is_deflated else _put_netcdf
-            jobs.append((variable.data, partial(put, path, name)))
-    _fill(jobs, show)
+def write(
+    outputs: Mapping[Path, xr.Dataset],
+    threads: int = 1,
+    progress: Progress = lambda _: nullcontext(lambda: None),
+    journal_path: Path | None = None,
+) -> None:
+    """Write each output to its path. Its encoding names the `fields`; all other variables describe those.
+
+    With a journal, the files that a killed call has left are continued. They are read back at the end, and if the
+    kill has damaged one, all are written anew.
+    """
+    made = {path: _conforming(each, each.encoding["fields"], _is_zarr(path)) for path, each in outputs.items()}
+    lazy = {(path, str(name)): v.data for path, each in made.items() for name, v in each.variables.items() if v.chunks}
+    blocks, journal = Blocks(list(lazy.values())), Journal(journal_path)
+    todo = _in_order(lazy, blocks)
+
+    def fill() -> None:
+        lacking = [number for number in range(len(todo)) if number not in journal.blocks]
+        with progress(len(lacking)) as one_done:
+            for number in lacking:
+                (path, name), key, region = todo[number]
+                (values,) = blocks.compute([key])
+                is_deflated = "zlib" in made[path].variables[name].encoding and name not in made[path].dims
+                put = _put_zarr if _is_zarr(path) else partial(_put_deflated, threads) if is_deflated else _put_netcdf
+                put(path, name, region, values)
+                journal.add(number, values)
+                one_done()
+
+    if journal.blocks and all(map(Path.exists, made)):
+        log.info("Writing: %d of %d blocks were finished before.", len(journal.blocks), len(todo))
+        with suppress(OSError, RuntimeError, KeyError, ValueError):  # as the libraries report damage
+            fill()
+            if all(journal.holds(i, _stored(*place, region)) for i, (place, _, region) in enumerate(todo)):
+                return
+        log.warning("The unfinished output was damaged, and is written anew.")
+    journal.clear()
+    for path, output in made.items():
+        if _is_zarr(path):
+            _lay_out_zarr(path, output)
+        else:
+            path.unlink(missing_ok=True)  # it may be a link to a finished output
+            _lay_out_netcdf(path, output, outputs[path].encoding.get("time"))
+    fill()
 
 
-def _fill(jobs: Sequence[tuple[da.Array, Put]], show: Show = iter) -> None:
-    """Compute each array block by block, in the order of the results, and hand the blocks to its `Put`."""
-    if not jobs:
-        return
-    blocks, todo = Blocks([values for values, _ in jobs]), []
-    for values, put in jobs:
+def _in_order(arrays: Mapping[Name, da.Array], blocks: Blocks) -> list[tuple[Name, Any, Any]]:
+    """The array, the dask key and the region of each block, in the order of the results that they come from."""
+    todo = []
+    for name, values in arrays.items():
         for index, region in zip(np.ndindex(values.numblocks), da.core.slices_from_chunks(values.chunks), strict=True):
             key = values.name, *index
             needs = [k[:2] for k in blocks.tasks([key]) if str(k[0]).startswith(RESULTS)]
-            todo.append((min(needs, default=()), key, region, put))
-    for _, key, region, put in show(sorted(todo, key=operator.itemgetter(0))):
-        put(region, *blocks.compute([key]))
+            todo.append((min(needs, default=()), name, key, region))
+    return [each[1:] for each in sorted(todo, key=operator.itemgetter(0))]
+
+
+def _is_zarr(path: Path) -> bool:
+    return path.suffix.lower() == ".zarr"
+
+
+def _stored(path: Path, name: str, region: Any) -> np.ndarray:
+    if _is_zarr(path):
+        return np.asarray(import_module("zarr").open_array(path / name, mode="r")[region])
+    with h5py.File(path, "r", locking=False) as file:
+        return file[name][region]
 
 
 def _lay_out_netcdf(path: Path, output: xr.Dataset, time: str | None) -> None:
@@ -115,9 +161,7 @@ def _lay_out_zarr(path: Path, output: xr.Dataset) -> None:
 
 
 def _put_zarr(path: Path, name: str, region: Any, values: np.ndarray) -> None:
-    import zarr
-
-    zarr.open_array(path / name, mode="r+")[region] = values
+    import_module("zarr").open_array(path / name, mode="r+")[region] = values
 
 
 @contextmanager

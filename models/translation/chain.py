@@ -118,9 +118,9 @@ class Chain(Translator):
 
     def _in_pieces(self, source: Source, job: Job, scratch: Scratch) -> Source:
         result = scratch.planned(f"result-{job.member}", source, [whole_map(source.shape[2:])])
-        if not scratch.is_finished("Translating", result):
+        if not scratch.is_finished("Adjusting", result):
             afresh = partial(_afresh, plan_stages(self.stages, source, job), source, job)
-            scratch.make("Translating", result, afresh, bytes_for_maps(source, NETWORK_COPIES))
+            scratch.make("Adjusting", result, afresh, bytes_for_maps(source, NETWORK_COPIES))
         if job.warns:
             self.warn_beyond_training(source, job)
         return result

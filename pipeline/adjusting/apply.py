@@ -1,9 +1,10 @@
 """Apply a model file to a dataset in memory, or to files."""
 
 import logging
+import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
 from pipeline.datasets.io.files import FileSet, NotOneSeries
+from pipeline.datasets.io.journal import JOURNAL
 from pipeline.datasets.io.layout import VariableMap, by_file, laid_out
 from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
@@ -32,7 +34,8 @@ from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import CANNOT_REDRAW, ModelFile
 from pipeline.models.translation.local.admission import require_adjustable, unlearned
-from pipeline.parallel.progress import with_progress
+from pipeline.models.translation.local.translator import LocalTranslator
+from pipeline.parallel.progress import ADJUSTING, NETWORK, RANKING, READING, WRITING, one_bar, progress
 from pipeline.parallel.scratch import Scratch
 
 log = logging.getLogger(__name__)
@@ -91,9 +94,13 @@ class Application(ABC):
             if outputs.is_table:
                 prediction.write_csv(asides)
             else:
-                write(asides, scratch.workers.threads, partial(with_progress, "Writing"))
+                with self._progress():
+                    _write_by_drafts(asides, scratch)
         scratch.clear()
         return list(made)
+
+    def _progress(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _with_methods(self, output: xr.Dataset, config: Section) -> xr.Dataset:
         return output.assign_attrs({metadata.METHODS: methods_paragraph(self.model, config)})
@@ -107,6 +114,18 @@ class Application(ABC):
     def _history(self) -> str:
         settings = self._settings | self.reading.model_dump(mode="json", exclude_defaults=True)
         return metadata.history_line(self.verb, self.model, settings)
+
+
+def _write_by_drafts(outputs: Mapping[Path, xr.Dataset], scratch: Scratch) -> None:
+    """The files are written among the pieces, where they outlast a kill, and then put at their paths."""
+    (folder := scratch.folder / "output").mkdir(parents=True, exist_ok=True)
+    drafts = {folder / f"{number}{path.suffix}": output for number, (path, output) in enumerate(outputs.items())}
+    write(drafts, scratch.workers.threads, partial(progress, WRITING), folder / JOURNAL)
+    for draft, path in zip(drafts, outputs, strict=True):
+        try:
+            path.hardlink_to(draft)  # so that the draft is still there if a kill comes before the output is published
+        except OSError:
+            shutil.move(draft, path)
 
 
 def _maps(given: ModelInput, results: VariableMap, for_each_file: bool) -> Iterator[tuple[str, xr.Dataset]]:
@@ -139,6 +158,15 @@ class Translating(Application):
     def _settings(self) -> dict[str, Any]:
         return self.translation.plain() | self.output.plain()
 
+    def _progress(self) -> AbstractContextManager[None]:
+        translator, members = self.model.translator, self.output.members
+        of_a_member = {ADJUSTING: 6, WRITING: 2}
+        if isinstance(translator, LocalTranslator) and translator.network:
+            of_a_member |= {RANKING: 3, NETWORK: 8}
+        once = {READING: 1} if isinstance(translator, LocalTranslator) else {}
+        costs = once | of_a_member | {WRITING: members * of_a_member[WRITING]}  # all members are written in one stage
+        return one_bar(ADJUSTING, costs, sum(once.values()) + members * sum(of_a_member.values()))
+
     def _outputs(
         self, files: FileSet, for_each_file: bool, scratch: Scratch | None = None
     ) -> Iterator[tuple[str, xr.Dataset]]:
@@ -161,6 +189,8 @@ class Translating(Application):
         translate = partial(part.translation, translator) if part else partial(translator.translation, given.source)
 
         def reader(member: int) -> Reader:
+            if scratch:  # members are written one after the other
+                scratch.drop(f"result-{member - 1}")
             translated = translate(config, member, scratch)
             return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 

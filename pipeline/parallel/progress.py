@@ -1,10 +1,10 @@
-"""How far a round of pieces has got, and the time that is left."""
+"""Show how far long work has got, and the time that is left: as a bar on a terminal, and otherwise in the log."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
@@ -12,34 +12,49 @@ from pipeline.console import time_left
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 LONGEST_SILENCE = 30.0  # seconds, in a log that has no bar
+READING, RANKING, NETWORK, ADJUSTING, WRITING = "Reading", "Ranking", "The network", "Adjusting", "Writing"
+LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+
+_bar: ContextVar["_Bar | None"] = ContextVar("bar", default=None)
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and otherwise a line now and then. Quick work stays silent."""
-    started = said_at = time.monotonic()
-    done = 0
-
-    def one_done() -> None:
-        nonlocal done, said_at
-        done += 1
-        bar.update()
-        if bar.disable and done < total and (now := time.monotonic()) - said_at >= LONGEST_SILENCE:
-            log.info("%s: %d of %d pieces (%s)", title, done, total, time_left((now - started) * (total / done - 1)))
-            said_at = now
-
+def one_bar(title: str, costs: Mapping[str, float], total: float) -> Iterator[None]:
+    """Show all stages of the block in one bar. `costs` are those of one run of each stage, and `total` of all runs."""
     is_silent = not log.isEnabledFor(logging.INFO)
-    with tqdm(desc=title, total=total, unit="piece", disable=is_silent or None, leave=False, delay=1) as bar:
-        yield one_done
+    with tqdm(desc=title, total=1, bar_format=LAYOUT, disable=is_silent or None, leave=False, delay=1) as display:
+        token = _bar.set(_Bar(title, display, {stage: cost / total for stage, cost in costs.items()}))
+        try:
+            yield
+        finally:
+            _bar.reset(token)
 
 
-def with_progress(title: str, items: Sequence[T]) -> Iterator[T]:
-    """From the second item on. The first may start long work of its own, which says nothing of the time left."""
-    yield from items[:1]
-    with progress(title, len(items[1:])) as one_done:
-        for item in items[1:]:
-            yield item
-            one_done()
+@contextmanager
+def progress(stage: str, pieces: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each piece of a stage. Outside of `one_bar`, the stage gets a bar of its own."""
+    with ExitStack() as stack:
+        if not _bar.get():
+            stack.enter_context(one_bar(stage, {stage: 1}, 1))
+        bar = _bar.get()
+        assert bar
+        yield lambda: bar.advance(bar.shares.get(stage, 0) / pieces)
+
+
+class _Bar:
+    def __init__(self, title: str, display: tqdm, shares: Mapping[str, float]) -> None:
+        self._title, self._display, self.shares, self._done = title, display, shares, 0.0
+        self._started = self._said_at = time.monotonic()
+
+    def advance(self, share: float) -> None:
+        self._done += share
+        if not share or self._done > 0.999:
+            return
+        now = time.monotonic()
+        left = time_left((now - self._started) * (1 / self._done - 1))
+        self._display.set_postfix_str(left, refresh=False)
+        self._display.update(share)
+        if self._display.disable and now - self._said_at >= LONGEST_SILENCE:
+            log.info("%s: %.0f%% (%s)", self._title, 100 * self._done, left)
+            self._said_at = now

@@ -53,9 +53,9 @@ class Scratch:
     def is_finished(self, title: str, pieces: Pieces) -> bool:
         return all(map(pieces.is_there, range(pieces.count))) and not self._lacking(title, pieces)
 
-    def drop(self, pieces: Pieces) -> None:
-        self._finished.discard(pieces.folder)
-        shutil.rmtree(pieces.folder, ignore_errors=True)
+    def drop(self, name: str) -> None:
+        self._finished.discard(self.folder / name)
+        shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -128,7 +128,8 @@ class OutputStep(Step):
 
     def work_files(self) -> list[Path]:
         assert self.pieces_folder
-        return [*self.targets(), *(self.pieces_folder / self.kept_pieces).rglob("*.f4")]
+        kept = self.pieces_folder / self.kept_pieces
+        return [*self.targets(), *kept.rglob("*.f4"), *kept.glob("*/output/*.txt")]
 
     def summary(self) -> str:
         if names := [path.name for path in self.outputs.left_over()]:

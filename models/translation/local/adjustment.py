@@ -102,18 +102,18 @@ class Adjustment:
 
     def values(self, scratch: Scratch, rules: Rules, network: Stage | None) -> Pieces:
         result = scratch.planned(f"result-{self.job.member}", self.given, self.given.tiles, by_tile=True)
-        if scratch.is_finished("Translating", result):
+        if scratch.is_finished("Adjusting", result):
             return result
         ordered = self._planned(scratch, "network") if network else None
         if network and ordered and not scratch.is_finished("The network", ordered):
             scores = self.scores(scratch)
             needed = bytes_for_maps(scores, NETWORK_COPIES)
             scratch.make("The network", ordered, lambda _: network.forward(scores, self.job), needed)
-            scratch.drop(scores)
+            scratch.drop(scores.folder.name)
         slow = network.variability(self.job) if network and self.measurements else None
-        scratch.make("Translating", result, lambda n: _Tile(self, n).values(rules, ordered, slow), self._bytes)
+        scratch.make("Adjusting", result, lambda n: _Tile(self, n).values(rules, ordered, slow), self._bytes)
         if ordered:
-            scratch.drop(ordered)
+            scratch.drop(ordered.folder.name)
         return result
 
     @property

@@ -18,6 +18,7 @@ from pipeline.datasets.years import LONGEST_BRIDGE, match_years
 from pipeline.errors import DataError
 from pipeline.models.translation.local.bias import Sample, fit_pair
 from pipeline.models.translation.local.climate import FEWEST_VALUES
+from pipeline.models.translation.local.compression import compressed
 from pipeline.models.translation.local.ranges import Ranges
 from pipeline.models.translation.local.seasons import MONTHS, NO_SMOOTHING, TINY, Smoothing, sums_and_counts
 from pipeline.models.translation.local.shapes import RIM
@@ -155,7 +156,7 @@ class _Fit:
                 kept = self.kept / f"{sample.digest()}.npz" if self.kept and domain == "obs" else None
                 sides[domain] = cached(kept, sample.measure)
             for domain, fitted in fit_pair(sides, quantity, self.smoothing).items():
-                tables[domain] |= {f"{c} {name}": table for name, table in fitted.items()}
+                tables[domain] |= {f"{c} {name}": compressed(each, name, quantity) for name, each in fitted.items()}
         for domain, each in tables.items():
             with written(path.with_suffix(f".{domain}")) as file:
                 write_arrays(file, each)

@@ -11,6 +11,7 @@ from pipeline.datasets.places import hours_of
 from pipeline.datasets.source import Source, Timeline
 from pipeline.datasets.tiling import Window, sides_of
 from pipeline.models.translation.local.climate import Climate, Periods
+from pipeline.models.translation.local.compression import decompressed
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.ranges import Ranges
 from pipeline.models.translation.local.regridding import NEAREST, Regridder, grids_of
@@ -70,8 +71,8 @@ class LocalTables:
                 (regrid.weights > 0) & (y >= rows.start) & (y < rows.stop) & (x >= columns.start) & (x < columns.stop)
                 for regrid, (y, x) in zip(regridders, places, strict=True)
             ]
-            for key, stored in arrays.read().items() if np.any(are_here) else ():
-                c = int(key.split()[0])
+            for key, packed in arrays.read().items() if np.any(are_here) else ():
+                c, stored = int(key.split()[0]), decompressed(packed)
                 (y, x), weights, is_here = places[c], regridders[c].weights, are_here[c]
                 if key not in found:
                     found[key] = np.zeros((*stored.shape[:2], *y.shape[:2], *stored.shape[4:]), "f4")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 from scipy.special import ndtr
 
-GRIDS = {2_500: (50, 50), 25_000: (125, 200)}
+GRIDS = {2_500: (50, 50), 25_000: (125, 200), 250_000: (200, 1250)}
 UNITS = {"tas": "K", "pr": "mm/d"}
 SCORED = {"lat": slice(15, 35), "lon": slice(15, 35)}  # cells on which errors are measured; seams of tiles cross them
 FIRST_YEAR = 1981

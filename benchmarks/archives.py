@@ -1,31 +1,43 @@
-"""Fit to and adjust synthetic archives, from NetCDF to NetCDF, beside xsdba: python -m benchmarks.archives
+"""Fit to and adjust synthetic archives, from NetCDF to NetCDF, beside other tools: python -m benchmarks.archives
 
-The parts are quantile, default, scaling and tables. All of them take about 50 minutes, and 30 GB of disk.
+The parts are race, limits, lazy and tables. All of them take about half an hour, and 40 GB of disk.
 """
 
 import argparse
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 import pipeline
 from benchmarks import archive_peers as peers
-from benchmarks.archive_cases import SCORED, UNITS, archive
-from benchmarks.cost import Cost, cost_of
+from benchmarks.archive_cases import GRIDS, SCORED, UNITS, archive
+from benchmarks.cost import cost_of
 from benchmarks.steps import alone
 from benchmarks.stored import Row, save
 
-YEARS, CELLS = 30, (2_500, 25_000)
+YEARS = {2_500: 30, 25_000: 30, 250_000: 3}  # by the number of cells
+RACED = 2_500, 25_000
 BUDGET = "2G"
 LEVELS = np.linspace(0.02, 0.98, 25)
-MBCN_CELLS = {"lat": slice(15, 25), "lon": slice(15, 35)}  # among the scored ones
 GLOBE = 720, 1440
+FAMILIES = {"quantile": "sim2obs quantile mapping", "cyclegan": "sim2obs, default"}
+# A slow method is timed on the cells of a window, which has scored ones in it, and its time is scaled to the grid.
+PEERS: dict[str, tuple[Callable[..., float], dict[str, slice]]] = {
+    "a plain read and write": (peers.plain_copy, {}),
+    "the same, compressed": (partial(peers.plain_copy, compress=True), {}),
+    "python-cmethods QDM, no seasons": (peers.cmethods_qdm, {"lat": slice(50), "lon": slice(100)}),
+    "xsdba QDM by month": (peers.qdm, {"lat": slice(50), "lon": slice(100)}),
+    "xsdba MBCn": (peers.mbcn, {"lat": slice(15, 25), "lon": slice(15, 35)}),
+}
 
 
 def errors(adjusted: Path, case: Path) -> dict[str, float]:
@@ -37,96 +49,105 @@ def errors(adjusted: Path, case: Path) -> dict[str, float]:
     return {name: float(np.sqrt(np.mean((got[name] - wanted[name]).data ** 2))) for name in UNITS}
 
 
-def ours(case: Path, threads: int, family: str, budget: str = BUDGET) -> tuple[Cost, dict[str, float]]:
-    """One command, from an empty work folder."""
+def ours(case: Path, threads: int, family: str, members: int = 1) -> dict[str, float]:
+    """One command from an empty work folder: its seconds, peak memory, scratch space over the input, and errors."""
     flags = [f"--{flag}={case / name}.nc" for flag, name in (("sim", "sim"), ("obs", "obs"), ("input", "sim_test"))]
-    flags += [f"--family={family}", f"--limit-memory={budget}", "--folder=work", "--output=adjusted.nc"]
-    with tempfile.TemporaryDirectory(dir=case) as work:
+    flags += [f"--family={family}", f"--limit-memory={BUDGET}", f"--members={members}"]
+    with tempfile.TemporaryDirectory(dir=case) as work, ThreadPoolExecutor(1) as pool:
         os.sync()  # or this run would wait for the writing of the last
-        return cost_of("ApplyModel", flags, Path(work), threads), errors(Path(work, "adjusted.nc"), case)
+        output, scratch = Path(work, "adjusted.nc"), 0
+        run = pool.submit(cost_of, "ApplyModel", [*flags, "--folder=work", f"--output={output}"], Path(work), threads)
+        while wait([run], timeout=0.25).not_done:
+            scratch = max(scratch, _bytes_of_pieces(output))
+        found = {"seconds": run.result().seconds, "peak": run.result().peak_gb}
+        found["scratch"] = scratch / (case / "sim_test.nc").stat().st_size
+        return found | (errors(output, case) if members == 1 else {})
 
 
-def theirs(method: Callable[..., float], case: Path, threads: int, *arguments: Any) -> tuple[float, dict[str, float]]:
+def _bytes_of_pieces(output: Path) -> int:
+    """The unfinished output lies among them, and does not count."""
+    with suppress(OSError):  # a piece may be removed at this moment
+        files = output.with_name(f".{output.name}.pieces").rglob("*.*")
+        return sum(file.stat().st_size for file in files if file.parent.name != "output")
+    return 0
+
+
+def race(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
+    for cells in (each for each in options.cells if each in RACED):
+        case = archive(folder, cells, YEARS[cells])
+        found = {FAMILIES[family]: ours(case, options.threads, family) for family in options.families}
+        for name, (method, window) in PEERS.items():
+            with tempfile.TemporaryDirectory(dir=case) as work:
+                os.sync()
+                seconds = alone(method, case, output := Path(work, "adjusted.nc"), options.threads, window)
+                timed = prod(
+                    len(range(n)[window.get(dim, slice(None))]) for dim, n in zip(SCORED, GRIDS[cells], strict=True)
+                )
+                found[name + ", scaled" * (timed < cells)] = {
+                    "seconds": seconds * cells / timed,
+                    **errors(output, case),
+                }
+        first = next(iter(found.values()))["seconds"]
+        for name, row in found.items():
+            yield {"case": f"{cells:,}", "method": name, **row, "ratio": row["seconds"] / first}
+
+
+def limits(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
+    """Memory and scratch space with many members, and on the largest grid."""
+    for cells, members in ((2_500, 5), (250_000, 1)):
+        for family in options.families if cells in options.cells else ():
+            found = ours(archive(folder, cells, YEARS[cells]), options.threads, family, members)
+            job = f"{cells:,} cells, {YEARS[cells]} years" + f", {members} members" * (members > 1)
+            yield {"job": job, "method": FAMILIES[family], **found}
+
+
+def lazy(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
+    """`adjust(lazy=True)` from NetCDF to Zarr, on a local dask.distributed cluster with a thread in each worker."""
+    from distributed import Client
+
+    case = archive(folder, 2_500, YEARS[2_500])
     with tempfile.TemporaryDirectory(dir=case) as work:
-        os.sync()
-        seconds = alone(method, case, output := Path(work, "adjusted.nc"), threads, *arguments)
-        return seconds, errors(output, case)
+        pipeline.fit(case / "sim.nc", case / "obs.nc", family="quantile").save(path := Path(work, "model.pt"))
+        model, given = pipeline.load(path), xr.open_dataset(case / "sim_test.nc", chunks={"time": 730})
+        for workers in (1, 2):
+            with Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+                for _ in range(2):  # the first time, the workers import sim2obs
+                    started = time.perf_counter()
+                    model.adjust(given, lazy=True).to_zarr(Path(work, "adjusted.zarr"), mode="w", zarr_format=2)
+                    seconds = time.perf_counter() - started
+            yield {"workers": str(workers), "seconds": seconds}
 
 
-def _row(cells: int, method: str, seconds: float, found: dict[str, float], ours: float) -> Row:
-    return {"case": f"{cells:,}", "method": method, "seconds": seconds, "ratio": seconds / ours, **found}
-
-
-def _cells_in(window: dict[str, slice]) -> int:
-    return prod(part.stop - part.start for part in window.values())
-
-
-def quantile(folder: Path, threads: int, sizes: list[int]) -> Iterator[Row]:
-    for cells in sizes:
-        case = archive(folder, cells, YEARS)
-        cost, found = ours(case, threads, "quantile")
-        yield _row(cells, "sim2obs quantile mapping", cost.seconds, found, cost.seconds) | {"peak": cost.peak_gb}
-        yield _row(cells, "a plain read and write", *theirs(peers.plain_copy, case, threads), cost.seconds)
-        yield _row(cells, "xsdba QDM by month", *theirs(peers.qdm, case, threads, "by month"), cost.seconds)
-        if cells == CELLS[0]:
-            seconds, found = theirs(peers.qdm, case, threads, "by day of the year", SCORED)
-            scaled = seconds * cells / _cells_in(SCORED)
-            yield _row(cells, "xsdba QDM by day of the year, scaled", scaled, found, cost.seconds)
-
-
-def default(folder: Path, threads: int, sizes: list[int]) -> Iterator[Row]:
-    for cells in sizes:
-        case = archive(folder, cells, YEARS)
-        cost, found = ours(case, threads, "cyclegan", "4G")
-        yield _row(cells, "sim2obs, default", cost.seconds, found, cost.seconds) | {"peak": cost.peak_gb}
-        seconds, found = theirs(peers.mbcn, case, threads, MBCN_CELLS)
-        yield _row(cells, "xsdba MBCn, scaled", seconds * cells / _cells_in(MBCN_CELLS), found, cost.seconds)
-
-
-def scaling(folder: Path, threads: int, sizes: list[int]) -> Iterator[Row]:
-    """Quantile mapping, against its first row."""
-    small, large, first = *CELLS, None
-    for cells, years, count in (
-        (small, YEARS, threads),
-        (large, YEARS, threads),
-        (small, 10 * YEARS, threads),
-        (large, YEARS, 1),
-    ):
-        cost, _ = ours(archive(folder, cells, years), count, "quantile")
-        first = first or cost.seconds
-        job = {"job": f"{cells:,} cells, {years} years, {count} thread{'s' * (count > 1)}"}
-        yield job | {"seconds": cost.seconds, "ratio": cost.seconds / first, "peak": cost.peak_gb}
-
-
-def tables(folder: Path, threads: int, sizes: list[int]) -> Iterator[Row]:
+def tables(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
     """The size of a model file with five variables. It grows with the cells alone, so the globe's is scaled."""
-    sides = [xr.load_dataset(archive(folder, CELLS[0], 10) / f"{name}.nc") for name in ("sim", "obs")]
+    sides = [xr.load_dataset(archive(folder, 2_500, 30) / f"{name}.nc") for name in ("sim", "obs")]
     for side in sides:
         warmth = (side["tas"] - 284) / 20
         side["hurs"] = (70 - 30 * warmth).clip(0, 100).assign_attrs(units="%")
         side["rsds"] = (150 * np.exp(warmth)).assign_attrs(units="W m-2")
         side["sfcWind"] = (4 * np.exp(-warmth)).assign_attrs(units="m s-1")
     with tempfile.TemporaryDirectory(dir=folder) as work:
-        pipeline.fit(*sides, family="quantile", threads=threads).save(path := Path(work, "model.pt"))
-        each = path.stat().st_size / CELLS[0]
-    yield {"grid": f"{CELLS[0]:,} cells", "gigabytes": each * CELLS[0] / 1e9}
+        pipeline.fit(*sides, family="quantile", threads=options.threads).save(path := Path(work, "model.pt"))
+        each = path.stat().st_size / 2_500
+    yield {"grid": "2,500 cells", "gigabytes": each * 2_500 / 1e9}
     yield {"grid": "The globe at a quarter degree, scaled", "gigabytes": each * prod(GLOBE) / 1e9}
 
 
-PARTS = {"quantile": quantile, "default": default, "scaling": scaling, "tables": tables}
+PARTS = {"race": race, "limits": limits, "lazy": lazy, "tables": tables}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--cells", nargs="+", type=int, choices=CELLS, default=list(CELLS))
+    parser.add_argument("--cells", nargs="+", type=int, choices=YEARS, default=list(YEARS))
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--folder", type=Path, default=Path("runs/bench/archives"))
     options = parser.parse_args()
     folder = options.folder.resolve()
-    ours(archive(folder, CELLS[0], 3), options.threads, "quantile")  # numba compiles once for an installation
+    ours(archive(folder, 2_500, 3), options.threads, "quantile")  # numba compiles once for an installation
     for part in options.parts:
-        for row in PARTS[part](folder, options.threads, options.cells):
+        for row in PARTS[part](folder, options):
             save(f"archives_{part}", [row], labels=1 + ("method" in row))
 
 

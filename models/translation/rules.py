@@ -25,8 +25,8 @@ class Rules(Stage):
         for c in map(physics.at, physics.dark_at_night):
             values[:, c][given[:, c] <= 0] = 0
         values = physics.impose(values, job.goal)
-        undecided = np.isnan(values)[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]]
-        if undecided.any():
+        if physics.needs:
+            undecided = np.isnan(values)[:, [physics.at(physics.needs.get(name, name)) for name in physics.names]]
             # Where the variable that decides on clear sky is missing, the input's own state stands.
             values = physics.with_clear(values, physics.clear_cells(given, job.origin) & undecided, job.goal)
         return values

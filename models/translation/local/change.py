@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Change:
             bottom, top = (
                 moved(np.asarray(end, "f4"), self.quantity, trend) for end in (quantiles.bottom, quantiles.top)
             )
-            excess[steps] = np.nan_to_num(given[steps] - given[steps].clip(bottom, top))
+            excess[steps] = np.fmax(given[steps] - top, 0) + np.fmin(given[steps] - bottom, 0)
         return excess
 
     def below_clear_sky(self, values: np.ndarray, times: Timeline) -> np.ndarray:
@@ -65,7 +66,8 @@ class Change:
         stretch = np.minimum((now / np.maximum(growth, TINY) + theirs) / (past + theirs + TINY), MOST_STRETCH)
         scaled = (goal > 0) * growth * np.maximum((goal + ours) * stretch - ours, 0)
         # New rain: in a season that has none, or on days that were dry on both sides.
-        is_new = np.maximum(self._dryness(times), (goal <= 0) & (past <= 0))
+        is_new = (goal <= 0) & (past <= 0)
+        is_new = np.maximum(self._dryness(times), is_new) if self._has_dry_season else is_new
         return scaled + is_new * self._wetting(mean, times) * np.maximum(now - past, 0)
 
     @property
@@ -74,21 +76,27 @@ class Change:
 
     def added_mean(self, times: Timeline) -> np.ndarray | None:
         """What the wetting of a dry season adds to the mean, beside the ratio."""
-        if not (self.is_rain_like and (dryness := self._dryness(times)).any()):
+        if not (self.is_rain_like and self._has_dry_season):
             return None
         mean = np.concatenate([read_table(now.mean, times.take(steps)) for steps, now in self.now.runs(times)])
         mean = moved(mean, self.quantity, self.now.trend.at(times))
-        return dryness * self._wetting(mean, times) * (mean - read_table(self.past.mean, times))
+        return self._dryness(times) * self._wetting(mean, times) * (mean - read_table(self.past.mean, times))
 
     def _wetting(self, mean: np.ndarray, times: Timeline) -> np.ndarray:
         """From 0 to 1, how sure it is that the input's `mean` lies above that of the training years."""
         error = read_table(self.past.deviation, times) * np.float32((2 / self.samples) ** 0.5)
         return ((mean - read_table(self.past.mean, times)) / (error + TINY) - SIGNIFICANT).clip(0, 1)
 
-    def _dryness(self, times: Timeline) -> np.ndarray:
+    @cached_property
+    def _has_dry_season(self) -> bool:
+        """Whether some cell has a season in which new rain may fall. No climate brings sun to the night."""
         assert self.goal.share_low is not None
-        is_lit = self.quantity.is_sunlight  # no climate brings sun to the night
-        return (1 - (1 - read_table(self.goal.share_low, times)) / DRY_SEASON).clip(0, 0 if is_lit else 1)
+        return bool((1 - self.goal.share_low < DRY_SEASON).any()) and not self.quantity.is_sunlight
+
+    def _dryness(self, times: Timeline) -> np.ndarray:
+        """From 0 to 1, how nearly the observed season is without rain."""
+        assert self.goal.share_low is not None
+        return (1 - (1 - read_table(self.goal.share_low, times)) / DRY_SEASON).clip(0, 1)
 
 
 def carried(quantity: Quantity, goal: np.ndarray, past: np.ndarray, now: np.ndarray) -> np.ndarray:

@@ -19,12 +19,12 @@ from pipeline.models.translation.local.quantity import AMOUNT, FRACTION, FREE, K
 Array = np.ndarray
 Bounds = tuple[int, float, float]
 
-f4 = np.float32
+f4, i4 = np.float32, np.int32
 SMALL = f4(1e-20)
 TABLED_SCORE, PER_SCORE = 6.0, 512
 LEVELS = ndtr(np.arange(2 * TABLED_SCORE * PER_SCORE + 2) / PER_SCORE - TABLED_SCORE)
-MONTH_BITS, INFINITY_BITS = np.int32(15), np.int32(0x7F800000)  # of a 32-bit float
-BLOCK = 32  # values
+MONTH_BITS, INFINITY_BITS, ROOT_OF_A_HALF_BITS = i4(15), i4(0x7F800000), i4(0x3F3504F3)  # of a 32-bit float
+BLOCK, CACHED_STEPS = 32, 64
 CENTRE, SPREAD, LOW, HIGH = range(4)  # along the second axis of a `cycle`
 
 
@@ -48,19 +48,31 @@ def _level_of(score: float) -> float:
 
 
 @inlined
+def _log(value: Any) -> Any:
+    """To seven digits, from the exponent and a series. The library's logarithm does not take vectors."""
+    bits = f4(value).view(i4)
+    exponent = i4((bits - ROOT_OF_A_HALF_BITS) >> i4(23))
+    rest = i4(bits - i4(exponent << i4(23))).view(f4)
+    s = (rest - f4(1)) / (rest + f4(1))
+    return f4(exponent) * f4(math.log(2)) + s * (f4(2) + s * s * (f4(2 / 3) + s * s * (f4(2 / 5) + s * s * f4(2 / 7))))
+
+
+@inlined
 def _put_scores(levels: Array, scores: Array) -> None:
-    """Wichura (1988), algorithm AS 241, to seven digits. The first loop has no branch, and so takes vectors."""
+    """Wichura (1988), algorithm AS 241, to seven digits. Both branches are computed, so that the loop takes vectors."""
     for i in range(len(levels)):
-        q = f4(levels[i] - 0.5)
+        rarity = f4(min(levels[i], 1 - levels[i]))
+        scores[i] = math.copysign(f4(RAREST) if rarity < f4(RAREST) else rarity, f4(levels[i] - 0.5))
+    for i in range(len(levels)):
+        q = f4(0.5) - abs(scores[i])
         r = f4(0.180625) - q * q
-        above = ((f4(59.109374720) * r + f4(159.29113202)) * r + f4(50.434271938)) * r + f4(3.3871327179)
-        scores[i] = q * above / (((f4(67.187563600) * r + f4(78.757757664)) * r + f4(17.895169469)) * r + f4(1))
-    for i in range(len(levels)):
-        if abs(levels[i] - 0.5) > 0.425:
-            r = f4(math.sqrt(-math.log(f4(max(min(levels[i], 1 - levels[i]), RAREST))))) - f4(1.6)
-            above = ((f4(0.17023821103) * r + f4(1.3067284816)) * r + f4(2.7568153900)) * r + f4(1.4234372777)
-            score = above / ((f4(0.12021132975) * r + f4(0.73700164250)) * r + f4(1))
-            scores[i] = math.copysign(score, levels[i] - 0.5)
+        above = q * (((f4(59.109374720) * r + f4(159.29113202)) * r + f4(50.434271938)) * r + f4(3.3871327179))
+        below = ((f4(67.187563600) * r + f4(78.757757664)) * r + f4(17.895169469)) * r + f4(1)
+        r = math.sqrt(-_log(abs(scores[i]))) - f4(1.6)
+        tail_above = ((f4(0.17023821103) * r + f4(1.3067284816)) * r + f4(2.7568153900)) * r + f4(1.4234372777)
+        tail_below = (f4(0.12021132975) * r + f4(0.73700164250)) * r + f4(1)
+        is_tail = q > f4(0.425)
+        scores[i] = math.copysign((tail_above if is_tail else above) / (tail_below if is_tail else below), scores[i])
 
 
 @inlined
@@ -243,12 +255,11 @@ def among_inside(levels: Array, low: Array, high: Array) -> Array:
     """The reverse, from levels. A value on a bound gets an infinite score."""
     inside, on_bound, found = np.empty(len(levels)), np.empty(len(levels), f4), np.empty(len(levels), f4)
     for i in range(len(levels)):
-        level = (levels[i] - low[i]) / max(f4(1) - low[i] - high[i], SMALL)
-        is_low, is_high = level < 0, (level >= 1) & (high[i] > 0)
-        inside[i] = 0.5 if is_low | is_high else level
-        on_bound[i] = f4(-np.inf) if is_low else f4(np.inf) if is_high else f4(0)
+        inside[i] = level = (levels[i] - low[i]) / max(f4(1) - low[i] - high[i], SMALL)
+        on_bound[i] = f4(-np.inf) if level < 0 else f4(np.inf) if (level >= 1) & (high[i] > 0) else f4(0)
     _put_scores(inside, found)
-    found += on_bound
+    for i in range(len(levels)):
+        found[i] += on_bound[i]
     return found
 
 
@@ -293,13 +304,18 @@ def sorting_keys(values: Array, months: Array) -> Array:
     Sorting these is several times as quick as finding the order of the values, and changes each by two millionths.
     """
     bits, keys = values.view(np.int32), np.empty(values.shape[::-1], np.int32)
-    for first in range(0, len(values), BLOCK):  # so that the steps at hand stay in the cache
-        block, tags = bits[first : first + BLOCK], months[first : first + BLOCK]
+    block = np.empty((CACHED_STEPS, len(keys)), i4)
+    for first in range(0, len(values), CACHED_STEPS):
+        count = min(CACHED_STEPS, len(values) - first)
+        for i in range(count):
+            given, month, tagged = bits[first + i], months[first + i], block[i]
+            for cell in range(len(given)):
+                word = given[cell]
+                tagged[cell] = INFINITY_BITS if word & INFINITY_BITS == INFINITY_BITS else word & ~MONTH_BITS | month
         for cell in range(len(keys)):
-            own = keys[cell, first : first + BLOCK]
-            for i in range(len(own)):
-                is_known = block[i, cell] & INFINITY_BITS != INFINITY_BITS
-                own[i] = block[i, cell] & ~MONTH_BITS | tags[i] if is_known else INFINITY_BITS
+            own = keys[cell, first:]
+            for i in range(count):
+                own[i] = block[i, cell]
     return keys.view(f4)
 
 

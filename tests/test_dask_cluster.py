@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
+import xarray as xr
 from distributed import Client
 
+import pipeline
 from pipeline.cli import main
 from pipeline.parallel import dask_cluster
 from tests.cluster import background, require_isolation, slurm_cluster, wait_for
@@ -57,6 +59,9 @@ def test_a_network_runs_on_a_cluster(continent, cluster, tmp_path, by_place):
     there = continent.adjust(tmp_path / "there.nc", *flags, cluster.flag)
     assert sum(tasks_done(cluster.client)) > before
     assert_alike(there, continent.adjust(tmp_path / "here.nc", *flags, "--threads=1"))
+    if by_place == "yes":
+        lazy = pipeline.load(model).adjust(xr.open_dataset(tmp_path / "sim.nc", chunks={}), lazy=True)
+        assert_alike(lazy.compute(scheduler=cluster.client), there, rtol=1e-5, atol=2e-3)
 
 
 def test_a_cluster_fits_and_adjusts_as_one_thread_does_and_may_lose_a_worker(continent, cluster, tmp_path):

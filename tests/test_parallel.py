@@ -22,6 +22,7 @@ from pipeline.config.section import size_in_bytes
 from pipeline.datasets import tiling
 from pipeline.datasets.io.journal import Journal
 from pipeline.parallel import progress
+from pipeline.parallel.scratch import Scratch
 from pipeline.parallel.workers import MB, PROGRAM_BYTES, Workers
 from pipeline.training import stored_arrays
 from tests.cluster import background, wait_for
@@ -83,8 +84,14 @@ def test_the_values_are_the_same_for_any_threads_budget_and_chunks(continent, tm
     flags = f"--model={model}", f"--input={tmp_path}/columns.nc", "--threads=4", "--limit-memory=1100M"
     assert_alike(continent.adjust(tmp_path / "shared.nc", *flags), continent.adjusted)
     assert not list(tmp_path.rglob("*.pieces"))
-    in_python = pipeline.load(model).adjust(future.chunk(time=333, lon=40), lazy=True)
-    assert_alike(in_python.compute(), continent.adjusted)
+
+
+def test_a_lazy_result_is_a_graph_over_tiles_that_writes_no_files(continent, monkeypatch):
+    future = xr.load_dataset(continent.folder / "future.nc").isel(lat=slice(None, None, -1))
+    monkeypatch.setattr(Scratch, "__init__", None)
+    lazy = pipeline.load(continent.model).adjust(future.chunk(time=333, lon=40), lazy=True)
+    assert lazy["tas"].data.numblocks == (1, 2, 3)
+    assert_alike(lazy.compute().sortby("lat"), continent.adjusted)
 
 
 @pytest.mark.parametrize("by_place", ["yes", "no"])
@@ -95,6 +102,8 @@ def test_a_network_gives_the_same_values_in_any_spans(continent, tmp_path, monke
     monkeypatch.setattr(tiling, "SPAN_VALUES", 1)
     in_spans = continent.adjust(tmp_path / "in-spans.nc", *flags, "--threads=2")
     assert_alike(in_spans, at_once, rtol=1e-5, atol=2e-3)
+    lazy = pipeline.load(model).adjust(xr.open_dataset(tmp_path / "sim.nc"), lazy=True, members=2)
+    assert_alike(lazy.compute().isel(member=0, drop=True), at_once, rtol=1e-5, atol=2e-3)
 
 
 @pytest.mark.parametrize(("threads", "spare", "expected"), [(3, 10_000, 3), (3, 250, 2), (3, 100, 1), (2, 10_000, 2)])

@@ -100,7 +100,7 @@ def pick(maps: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Those rows and columns of the last two axes, without a copy where they are all there and in order."""
     for axis, index in ((-2, rows), (-1, columns)):
         if not np.array_equal(index, np.arange(maps.shape[axis])):
-            maps = maps.take(index, axis)
+            maps = np.take(maps, index, maps.ndim + axis)
     return maps
 
 

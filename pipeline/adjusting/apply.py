@@ -15,7 +15,7 @@ import xarray as xr
 
 from pipeline.adjusting import metadata, prediction
 from pipeline.adjusting.gaps import Gaps
-from pipeline.adjusting.model_input import ModelInput, Reader
+from pipeline.adjusting.model_input import ModelInput, Reader, from_working
 from pipeline.adjusting.outputs import Outputs
 from pipeline.adjusting.parts import PartOfWhole, content_of
 from pipeline.config.application import OutputConfig, PredictionConfig
@@ -24,9 +24,11 @@ from pipeline.config.reading import Reading, ReadingConfig
 from pipeline.config.section import Section
 from pipeline.config.translation import TranslationConfig
 from pipeline.console import silenced
+from pipeline.datasets.io.blocks import unique
 from pipeline.datasets.io.files import FileSet, NotOneSeries
 from pipeline.datasets.io.journal import JOURNAL
 from pipeline.datasets.io.layout import VariableMap, by_file, laid_out
+from pipeline.datasets.io.record import times_of
 from pipeline.datasets.io.writing import for_python, write
 from pipeline.datasets.schema import Side
 from pipeline.errors import ConfigError
@@ -62,7 +64,8 @@ class Application(ABC):
         """Lazy datasets, each with the input file that it takes after."""
 
     def to_dataset(self, dataset: xr.Dataset, lazy: bool = False) -> xr.Dataset:
-        ((_, output),) = self._outputs(FileSet.of_dataset(dataset, self._origin, self._reading), False)
+        scratch = Scratch() if self.model.tables and not lazy else None  # so that the members share their input
+        ((_, output),) = self._outputs(FileSet.of_dataset(dataset, self._origin, self._reading), False, scratch)
         result = for_python(output, lazy)
         result.attrs = metadata.global_attributes(output.attrs, self._history)
         return result.set_coords([name for name in dataset.coords if name in result.variables])
@@ -161,9 +164,9 @@ class Translating(Application):
     def _progress(self) -> AbstractContextManager[None]:
         translator, members = self.model.translator, self.output.members
         of_a_member = {ADJUSTING: 6, WRITING: 2}
-        if isinstance(translator, LocalTranslator) and translator.network:
+        if self.model.tables and getattr(translator, "network", True):  # only quantile mapping has none
             of_a_member |= {RANKING: 3, NETWORK: 8}
-        once = {READING: 1} if isinstance(translator, LocalTranslator) else {}
+        once = {READING: 1} if self.model.tables else {}
         costs = once | of_a_member | {WRITING: members * of_a_member[WRITING]}  # all members are written in one stage
         return one_bar(ADJUSTING, costs, sum(once.values()) + members * sum(of_a_member.values()))
 
@@ -195,7 +198,15 @@ class Translating(Application):
             return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
-        for file, output in _maps(given, given.results(reader, attrs, self.output.members), for_each_file):
+        if isinstance(translator, LocalTranslator) and not (scratch or part):
+            values = translator.graph(given.source, given.values, config, self.output.members)
+            in_units = partial(from_working, schema, goals, times=times_of(given.record))
+            results = given.variables(
+                values.map_blocks(in_units, meta=np.empty([0] * values.ndim, "f4"), name=unique("units")), attrs
+            )
+        else:
+            results = given.results(reader, attrs, self.output.members)
+        for file, output in _maps(given, results, for_each_file):
             output.attrs[metadata.METHODS] = methods
             if goal == "obs":
                 output.attrs |= metadata.adjustment_attributes(self.model, output.attrs, like_input)

@@ -17,7 +17,7 @@ from pipeline.datasets.io.blocks import block_rows, lazy_rows, per_block
 from pipeline.datasets.io.files import FilePart, FileSet
 from pipeline.datasets.io.gate import admit_input
 from pipeline.datasets.io.layout import part_for
-from pipeline.datasets.io.record import DIMS, grid_of, open_record, times_of
+from pipeline.datasets.io.record import DIMS, fields_of, grid_of, open_record, times_of
 from pipeline.datasets.io.regrid import nearest_cells
 from pipeline.datasets.io.rescaling import rescaling
 from pipeline.datasets.io.resolution import fineness, remap_to
@@ -45,6 +45,7 @@ class ModelInput:
         self._cell_of: np.ndarray | None = None  # for each unstructured cell, the regular one that it takes after
         record = self._on_models_grid(admitted.record, keep_grid)
         self.source: Source = RecordSource(record)
+        self.values = da.stack([each.data for each in fields_of(record).values()], axis=1)  # those of the source
         for note in (*files.notes, *observed.identical_stations(record)):
             log.warning("%s: %s.", files.label, note)
         for file in (file for file in files.datasets if file not in self.record.encoding["used"]):
@@ -77,7 +78,12 @@ class ModelInput:
         read = InTurn(reader, shape[0], self._report_dropped)
         lazy = partial(lazy_rows, shape=shape, dtype=dtype, rows=rows)
         values = da.stack([lazy(partial(read, member), name=f"{RESULTS}-{member:04}") for member in range(members)])
+        return self.variables(values, attrs)
+
+    def variables(self, values: da.Array, attrs: Mapping[str, Any]) -> dict[str, xr.Variable]:
+        """A variable for each name of `attrs`, from `values` of (member, time, names, y, x) on the model's cells."""
         if (cell_of := self._cell_of) is not None:
+            values = values if values.numblocks[-2:] == (1, 1) else values.rechunk((1, "auto", -1, -1, -1))
             values = per_block(
                 lambda maps: maps.reshape(*maps.shape[:3], 1, -1)[..., cell_of], values, (1, len(cell_of))
             )

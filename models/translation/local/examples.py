@@ -17,9 +17,11 @@ from pipeline.models.translation.local.adjustment import Adjustment, Measurement
 from pipeline.models.translation.local.admission import shows_its_climate
 from pipeline.models.translation.local.distribution import Distribution
 from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.rounds import Rounds
 from pipeline.models.translation.local.seasons import Smoothing
 from pipeline.models.translation.local.shapes import fit_distribution
 from pipeline.models.translation.local.tables import LocalTables
+from pipeline.models.translation.rules import Rules
 from pipeline.parallel.scratch import NETWORK_COPIES, Scratch, bytes_for_maps
 
 MOST_VALUES, MOST_STEPS = 2**26, 2**14  # of each domain; a larger split is thinned to stretches that are spread over it
@@ -42,7 +44,8 @@ def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Tr
     chosen = np.random.default_rng(0).permutation(stretches)[:fitting]
     kept = np.flatnonzero(np.isin(np.arange(steps) // STRETCH, chosen))
     measurements = Measurements() if shows_its_climate(source.timeline, tables) else None
-    scores = Selection(Adjustment.of(tables, source, job, scratch, measurements).scores(scratch), kept)
+    adjustment = Adjustment.of(tables, Rules(transforms), None, job, measurements, source)
+    scores = Selection(Rounds.of(adjustment, source, scratch).scores(scratch), kept)
     of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(source, kept)))
     as_given = ArraySource(of_scores, scores.timeline, None, source.periodic, provenance_of(source))
     return Examples(as_given, tables.ranges.added(values))

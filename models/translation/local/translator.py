@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 
 from pipeline.cluster.lock import locked
@@ -22,8 +23,10 @@ from pipeline.errors import ConfigError, DataError
 from pipeline.files import digest
 from pipeline.models.protocols import Translator
 from pipeline.models.translation.chain import DIRECTIONS, Chain, Job, Stage
-from pipeline.models.translation.local.adjustment import Adjustment, Measurements
+from pipeline.models.translation.local.adjustment import NETWORK_STEPS, Adjustment, Measurements
 from pipeline.models.translation.local.admission import shows_its_climate
+from pipeline.models.translation.local.graph import adjusted_graph
+from pipeline.models.translation.local.rounds import Rounds
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.rules import Rules
 from pipeline.parallel.scratch import Scratch
@@ -31,7 +34,6 @@ from pipeline.parallel.scratch import Scratch
 log = logging.getLogger(__name__)
 
 KNOWN = "train", "validation"
-NETWORK_STEPS = 2  # that a network sees on either side of a step
 
 
 def places_to_fit(store: Store, config: LocalConfig) -> Places | None:
@@ -77,16 +79,21 @@ class LocalTranslator(Translator):
         self, source: Source, config: TranslationConfig, member: int = 0, scratch: Scratch | None = None
     ) -> Source:
         scratch = scratch or Scratch()
-        is_measured = config.keep_signal and shows_its_climate(source.timeline, self.tables)
-        measurements = Measurements(scratch.folder / "climate") if is_measured else None
+        measurements = Measurements(scratch.folder / "climate") if self._is_measured(source, config) else None
         return self._adjusted(source, self.job(source, config, member), scratch, measurements)
+
+    def graph(self, source: Source, values: da.Array, config: TranslationConfig, members: int) -> da.Array:
+        """(members, steps, variables, y, x): the adjustment of `source`, whose `values` these are, as a dask array."""
+        measurements = Measurements() if self._is_measured(source, config) else None
+        jobs = [self.job(source, config, member) for member in range(members)]
+        return adjusted_graph([self._adjustment(source, job, measurements) for job in jobs], values, source)
 
     def part(
         self, whole: Source, steps: np.ndarray, config: TranslationConfig, member: int, scratch: Scratch, folder: Path
     ) -> Source:
         """Some steps of the translation of `whole`. What is measured of it is kept in `folder`, for its other parts."""
         job, measurements = self.job(whole, config, member), None
-        if config.keep_signal and shows_its_climate(whole.timeline, self.tables):
+        if self._is_measured(whole, config):
             climate = folder / f"climate-{digest(config.direction, config.signal_years)}"
             measurements = Measurements(climate, folder / f"member-{digest(config.plain(), member)}")
             with locked(folder / ".lock"):
@@ -110,13 +117,19 @@ class LocalTranslator(Translator):
             )
         return Chain(self.transforms, ()).job(source, config, member, self.tables.time_step)
 
+    def _is_measured(self, source: Source, config: TranslationConfig) -> bool:
+        """Whether the input is ranked in its own climate, and not in that of the training years."""
+        return config.keep_signal and shows_its_climate(source.timeline, self.tables)
+
     def _adjusted(
         self, source: Source, job: Job, scratch: Scratch, measurements: Measurements | None, like: Source | None = None
     ) -> Source:
+        adjustment = replace(self._adjustment(source, job, measurements), tiles=tiles_of((like or source).shape))
+        return Rounds.of(adjustment, source, scratch).values(scratch)
+
+    def _adjustment(self, source: Source, job: Job, measurements: Measurements | None) -> Adjustment:
         network = self.redrawing if self.redrawing and job.config.true_spread else self.network
-        tiles = tiles_of((like or source).shape)
-        adjustment = Adjustment.of(self.tables, source, job, scratch, measurements, tiles, network is not None)
-        return adjustment.values(scratch, Rules(self.transforms), network)
+        return Adjustment.of(self.tables, Rules(self.transforms), network, job, measurements, source)
 
 
 def _warn_if_steps_differ(store: Store) -> None:

@@ -89,7 +89,7 @@ class Model:
         """
         import xarray as xr
 
-        from pipeline.adjusting.apply import Translating, Whole
+        from pipeline.adjusting.apply import Adjusting, Whole
         from pipeline.datasets.identity import find_files
 
         given = _given("adjust", settings, TranslationConfig, OutputConfig, ReadingConfig)
@@ -100,7 +100,7 @@ class Model:
         elif climate_from is not None:
             patterns = WholeConfig.parse({"climate_from": climate_from}).climate_from
             whole = Whole(find_files(patterns, "climate_from"), self._climates.folder)
-        adapted = Translating(self._contents, *sections, whole).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
+        adapted = Adjusting(self._contents, *sections, whole).to_dataset(self._as_dataset(dataset, "adjust"), lazy)
         first = adapted.encoding["fields"][0]
         if adapted.sizes.get("station") == 1 and "time" in dataset.dims and set(dataset.dims) <= {"time", "bnds", "nv"}:
             adapted = adapted.squeeze("station")  # a single place, which came without that dimension

@@ -21,6 +21,7 @@ from pipeline.cli import main
 from pipeline.config.section import size_in_bytes
 from pipeline.datasets import tiling
 from pipeline.datasets.io.journal import Journal
+from pipeline.models.translation.local import graph
 from pipeline.parallel import progress
 from pipeline.parallel.scratch import Scratch
 from pipeline.parallel.workers import MB, PROGRAM_BYTES, Workers
@@ -84,6 +85,13 @@ def test_the_values_are_the_same_for_any_threads_budget_and_chunks(continent, tm
     flags = f"--model={model}", f"--input={tmp_path}/columns.nc", "--threads=4", "--limit-memory=1100M"
     assert_alike(continent.adjust(tmp_path / "shared.nc", *flags), continent.adjusted)
     assert not list(tmp_path.rglob("*.pieces"))
+
+
+def test_a_lazy_input_that_threads_cannot_hold_goes_through_files(continent, monkeypatch):
+    monkeypatch.setattr(graph, "HELD_COPIES", 10**9)
+    lazy = pipeline.load(continent.model).adjust(xr.open_dataset(continent.folder / "future.nc"), lazy=True)
+    assert lazy["tas"].data.numblocks[1:] == (1, 1)
+    assert_alike(lazy.compute(), continent.adjusted)
 
 
 def test_a_lazy_result_is_a_graph_over_tiles_that_writes_no_files(continent, monkeypatch):

@@ -54,7 +54,7 @@ def calibrate(
         {domain: _pooled_scores(store, domain) for domain in store.domains},
         [store.source(d, "train") for d in store.domains],
     )
-    log.info("Translating at the noise level %.3g.", level)
+    log.info("Adjusting at the noise level %.3g.", level)
     refiner = ConsistencyRefiner(ConsistencySampler({**contents, **pooled}, device), level)
     calibrating = Calibrating.fit(
         Refining({"sim2obs": refiner}),
@@ -97,7 +97,7 @@ def _by_place(
         return (network.as_learned(fields.values, times_of(fields, own)) for fields in thinned(own, 1))
 
     level = level or _from_spectra({domain: as_learned(each) for domain, each in scores.items()}, scores.values())
-    log.info("Translating %s, at the noise level %.3g.", places, level)
+    log.info("Adjusting %s, at the noise level %.3g.", places, level)
 
     def calibrated(own: NetworkByPlace) -> dict[str, Any]:
         return replace(own, outputs=calibration_of(own, scores["sim"], tables, transforms)).plain()

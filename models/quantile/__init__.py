@@ -1,4 +1,4 @@
-"""Quantile mapping with ties broken at random: the baseline, and a translator that needs no training."""
+"""Quantile mapping with ties broken at random: the baseline, and an adjustment that needs no training."""
 
 from pipeline.config.local import LOCAL_SPACE, LocalConfig
 from pipeline.config.training import FamilyConfig

@@ -1,1 +1,1 @@
-"""A translation as a chain of stages, and the stages that the families share."""
+"""Adjusting: pooled, as a chain of stages, and in `local`, by place."""

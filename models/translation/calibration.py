@@ -10,7 +10,7 @@ from pipeline.datasets.marginals import Marginals
 from pipeline.datasets.source import Fields, Source, batches
 from pipeline.datasets.transforms import Transforms, sample_cells
 from pipeline.models.translation.spectral_filter import apply_gains, fit_gains
-from pipeline.models.translation.totals import Round, fit_rounds
+from pipeline.models.translation.totals import TotalsRound, fit_rounds
 
 MAX_CELLS = 4_000_000  # a longer split is thinned to evenly spread steps,
 MIN_STEPS = 64  # but for the distributions never to fewer than these
@@ -22,7 +22,7 @@ class Calibration:
 
     marginals: Marginals
     gains: np.ndarray | None
-    rounds: Sequence[Round] = ()
+    rounds: Sequence[TotalsRound] = ()
 
     def __call__(self, refined: np.ndarray, periodic: bool) -> np.ndarray:
         scores = self.marginals.to_scores(refined if self.gains is None else apply_gains(refined, self.gains, periodic))
@@ -36,7 +36,7 @@ class Calibration:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any], goal: Marginals) -> "Calibration":
-        gains, rounds = plain["gains"], [Round.from_plain(each, goal) for each in plain["rounds"].values()]
+        gains, rounds = plain["gains"], [TotalsRound.from_plain(each, goal) for each in plain["rounds"].values()]
         return cls(Marginals(np.asarray(plain["quantiles"])), None if gains is None else np.asarray(gains), rounds)
 
 
@@ -49,7 +49,7 @@ def fit_calibration(
     most_cells: int = MAX_CELLS,
     filters_all: bool = False,
 ) -> Calibration:
-    """`origin` and `wanted` are the training splits of the two domains, and `goal` names the second.
+    """Measure a network. `origin` and `wanted` are the training splits of the two domains; `goal` names the second.
 
     Several variables are filtered only with `filters_all`, because that can undo a dependence that was learned.
     """

@@ -1,4 +1,4 @@
-"""A translation goes forward through a chain of stages, and then back through them in the other domain."""
+"""A pooled adjustment goes forward through a chain of stages, and then back through them in the other domain."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -25,7 +25,7 @@ DIRECTIONS = {"sim2obs": ("sim", "obs"), "obs2sim": ("obs", "sim")}
 
 @dataclass(frozen=True)
 class Job:
-    """One member of one translation."""
+    """The settings and the noise of one member of one adjustment."""
 
     config: TranslationConfig
     noises: Noises
@@ -36,7 +36,7 @@ class Job:
 
     @property
     def warns(self) -> bool:
-        """The members of an ensemble would all say the same."""
+        """Whether this member gives the warnings, which would be the same for all."""
         return self.member == 0
 
     @property
@@ -49,7 +49,7 @@ class Job:
 
 
 class Stage:
-    """Both ways give a source that is computed as it is read. A stage that learns from data has a `fit` method."""
+    """One step of an adjustment, with a way forward and a way back. Each gives a source that is computed when read."""
 
     def planned(self, given: Source, job: Job) -> "Stage":
         """This stage, knowing what it has to know of the whole input, such as its climate signal."""
@@ -59,11 +59,11 @@ class Stage:
         return given
 
     def inverse(self, result: Source, given: Source, job: Job) -> Source:
-        """`result` is what came back from the later stages, and `given` what `forward` was given."""
+        """The way back. `result` came back from the later stages, and `given` is what `forward` was given."""
         return result
 
     def variability(self, job: Job) -> Variability | None:
-        """Of a network by place: the filter over time that follows it."""
+        """The filter over time that follows this stage, if it is a network by place."""
         return None
 
 
@@ -83,6 +83,8 @@ def run_stages(planned: Sequence[Stage], given: Source, job: Job) -> Source:
 
 @dataclass(frozen=True)
 class Chain(Translator):
+    """A model that adjusts all cells and seasons alike, by taking the input through its stages."""
+
     transforms: Transforms
     stages: Sequence[Stage]
     memory: Mapping[str, float] = field(default_factory=dict)  # of the noise, by the domain that is imitated

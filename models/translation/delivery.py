@@ -1,4 +1,4 @@
-"""The contents of a translator's model file.
+"""The contents of the file of a model that adjusts.
 
 The model that is applied has learned its distributions from every year. Under `held_out` are the entries as they were
 before that, from the training split alone: scores are those of that model.
@@ -18,7 +18,7 @@ Contents = dict[str, Any]
 
 
 def delivered(store: Store, trained: Contents, refit: Callable[[Transforms], Contents] | None = None) -> Contents:
-    """`refit` gives entries of `trained` anew, from the transforms of all years.
+    """The contents of a model file. `refit` gives entries of `trained` anew, from the transforms of all years.
 
     Undated data are not refitted, and a period that the user held out is never learned from.
     """

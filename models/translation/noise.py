@@ -24,13 +24,15 @@ LONGEST_MEMORY = 0.9
 
 
 class Noise(Protocol):
+    """A supply of random fields for the steps of one source."""
+
     def draw(self, fields: Fields, shape: tuple[int, ...]) -> np.ndarray:
-        """(steps, *shape), standard normal."""
+        """Standard normal noise of (steps, *shape)."""
 
 
 @dataclass(frozen=True)
 class Noises:
-    """What the noise of one translation follows from, besides the dates."""
+    """What the noise of one adjustment follows from, besides the dates."""
 
     config: TranslationConfig
     member: int
@@ -45,7 +47,7 @@ class Noises:
         return self.config.noise_seed, self.member, stream, int(digest(fitted_to, self.simulation), 16)
 
     def of(self, timeline: Timeline, stream: int = 0, observed_memory: np.ndarray | None = None) -> Noise:
-        """Streams are independent. A memory for each variable goes with the first axis of what is drawn."""
+        """The noise of one of several independent streams. A memory by variable goes with the first axis drawn."""
         memory = self.observed_memory if observed_memory is None else observed_memory
         memory = memory if self.config.noise_memory is None else self.config.noise_memory
         return DatedNoise(timeline, self.seed(stream), memory, self.time_step)

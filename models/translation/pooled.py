@@ -14,7 +14,7 @@ from pipeline.models.translation.signal import Signal, measure_signal
 
 @dataclass(frozen=True)
 class PooledScores(Stage):
-    """The climate signal is taken out on the way in, and put back on the way out."""
+    """The stage between values and normal scores. It takes the climate signal out, and later puts it back."""
 
     transforms: Transforms
     spreads_ties: bool = False  # at random; a network is given their middle rank, and tells them apart itself

@@ -1,4 +1,4 @@
-"""The stages in the middle of a pooled translation: a network, and its calibration."""
+"""The stages in the middle of a pooled adjustment: a network, and its calibration."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,12 +19,16 @@ PAUSED_CELLS = 400_000
 
 
 class Refiner(Protocol):
+    """A trained network, as a pooled adjustment calls it."""
+
     def __call__(self, scores: Fields, noise: Noise, periodic: bool) -> np.ndarray:
         """Give normal scores the other domain's dependence and texture. Missing cells may come back as anything."""
 
 
 @dataclass(frozen=True)
 class Refining(Stage):
+    """The stage that passes normal scores through a network."""
+
     refiners: Mapping[str, Refiner]  # by direction
 
     def forward(self, given: Source, job: Job) -> Source:
@@ -34,6 +38,8 @@ class Refining(Stage):
 
 @dataclass(frozen=True)
 class Calibrating(Stage):
+    """The stage that makes a network's output standard normal again."""
+
     calibrations: Mapping[str, Calibration]  # by direction
 
     @classmethod
@@ -46,7 +52,7 @@ class Calibrating(Stage):
         paused: bool,
         filters_all: bool = False,
     ) -> "Calibrating":
-        """A run that is `paused` is only compared with others, and gets a smaller sample."""
+        """Measure each network on a split. A `paused` run is only compared with others, and gets a smaller sample."""
         sources = {domain: store.source(domain, split) for domain in store.domains}
         cells, refiners = PAUSED_CELLS if paused else MAX_CELLS, refining.refiners.items()
         return cls(

@@ -16,6 +16,8 @@ SMOOTHING = 0.25  # in normal scores
 
 
 class Renderer(nn.Module):
+    """Turns normal scores into one domain's scaled fields, with a gradient."""
+
     levels: Tensor
     slopes: Tensor
     rows: Tensor

@@ -9,11 +9,13 @@ from pipeline.datasets.transforms import Transforms
 from pipeline.datasets.views import View, alongside
 from pipeline.models.translation.chain import Job, Stage
 
-RECORDS = 2.0  # times the observed record that a translation may reach by itself
+RECORDS = 2.0  # times the observed record that an adjustment may reach by itself
 
 
 @dataclass(frozen=True)
 class Rules(Stage):
+    """The stage that imposes bounds, sums, orders, night and clear sky on adjusted values."""
+
     transforms: Transforms
 
     def inverse(self, result: Source, given: Source, job: Job) -> Source:
@@ -32,7 +34,7 @@ class Rules(Stage):
         return values
 
     def _within_reach(self, values: np.ndarray, given: np.ndarray, job: Job) -> np.ndarray:
-        """A ratio of two extremes can be anything, so what lies beyond a few records is only ever added."""
+        """Amounts limited to a few records plus the input's own excess. A ratio of two extremes can be anything."""
         values, physics = values.copy(), self.transforms.physics
         known, wanted = (self.transforms.marginals[domain].high for domain in (job.origin, job.goal))
         for c, name in enumerate(physics.names):

@@ -1,4 +1,4 @@
-"""The pooled climate signal: take the change in the mean out before translating, and put it back afterwards.
+"""The pooled climate signal: take the change in the mean out before adjusting, and put it back afterwards.
 
 A quantile map would stretch a warming by its slope, and a network would meet weather that it never saw.
 """
@@ -17,6 +17,8 @@ LARGE = 3.0  # standard errors
 
 @dataclass(frozen=True)
 class Signal:
+    """The change of an input's mean since the training years, as a shift or a factor for each step."""
+
     shift: np.ndarray  # (steps, variables)
     factor: np.ndarray  # (steps, variables)
 

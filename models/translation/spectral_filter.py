@@ -16,7 +16,7 @@ MAX_GAIN = 2.0
 
 
 def apply_gains(scores: np.ndarray, gains: np.ndarray, periodic: bool) -> np.ndarray:
-    """`gains` has a row of wavenumbers in cycles per cell, and one for each variable. Edges are mirrored or wrapped."""
+    """Filter maps. `gains` has a row of wavenumbers in cycles per cell, and then a row for each variable."""
     height, width = scores.shape[-2:]
     ky = np.arange(height) / (2 * height)
     kx = np.fft.rfftfreq(width) if periodic else np.arange(width) / (2 * width)
@@ -43,7 +43,7 @@ def fit_gains(
 
 
 def _log_spectrum(fields: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """With its standard error. Both are NaN where there is no power."""
+    """The logarithm of the mean power spectrum, and its standard error. Both are NaN where there is no power."""
     by_map = np.stack([ring_power(each[None], side)[0] for each in fields])
     mean = np.where(by_map.any(axis=0), by_map.mean(axis=0), np.nan)
     return np.log(mean), by_map.std(axis=0) / mean / np.sqrt(len(by_map))

@@ -18,7 +18,9 @@ ROUNDS = 2
 FEWEST_CELLS = 1000
 
 
-class Round:
+class TotalsRound:
+    """One rescaling of the parts of a total, after which each part gets its own distribution back."""
+
     def __init__(self, channels: Sequence[int], found: np.ndarray, goal: Marginals) -> None:
         """`channels` are the total and then its parts. `found` has the quantiles above zero of the sum, and then of
         the scaled parts."""
@@ -39,12 +41,12 @@ class Round:
         return {"channels": np.array(self.channels), "found": self.found}
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, np.ndarray], goal: Marginals) -> "Round":
+    def from_plain(cls, plain: Mapping[str, np.ndarray], goal: Marginals) -> "TotalsRound":
         return cls(np.asarray(plain["channels"]).tolist(), np.asarray(plain["found"]), goal)
 
 
-def fit_rounds(scores: np.ndarray, transforms: Transforms, goal: str) -> list[Round]:
-    """`scores` is a sample of (cells, variables), which is changed. Parts that can be negative are left alone."""
+def fit_rounds(scores: np.ndarray, transforms: Transforms, goal: str) -> list[TotalsRound]:
+    """Fit the rounds to a sample of (cells, variables), which is changed. Parts that can be negative are left alone."""
     physics, wanted, rounds = transforms.physics, transforms.marginals[goal], []
     for total, parts in physics.sums.items():
         channels = tuple(map(physics.at, (total, *parts)))
@@ -54,7 +56,7 @@ def fit_rounds(scores: np.ndarray, transforms: Transforms, goal: str) -> list[Ro
                 break
             of_sum = _fit_above_zero(values.sum(axis=1, keepdims=True))
             of_parts = _fit_above_zero(_scaled(values, _total_map(of_sum, wanted.of(channels[:1]))))
-            rounds.append(Round(channels, np.concatenate([of_sum.quantiles, of_parts.quantiles]), wanted))
+            rounds.append(TotalsRound(channels, np.concatenate([of_sum.quantiles, of_parts.quantiles]), wanted))
             rounds[-1](scores)
     return rounds
 

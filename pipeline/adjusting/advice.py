@@ -30,7 +30,7 @@ def advise_on_sampling(sampler: Sampler, config: SamplingConfig) -> None:
 
 
 def offer_a_better_baseline(errors: Mapping[str, float], measure: str) -> None:
-    """`errors` are those of the "model" and of its baselines."""
+    """Warn if a baseline beat the model. `errors` are those of the "model" and of its baselines."""
     if errors and errors[best := min(errors, key=errors.__getitem__)] < (1 - TIE) * errors["model"]:
         log.warning(
             "On the validation data, the baseline '%s' beat this model: its %s is %.3g, against %.3g. To use it, give"

@@ -36,6 +36,7 @@ from pipeline.files import digest
 from pipeline.models.methods import methods_paragraph
 from pipeline.models.model_file import CANNOT_REDRAW, ModelFile
 from pipeline.models.translation.local.admission import require_adjustable, unlearned
+from pipeline.models.translation.local.graph import suits_a_graph
 from pipeline.models.translation.local.translator import LocalTranslator
 from pipeline.parallel.progress import ADJUSTING, NETWORK, RANKING, READING, WRITING, one_bar, progress
 from pipeline.parallel.scratch import Scratch
@@ -44,7 +45,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Application(ABC):
+class ModelUse(ABC):
+    """One use of a model, whose lazy outputs become a Dataset or files."""
+
     model: ModelFile
     reading: ReadingConfig
     verb: ClassVar[str]
@@ -76,7 +79,7 @@ class Application(ABC):
         except NotOneSeries as reason:
             if not outputs.is_folder or len(outputs.inputs) == 1:
                 raise
-            log.warning("The inputs are not one series, so each is adapted on its own. %s", str(reason).split(". ")[0])
+            log.warning("The inputs are not one series, so each is adjusted on its own. %s", str(reason).split(". ")[0])
             written = []
             for source in outputs.inputs:
                 done = outputs.path_for(source)
@@ -84,7 +87,7 @@ class Application(ABC):
         outputs.record(written)
 
     def _write_series(self, inputs: Sequence[Path], outputs: Outputs) -> list[Path]:
-        """Files that continue each other are translated together, so that they share one climate signal."""
+        """Write the outputs of files that continue each other. They share one climate signal."""
         files = FileSet.of_paths(inputs, self._origin, self._reading, self.model.model.schema.names)
         scratch = Scratch(kept=f"{outputs.fingerprint}/{digest(inputs)}")
         lazy = self._outputs(files, outputs.is_folder, scratch)
@@ -120,7 +123,7 @@ class Application(ABC):
 
 
 def _write_by_drafts(outputs: Mapping[Path, xr.Dataset], scratch: Scratch) -> None:
-    """The files are written among the pieces, where they outlast a kill, and then put at their paths."""
+    """Write the files among the pieces, where they outlast a kill, and then put them at their paths."""
     (folder := scratch.folder / "output").mkdir(parents=True, exist_ok=True)
     drafts = {folder / f"{number}{path.suffix}": output for number, (path, output) in enumerate(outputs.items())}
     write(drafts, scratch.workers.threads, partial(progress, WRITING), folder / JOURNAL)
@@ -147,11 +150,13 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class Translating(Application):
+class Adjusting(ModelUse):
+    """Adjusts a simulation."""
+
     translation: TranslationConfig
     output: OutputConfig
     whole: Whole | None = None
-    verb = "adapted"
+    verb = "adjusted"
 
     @property
     def _origin(self) -> str:
@@ -198,7 +203,7 @@ class Translating(Application):
             return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 
         attrs = {name: describe(name, goals[name], given.record[name].attrs) for name in goals}
-        if isinstance(translator, LocalTranslator) and not (scratch or part):
+        if isinstance(translator, LocalTranslator) and not (scratch or part) and suits_a_graph(given.values):
             values = translator.graph(given.source, given.values, config, self.output.members)
             in_units = partial(from_working, schema, goals, times=times_of(given.record))
             results = given.variables(
@@ -228,7 +233,9 @@ class Translating(Application):
 
 
 @dataclass(frozen=True)
-class Filling(Application):
+class Filling(ModelUse):
+    """Fills the gaps of a series."""
+
     filling: FillingConfig
     gaps: GapConfig
     verb = "filled"
@@ -248,7 +255,9 @@ class Filling(Application):
 
 
 @dataclass(frozen=True)
-class Predicting(Application):
+class Predicting(ModelUse):
+    """Predicts with a supervised model."""
+
     config: PredictionConfig
     verb = "predicted"
 

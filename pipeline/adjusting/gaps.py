@@ -33,7 +33,7 @@ MOST_STEPS = 10_000_000
 
 
 class Gaps:
-    """A step is missing if the time axis skips it, or if it has no value at all. Others may have holes."""
+    """A series and its gaps. A step is missing if the time axis skips it, or if it has no value at all."""
 
     def __init__(self, filler: Filler, files: FileSet, filling: FillingConfig, config: GapConfig) -> None:
         if config.members > 1 and filling.decoding != "top_k":
@@ -84,7 +84,7 @@ class Gaps:
         return output
 
     def _read(self, member: int, start: int, stop: int) -> np.ndarray:
-        """Given steps stay exactly as they are, and go through no other units."""
+        """Some steps of the output. Given steps stay exactly as they are, and go through no other units."""
         values = np.full((stop - start, *self.source.shape[1:]), np.nan)
         first, last = self.positions.searchsorted([start, stop])
         if first < last:
@@ -111,13 +111,13 @@ class Gaps:
 
     @cached_property
     def _timeline(self) -> Timeline:
-        """Of the output."""
+        """The times of the output's steps."""
         given, steps = self.source.timeline, np.arange(len(self.flags))
         days, years = (np.interp(steps, self.positions, x) for x in (given.days, np.unwrap(given.season, period=1)))
         return Timeline(days, years % 1)
 
     def _with_new_times(self, output: xr.Dataset, dim: str) -> xr.Dataset:
-        """Times and their bounds are interpolated. Other coordinates are unknown at the new steps, and are dropped."""
+        """The output with interpolated times and bounds. Other coordinates of the steps are unknown, and dropped."""
         place = np.interp(np.arange(len(self.flags)), self.positions, np.arange(len(self.positions)))
         times = times_of(self.given.record)
         times = replace(times, days=_between(times.days, place))

@@ -6,7 +6,7 @@ from pipeline.datasets.source import Source, batches
 
 
 def survey(source: Source, positions: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
-    """In one pass. `positions` counts each step's place in time, and nearby is within `reach` of that."""
+    """Masks of the steps that have values, and that have holes. Nearby is within `reach` of a step's position."""
     has_values, has_holes = np.zeros((2, len(positions)), dtype=bool)
     last_seen = np.full(source.shape[1:], -reach - 1)
     for fields in batches(source):

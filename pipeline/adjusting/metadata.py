@@ -23,7 +23,7 @@ _POINTERS = "coordinates", "grid_mapping", "cell_measures", "ancillary_variables
 
 
 def variable_attributes(name: str, goal: FileVariable, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` are the input's attributes. Most describe values or units that no longer hold."""
+    """An output variable's attributes. Most of the input's, `given`, describe values or units that no longer hold."""
     quantity = known_quantity(name, goal.units)
     attrs = {
         "long_name": given.get("long_name") or (quantity.long_name if quantity else EFFECT_NAMES.get(name, name)),
@@ -39,13 +39,13 @@ def variable_attributes(name: str, goal: FileVariable, given: Mapping[str, Any])
 
 
 def inherited_attributes(name: str, goal: FileVariable, given: Mapping[str, Any]) -> dict[str, Any]:
-    """All of the input's that still hold for values in its own units."""
+    """All of the input's attributes that still hold for values in its own units."""
     outdated = *_OF_STORED_VALUES, *_OF_RANGES, *_POINTERS, "units", "standard_name"
     return variable_attributes(name, goal, given) | {key: v for key, v in given.items() if key not in outdated}
 
 
 def _standard_name(name: str, goal: FileVariable) -> str:
-    """One that fits the units. CF has different names for a mass and a depth, and for a rate and an amount."""
+    """A standard name that fits the units. CF has one for a mass and a depth, and for a rate and an amount."""
     stated = goal.standard_name if "_" in goal.standard_name and goal.standard_name != goal.origin else ""
     if not (goal.units and (quantity := known_quantity(name, goal.units, stated))):
         return stated
@@ -64,7 +64,7 @@ def _standard_name(name: str, goal: FileVariable) -> str:
 
 
 def with_input_names(output: xr.Dataset, record: xr.Dataset) -> xr.Dataset:
-    """A variable that was computed from several keeps our name."""
+    """The output under the input's names. A variable that was computed from several keeps ours."""
     recipes = {name: record[name].encoding["recipe"] for name in output.encoding["fields"]}
     names = {name: recipe[0][1] if recipe == ((1, recipe[0][1]),) else name for name, recipe in recipes.items()}
     renamed = output.rename_vars(names)
@@ -73,7 +73,7 @@ def with_input_names(output: xr.Dataset, record: xr.Dataset) -> xr.Dataset:
 
 
 def adjustment_attributes(model: ModelFile, given: Mapping[Any, Any], for_archive: bool) -> dict[str, str]:
-    """Those that CORDEX-Adjust asks for. Models of release 0.1.0 do not know their reference data."""
+    """The attributes that CORDEX-Adjust asks for. Models of release 0.1.0 do not know their reference data."""
     observed, method = model.model.schema.sides.get("obs", Side()), f"sim2obs-{model.family}"
     attrs = {
         "bc_method": f"sim2obs {VERSION}, {model.family}",
@@ -100,7 +100,7 @@ def model_attributes(model: ModelFile) -> dict[str, str]:
 
 
 def global_attributes(given: Mapping[Any, Any], history: str) -> dict[str, Any]:
-    """`given` are the input's, with this output's own methods paragraph."""
+    """The input's attributes that still hold, with this output's history and methods paragraph."""
     outdated = {*_OF_THE_INPUT_ALONE, *(key for key in given if str(key).startswith("sim2obs_"))} - {METHODS}
     kept = {key: value for key, value in given.items() if key not in outdated}
     return kept | {"history": "\n".join(filter(None, [history, str(given.get("history", ""))]))}

@@ -36,6 +36,8 @@ Reader = Callable[[int, int], np.ndarray]  # from a first and a last step to (st
 
 
 class ModelInput:
+    """A user's files, checked and brought to the units and the cells that a model works on."""
+
     def __init__(self, schema: Schema, files: FileSet, keep_grid: bool | None) -> None:
         _prefer_our_names(files)
         self.schema, self.files = schema, files
@@ -75,7 +77,7 @@ class ModelInput:
         rows = block_rows(
             self.source.shape[1] * max(prod(shape[2:]), 0 if self._cell_of is None else len(self._cell_of))
         )
-        read = InTurn(reader, shape[0], self._report_dropped)
+        read = SerialReader(reader, shape[0], self._report_dropped)
         lazy = partial(lazy_rows, shape=shape, dtype=dtype, rows=rows)
         values = da.stack([lazy(partial(read, member), name=f"{RESULTS}-{member:04}") for member in range(members)])
         return self.variables(values, attrs)
@@ -127,8 +129,8 @@ class ModelInput:
 
 
 @dataclass
-class InTurn:
-    """A model keeps state from block to block, so threads take turns. The variables of a block are computed once."""
+class SerialReader:
+    """Reads blocks of results one at a time, since a model keeps state. Each block is computed once."""
 
     reader: Callable[[int], Reader]
     steps: int
@@ -152,7 +154,7 @@ class InTurn:
 def from_working(
     schema: Schema, goals: Mapping[str, FileVariable], values: np.ndarray, times: Times | None = None
 ) -> np.ndarray:
-    """`values` have their variables third from the end, after their `times`, and come back in the units of `goals`."""
+    """Convert `values` to the units of `goals`. Their variables are third from the end, after their `times`."""
     converted = []
     for c, variable in enumerate(schema.variables):
         convert = rescaling(FileVariable(origin=variable.name, units=variable.units), goals[variable.name])
@@ -161,7 +163,7 @@ def from_working(
 
 
 def _prefer_our_names(files: FileSet) -> None:
-    """An input need not use the training files' names if it uses the model's own, as an adapted file does."""
+    """Read a variable under the model's own name, as in an adjusted file, if the training files' name is lacking."""
     names = files.reading.names
     kept = {name: text for name, text in names.items() if files.terms_of(name) or name not in files.holders}
     for name in names.keys() - kept.keys():

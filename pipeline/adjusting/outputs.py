@@ -25,6 +25,8 @@ NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 
 @dataclass(frozen=True)
 class Outputs:
+    """The files that one call writes."""
+
     path: Path  # a file, a Zarr store, or a folder that gets a file for each input
     inputs: Sequence[Path]
     fingerprint: str  # of the model, the inputs and the settings
@@ -76,8 +78,8 @@ class Outputs:
         if self.is_folder and count > 1:
             raise ConfigError(f"--output: several inputs would be written to {place}. Apply them separately.")
         read = {_identity(path): path for path in (*self.inputs, *also_read)}
-        for inner in (path for path in read.values() if self.is_zarr and real(self.path) in real(path).parents):
-            raise ConfigError(f"--output: writing {self.path} would delete the input {inner}. Choose another.")
+        if inner := [path for path in read.values() if self.is_zarr and real(self.path) in real(path).parents]:
+            raise ConfigError(f"--output: writing {self.path} would delete the input {inner[0]}. Choose another.")
         for path in self._paths():
             for place in (path, *real(path).parents):
                 if os.path.exists(place) and _identity(place) in read:
@@ -90,7 +92,7 @@ class Outputs:
         return next(filter(None, map(self._refusal, self._paths())), None)
 
     def make_room(self) -> None:
-        """Call this with the lock held."""
+        """Refuse to replace a file of the user's, and delete half-written outputs. Call this with the lock held."""
         if refusal := self.refusal():
             raise refusal
         remove_partials(self._paths())
@@ -181,6 +183,6 @@ def is_own_output(file: Path, output: Path, patterns: Sequence[Path]) -> bool:
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    """The same for all links to a file."""
+    """A file's device and inode, which are the same for all links to it."""
     state = path.stat()
     return state.st_dev, state.st_ino

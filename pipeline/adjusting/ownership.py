@@ -29,7 +29,7 @@ def seal(path: Path) -> None:
 
 
 def netcdf_attributes(path: Path) -> dict[str, Any]:
-    """Empty for what is no NetCDF file, and no Zarr store as we write them."""
+    """The global attributes of a NetCDF file, or of a Zarr store as we write them. Else nothing."""
     import netCDF4
 
     with suppress(OSError, ValueError):
@@ -41,7 +41,7 @@ def netcdf_attributes(path: Path) -> dict[str, Any]:
 
 
 def netcdf_fingerprint(path: Path, thorough: bool = False) -> str | None:
-    """None unless the file is ours and unchanged. Only a `thorough` look reads all of a large one."""
+    """The fingerprint of a file that is ours and unchanged. Only a `thorough` look reads all of a large one."""
     attributes = netcdf_attributes(path)
     if "sim2obs_fingerprint" not in attributes:
         return None
@@ -57,13 +57,13 @@ def is_cut_short(path: Path) -> bool:
 
 
 def note(path: Path, new: Path, fingerprint: str) -> None:
-    """Before `new` takes the place of `path`. The note then fits both, so a kill in between disowns neither."""
+    """Record that `new` is ours, before it replaces `path`. The note fits both, so a kill disowns neither."""
     earlier = [f"{each} {_contents(path)}" for each in noted_fingerprints(path)[:1]]
     write_text(_note_of(path), "\n".join([f"{fingerprint} {_contents(new)}", *earlier]))
 
 
 def noted_fingerprints(path: Path) -> list[str]:
-    """Empty unless the table, picture or store is ours and unchanged."""
+    """What a table, picture or store was made from. Empty unless it is ours and unchanged."""
     try:
         lines = [line.split() for line in _note_of(path).read_text(encoding="ascii").splitlines()]
         return [fingerprint for fingerprint, contents in lines if contents == _contents(path)]

@@ -22,6 +22,8 @@ from pipeline.parallel.scratch import Scratch
 
 @dataclass(frozen=True)
 class PartOfWhole:
+    """An input, and the whole simulation that it belongs to."""
+
     part: Source
     whole: Source
     names: tuple[str, str]  # of the two, for messages

@@ -20,7 +20,7 @@ from pipeline.models.shared.checks import RangeWatch
 
 
 def maps(predictor: Predictor, given: ModelInput) -> VariableMap:
-    """Of each target, or of the likeliest class and its probability."""
+    """The maps of each target, or of the likeliest class and its probability."""
     predict, classes, attrs = _predicting(predictor, given), predictor.targets.classes, _attributes(predictor.targets)
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -37,7 +37,7 @@ def maps(predictor: Predictor, given: ModelInput) -> VariableMap:
 
 
 def table(predictor: Predictor, given: ModelInput) -> xr.Dataset:
-    """Over the input's steps, with those of its coordinates that do not depend on the place."""
+    """A prediction for each of the input's steps, with those of its coordinates that do not depend on the place."""
     predict, classes, attrs = _predicting(predictor, given), predictor.targets.classes, _attributes(predictor.targets)
     first = given.schema.names[0]
     fields = {first: given.record.variables[first].set_dims(("member", *DIMS))}
@@ -60,7 +60,7 @@ def table(predictor: Predictor, given: ModelInput) -> xr.Dataset:
 
 
 def write_csv(tables: Mapping[Path, xr.Dataset]) -> None:
-    """With dates, and a column for each class."""
+    """Write each table as CSV, with dates, and with a column for each class."""
     for path, result in tables.items():
         with suppress(ValueError, OverflowError):  # a time that cannot be decoded stays a number
             dates = xr.coders.CFDatetimeCoder(use_cftime=True)

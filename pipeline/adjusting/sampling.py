@@ -10,7 +10,7 @@ import xarray as xr
 
 from pipeline.adjusting.advice import advise_on_sampling
 from pipeline.adjusting.metadata import METHODS, history_line, model_attributes, variable_attributes
-from pipeline.adjusting.model_input import InTurn, from_working
+from pipeline.adjusting.model_input import SerialReader, from_working
 from pipeline.adjusting.outputs import Outputs
 from pipeline.config.generation import SampleChoice, SamplingConfig
 from pipeline.datasets.io.blocks import lazy_rows
@@ -29,6 +29,8 @@ MOST_VALUES = 2**28  # in one sample
 
 
 class Sampling:
+    """The samples that some settings ask of a model."""
+
     def __init__(self, model: ModelFile, config: SamplingConfig, choice: SampleChoice) -> None:
         self.model, self.sampler, self.config, self.choice = model, model.sampler, config, choice
         learned, schema = self.sampler.clips, self.sampler.schema
@@ -45,7 +47,7 @@ class Sampling:
         self.dims = "sample", *["step"] * (learned.length > 1), *(("lat", "lon") if self._positions() else ("y", "x"))
 
     def clips(self) -> np.ndarray:
-        """All at once, (samples, frames, variables, y, x), in the units of `goals`."""
+        """All samples as (samples, frames, variables, y, x), in the units of `goals`."""
         return self._lazy().compute(scheduler="sync")
 
     def to_dataset(self) -> xr.Dataset:
@@ -63,7 +65,7 @@ class Sampling:
             return from_working(self.sampler.schema, self.goals, drawn)
 
         shape = self.choice.count, self.shape.length, len(self.goals), *self.shape.size
-        read = partial(InTurn(lambda member: draw, shape[0]), 0)
+        read = partial(SerialReader(lambda member: draw, shape[0]), 0)
         return lazy_rows(read, shape, "f4", max(1, BATCH_VALUES // self._values), RESULTS)
 
     def _index(self, name: str) -> int:
@@ -76,7 +78,7 @@ class Sampling:
         return known.index(class_name(name))
 
     def _positions(self) -> dict[str, xr.Variable]:
-        """A patch could be anywhere. Only a model of whole maps has a place."""
+        """The latitudes and longitudes of a model of whole maps. A patch could be anywhere, and has none."""
         schema = self.sampler.schema
         grid, is_own = schema.resolution, len(schema.sides) == 1
         if not (grid and (is_own or grid.downscales)):
@@ -86,7 +88,7 @@ class Sampling:
         return coordinates_of(part_for(Grid.regular(np.array(grid.latitudes), np.array(grid.longitudes))))
 
     def _dates(self) -> dict[str, xr.Variable]:
-        """Of a model by place, whose samples each belong to a season and an hour."""
+        """The day of the year and the hour of each sample, if the model is by place."""
         times = [self.sampler.times(self.config, 1, own, number) for number, own in enumerate(self.classes)]
         if not times[0].is_dated:
             return {}

@@ -1,9 +1,11 @@
+"""A setting of the C library's memory allocator."""
+
 import ctypes
 import platform
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and every batch then pays for the page faults again."""
+    """Stop glibc from handing large blocks back at once, after which every batch pays for page faults again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
         libc = ctypes.CDLL(None)

@@ -22,11 +22,11 @@ AGAIN = "Run the same command again to go on."
 
 
 class ClusterError(Sim2ObsError):
-    """The fault is the cluster's, and the pieces that it has finished are good."""
+    """A fault of the cluster. The pieces that it has finished are good."""
 
 
 class Cluster:
-    """It connects when it is first needed."""
+    """A user's dask cluster, which is connected to when it is first needed."""
 
     def __init__(self, address: str, folder: Path) -> None:
         self._address, self._folder = address, folder
@@ -98,7 +98,7 @@ class Cluster:
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """A client that loses its scheduler logs several, beside the error that we give."""
+    """A log filter against the tracebacks of a client that has lost its scheduler. We give an error of our own."""
     return not record.exc_info
 
 

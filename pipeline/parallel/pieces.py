@@ -27,7 +27,7 @@ CHECKED_AT_ONCE = 2**22  # bytes
 
 @dataclass(frozen=True)
 class Pieces:
-    """As a source, it gives whole maps."""
+    """A record in files, one for each tile or span. As a source, it gives whole maps."""
 
     folder: Path
     shape: tuple[int, int, int, int]
@@ -53,7 +53,7 @@ class Pieces:
         return Fields(values, None, self.timeline.season[start:stop], start)
 
     def of_tile(self, number: int, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """(steps, channels, y, x): by default all steps of one tile."""
+        """The values (steps, channels, y, x) of one tile, by default at all steps."""
         raise_if_abandoned()
         stop = stop or self.shape[0]
         values = np.empty((stop - start, self.shape[1], *sides_of(self.tiles[number])), dtype="f4")
@@ -68,7 +68,7 @@ class Pieces:
         return values
 
     def write(self, piece: int, source: Source) -> None:
-        """`source` is the piece's tile, or has whole maps of which the piece's span is taken."""
+        """Write one piece. `source` is its tile, or has whole maps of which its span is taken."""
         span, numbers = (self.spans[0], [piece]) if self.by_tile else (self.spans[piece], range(len(self.tiles)))
         with written(self._path(piece)) as file:
             for fields in batches(source, span):
@@ -83,7 +83,7 @@ class Pieces:
         return self._path(piece).exists()
 
     def is_whole(self, piece: int) -> bool:
-        """Pieces are not forced to the disk, so the crash of a node may have left holes in one."""
+        """Whether a piece's checksum holds. The crash of a node may have left holes in it."""
         with self._path(piece).open("rb") as file:
             return _checksum(file, file.seek(0, os.SEEK_END) - 4) == file.read()
 
@@ -108,7 +108,7 @@ class Pieces:
 
 @contextmanager
 def written(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all, even if two workers write it."""
+    """Yield a file that appears at `path` whole or not at all, even if two workers write it."""
     aside = path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
     try:
         with disk_faults_reported(path.parent):

@@ -43,6 +43,8 @@ def progress(stage: str, pieces: int) -> Iterator[Callable[[], None]]:
 
 
 class _Bar:
+    """The share of the work that is done. `shares` are those of one run of each stage."""
+
     def __init__(self, title: str, display: tqdm, shares: Mapping[str, float]) -> None:
         self._title, self._display, self.shares, self._done = title, display, shares, 0.0
         self._started = self._said_at = time.monotonic()

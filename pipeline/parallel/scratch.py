@@ -27,8 +27,10 @@ TABLE_BYTES, TABLE_COPIES = 8000, 10  # of one cell, hour and channel, likewise
 
 
 class Scratch:
+    """A folder for the records that one piece of work passes from round to round."""
+
     def __init__(self, kept: str | None = None, is_local: bool = False) -> None:
-        """`kept` names all that the records follow from, for a later call to go on. Else they end with this object."""
+        """A folder named `kept` is there for a later call to go on. Without a name, it ends with this object."""
         self.workers = current_workers().local if is_local else current_workers()
         parent = self.workers.folder or Path(tempfile.gettempdir())
         self.folder = parent / (kept or f"sim2obs-{uuid.uuid4().hex}")
@@ -44,7 +46,7 @@ class Scratch:
         return Pieces(self.folder / name, shape, like.timeline, *about, tiles, by_tile, keeps=self)
 
     def make(self, title: str, pieces: Pieces, source_of: Callable[[int], Source], bytes_each: int) -> Pieces:
-        """`source_of` a piece's number gives what `Pieces.write` takes. It is called by the worker."""
+        """Have the workers write the pieces that are lacking. They call `source_of` with the number of each."""
         if lacking := self._lacking(title, pieces):
             self.workers.map(title, _write, (pieces, source_of), lacking, bytes_each)
             self._finished.add(pieces.folder)
@@ -85,7 +87,7 @@ def bytes_for_tile(shape: tuple[int, ...], tiles: Sequence[Window], hours: int) 
 
 
 def for_each_batch(title: str, source: Source, work: Callable[[Fields], T]) -> list[T]:
-    """In order. The workers share the spans of the source."""
+    """`work` of each batch of `source`, in order. The workers share its spans."""
     spans = spans_of(source.shape)
     by_span = current_workers().map(title, partial(_of_batches, work), source, spans, bytes_for_maps(source))
     return [result for results in by_span for result in results]

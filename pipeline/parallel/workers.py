@@ -38,6 +38,8 @@ def default_budget() -> int:
 
 @dataclass(frozen=True)
 class Workers:
+    """The threads or the cluster that compute pieces, and the memory that they may take."""
+
     threads: int
     budget: int = field(default_factory=default_budget)  # bytes
     folder: Path | None = None  # for pieces. A cluster's workers see it too
@@ -46,7 +48,7 @@ class Workers:
 
     @property
     def local(self) -> "Workers":
-        """For work on what is in this process's memory."""
+        """These workers without their cluster, for work on what is in this process's memory."""
         return replace(self, cluster=None)
 
     def at_once(self, bytes_each: int) -> int:
@@ -72,18 +74,18 @@ class Workers:
 
 
 def side_by_side(title: str, work: Callable[[Item], T], items: Iterable[Item], bytes_each: int = 0) -> list[T]:
-    """In threads of this process."""
+    """`work` of each item, in threads of this process."""
     return current_workers().local.map(title, lambda _, item: work(item), None, list(items), bytes_each)
 
 
 def current_workers() -> Workers:
-    """Those of the run that is at work. Outside of one, as many threads as torch has."""
+    """The workers of the step that is running. Outside of one, as many threads as torch has."""
     return _workers.get() or Workers(sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1)
 
 
 @contextmanager
 def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = None) -> Iterator[None]:
-    """`folder` is this process's own. Its subfolder `kept` outlasts a stop, a kill and the loss of the cluster."""
+    """Set the workers of a step. The subfolder `kept` of its `folder` outlasts a kill and the loss of the cluster."""
     budget = size_in_bytes(runtime.limit_memory) if runtime.limit_memory else default_budget()
     cluster = Cluster(runtime.dask_address, folder) if runtime.dask_address and folder else None
     _clear(folder, kept)
@@ -103,7 +105,7 @@ def workers_for(runtime: RuntimeConfig, folder: Path | None, kept: str | None = 
 
 
 def raise_if_abandoned() -> None:
-    """A thread cannot be interrupted, so a long piece asks between its batches whether it is still wanted."""
+    """End a piece that is no longer wanted. A thread cannot be interrupted, so long work calls this often."""
     if (event := _is_abandoned.get()) and event.is_set():
         raise InterruptedError
 

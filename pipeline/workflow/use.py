@@ -170,12 +170,12 @@ class AdjustStep(OutputStep):
     sections = (*sections_for(operation), InputConfig, WholeConfig, UseConfig, *own_sections)
 
     def write_with(self, model: "ModelFile") -> None:
-        from pipeline.adjusting.apply import Translating, Whole
+        from pipeline.adjusting.apply import Adjusting, Whole
 
         climates = self.settings(RuntimeConfig).folder / "climates"
         whole = Whole(self._whole, climates, self._whole_name) if self._whole else None
         sections = self.settings(ReadingConfig), self.settings(TranslationConfig), self.settings(OutputConfig)
-        Translating(model, *sections, whole).to_files(self.outputs)
+        Adjusting(model, *sections, whole).to_files(self.outputs)
 
 
 class PredictStep(OutputStep):

@@ -22,7 +22,7 @@ TREND_YEARS = TranslationConfig().signal_years
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSeries:
     """One variable of one side, in a tile with its rim."""
 
     values: np.ndarray  # (steps, y, x)
@@ -67,7 +67,7 @@ class Sample:
 
 
 def fit_pair(sides: Mapping[str, Arrays], quantity: Quantity, how: Smoothing) -> dict[str, Arrays]:
-    """Each side's tables by name, from what `Sample.measure` found. Their third and fourth axes are y and x."""
+    """Each side's tables by name, from what `TrainingSeries.measure` found. Their third and fourth axes are y and x."""
     one, other = sides.values()
     # Both are smoothed alike, so that what is blurred in the one is blurred in the other too.
     how = replace(how, detail=np.maximum(one["detail"], other["detail"]))

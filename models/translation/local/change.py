@@ -24,6 +24,8 @@ SIGNIFICANT = 2.5  # standard errors; a wetting counts in full from one more
 
 @dataclass(frozen=True)
 class Change:
+    """The three distributions of one variable from which its adjusted values follow."""
+
     past: Distribution
     now: Climate
     goal: Distribution

@@ -73,6 +73,8 @@ class Periods:
 
 @dataclass(frozen=True)
 class Climate:
+    """One variable's trend, and its distribution about that trend in each period of a record."""
+
     periods: Periods
     distributions: Sequence[Distribution]  # of each period, without the trend
     trend: Trend
@@ -80,7 +82,7 @@ class Climate:
 
     @classmethod
     def measure(cls, values: np.ndarray, times: Timeline, like: "Climate", how: Smoothing, years: float) -> "Climate":
-        """In periods of so many `years`. A cell that has too few values in a period keeps the tables of `like`."""
+        """Fit periods of so many `years`. A cell with too few values in a period keeps the tables of `like`."""
         quantity, learned, periods = like.quantity, like.distributions[0], Periods.of(times.years(), years)
         usual = without_wild_values(values, times, quantity)
         trend = Trend.fit(

@@ -35,7 +35,7 @@ LATTICE = 2584, 1597  # two Fibonacci numbers, whose lattice covers the seasons 
 
 @dataclass(frozen=True)
 class Correction:
-    """Its tables have the periods on their first axis."""
+    """Measures and removes what one variable's adjusted values lack. Its tables have the periods first."""
 
     change: Change
     times: Timeline
@@ -43,7 +43,7 @@ class Correction:
     measured: Callable[[str, Callable[[], Arrays]], Arrays]  # measures the tables of this name, or has them already
 
     def applied(self, adjusted: np.ndarray, given: np.ndarray) -> np.ndarray:
-        """In place. The seasons' means come first, then the quantiles of all seasons, and last the mean of the year.
+        """Correct `adjusted` in place: the seasons' means, then the quantiles of all seasons, and last the year's mean.
 
         If the bias varies with the season, the ratios of an amount's seasons do not add up to that of its year. The
         year's is then the one that is kept.
@@ -151,7 +151,7 @@ class Correction:
         return (self.times.months() - 1) * hours + rows_of(self.times, 1, hours)
 
     def _totals(self, values: np.ndarray, blank: np.ndarray | None) -> np.ndarray:
-        """(periods, MONTHS, hours, y, x), without the values that are missing here or in `blank`."""
+        """Sums by (periods, MONTHS, hours, y, x), without the values that are missing here or in `blank`."""
         return self._totals_and_counts(values, blank)[0]
 
     def _totals_and_counts(self, values: np.ndarray, blank: np.ndarray | None) -> list[np.ndarray]:
@@ -188,7 +188,7 @@ def _sorted(values: np.ndarray) -> np.ndarray:
 
 
 def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(levels, y, x). Zero in a cell without values."""
+    """The quantiles (levels, y, x) of sorted cells. They are zero in a cell without values."""
     last = (np.isfinite(ordered).sum(axis=-1) - 1).clip(min=0)
     below, share = np.divmod(np.moveaxis(levels * last, 0, -1), 1)
     low, high = (

@@ -21,7 +21,7 @@ NONE = np.zeros((1, 1, 1, 1), dtype="f4")  # in place of a shape that is yet to 
 
 @dataclass(frozen=True)
 class Distribution:
-    """Tables are (nodes, hours, y, x)."""
+    """One variable's distribution in each cell, season and hour. Its tables are (nodes, hours, y, x)."""
 
     quantity: Quantity
     mean: np.ndarray
@@ -50,7 +50,7 @@ class Distribution:
         return replace(self, **changed)
 
     def combined(self, other: "Distribution", function: Callable[..., np.ndarray]) -> "Distribution":
-        """With `function` of each table and its counterpart in `other`."""
+        """The distribution whose tables are `function` of each table and its counterpart in `other`."""
         changed: dict[str, Any] = {name: function(table, other.tables[name]) for name, table in self.tables.items()}
         return replace(self, **changed)
 
@@ -59,7 +59,7 @@ class Distribution:
 
     @cached_property
     def cycle(self) -> np.ndarray:
-        """(rows, 4, cells): centre, spread and the two shares."""
+        """The centre, the spread and the two shares as (rows, 4, cells), for the compiled loops."""
         tables = (self.mean, self.deviation) if self.quantity.kind == "free" else (self.centre, self.spread)
         filled = [
             np.zeros_like(self.mean) if each is None else each for each in (*tables, self.share_low, self.share_high)
@@ -68,7 +68,7 @@ class Distribution:
 
     @cached_property
     def knots(self) -> np.ndarray:
-        """(rows, knots, cells)."""
+        """The shape as (rows, knots, cells), for the compiled loops."""
         nodes, hours, *_, knots = self.shape.shape
         return self.shape.reshape(nodes * hours, -1, knots).swapaxes(1, 2).astype("f4", order="C")
 
@@ -110,7 +110,7 @@ class Quantiles:
         return self._run.standardised(listed(values), *self._in_cycle).reshape(self._grid)
 
     def scores(self, values: np.ndarray, ties: np.ndarray | None = None) -> np.ndarray:
-        """`ties` are standard normal, and rank the values that are tied on a bound. Without, all get the middle."""
+        """Normal scores. `ties` are standard normal, and rank the values on a bound, which else get the middle."""
         values = listed(values)
         scores = self._run.standardised(values, *self._in_cycle)
         self._run.onto_knots(scores, self._distribution.knots, *self._in_shape)

@@ -30,12 +30,14 @@ CALIBRATION = Smoothing(narrow_days=45, wide_days=45, shape_days=70)
 
 
 @dataclass(frozen=True)
-class Examples:
+class ScoredSteps:
+    """Some steps of one side, as normal scores and as values."""
+
     scores: ArraySource  # as a network is given them
     values: np.ndarray  # of the same steps
 
 
-def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> Examples:
+def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Transforms) -> ScoredSteps:
     config = TranslationConfig(direction="sim2obs" if domain == "sim" else "obs2sim")
     job, scratch, steps = Chain(transforms, ()).job(source, config, member=1), Scratch(), source.shape[0]
     values_of_a_step = len(tables.ranges.quantities) * prod(source.shape[2:])
@@ -48,11 +50,11 @@ def examples_of(source: Source, domain: str, tables: LocalTables, transforms: Tr
     scores = Selection(Rounds.of(adjustment, source, scratch).scores(scratch), kept)
     of_scores, values = (each.read(0, len(kept)).values for each in (scores, Selection(source, kept)))
     as_given = ArraySource(of_scores, scores.timeline, None, source.periodic, provenance_of(source))
-    return Examples(as_given, tables.ranges.added(values))
+    return ScoredSteps(as_given, tables.ranges.added(values))
 
 
 def output_of(network: Stage, scores: Source, transforms: Transforms, member: int = 0, **settings: Any) -> Source:
-    """Computed on the workers, with these settings of a translation."""
+    """What a network makes of `scores` with these settings. The workers compute it."""
     job = Chain(transforms, ()).job(scores, TranslationConfig.parse(settings), member)
     scratch, needed = Scratch(is_local=True), bytes_for_maps(scores, NETWORK_COPIES)
     made = scratch.planned("network", scores, [whole_map(scores.shape[2:])])
@@ -62,7 +64,7 @@ def output_of(network: Stage, scores: Source, transforms: Transforms, member: in
 def calibration_of(
     network: Stage, scores: Source, tables: LocalTables, transforms: Transforms, direction: str = "sim2obs"
 ) -> list[Distribution]:
-    """The distributions of its output, by which that becomes standard normal again."""
+    """The distributions of a network's output, by which that becomes standard normal again."""
     made = output_of(network, scores, transforms, direction=direction, calibrate=False).read(0, scores.shape[0]).values
     return [
         fit_distribution(made[:, c], scores.timeline, Quantity(name=each.name), tables.hours, CALIBRATION)

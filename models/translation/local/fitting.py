@@ -16,7 +16,7 @@ from pipeline.datasets.tiling import Window, sides_of, tiles_of, with_rim
 from pipeline.datasets.views import Selection
 from pipeline.datasets.years import LONGEST_BRIDGE, match_years
 from pipeline.errors import DataError
-from pipeline.models.translation.local.bias import Sample, fit_pair
+from pipeline.models.translation.local.bias import TrainingSeries, fit_pair
 from pipeline.models.translation.local.climate import FEWEST_VALUES
 from pipeline.models.translation.local.compression import compressed
 from pipeline.models.translation.local.ranges import Ranges
@@ -87,7 +87,7 @@ def fit_tables(
 
 
 def refitted(tables: LocalTables, store: Store, places: Places, config: LocalConfig, split: Split) -> LocalTables:
-    """From another split, with the same channels and cells for a network."""
+    """Tables that are fitted to another split, with the same channels and cells for a network."""
     return replace(fit_tables(store, places, config, split, tables.ranges), known=tables.known)
 
 
@@ -152,7 +152,9 @@ class _Fit:
                 values = np.ascontiguousarray(seen[domain][:, c])
                 if (compared[domain] < counts[domain]).any():
                     values = np.where(np.concatenate(is_used)[self._months(domain)], values, np.float32("nan"))
-                sample = Sample(values, times, quantity, places.hours, self.smoothing, cells, own, self.years, meeting)
+                sample = TrainingSeries(
+                    values, times, quantity, places.hours, self.smoothing, cells, own, self.years, meeting
+                )
                 kept = self.kept / f"{sample.digest()}.npz" if self.kept and domain == "obs" else None
                 sides[domain] = cached(kept, sample.measure)
             for domain, fitted in fit_pair(sides, quantity, self.smoothing).items():
@@ -163,7 +165,7 @@ class _Fit:
         return learned[..., *own], years
 
     def _common_months(self, counts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """(years, MONTHS, y, x), like the `counts` of values: the months in which the sides are compared."""
+        """A mask (years, MONTHS, y, x) of the months in which the sides are compared, from their `counts` of values."""
         if self.match != "common":
             return np.ones(counts["obs"].shape, bool)
         usual = {d: each.sum(axis=(0, 1)) / (np.count_nonzero(each, axis=(0, 1)) + TINY) for d, each in counts.items()}
@@ -173,7 +175,7 @@ class _Fit:
         return (self.times[domain].years() - self.years.start) * MONTHS + self.times[domain].months() - 1
 
     def _has_enough(self, domain: str, counts: np.ndarray) -> np.ndarray:
-        """(MONTHS, y, x). Of a short record, half of what it could have is enough."""
+        """A mask (MONTHS, y, x) of what can be learned. Of a short record, half of what it could have is enough."""
         possible = np.bincount(self._months(domain), minlength=prod(counts.shape[:2])).reshape(counts.shape[:2])
         fewest_values = min(FEWEST_DAYS / self.places.time_step, possible.sum(axis=0).max() / 2)
         fewest_years = min(FEWEST_YEARS, np.count_nonzero(possible, axis=0).max() / 2)

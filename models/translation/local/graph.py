@@ -13,6 +13,15 @@ from pipeline.datasets.source import Fields, Provenance, Source, Timeline, batch
 from pipeline.datasets.tiling import Window, sides_of, spans_of
 from pipeline.models.translation.local.adjustment import NETWORK_STEPS, Adjustment, Tile
 from pipeline.models.translation.local.climate import Climate
+from pipeline.parallel.workers import current_workers
+
+HELD_COPIES = 4  # of the input, while dask turns maps into tiles and back
+
+
+def suits_a_graph(given: da.Array) -> bool:
+    """Whether the scheduler can hold the input. A dask.distributed cluster spills to disk, and threads do not."""
+    is_distributed = "distributed" in str(dask.config.get("scheduler", ""))
+    return is_distributed or HELD_COPIES * 4 * given.size <= current_workers().budget
 
 
 def adjusted_graph(members: Sequence[Adjustment], given: da.Array, like: Source) -> da.Array:

@@ -41,7 +41,7 @@ inlined = njit(inline="always", error_model="numpy")
 
 @inlined
 def _level_of(score: float) -> float:
-    """From a table, which is five times as quick as the error function. A score comes back to within 0.00001."""
+    """The normal probability of a score, from a table. The score comes back from it to within 0.00001."""
     place = (min(score, TABLED_SCORE) + TABLED_SCORE if score > -TABLED_SCORE else 0.0) * PER_SCORE
     below = np.uint32(place)
     return _between(LEVELS[below], LEVELS[below + np.uint32(1)], place - below)
@@ -49,7 +49,7 @@ def _level_of(score: float) -> float:
 
 @inlined
 def _log(value: Any) -> Any:
-    """To seven digits, from the exponent and a series. The library's logarithm does not take vectors."""
+    """The logarithm to seven digits, from the exponent and a series. The library's does not take vectors."""
     bits = f4(value).view(i4)
     exponent = i4((bits - ROOT_OF_A_HALF_BITS) >> i4(23))
     rest = i4(bits - i4(exponent << i4(23))).view(f4)
@@ -59,7 +59,7 @@ def _log(value: Any) -> Any:
 
 @inlined
 def _put_scores(levels: Array, scores: Array) -> None:
-    """Wichura (1988), algorithm AS 241, to seven digits. Both branches are computed, so that the loop takes vectors."""
+    """Write the normal scores of `levels`, by algorithm AS 241 of Wichura (1988). It has no branch, to take vectors."""
     for i in range(len(levels)):
         rarity = f4(min(levels[i], 1 - levels[i]))
         scores[i] = math.copysign(f4(RAREST) if rarity < f4(RAREST) else rarity, f4(levels[i] - 0.5))
@@ -133,7 +133,7 @@ def group_extremes(values: Array, centres: Array, rows: Array, groups: int) -> t
 
 @compiled
 def add_sums(sums: Array, rows: Array, values: Array, bounds: Bounds) -> None:
-    """`sums` are (SUMS, rows, cells), in the order of `moments.SUMS`, and each step has one row."""
+    """Add each step to its row of `sums`, which are (SUMS, rows, cells) in the order of `moments.SUMS`."""
     kind, low, high = bounds
     for step, row in enumerate(rows):
         given, count, total, squares = values[step], sums[0, row], sums[1, row], sums[2, row]
@@ -252,7 +252,7 @@ def among_all(inner: Array, values: Array, ties: Array, low: Array, high: Array,
 
 @compiled
 def among_inside(levels: Array, low: Array, high: Array) -> Array:
-    """The reverse, from levels. A value on a bound gets an infinite score."""
+    """The scores among the values inside the bounds, from `levels` among all. One on a bound is infinite."""
     inside, on_bound, found = np.empty(len(levels)), np.empty(len(levels), f4), np.empty(len(levels), f4)
     for i in range(len(levels)):
         inside[i] = level = (levels[i] - low[i]) / max(f4(1) - low[i] - high[i], SMALL)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import Quantiles
-from pipeline.models.translation.local.examples import Examples
+from pipeline.models.translation.local.examples import ScoredSteps
 from pipeline.models.translation.local.tables import LocalTables
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,15 @@ MATCHED = 0.75  # of the error, which the members' differences should reach
 
 @dataclass(frozen=True)
 class Pairs:
+    """The steps at which a simulation of the observed weather has an observation of the same date."""
+
     steps: np.ndarray  # of the simulation's examples
     times: Timeline
     truth: np.ndarray  # (steps, variables, y, x)
     tables: LocalTables
 
     @classmethod
-    def of(cls, examples: Mapping[str, Examples], tables: LocalTables) -> "Pairs | None":
+    def of(cls, examples: Mapping[str, ScoredSteps], tables: LocalTables) -> "Pairs | None":
         sim, obs = examples["sim"].scores, examples["obs"].scores
         ours, theirs = paired_steps(sim.timeline, obs.timeline, tables.time_step)
         if len(ours) < FEWEST_PAIRS:

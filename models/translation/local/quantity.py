@@ -18,6 +18,8 @@ FREE, AMOUNT, FRACTION = range(3)
 
 
 class Quantity(Section):
+    """A variable's bounds and kind of climate signal."""
+
     model_config = ConfigDict(extra="ignore")  # stored ones may also say how they were fitted
 
     name: str
@@ -45,14 +47,14 @@ class Quantity(Section):
 
     @property
     def numbers(self) -> tuple[int, float, float]:
-        """For compiled loops."""
+        """The kind and the two bounds, in the form that the compiled loops take."""
         return {"free": FREE, "amount": AMOUNT, "fraction": FRACTION}[self.kind], float(self.low), float(self.high)
 
     def clipped(self, values: np.ndarray) -> np.ndarray:
         return values if self.bounds == (None, None) else values.clip(self.low, self.high)
 
     def linked(self, values: np.ndarray) -> np.ndarray:
-        """On the scale on which a place's distribution is a shifted and stretched copy of its neighbour's."""
+        """The values on the scale on which one place's distribution is a shifted and stretched copy of another's."""
         if self.kind != "fraction":
             return values
         return logit(((values - self.low) / (self.high - self.low)).clip(MARGIN, 1 - MARGIN))

@@ -1,6 +1,6 @@
-"""Translate a narrow range, such as tasmax − tasmin over polar ice, as a variable of its own.
+"""Adjust a narrow range, such as tasmax − tasmin over polar ice, as a variable of its own.
 
-Its two ends, translated apart, would often cross, and the rule on their order would then pile the range up at zero.
+Its two ends, adjusted apart, would often cross, and the rule on their order would then pile the range up at zero.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,11 +15,13 @@ from pipeline.datasets.source import Source, batches
 from pipeline.datasets.transforms import sample_cells
 from pipeline.models.translation.local.quantity import Quantity
 
-CROSSING = 0.01  # the share of values whose ends may cross before their range is translated
+CROSSING = 0.01  # the share of values whose ends may cross before their range is adjusted
 
 
 @dataclass(frozen=True)
 class Ranges:
+    """The differences between two variables that are adjusted as channels of their own."""
+
     physics: Physics
     pairs: Sequence[tuple[str, str]]  # each has a channel after those of the variables
 
@@ -40,7 +42,7 @@ class Ranges:
 
     @property
     def quantities(self) -> list[Quantity]:
-        """Of all channels."""
+        """The quantity of each channel: the variables, and then the ranges."""
         ranges = [Quantity(name=f"{high} - {low}", bounds=(0, None), signal="bounded") for low, high in self.pairs]
         return [*(Quantity.of(self.physics, name) for name in self.physics.names), *ranges]
 
@@ -51,7 +53,7 @@ class Ranges:
         return np.stack([*maps.values(), *ranges], axis=1) if ranges else values
 
     def without_clear(self, channels: np.ndarray, domain: str) -> np.ndarray:
-        """NaN where a variable has no value because the sky is clear."""
+        """The channels, with NaN where a variable has no value because the sky is clear."""
         if not self.physics.needs:
             return channels
         return np.where(self.physics.clear_cells(channels, domain), np.float32("nan"), channels)
@@ -72,7 +74,7 @@ class Ranges:
 
 
 def _would_cross(samples: Sequence[np.ndarray], low: int, high: int) -> bool:
-    """Roughly, a translation of both ends moves their range by its bias."""
+    """Whether the two ends would often cross. Adjusting both moves their range by about its bias."""
     ranges = [each[np.isfinite(each)] for each in (sample[:, high] - sample[:, low] for sample in samples)]
     if not all(each.size for each in ranges):
         return False

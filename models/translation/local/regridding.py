@@ -17,14 +17,14 @@ AT_A_STATION = 1e-5  # in radii of the Earth: about 60 m
 
 @dataclass(frozen=True)
 class Regridder:
-    """From the known cells of one grid to all cells of another, by inverse squared distance."""
+    """Interpolates from the known cells of one grid to all cells of another, by inverse squared distance."""
 
     cells: np.ndarray  # (y, x, NEAREST): flat indices into the first grid
     weights: np.ndarray  # likewise, and all zero where no known cell is near
 
     @classmethod
     def between(cls, ours: np.ndarray, known: np.ndarray, theirs: np.ndarray) -> "Regridder":
-        """Both grids are given as `points`, and `known` is a mask of the first.
+        """The regridder between two grids that are given as `points`. `known` is a mask of the first.
 
         A cell reaches as far as its neighbours. A single row is taken for stations, each of which stands for its own
         place alone.
@@ -44,11 +44,11 @@ class Regridder:
         return self.weights[..., 0] > 0
 
     def window(self, window: Window) -> "Regridder":
-        """To these cells of the second grid alone."""
+        """The regridder to a window of the second grid."""
         return replace(self, cells=self.cells[window], weights=self.weights[window])
 
     def __call__(self, maps: np.ndarray) -> np.ndarray:
-        """The last two axes are the grid's. A cell that is not reached gets zero."""
+        """Regrid the last two axes of `maps`. A cell that is not reached gets zero."""
         flat, moved = maps.reshape(*maps.shape[:-2], -1), np.zeros((*maps.shape[:-2], *self.cells.shape[:2]), "f4")
         for cells, weights in zip(np.moveaxis(self.cells, -1, 0), np.moveaxis(self.weights, -1, 0), strict=True):
             if weights.any():

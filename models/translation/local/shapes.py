@@ -42,7 +42,7 @@ def fit_distribution(
     how: Smoothing,
     points: np.ndarray | None = None,
 ) -> Distribution:
-    """`values` are (steps, y, x). `points` (y, x, 3) place the cells on the unit sphere, to keep borrowing near."""
+    """Fit `values` (steps, y, x). `points` (y, x, 3) place the cells on the unit sphere, to keep borrowing near."""
     return with_shape(fit_moments(sums_of(values, times, quantity, hours), quantity, how), values, times, how, points)
 
 

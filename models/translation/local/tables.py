@@ -22,6 +22,8 @@ from pipeline.training.stored_arrays import StoredArrays
 
 @dataclass(frozen=True)
 class LocalTables:
+    """What a model by place has learned of both sides, and where and when it has learned it."""
+
     ranges: Ranges
     windows: Sequence[Window]  # a tile without a learned cell is left out
     arrays: Mapping[str, Sequence[StoredArrays]]  # by domain and window; their names are like "0 mean"
@@ -40,7 +42,7 @@ class LocalTables:
 
     @property
     def cells(self) -> np.ndarray:
-        """(channels, y, x): those that have tables for some month."""
+        """A mask (channels, y, x) of the cells that have tables for some month."""
         return np.asarray(self.learned.any(axis=0))
 
     def timeline(self, times: Timeline) -> Timeline:
@@ -48,7 +50,7 @@ class LocalTables:
         return table_times(times, self.by_month)
 
     def regridders(self, source: Source) -> list[Regridder] | None:
-        """For each channel, to the cells of `source`. None if there is no telling where those lie."""
+        """For each channel, the regridder to the cells of `source`. None if their positions are unknown."""
         if not (grids := grids_of(self.positions, self.known.shape[1:], source)):
             return None
         masks = [each.tobytes() for each in self.cells]  # most often one serves all

@@ -26,7 +26,7 @@ def lattice_points(positions: np.ndarray | None, grid: tuple[int, ...]) -> np.nd
 
 
 def tie_noise(noises: Noises, times: Timeline, lattice_points: np.ndarray, channel: int) -> np.ndarray:
-    """(steps, y, x), standard normal. `lattice_points` (y, x, 3) are the cells' places in units of the spacing."""
+    """Standard normal noise of (steps, y, x), for the cells whose `lattice_points` these are."""
     corners, weights = _corners(lattice_points.reshape(-1, 3))
     memory = MEMORY if noises.config.noise_memory is None else noises.config.noise_memory
     seed = np.random.SeedSequence([*noises.seed(STREAM), channel]).generate_state(1, np.uint64)

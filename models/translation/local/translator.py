@@ -37,7 +37,7 @@ KNOWN = "train", "validation"
 
 
 def places_to_fit(store: Store, config: LocalConfig) -> Places | None:
-    """None if the distributions are pooled. The log says which, and why."""
+    """The places of a fit by place, or None if the distributions are pooled. The log says which, and why."""
     try:
         places = find_places(store)
     except NoPlaces as reason:
@@ -62,6 +62,8 @@ def places_to_fit(store: Store, config: LocalConfig) -> Places | None:
 
 @dataclass(frozen=True)
 class LocalTranslator(Translator):
+    """A model that adjusts each cell and season by its own tables, with or without a network."""
+
     transforms: Transforms
     tables: LocalTables
     network: Stage | None = None  # none in quantile mapping
@@ -91,7 +93,7 @@ class LocalTranslator(Translator):
     def part(
         self, whole: Source, steps: np.ndarray, config: TranslationConfig, member: int, scratch: Scratch, folder: Path
     ) -> Source:
-        """Some steps of the translation of `whole`. What is measured of it is kept in `folder`, for its other parts."""
+        """Some steps of the adjustment of `whole`. What is measured of it is kept in `folder`, for its other parts."""
         job, measurements = self.job(whole, config, member), None
         if self._is_measured(whole, config):
             climate = folder / f"climate-{digest(config.direction, config.signal_years)}"

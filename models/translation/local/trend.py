@@ -25,7 +25,7 @@ FACTORS = 0.25, 4.0
 
 @dataclass(frozen=True)
 class Trend:
-    """It multiplies an amount, and is added to the log odds of a fraction and to any other quantity."""
+    """The slow change of a mean. It multiplies an amount, and is added to log odds and to any other quantity."""
 
     quantity: Quantity
     first_year: int
@@ -58,7 +58,7 @@ class Trend:
         return replace(self, table=self.table - np.take_along_axis(self.table, rows[None, None], axis=0))
 
     def at(self, times: Timeline) -> np.ndarray:
-        """(steps, y, x). Outside its years, the trend stays as it was in the nearest."""
+        """The trend at each step, (steps, y, x). Outside its years, it stays as it was in the nearest."""
         count = len(self.table) * QUARTERS
         year = (times.years() - self.first_year).clip(0, len(self.table) - 1)
         place = ((year + times.season) * QUARTERS - 0.5).clip(0, count - 1)

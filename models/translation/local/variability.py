@@ -16,6 +16,8 @@ APART = 1e7  # days that are put between the members of an ensemble, so that no 
 
 @dataclass(frozen=True)
 class Variability:
+    """The weights by which running means are added to the scores of each cell."""
+
     lengths: np.ndarray  # of the running means, in days
     weights: np.ndarray  # (lengths, channels, y, x)
 
@@ -33,7 +35,7 @@ class Variability:
 
 
 def filtered(scores: np.ndarray, days: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`scores` are (steps, ...), and `weights` (lengths, ...)."""
+    """`scores` (steps, ...), plus their running means times `weights` (lengths, ...)."""
     used = weights.reshape(len(lengths), -1).any(axis=1) if len(lengths) else np.zeros(0, bool)
     result = scores.copy() if used.any() else scores
     for weight, (sums, counts) in zip(weights[used], running_sums(scores, days, lengths[used]), strict=False):

@@ -13,7 +13,7 @@ from pipeline import ApplyModel, ConfigError, DataError, FillGaps, Predict, Samp
 from pipeline.adjusting import ownership
 from pipeline.cli import main
 from pipeline.cluster.lock import locked
-from pipeline.datasets.io import writing
+from pipeline.datasets.io.journal import Journal
 from pipeline.files import content_digest
 from tests.cluster import background, require, wait_for
 from tests.conformance import nco
@@ -179,8 +179,8 @@ def test_an_output_that_was_cut_short_is_kept_under_another_name(model, source, 
 
 
 def test_a_file_that_appears_during_the_work_is_kept(model, source, tmp_path, monkeypatch):
-    fill = writing._fill
-    monkeypatch.setattr(writing, "_fill", lambda *given: (fill(*given), (tmp_path / "out.nc").write_text("mine")))
+    add = Journal.add
+    monkeypatch.setattr(Journal, "add", lambda *given: (add(*given), (tmp_path / "out.nc").write_text("mine")))
     with pytest.raises(ConfigError, match=REFUSED):
         apply(model, source, tmp_path / "out.nc")
     assert (tmp_path / "out.nc").read_text() == "mine"
@@ -214,7 +214,7 @@ def test_a_kill_during_a_write_leaves_the_earlier_output_and_the_next_call_tidie
     before, long = output.read_bytes(), save(maps(steps=2000), tmp_path / "long.nc")
     slow = command("ApplyModel", model=model, input=long, output=output, members=1000, threads=1)
     with background(slow, tmp_path) as process:
-        wait_for(lambda: list(output.parent.glob(".a.*.partial.nc")), process=process)
+        wait_for(lambda: list(output.parent.glob(".a.nc.pieces/*/*/output/0.nc")), process=process)
     assert output.read_bytes() == before
     apply(model, source, output, noise_seed=1)
     assert os.listdir(output.parent) == ["a.nc"]

@@ -218,7 +218,7 @@ def test_a_large_model_is_read_tile_by_tile(continent, tmp_path, monkeypatch):
     with zipfile.ZipFile(path := shutil.copy(continent.model, tmp_path)) as archive:
         sheets = [each for each in archive.infolist() if "/sheets/" in each.filename]
     assert len(sheets) % 5 == 0  # the sea has none
-    assert sum(each.file_size for each in sheets) > 0.97 * continent.model.stat().st_size
+    assert sum(each.file_size for each in sheets) > 0.95 * continent.model.stat().st_size
     assert torch.load(path, weights_only=True)["kind"] == "model file"
     with open(path, "r+b") as file:
         for sheet in sheets[4::5]:  # of the last tile

@@ -198,7 +198,7 @@ class Adjusting(ModelUse):
 
         def reader(member: int) -> Reader:
             if scratch:  # members are written one after the other
-                scratch.drop(f"result-{member - 1}")
+                scratch.drop("result-*", kept=f"result-{member}")
             translated = translate(config, member, scratch)
             return lambda start, stop: given.in_units(goals, translated.read(start, stop).values, start)
 

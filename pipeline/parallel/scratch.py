@@ -55,9 +55,11 @@ class Scratch:
     def is_finished(self, title: str, pieces: Pieces) -> bool:
         return all(map(pieces.is_there, range(pieces.count))) and not self._lacking(title, pieces)
 
-    def drop(self, name: str) -> None:
-        self._finished.discard(self.folder / name)
-        shutil.rmtree(self.folder / name, ignore_errors=True)
+    def drop(self, pattern: str, kept: str = "") -> None:
+        """Delete the records whose names match `pattern`, except `kept`."""
+        for folder in set(self.folder.glob(pattern)) - {self.folder / kept}:
+            self._finished.discard(folder)
+            shutil.rmtree(folder, ignore_errors=True)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -7,7 +7,7 @@ LUIGI := $(BIN)/python -m luigi --module pipeline
 # Tests of Ray, torch.distributed and SLURM run only without a network, and skip where that cannot be arranged.
 ISOLATED = $(shell .ci/loopback-only true 2>/dev/null && echo .ci/loopback-only)
 
-.PHONY: install demo train submit test pytest test-lowest test-newest lint bench gpu-check tables docs
+.PHONY: install demo train submit test test-all pytest test-lowest test-newest lint bench gpu-check tables docs
 
 install: $(VENV)/installed
 
@@ -47,12 +47,13 @@ docs: install
 	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 	@echo "Open build/site/index.html"
 
-test: lint pytest
+test: MARKS = not slow
+test test-all: lint pytest
 
 # Two workers fill a laptop, so threads must not spin while they wait. Some tests import torch before pipeline.
 pytest: install
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONPATH="$(CURDIR)/tests/quick_start" \
-		$(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+		$(ISOLATED) $(BIN)/python -m pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 # The two ends of what setup.cfg allows, each in an environment of its own.
 test-lowest: .venvs/lowest.txt

@@ -99,6 +99,7 @@ def test_adjust_writes_what_the_task_would_and_only_once(capsys):
     assert sim2obs("adjust --model model.pt --input sim.nc --output obs.nc --overwrite") == 0
 
 
+@pytest.mark.slow
 def test_tune_makes_the_sweep_of_the_task():
     require_isolation()
     settings = TINY | QUICK | {"variables": "lwp", "num_samples": 2, "max_concurrent_trials": 1, "name": "first"}

@@ -105,6 +105,8 @@ JOBQUEUE = """
 import os, subprocess, sys
 from dask_jobqueue import SLURMCluster
 
+pytestmark = pytest.mark.slow
+
 quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 with SLURMCluster(cores=1, memory="3GB", scheduler_options=quiet, worker_extra_args=["--host=127.0.0.1"]) as cluster:
     cluster.scale(jobs=1)

@@ -129,11 +129,13 @@ def folder(prepared):
 WITH_EXAMPLES = [page for page in PAGES if page != TUTORIAL_PAGE and examples_in(page.read_text())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_the_examples_of_a_page_work(page, folder):
     check(examples_in(page.read_text()), folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "cause"),
     [
@@ -161,6 +163,7 @@ def test_the_tutorials_script_has_the_commands_of_its_page():
     assert set(download) - {"./climate4r"} <= set((ROOT / ".ci" / "run").read_text().split())
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_on_its_real_data_and_does_what_its_page_says(tmp_path):
     require(TUTORIAL_DATA.is_dir(), f"the tutorial's data in {TUTORIAL_DATA}: see .ci/run")
     for script in (*TUTORIAL.glob("*.py"), TUTORIAL / "run.sh"):

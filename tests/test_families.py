@@ -83,7 +83,12 @@ def test_every_hashed_setting_is_tried(family):
 
 
 @pytest.mark.parametrize(
-    ("case", "name"), [(case, name) for case, (_, _, changes) in CASES.items() for name in changes]
+    ("case", "name"),
+    [
+        pytest.param(case, name, marks=() if case == "cyclegan" else pytest.mark.slow)
+        for case, (_, _, changes) in CASES.items()
+        for name in changes
+    ],
 )
 def test_every_setting_changes_the_result(case, name, shared_folder):
     further = TRIED_WITH.get((case, name), {})

@@ -73,6 +73,7 @@ def anomalies(samples):
     return (samples["tas"] - cycle).values - 280 - TERRAIN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instead", [None, "gaussian"])
 def test_one_month_keeps_its_terrain_its_sea_and_its_daily_cycle(model, instead):
     samples = model.sample(count=200, instead=instead)
@@ -140,6 +141,7 @@ def test_the_report_has_the_baseline_and_only_a_model_with_one_offers_it(tmp_pat
         pipeline.load(ROOT / "tests" / "released" / "0.1.0" / "tgan.pt").sample(instead="gaussian")
 
 
+@pytest.mark.slow
 def test_a_generator_that_lost_on_validation_data_offers_the_baseline(caplog):
     # Weather that drifts east by a cell an hour, as a Gaussian field of cosines cannot.
     region = Region(0, years=1, shape=TERRAIN.shape, freq="h")

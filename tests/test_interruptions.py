@@ -30,6 +30,7 @@ def saved_step(task):
     return load_state(task.run_folder)["step"]
 
 
+@pytest.mark.slow
 def test_killed_training_ends_bit_identical():
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.kills", "--kills", "5"], cwd=ROOT, capture_output=True, text=True, check=True

@@ -78,6 +78,7 @@ def test_two_ranks_give_the_gradient_of_one_process_with_the_joint_batch(tmp_pat
     torch.testing.assert_close(gradients, joint.gradients)
 
 
+@pytest.mark.slow
 def test_torchrun_and_a_paused_local_pair_train_the_same_model(tmp_path):
     require_isolation()
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
@@ -94,6 +95,7 @@ def test_torchrun_and_a_paused_local_pair_train_the_same_model(tmp_path):
     assert not torch.equal(weights(single.run_folder.state), weights(local.run_folder.state))
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_stops_all_and_a_dead_rank_fails_the_job_quickly(tmp_path):
     require_isolation()
     settings = TINY | {"steps_per_epoch": 1_000_000, "processes": 2, "folder": tmp_path}
@@ -148,6 +150,7 @@ MAKERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", MAKERS)
 def test_families_that_validate_train_on_two_processes_and_resume_exactly(tmp_path, family):
     require_isolation()
@@ -168,6 +171,7 @@ def train_tgan(config, store_path, ranks):
     return ranks.gather((latents[0], [p.data for group in recipe.groups.values() for p in group.network.parameters()]))
 
 
+@pytest.mark.slow
 def test_two_tgan_ranks_draw_different_latents_and_end_with_the_same_weights(tmp_path):
     require_isolation()
     task = TrainTGAN(**TINY_TGAN, folder=tmp_path)
@@ -194,6 +198,7 @@ assert not has_gloo()
 """
 
 
+@pytest.mark.slow
 def test_no_thread_of_the_group_is_left_to_abort_a_rank_at_its_exit(tmp_path):
     require_isolation()
     with background([sys.executable, "-c", LEAVING, tmp_path / "store"], tmp_path) as rank:

@@ -100,6 +100,7 @@ def trial_processes(sweep_folder):
     return set(re.findall(r"RungTrainable pid=(\d+)", sweep_folder.log.read_text()))
 
 
+@pytest.mark.slow
 def test_a_sweep_longer_than_the_time_limit_finishes_by_requeueing_itself(slurm, tmp_path):
     (cwd := tmp_path / AWKWARD).mkdir()
     # A budget of over a minute needs a second job on any machine.
@@ -124,12 +125,14 @@ def test_a_sweep_longer_than_the_time_limit_finishes_by_requeueing_itself(slurm,
     assert not list(tmp_path.rglob("owned"))
 
 
+@pytest.mark.slow
 def test_a_job_that_makes_no_progress_is_not_requeued(slurm, tmp_path):
     job = Job(slurm, tmp_path, "TrainCycleGAN", **TINY, timelimit="0.01s", folder=tmp_path)
     assert job.finish() == ("FAILED", "1:0", 0)
     assert "saved no work" in job.output()
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     settings = TINY | {"steps_per_epoch": 1_000_000, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TrainCycleGAN", **settings)
@@ -153,6 +156,7 @@ def all_have_saved(folder):
     return all((run / "state.pt").exists() for run in folder.glob("runs/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "how"), [("TrainCycleGAN", []), ("TrainCycleGAN", ["--full", "--signal=TERM"]), ("TuneSweep", [])]
 )
@@ -174,6 +178,7 @@ def preempt_until_it_waits(job, folder):
     assert job.finish()[2] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partition", ["debug", "graceful"])
 def test_a_preempted_job_on_two_nodes_saves_and_waits_in_the_queue(slurm, tmp_path, partition):
     job = start_slow_steps(slurm, tmp_path, "TrainCycleGAN", "--partition", partition)
@@ -181,6 +186,7 @@ def test_a_preempted_job_on_two_nodes_saves_and_waits_in_the_queue(slurm, tmp_pa
     assert all_have_saved(tmp_path), job.output()
 
 
+@pytest.mark.slow
 def test_a_job_that_is_preempted_before_it_can_save_waits_in_the_queue_too(slurm, tmp_path):
     flags = "--nodes", "2", "--cpus", "1", "--partition", "graceful"
     job = Job(slurm, tmp_path, "TrainCycleGAN", *flags, **TINY | {"steps_per_epoch": 1_000_000, "folder": tmp_path})
@@ -188,6 +194,7 @@ def test_a_job_that_is_preempted_before_it_can_save_waits_in_the_queue_too(slurm
     preempt_until_it_waits(job, tmp_path)
 
 
+@pytest.mark.slow
 def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, tmp_path):
     settings = TINY | {"epochs": 4, "steps_per_epoch": 25, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TrainCycleGAN", "--nodes", "2", "--cpus", "1", **settings)
@@ -198,6 +205,7 @@ def test_training_spans_two_nodes_and_goes_on_after_the_backstop_signal(slurm, t
     assert logged_epochs(TrainCycleGAN(**settings).run_folder.path) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_job_brings_up_ray_on_its_nodes(slurm, tmp_path):
     settings = TINY | {"resamples": 20, "variables": "lwp", "num_samples": 2, "repeats": 0, "folder": tmp_path}
     job = Job(slurm, tmp_path, "TuneSweep", "--nodes", "2", "--cpus", "1", **settings)

@@ -41,6 +41,8 @@ from tests.helpers import (
     environment,
 )
 
+pytestmark = pytest.mark.slow
+
 SWEEP = TINY | {"epochs": 3, "resamples": 20, "variables": "cwp,lwp,iwp", "repeats": 0}
 TWO_AT_ONCE = {"cpus_per_trial": 0.5, "max_concurrent_trials": 2}
 

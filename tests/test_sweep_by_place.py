@@ -134,6 +134,7 @@ def test_the_objective_and_the_space_follow_the_data(folder):
     assert plan(by_place="no")[:3] == ("score", "max", False)
 
 
+@pytest.mark.slow
 def test_a_sweep_among_equally_good_settings_delivers_the_very_model_that_a_fit_does(folder):
     require_isolation()
 
@@ -152,6 +153,7 @@ def test_a_sweep_among_equally_good_settings_delivers_the_very_model_that_a_fit_
     assert made.model.read_bytes() == build(pipeline.FitQuantileMapping(**settings)).model_path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sweep_leaves_bad_base_settings_for_another_family_and_shows_the_gain_on_test_years(folder, capsys):
     require_isolation()
     bad = SMALL | {"scaling": "minmax", "space": {"lr": [1e-3]}, "candidates": "quantile", "smooth_cells": 0}

@@ -11,7 +11,7 @@ import xarray as xr
 from pipeline.config.data import DataConfig
 from pipeline.datasets.io.packing import unpack
 from pipeline.datasets.io.record import files_of, grid_of, origins, times_of
-from pipeline.datasets.io.tables import NO_VALUE, read_table
+from pipeline.datasets.io.tables import NO_VALUE, parse_times, plain_numbers, read_table
 from pipeline.datasets.source import Timeline
 from pipeline.errors import DataError, nearest_hint
 
@@ -80,12 +80,11 @@ def _months(timeline: Timeline, record: xr.Dataset | None) -> np.ndarray:
 
 def _from_table(path: Path, side: str, steps: int, record: xr.Dataset | None) -> np.ndarray | None:
     table = read_table(path, _COLUMNS, "label")
-    table = table.assign(
-        label=table["label"].map(_tidy), domain=table["domain"].str.lower() if "domain" in table else side
-    )
+    table = table.assign(label=_labels(path, table), domain=table["domain"].str.lower() if "domain" in table else side)
     if len(unknown := table["domain"][~table["domain"].isin(["sim", "obs"])]):
         raise DataError(f"{path}, row {unknown.index[0]}: the domain must be sim or obs, not '{unknown.iloc[0]}'.")
-    rows = table[table["domain"] == side].to_dict("records")
+    table = table[table["domain"] == side]
+    rows = table.to_dict("records")
     if not rows:
         return None
     files = None if record is None else along_steps(record, "file")
@@ -97,7 +96,7 @@ def _from_table(path: Path, side: str, steps: int, record: xr.Dataset | None) ->
     elif "date" in rows[0]:
         if record is None or not times_of(record).known:
             raise DataError(f"{path}: it has dates, but the {side} fields have none. Give a row for each step.")
-        by_date = _keyed(path, [(_date(path, row["date"]), row["label"]) for row in rows])
+        by_date = _keyed(path, list(zip(_dates(path, table["date"]), table["label"], strict=True)))
         times = [(date.year, date.month, date.day, date.hour, date.minute) for date in times_of(record).dates()]
         labels = [by_date.get(time) or by_date.get(time[:3]) or by_date.get(time[:2], "") for time in times]
     elif len(rows) == steps:
@@ -110,11 +109,27 @@ def _from_table(path: Path, side: str, steps: int, record: xr.Dataset | None) ->
     return np.array(labels)
 
 
-def _date(path: Path, text: str) -> tuple[int, ...]:
-    match = _DATE.fullmatch(re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text))
-    if not (match and 1 <= int(match[2]) <= 12 and 1 <= int(match[3] or 1) <= 31):
-        raise DataError(f"{path}: '{text}' is no date. Write 2001-06, 2001-06-30 or 2001-06-30 12:00.")
-    return tuple(int(part) for part in match.groups() if part)
+def _labels(path: Path, table: pd.DataFrame) -> pd.Series:
+    """The column of labels. Numbers must be readable as such, or each of them would become a class."""
+    texts = table["label"].map(_tidy)
+    plain = plain_numbers(texts, table.attrs["separator"])
+    is_text = pd.to_numeric(plain, errors="coerce").isna() & (plain != "")
+    if not is_text.any():
+        return plain
+    if plain[~is_text].str.contains(".", regex=False).any():
+        line = is_text.idxmax()
+        raise DataError(f"{path}, line {line}: '{texts[line]}' is no number, unlike other labels. Mend or remove it.")
+    return texts
+
+
+def _dates(path: Path, texts: pd.Series) -> list[tuple[int, ...]]:
+    """The parts of each date, down to its month, day or minute. One that starts with the year suits any calendar."""
+    matches = [_DATE.fullmatch(re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)) for text in texts]
+    dates = [tuple(int(part) for part in match.groups() if part) for match in matches if match]
+    if len(dates) == len(texts) and all(1 <= date[1] <= 12 and 1 <= (*date, 1)[2] <= 31 for date in dates):
+        return dates
+    times = parse_times(path, texts)
+    return [time.timetuple()[: 5 if ":" in text else 3] for time, text in zip(times, texts, strict=True)]
 
 
 def _keyed(path: Path, pairs: list[tuple[object, str]]) -> Mapping[object, str]:

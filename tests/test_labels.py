@@ -62,6 +62,15 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path, days):
         stored(tmp_path, obs=days, labels=tmp_path / "labels.csv")
 
 
+@pytest.mark.parametrize(
+    "dates", [("02.01.2001", "13.01.2001"), ("1/2/2001", "1/13/2001"), ("2 Jan 2001", "13 Jan 2001")]
+)
+def test_a_table_with_local_dates_and_numbers(tmp_path, days, dates):
+    (tmp_path / "labels.csv").write_text("date;label\n{};−0,5\n{};12,25\n".format(*dates), encoding="utf-8")
+    found = stored(tmp_path, obs=days, labels=tmp_path / "labels.csv")["label"]
+    assert found[found != ""].to_dict() == {1: "-0.5", 12: "12.25"}
+
+
 def test_a_table_by_row_and_domain_and_an_edit_prepares_again(tmp_path, days):
     table, settings = tmp_path / "labels.csv", {"sim": days, "obs": days, "labels": tmp_path / "labels.csv"}
     for offset in (0, 1000):
@@ -76,7 +85,9 @@ def test_a_table_by_row_and_domain_and_an_edit_prepares_again(tmp_path, days):
         ("kind\na\n", "must name a column 'label'"),
         ("", "must name a column 'label'"),
         ("label\na\nb\n", "2 labels, and obs has 70 steps"),
-        ("date,label\n3.1.2001,a\n", "is no date"),
+        ("date,label\n3.1.2001,a\n", "either the day or the month is first"),
+        ("date,label\n", "no rows below its header"),
+        ("label\n0.5\n(0.6)\n", r"line 3: '\(0.6\)' is no number"),
         ("date,label\n36893,a\n", "is no date"),
         ("date,label\n2001-13-01,a\n", "is no date"),
         ("date,label\n20010103,a\n2001-1-3,b\n", "two labels"),

@@ -7,6 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
+from pipeline.datasets.io.stations import read_stations
 from tests.conformance import cf_problems
 from tests.fields import apply, load, read_sides, save
 from tests.helpers import build
@@ -196,3 +197,11 @@ def test_a_trace_of_rain_is_dry(tmp_path):
 
 def test_stations_with_identical_series_are_named(series, tmp_path):
     assert "identical series, such as 007 and twin" in observed(save(series, tmp_path / "a.nc")).notes
+
+
+def test_a_stray_period_a_dash_for_units_and_a_column_of_remarks_change_nothing(tmp_path):
+    (long := tmp_path / "long.csv").write_text("date,station,pr (mm)\n,-,-\n2001-01-01,Vigo.,1\n2001-01-02,Vigo,2\n")
+    (wide := tmp_path / "pr.csv").write_text("date,Vigo (mm),Remarks\n2001-01-01,1,checked\n2001-01-02,2,\n")
+    for path in (long, wide):
+        rain = read_stations(path, ["pr"])["pr"]
+        assert (rain.values.tolist(), rain.attrs["units"]) == ([[1], [2]], "mm")

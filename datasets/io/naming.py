@@ -110,9 +110,9 @@ def same_name(name: str, available: Collection[str]) -> str | None:
 
 
 def station_key(name: str) -> str:
-    """A station's name without its case, accents and spacing, which differ from one source to the next."""
+    """A station's name without its case, accents, spacing and final period, which differ between sources."""
     letters = (each for each in unicodedata.normalize("NFKD", name) if each != "\0" and not unicodedata.combining(each))
-    return " ".join("".join(letters).casefold().replace("_", " ").split())
+    return " ".join("".join(letters).casefold().replace("_", " ").split()).rstrip(".")
 
 
 def _folded(name: str) -> str:

@@ -12,7 +12,7 @@ from pipeline.config.quantities import RAIN_UNITS
 from pipeline.datasets.io.axes import referenced
 from pipeline.datasets.io.naming import named_after, station_key
 from pipeline.datasets.io.positions import is_series
-from pipeline.datasets.io.tables import NO_VALUE, read_table
+from pipeline.datasets.io.tables import NO_VALUE, parse_times, plain_numbers, read_table
 from pipeline.datasets.io.units import conversion, is_understood, known_quantity, spelled, unscaled
 from pipeline.errors import DataError
 
@@ -30,7 +30,6 @@ _ABOUT = {"lat": {"standard_name": "latitude", "units": "degrees_north"}, "stati
 _ABOUT["lon"] = {"standard_name": "longitude", "units": "degrees_east"}
 MOST_VALUES = 2**28
 TRACE = ("t", "tr", "trace", "ip")
-_ZONE = r"(?<=\d:\d\d)(\.\d+)?\s*(Z|(UTC|GMT)?\s*[-+]\d\d(:?\d\d)?)$"
 
 
 def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
@@ -41,9 +40,7 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
     if starts_undated and not table.iloc[0].str.fullmatch(_NUMBER).any():  # the header has a second row, of units
         units, table = table.iloc[0].str.strip("[]()"), table.iloc[1:]
         table.columns = [_with_units(path, str(name), text) for name, text in units.items()]
-    if table.empty:
-        raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
-    times, keys = _times(path, table["time"]), [key for key in COLUMNS if key in table]
+    times, keys = parse_times(path, table["time"]), [key for key in COLUMNS if key in table]
     if keys == ["time"]:
         return _pivoted(path, _stacked(path, table, times, names), pd.DataFrame())
     station = _station(path, table)
@@ -56,8 +53,8 @@ def read_stations(path: Path, names: Sequence[str]) -> xr.Dataset:
 def _stacked(path: Path, table: pd.DataFrame, times: pd.Series, names: Sequence[str]) -> pd.DataFrame:
     """A table with a column for each station, as one with a row for each station and time."""
     variable = named_after(path, names) or (names[0] if len(names) == 1 else re.split("[_ -]", path.stem)[0])
-    columns = table.columns.drop("time")
-    stations, units = zip(*map(_split_units, columns), strict=True) if len(columns) else ((), ())
+    columns = [name for name in table.columns.drop("time") if not _holds_remarks(table[name])]
+    stations, units = zip(*map(_split_units, columns), strict=True) if columns else ((), ())
     # Brackets may also be part of a name, as in "Madrid (Retiro)".
     if not all(is_understood(unscaled(spelled(each))[1]) for each in units):
         stations, units = tuple(columns), ()
@@ -75,7 +72,7 @@ def _stacked(path: Path, table: pd.DataFrame, times: pd.Series, names: Sequence[
 def _with_units(path: Path, column: str, units: str) -> str:
     """A column's name, with the units from the row below it."""
     own = _split_units(column)[1]
-    if not units or column in COLUMNS or spelled(own) == spelled(units):
+    if not spelled(units) or column in COLUMNS or spelled(own) == spelled(units):
         return column
     if is_understood(spelled(own)):
         raise DataError(f"{path}: the column '{column}' has the units '{units}' in the row below. Keep the right ones.")
@@ -87,6 +84,11 @@ def _holds_values(column: str, cells: pd.Series) -> bool:
     name, units = _split_units(column)
     is_quantity = is_understood(spelled(units)) or known_quantity(name, "")
     return bool(cells.str.fullmatch(r"[-+−.]*\d.*|" * bool(is_quantity) + _NUMBER).any())
+
+
+def _holds_remarks(cells: pd.Series) -> bool:
+    """Whether a column has words and no numbers. One without any entry is a station that has no values."""
+    return not cells.str.fullmatch(_NUMBER).any() and not cells.str.lower().isin({*NO_VALUE, *TRACE}).all()
 
 
 def _split_units(column: str) -> tuple[str, str]:
@@ -177,14 +179,9 @@ def _pivoted(path: Path, rows: pd.DataFrame, places: pd.DataFrame) -> xr.Dataset
 
 def _numbers(path: Path, table: pd.DataFrame, name: str, variable: str = "") -> pd.Series:
     """The column `name` as numbers. `variable` is what it measures, with its units, as in `pr (mm)`."""
-    texts = table[name].str.normalize("NFKC").str.replace("−", "-")
+    texts = plain_numbers(table[name], table.attrs["separator"])
     if _is_precipitation(*_split_units(variable)):  # a trace is too little to measure
         texts = texts.mask(texts.str.lower().isin(TRACE), "0")
-    is_grouped = texts.str.fullmatch(r"-?\d{1,3}((,\d{3})+\.|(\.\d{3})+,|( \d{3})+[.,])\d+")
-    texts = texts.mask(is_grouped, texts[is_grouped].str.replace(r"[ ,.](?=.*[.,])", "", regex=True))
-    # Among decimal points, a comma may stand for either.
-    if table.attrs["separator"] != "," and not texts.str.contains(".", regex=False).any():
-        texts = texts.str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce")
     if (is_text := numbers.isna() & ~texts.str.lower().isin(NO_VALUE)).any():
         line = is_text.idxmax()
@@ -198,29 +195,3 @@ def _is_precipitation(name: str, units: str) -> bool:
     if quantity := known_quantity(name, spelled(units)):
         return quantity.kind == "precipitation"
     return any(conversion(spelled(units), depth) for depth in RAIN_UNITS)
-
-
-def _times(path: Path, texts: pd.Series) -> pd.Series:
-    """A column's times. Daily ones keep their local dates, and shorter steps are in UTC, as a model's are."""
-    local = texts.str.replace(_ZONE, "", regex=True)
-    times = _in_utc(path, local)
-    is_daily = not (np.diff(np.unique(times)) < np.timedelta64(20, "h")).any()
-    return times if is_daily or local.equals(texts) else _in_utc(path, texts)
-
-
-def _in_utc(path: Path, texts: pd.Series) -> pd.Series:
-    """Parse dates that start with the year, or with the day or the month if only one of those fits every row."""
-    plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
-    swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)
-    readings = [pd.to_datetime(each, format="ISO8601", errors="coerce", utc=True) for each in (plain, swapped)]
-    in_words = texts.where(texts.str.fullmatch(r"(\d\d?\W+[a-z]{3,}|[a-z]{3,}\W+\d\d?)\W+\d{4}\b.*", case=False))
-    readings = [each.fillna(pd.to_datetime(in_words, format="mixed", errors="coerce", utc=True)) for each in readings]
-    best, other = sorted(readings, key=lambda times: times.isna().sum())
-    if (is_unread := best.isna() | texts.str.fullmatch(r"\d{1,7}")).any():
-        line = is_unread.idxmax()
-        raise DataError(f"{path}, line {line}: '{texts[line]}' is no date. Write 2001-06-30 or 2001-06-30 12:00.")
-    if other.notna().all() and not best.equals(other):
-        raise DataError(
-            f"{path}: in dates like {texts.iloc[-1]}, either the day or the month is first. Write 2001-06-30."
-        )
-    return best.dt.tz_localize(None).rename("time")

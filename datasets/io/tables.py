@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pipeline.errors import DataError
@@ -10,6 +11,7 @@ from pipeline.errors import DataError
 MOST_BYTES = 2**28
 MOST_TITLE_LINES = 50
 NO_VALUE = {"", "nan", "na", "n/a", "null"}
+_ZONE = r"(?<=\d:\d\d)(\.\d+)?\s*(Z|(UTC|GMT)?\s*[-+]\d\d(:?\d\d)?)$"
 
 
 def read_table(path: Path, columns: Mapping[str, str], wanted: str) -> pd.DataFrame:
@@ -43,5 +45,43 @@ def read_table(path: Path, columns: Mapping[str, str], wanted: str) -> pd.DataFr
     if len(repeated := header[header.duplicated() & (header != "")]):
         raise DataError(f"{path}: two columns stand for '{repeated.iloc[0]}'. Rename or remove one.")
     table = cells.iloc[1:].set_axis(list(header), axis=1).loc[(cells.iloc[1:] != "").any(axis=1), list(header != "")]
+    if table.empty:
+        raise DataError(f"{path}: it has no rows below its header. Check that it is the right file.")
     table.attrs["separator"] = separator
     return table
+
+
+def plain_numbers(cells: pd.Series, separator: str) -> pd.Series:
+    """A column's text, with its numbers spelled as Python reads them."""
+    texts = cells.str.normalize("NFKC").str.replace("−", "-")
+    is_grouped = texts.str.fullmatch(r"-?\d{1,3}((,\d{3})+\.|(\.\d{3})+,|( \d{3})+[.,])\d+")
+    texts = texts.mask(is_grouped, texts[is_grouped].str.replace(r"[ ,.](?=.*[.,])", "", regex=True))
+    # Among decimal points, a comma may stand for either.
+    has_decimal_commas = separator != "," and not texts.str.contains(".", regex=False).any()
+    return texts.str.replace(",", ".") if has_decimal_commas else texts
+
+
+def parse_times(path: Path, texts: pd.Series) -> pd.Series:
+    """A column's times. Daily ones keep their local dates, and shorter steps are in UTC, as a model's are."""
+    local = texts.str.replace(_ZONE, "", regex=True)
+    times = _in_utc(path, local)
+    is_daily = not (np.diff(np.unique(times)) < np.timedelta64(20, "h")).any()
+    return times if is_daily or local.equals(texts) else _in_utc(path, texts)
+
+
+def _in_utc(path: Path, texts: pd.Series) -> pd.Series:
+    """Parse dates that start with the year, or with the day or the month if only one of those fits every row."""
+    plain = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\1-\2", regex=True)
+    swapped = texts.str.replace(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})", r"\3-\2-\1", regex=True)
+    readings = [pd.to_datetime(each, format="ISO8601", errors="coerce", utc=True) for each in (plain, swapped)]
+    in_words = texts.where(texts.str.fullmatch(r"(\d\d?\W+[a-z]{3,}|[a-z]{3,}\W+\d\d?)\W+\d{4}\b.*", case=False))
+    readings = [each.fillna(pd.to_datetime(in_words, format="mixed", errors="coerce", utc=True)) for each in readings]
+    best, other = sorted(readings, key=lambda times: times.isna().sum())
+    if (is_unread := best.isna() | texts.str.fullmatch(r"\d{1,7}")).any():
+        line = is_unread.idxmax()
+        raise DataError(f"{path}, line {line}: '{texts[line]}' is no date. Write 2001-06-30 or 2001-06-30 12:00.")
+    if other.notna().all() and not best.equals(other):
+        raise DataError(
+            f"{path}: in dates like {texts.iloc[-1]}, either the day or the month is first. Write 2001-06-30."
+        )
+    return best.dt.tz_localize(None).rename("time")

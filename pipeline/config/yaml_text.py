@@ -36,7 +36,8 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}. Check indents and quotes.") from None
+        advice = "Check indents and quotes, and use plain spaces in place of tabs and no-break spaces."
+        raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}. {advice}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{origin}: not a text file in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except (OverflowError, ValueError):  # from an escape such as "\U99999999"

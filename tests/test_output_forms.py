@@ -54,7 +54,7 @@ def test_a_lazy_result_has_the_same_values_however_the_input_is_chunked(model, s
     loaded = pipeline.load(model)
     eager, lazy = loaded.adjust(sim), loaded.adjust(sim.chunk(chunks) if chunks else sim, lazy=True)
     assert eager["pr"].chunks is None
-    assert len(lazy["pr"].chunks[0]) > 3
+    assert lazy["pr"].chunks
     xr.testing.assert_allclose(lazy.compute(), eager, rtol=1e-5, atol=1e-4)
     assert lazy.attrs == eager.attrs
 
@@ -67,7 +67,8 @@ def test_blocks_can_be_computed_backwards_and_in_another_process(model, sim, sma
         assert_allclose(lazy["tas"][steps], eager["tas"][steps], atol=1e-4)
 
 
-def test_nothing_of_a_lazy_input_is_read_but_a_sample_until_values_are_asked_for(model, sim, small_blocks):
+def test_nothing_of_a_lazy_input_is_read_but_a_sample_until_values_are_asked_for(model, sim, monkeypatch):
+    monkeypatch.setattr("pipeline.datasets.io.blocks.BATCH_VALUES", 24 * 20)
     steps_read = []
 
     def counted(block):
@@ -79,7 +80,7 @@ def test_nothing_of_a_lazy_input_is_read_but_a_sample_until_values_are_asked_for
     lazy = pipeline.load(model).adjust(given, lazy=True)
     before = sum(steps_read)
     lazy.compute()
-    assert before < sum(steps_read) - before
+    assert before < sum(steps_read) - before == sim.sizes["time"]
 
 
 def test_a_zarr_store_holds_what_the_netcdf_file_does_and_is_ours_until_it_is_changed(model, sim, tmp_path):

@@ -162,12 +162,9 @@ def _joined(variables: VariableMap, parts: Sequence[FilePart], dim: str | None, 
 
 def _stored(maps: da.Array, cells: FilePart, step_dims: Sequence[str], sizes: Mapping[str, int]) -> xr.Variable:
     """Maps of (member, steps, y, x) in the file's order of cells and dimensions. The members' dimension is ""."""
-    order, has_whole_maps = cells.order, maps.numblocks[-2:] == (1, 1)
-    restored: Any = (
-        per_block(order.restore, maps, (len(order.rows), len(order.stored_columns)))
-        if has_whole_maps
-        else order.restore(maps)
-    )
+    restore: Any = cells.order.restore  # it takes a dask array too, which is for maps that are cut into tiles
+    shape = len(cells.order.rows), len(cells.order.stored_columns)
+    restored = per_block(restore, maps, shape) if maps.numblocks[-2:] == (1, 1) else restore(maps)
     dims = *step_dims, *cells.layout.space
     values = restored.reshape(len(maps), *(sizes[dim] for dim in dims))
     return xr.Variable(("", *dims), values).set_dims(("", *sizes))

@@ -65,8 +65,8 @@ def _standard_name(name: str, goal: FileVariable) -> str:
 
 def with_input_names(output: xr.Dataset, record: xr.Dataset) -> xr.Dataset:
     """The output under the input's names. A variable that was computed from several keeps ours."""
-    recipes = {name: record[name].encoding["recipe"] for name in output.encoding["fields"]}
-    names = {name: recipe[0][1] if recipe == ((1, recipe[0][1]),) else name for name, recipe in recipes.items()}
+    terms = {name: record[name].encoding["terms"] for name in output.encoding["fields"]}
+    names = {name: own[0][1] if own == ((1, own[0][1]),) else name for name, own in terms.items()}
     renamed = output.rename_vars(names)
     renamed.encoding = output.encoding | {"fields": list(names.values())}
     return renamed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 
 from pipeline.datasets.io.blocks import unique
 from pipeline.datasets.source import Fields, Provenance, Source, Timeline, batches, provenance_of
@@ -27,17 +27,17 @@ def suits_a_graph(given: da.Array) -> bool:
 def adjusted_graph(members: Sequence[Adjustment], given: da.Array, like: Source) -> da.Array:
     """(members, steps, variables, y, x), in chunks of a tile. `given` are the values of `like`."""
     tiles, results = members[0].tiles, []
-    shared = [dask.delayed(each, name=unique("adjustment"), traverse=False) for each in members]
+    shared = [delayed(each, name=unique("adjustment"), traverse=False) for each in members]
     inputs = _by_tile(given.astype("f4"), tiles)
-    climates = [dask.delayed(_climates)(shared[0], number, tile) for number, tile in enumerate(inputs)]
+    climates = [delayed(_climates)(shared[0], number, tile) for number, tile in enumerate(inputs)]
     for member, adjustment in zip(members, shared, strict=True):
         arguments = [(adjustment, number, *each) for number, each in enumerate(zip(inputs, climates, strict=True))]
         ordered: Sequence[Delayed | None] = [None] * len(tiles)
         if member.network:
             sizes = given.shape[0], len(member.regridders)
-            scores = _joined([dask.delayed(_scores)(*each) for each in arguments], tiles, sizes)
+            scores = _joined([delayed(_scores)(*each) for each in arguments], tiles, sizes)
             ordered = _by_tile(_through_network(member, adjustment, scores, like), tiles)
-        values = [dask.delayed(_values)(*each, own) for each, own in zip(arguments, ordered, strict=True)]
+        values = [delayed(_values)(*each, own) for each, own in zip(arguments, ordered, strict=True)]
         results.append(_joined(values, tiles, given.shape[:2]))
     return da.stack(results)
 
@@ -76,11 +76,11 @@ def _through_network(member: Adjustment, shared: Delayed, scores: da.Array, like
     reach, parts = (NETWORK_STEPS + 0.5) * member.tables.time_step, []
     maps = scores.rechunk((tuple(span.stop - span.start for span in spans), -1, -1, -1))
     blank = _Steps(scores.shape, member.times, like.periodic, provenance_of(like))
-    about = dask.delayed(blank, name=unique("steps"), traverse=False)
+    about = delayed(blank, name=unique("steps"), traverse=False)
     for span in spans:
         near = np.flatnonzero((days > days[span].min() - reach) & (days < days[span].max() + reach))
         (around,) = maps[near[0] : near[-1] + 1].rechunk(-1).to_delayed(optimize_graph=False).ravel()
-        made = dask.delayed(_ordered)(shared, about, around, int(near[0]), span.start, span.stop)
+        made = delayed(_ordered)(shared, about, around, int(near[0]), span.start, span.stop)
         parts.append(da.from_delayed(made, (span.stop - span.start, *scores.shape[1:]), "f4"))
     return da.concatenate(parts)
 

@@ -154,7 +154,7 @@ def main() -> None:
                 for seed, run in zip(seeds, runs, strict=True)
             )
             ensembles = [[output.isel(member=member) for member in range(MEMBERS)] for output in outputs]
-            method = FAMILIES[family] + " with `--true-spread`" * redraw
+            method = FAMILIES[family] + " with `--true-spread false`" * (not redraw)
             record(case, method, ensembles, minutes=list(map(training_minutes, runs)))
         if family == "cyclegan":
             shown = ensembles[0]

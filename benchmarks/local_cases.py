@@ -49,6 +49,10 @@ def iberia(name: str) -> xr.Dataset:
     return xr.load_dataset(_data() / "iberia_winters" / f"{name}.nc")
 
 
+def whole_years(folder: str, *names: str) -> list[xr.Dataset]:
+    return [xr.load_dataset(_data() / folder / f"{name}.nc").sel(time=slice("1991", "2010")) for name in names]
+
+
 def germany(name: str) -> xr.Dataset:
     return xr.load_dataset(_data() / "daily_germany" / f"{name}.nc")[["tas", "pr", "hurs", "rsds", "sfcWind"]]
 
@@ -66,7 +70,7 @@ def in_common_units(data: xr.Dataset) -> xr.Dataset:
 
 def _data() -> Path:
     if "SIM2OBS_SHARED" not in os.environ:
-        raise SystemExit("Set SIM2OBS_SHARED to the folder that holds data/iberia_winters and data/daily_germany.")
+        raise SystemExit("Set SIM2OBS_SHARED to the folder that holds data/iberia_winters and the other real data.")
     return Path(os.environ["SIM2OBS_SHARED"], "data")
 
 
@@ -75,6 +79,8 @@ CASES = {
     "ncep": lambda: (iberia("eobs"), iberia("ncep")),
     "stations": lambda: (iberia("stations"), iberia("racmo_historical"), iberia("racmo_rcp85")),
     "germany": lambda: (in_common_units(germany("obs")), germany("sim_historical"), germany("sim_future")),
+    "years": lambda: whole_years("iberia_years", "eobs", "ncep"),
+    "gauges": lambda: whole_years("spain_gauges", "aemet", "ncep"),
 }
 
 

@@ -31,8 +31,15 @@ import numpy as np
 import xarray as xr
 from scipy.stats import rankdata
 
-SUMMARIES = {"marginals": ("cell", "mean", "high", "wet"), "dependence": ("space", "grain", "lag", "cross", "dry")}
-NEGLIGIBLE = {"space": 0.02, "lag": 0.02, "cross": 0.02, "grain": 0.05, "dry": 0.15}
+SUMMARIES = {
+    "marginals": ("cell", "mean", "high", "wet"),
+    "dependence": ("space", "grain", "lag", "cross", "dry"),
+    "areal": ("area", "extent", "wetarea", "joint"),  # these three are of impact_referee.py
+    "slow": ("swing5", "swing30", "peak", "run", "longest"),
+    "compound": ("corner",),
+}
+NEGLIGIBLE = {"space": 0.02, "lag": 0.02, "cross": 0.02, "grain": 0.05, "dry": 0.15, "extent": 0.005, "joint": 0.01}
+NEGLIGIBLE |= {"wetarea": 0.01, "corner": 0.005, "swing5": 0.03, "swing30": 0.05, "run": 0.02}
 LEVELS = (np.arange(200) + 0.5) / 200
 WET = 1.0
 
@@ -122,7 +129,8 @@ def summarised(errors: dict, floor: dict) -> dict:
     for title, kinds in SUMMARIES.items():
         keys = [(key, kind) for key in floor if (kind := key.split("_")[0]) in kinds]
         ratios = [max(errors[key] / max(floor[key], NEGLIGIBLE.get(kind, 0)), 0.5) for key, kind in keys]
-        summary[title] = round(float(np.exp(np.log(ratios).mean())), 3)
+        if ratios:
+            summary[title] = round(float(np.exp(np.log(ratios).mean())), 3)
     for guard in ("kept", "local"):
         summary[guard] = min(value for key, value in errors.items() if key.startswith(f"{guard}_"))
     return {**summary, **errors}

@@ -15,12 +15,14 @@ from typing import Any
 import xarray as xr
 
 import pipeline
+from benchmarks.impact_referee import change_errors, impact_errors
 from benchmarks.local_cases import CASES, case_folder
-from benchmarks.local_referee import score, summarised
+from benchmarks.local_referee import SUMMARIES, score, summarised
 from benchmarks.stored import by_seed, save
 from benchmarks.tasks import built
 
-SCORES = ("marginals", "dependence", "kept", "local", "signal_tas", "signal_pr")
+SIGNAL = "signal_tas", "signal_pr", "change_low_tas", "change_high_tas", "change_high_pr"
+SCORES = (*SUMMARIES, "kept", "local", *SIGNAL)
 NAMES = {
     "raw": "the simulation",
     "qdm": "xsdba QDM",
@@ -57,8 +59,11 @@ def by_peer(case: Path, method: str) -> Path:
 def refereed(case: Path, folder: Path) -> dict[str, float]:
     sim, obs, training = (xr.load_dataset(case / f"{name}.nc") for name in ("sim_test", "obs_test", "obs"))
     future = [xr.load_dataset(each / "sim_future.nc") for each in (case, folder) if (folder / "sim_future.nc").exists()]
-    errors = score(sim, obs, xr.load_dataset(folder / "sim_test.nc"), future)
-    scores = summarised(errors, floor=score(training, obs, training))
+    adjusted = xr.load_dataset(folder / "sim_test.nc")
+    errors = score(sim, obs, adjusted, future) | impact_errors(obs, adjusted)
+    if future:
+        errors |= change_errors(obs, sim, future[0], adjusted, future[1])
+    scores = summarised(errors, floor=score(training, obs, training) | impact_errors(obs, training))
     print(case.name, folder.name, json.dumps(scores), file=sys.stderr)
     return scores
 
@@ -70,7 +75,7 @@ def main() -> None:
     parser.add_argument("--seeds", default="0,1,2", help="With none, only the peers run.")
     parser.add_argument("--peers", default="qdm,isimip,mbcn,shuffled,r2d2,dotc")
     parser.add_argument("--threads")
-    parser.add_argument("--set", help="Score these settings instead of the defaults, as in 'gan_lambda=0'.")
+    parser.add_argument("--set", help="Score these settings instead of the defaults, as in 'noise_channels=0'.")
     args = parser.parse_args()
 
     shared, seeds = {"folder": args.folder, "threads": args.threads}, list(filter(None, args.seeds.split(",")))

@@ -34,6 +34,8 @@ REGIONS = {
     "ncep": "NCEP to E-OBS, Iberia",
     "stations": "RACMO to stations",
     "germany": "A global model, Germany",
+    "years": "NCEP to E-OBS, whole years",
+    "gauges": "NCEP to stations",
 }
 
 
@@ -53,7 +55,8 @@ def listed(source: str, columns: Mapping[str, Column], cases: Sequence[str] = ()
     """The rows of `source`, of `cases` only if there are any. A case is named in its first row."""
     rows = [row for row in load(source) if only.items() <= row.items()]
     order = list(cases or dict.fromkeys(row.get("case") for row in rows))
-    rows = [row for row in rows if row.get("case") in order]
+    figures = {key for key, form in columns.values() if form}
+    rows = [row for row in rows if row.get("case") in order and figures & row.keys()]
     if not rows:
         raise SystemExit(f"benchmarks/results/{source}.json has no such rows. Run its benchmark.")
     if order != [None]:
@@ -154,21 +157,23 @@ LISTED: dict[str, tuple[Any, ...]] = {
         "places",
         CASE
         | METHOD
-        | named(".2f±", "marginals", "dependence")
-        | named(".3f", "kept", "local")
-        | {"Signal of tas, K": ("signal_tas", ".3f"), "Signal of pr, %": ("signal_pr", ".2f")},
+        | named(".2f", "marginals")
+        | named(".2f±", "dependence")
+        | named(".2f", "areal", "slow", "compound")
+        | named(".3f", "kept", "local"),
     ),
     "scenario": (
-        "scenario",
-        METHOD
+        "places",
+        CASE
+        | METHOD
         | {
-            "Change of tas, K": ("mean_tas", "+.2f"),
-            "Error of the mean": ("mean_tas_error", ".2f"),
-            "Error of the 98th": ("high_tas_error", ".2f±"),
-            "Change of pr, %": ("mean_pr", "+.1f"),
-            "Error of its mean": ("mean_pr_error", ".1f"),
-            "Error of its 98th": ("high_pr_error", ".1f±"),
+            "Mean of tas, K": ("signal_tas", ".3f"),
+            "Its 2nd percentile": ("change_low_tas", ".2f"),
+            "Its 98th": ("change_high_tas", ".2f"),
+            "Mean of pr, points": ("signal_pr", ".1f"),
+            "Its 98th percentile": ("change_high_pr", ".1f"),
         },
+        ["racmo", "stations", "germany"],
     ),
     "scenes": (
         "pooled",

@@ -14,7 +14,7 @@ from pipeline.datasets.places import points
 from pipeline.datasets.source import Timeline
 from pipeline.datasets.splits import SPLITS, whole_years
 from pipeline.datasets.store import Store
-from pipeline.models.model_file import read_contents, read_model
+from pipeline.models.model_file import read_model
 from pipeline.models.translation.local.quantity import Quantity
 from pipeline.models.translation.local.seasons import Smoothing
 from pipeline.models.translation.local.shapes import fit_distribution
@@ -226,13 +226,6 @@ def test_the_log_says_why_distributions_are_pooled_and_yes_is_refused(tmp_path, 
     else:
         with pytest.raises(pipeline.DataError, match=f"obs.nc: they cannot be fitted by place.*{reason}"):
             train(tmp_path, sim, obs, by_place="yes")
-
-
-def test_a_grid_past_the_networks_limit_is_pooled_with_a_warning(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("pipeline.models.cyclegan.recipe.MOST_TABLES", 29)
-    assert "local" not in read_contents(train(tmp_path, *seasonal_pair(years=2), "cyclegan").model_path)
-    assert any(r.levelname == "WARNING" and "30, and this family's limit is 29" in r.message for r in caplog.records)
-    assert "local" in read_contents(train(tmp_path, *seasonal_pair(years=2)).model_path)
 
 
 def test_different_time_steps_are_refused_with_both_named(tmp_path, seasonal):

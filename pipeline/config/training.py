@@ -94,7 +94,9 @@ class TrainingConfig(FamilyConfig):
     clip_norm: float | None = setting(None, "Largest norm of an update's gradient. Default: no clipping.", gt=0)
     precision: Literal["fp32", "bf16", "fp16"] = setting("fp32", "fp32, or mixed precision with bf16 or fp16.")
     patience: int | None = setting(
-        None, "Stop after this many epochs without a better validation score, or on divergence. Default: never.", ge=1
+        None,
+        "Stop after this many epochs without a better validation score, or on divergence. Default: 4 by place.",
+        ge=1,
     )
     until_epoch: int | None = setting(None, "Pause after this epoch; a later call goes on.", hashed=False, ge=1)
     snapshot_every: int | None = setting(

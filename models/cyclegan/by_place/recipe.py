@@ -33,7 +33,7 @@ from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.training.lanes import InTurn, SideBySide
-from pipeline.training.recipe import Phase, Setup, Statistics, SummedPhase, adam_group
+from pipeline.training.recipe import OptimiserGroup, Phase, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 # An update by place sees a whole season, so few and large ones do. These turn the pooled recipe's settings into those.
 BATCHES_IN_AN_UPDATE, STEPS_IN_A_SAMPLE, RATE, MOMENTUM, NARROWER = 16, 64, 5, 0.8, 4
 PATIENCE = 4  # epochs
+OWN_DECAY = 3.0  # times the learning rate, in each update
 STRENGTHS, LEAST_GAIN = (0.0, 0.5, 1.0), 0.01  # the share by which the network has to lower the error
 VALIDATED_GROUPS, VALIDATED_STEPS = 2, 1024
 CORRELATED_VALUES = 2**24  # from which the stations' likeness is measured
@@ -69,7 +70,8 @@ class RecipeByPlace:
             first = Generator(nodes.to(device), len(names), area.districts, config.noise_channels, width)
             generators[direction] = nn.ModuleList(deepcopy(first) for _ in range(ALL_YEARS + 1))
         betas = 1 - (1 - MOMENTUM) * (1 - config.beta1), config.beta2
-        self.groups = {"generator": adam_group(generators.to(device), self._rate, betas, bool(config.ema_decay))}
+        group = adam_group(generators.to(device), self._rate, betas, bool(config.ema_decay))
+        self.groups = {"generator": replace(group, constrain=partial(_decay_own_weights, group))}
         self.extras: dict[str, nn.Module] = {}
         self._identity_weights = torch.tensor(config.identity_weights_of(names), device=device)
         halves = device.type == "cpu" and config.precision == "fp32" and torch.get_num_threads() % 2 == 0
@@ -80,8 +82,8 @@ class RecipeByPlace:
         yield SummedPhase("generator", [partial(self._loss, step, *each) for each in halves], self._lanes)
 
     def validate(self) -> dict[str, float]:
-        """The error of each generator on the years that it has not seen, negated."""
-        errors = [self._errors(direction, [1.0]).mean() for direction in self.batches]
+        """The error of each generator on the years that it has not seen, at its best strength, and negated."""
+        errors = [self._errors(direction, STRENGTHS[1:]).min(axis=0).mean() for direction in self.batches]
         return {"validation_score": -float(np.mean(errors))}
 
     @torch.no_grad()
@@ -150,6 +152,14 @@ class RecipeByPlace:
     def _generators(networks: nn.Module, direction: str) -> list[Generator]:
         """By the fold that each learns from, and last that of all years."""
         return cast(list[Generator], list(networks.get_submodule(direction).children()))
+
+
+@torch.no_grad()
+def _decay_own_weights(group: OptimiserGroup) -> None:
+    """A place keeps weights of its own only as far as its data keep asking for them."""
+    for generator in group.network.modules():
+        if isinstance(generator, Generator):
+            generator.own.mul_(max(0, 1 - OWN_DECAY * group.optimizer.param_groups[0]["lr"]))
 
 
 def _change(generator: Generator, batch: Batch) -> Tensor:

@@ -64,6 +64,7 @@ class Perceptron(nn.Module):
         return self.layers(torch.cat([x.flatten(1), noise[:, None]], dim=1)).view_as(x)
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_exact_function_of_gaussian_data():
     torch.manual_seed(0)
     config, network, rng, steps = (

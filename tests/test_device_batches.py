@@ -92,7 +92,7 @@ def test_data_that_fit_are_neither_read_nor_sent_again_and_nothing_comes_back(st
     clips, (labelled, _, _) = clip_batches(store, "meta"), examples_of(store, "meta", augment=EVERY_CHANGE)
     assert "f4" in sent
     sent.clear()
-    monkeypatch.delattr(patches.Patches, "_from_store")
+    monkeypatch.delattr(patches.Patches, "_frame")
     batch = clips.draw(rng := np.random.default_rng(0), 16, ["flip", "turn"])
     assert all(each.is_meta for each in (batch.values, batch.mask, batch.classes, *labelled.training(0, 16, rng)))
     assert "f4" not in sent

@@ -37,7 +37,7 @@ def test_the_commands_that_the_example_prints_bring_the_reanalysis_to_the_statio
         assert run(line + " --family quantile --no-report" * (" fit " in line)) == 0
     adjusted, observed = (xr.load_dataset(name).mean("time") for name in ("adjusted.nc", "obs.nc"))
     assert abs(adjusted["tas"].values - observed["tas"].values).max() < 0.1
-    assert sorted(path.name for path in Path("runs").iterdir()) == ["data", "trained"]
+    assert sorted(path.name for path in Path("runs").iterdir()) == ["data", "observed", "trained"]
 
 
 def test_the_example_leaves_its_own_files_alone_and_replaces_no_others(capsys):

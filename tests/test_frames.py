@@ -34,6 +34,7 @@ def shifting(count):
     return first[:, None].expand(-1, 4, -1).gather(2, cells)[:, :, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["concat", "token_type_ids", "own_embeddings"])
 def test_it_learns_a_motion_that_only_the_last_frame_tells(method):
     torch.manual_seed(0)

@@ -87,7 +87,7 @@ class Family:
     config: type[FamilyConfig]
     called: str  # in a methods paragraph, such as "a VQGAN"
     task: str  # the name of the Luigi task that makes its model file
-    restore: Callable[[Mapping[str, Any], torch.device], AnyModel]  # from the contents of a model file
+    restore: Callable[..., AnyModel]  # from the contents of a model file, and a torch.device if it has a network
     recipe: Callable[[Any, Setup], Recipe] | None = None  # if it has a network
     fit: Callable[[Any, Store], dict[str, Any]] | None = None  # if it has none: the contents of a model file
     pass_size: Callable[[Any, Store], int] | None = None  # examples in one pass over the training split

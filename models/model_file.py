@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from pipeline.config.quantities import FLUXES, RADIATIVE_EFFECTS
 from pipeline.config.stored import recorded
@@ -15,8 +13,11 @@ from pipeline.models.families import FAMILIES
 from pipeline.models.family import TASK_FOR, Operation
 from pipeline.models.protocols import AnyModel, Autoencoder, Filler, Predictor, Sampler, Translator
 from pipeline.models.translation.local.tables import LocalTables
-from pipeline.training.tensor_file import load_tensors, save_tensors
+from pipeline.training.tensor_file import load_tensors, save_arrays, save_tensors
 from pipeline.version import VERSION
+
+if TYPE_CHECKING:
+    import torch
 
 FORMAT = 3
 
@@ -34,7 +35,13 @@ class ModelFile:
     epoch: int  # of its weights
     stopped_early: bool
     model: AnyModel
-    device: torch.device
+    device_name: str
+
+    @property
+    def device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self.device_name)
 
     @property
     def variables_needed(self) -> list[str]:
@@ -104,7 +111,8 @@ def write_model(
 ) -> None:
     """Write a model file. `contents` is whatever the family's `restore` needs."""
     about = {"sim2obs": VERSION, "family": settings["family"], "settings": settings}
-    save_tensors(path, "model file", FORMAT, {**about, "epoch": epoch, "stopped_early": stopped_early, **contents})
+    save = save_tensors if FAMILIES[settings["family"]].recipe else save_arrays
+    save(path, "model file", FORMAT, {**about, "epoch": epoch, "stopped_early": stopped_early, **contents})
 
 
 def read_contents(path: Path) -> dict[str, Any]:
@@ -118,11 +126,16 @@ def read_contents(path: Path) -> dict[str, Any]:
     return contents | {"settings": recorded(contents["settings"])}
 
 
-def read_model(path: Path, device: torch.device | str = "cpu", held_out: bool = False) -> ModelFile:
+def read_model(path: Path, device: "torch.device | str" = "cpu", held_out: bool = False) -> ModelFile:
     """Open a model file. `held_out` gives the model as it was before it learned from validation and test years."""
     contents = read_contents(path)
     contents |= contents.get("held_out", {}) if held_out else {}
-    with torch.random.fork_rng(devices=[]):  # building networks leaves the caller's random numbers alone
-        model = FAMILIES[contents["family"]].restore(contents, torch.device(device))
+    if (family := FAMILIES[contents["family"]]).recipe:
+        import torch
+
+        with torch.random.fork_rng(devices=[]):  # building networks leaves the caller's random numbers alone
+            model = family.restore(contents, torch.device(device))
+    else:
+        model = family.restore(contents)
     about = {key: contents[key] for key in ("family", "settings", "epoch", "stopped_early")}
-    return ModelFile(path, **about, model=model, device=torch.device(device))
+    return ModelFile(path, **about, model=model, device_name=str(device))

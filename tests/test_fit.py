@@ -144,3 +144,13 @@ for logger in map(logging.getLogger, ("", "pipeline", "luigi-interface")):
 assert (logging.getLogger("pipeline").level, sys.stdout.errors) == (logging.NOTSET, errors)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), check=True)
+
+
+def test_quantile_mapping_is_fitted_without_importing_torch_and_torch_still_opens_its_file(sides, tmp_path):
+    for name, side in zip(("sim.nc", "obs.nc"), sides, strict=True):
+        side.to_netcdf(tmp_path / name)
+    flags = "fit --family quantile --no-report --sim sim.nc --obs obs.nc --output model.pt --folder work"
+    code = f"import sys; from pipeline.cli import main; sys.exit(main({flags.split()}) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment(), check=True)
+    assert torch.load(tmp_path / "model.pt", weights_only=True)["family"] == "quantile"
+    assert float(pipeline.load(tmp_path / "model.pt").adjust(sides[0])["tas"].mean()) == pytest.approx(280, abs=0.5)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from pipeline.config.local import LocalConfig
 from pipeline.datasets.splits import FOLDS
 from pipeline.datasets.store import Store
@@ -27,7 +25,7 @@ def fit_mapping(config: LocalConfig, store: Store) -> dict[str, Any]:
     return delivered(store, {"local": tables.plain(), "is_cross_validated": not store.holdout_period})
 
 
-def restore_mapping(contents: Mapping[str, Any], device: torch.device | None = None) -> Translator:
+def restore_mapping(contents: Mapping[str, Any]) -> Translator:
     transforms = Transforms.from_plain(contents["transforms"])
     if "local" in contents:
         folds = dict.fromkeys(FOLDS if contents.get("is_cross_validated") else ())

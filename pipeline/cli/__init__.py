@@ -1,5 +1,7 @@
 """The `sim2obs` command. A module of this package defines a `Command`, and has a place in COMMANDS."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -36,6 +38,7 @@ EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 130, 141  # as a shell reports those signal
 def main(argv: Sequence[str] | None = None) -> int:
     """Return the exit code: 2 for a mistake in the command, 1 for another failure, 75 if the work can go on later."""
     show_messages()
+    _collect_garbage_less_often()
     name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     commands = {command.name: command for command in COMMANDS}
     if name in ("", "-h", "--help", "--version"):
@@ -58,6 +61,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(stopped.code or 1)
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
+
+
+def _collect_garbage_less_often() -> None:
+    """Searching all objects of the large libraries for cycles, as they load and again at the exit, takes a second."""
+    gc.set_threshold(2000, 10, 1000)
+    atexit.register(gc.freeze)
 
 
 def _overview() -> str:

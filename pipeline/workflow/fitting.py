@@ -1,4 +1,4 @@
-"""The work of the steps in train.py: from a store to a model file. They import it only when they work."""
+"""The work of the steps in train.py that need torch. They import it only when they work."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -104,13 +104,6 @@ def train(training: Training, listeners: Sequence[Listener] = ()) -> None:
     """Train a network up to its last epoch, from its checkpoint if it has one. `listeners` hear of each epoch."""
     with join_ranks(training.runtime, follow=training.on_rank) as ranks:
         training.on_rank(ranks, listeners)
-
-
-def fit_directly(family: Family, settings: Mapping[str, Any], store_path: Path, model_path: Path) -> None:
-    """Write the model file of a family that has no network."""
-    assert family.fit is not None
-    with Store(store_path) as store:
-        write_model(model_path, settings, 0, family.fit(family.config.among(settings), store))
 
 
 def calibrate(

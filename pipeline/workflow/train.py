@@ -102,9 +102,12 @@ class DirectFitStep(ModelStep):
     """Fits a model of a family that has no network."""
 
     def work(self) -> None:
-        from pipeline.workflow.fitting import fit_directly
+        from pipeline.datasets.store import Store
+        from pipeline.models.model_file import write_model
 
-        fit_directly(self.model_family, self.recorded_settings(), self.data.store_path, self.model_path)
+        assert self.model_family.fit is not None
+        with Store(self.data.store_path) as store:
+            write_model(self.model_path, self.recorded_settings(), 0, self.model_family.fit(self.family_config, store))
 
 
 class TrainStep(ModelStep):

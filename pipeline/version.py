@@ -1,4 +1,4 @@
-VERSION = "0.2.0.dev0"
+VERSION = "0.3.0"
 
 # Raise this whenever the same inputs and settings give another result. Work of another method is then made anew.
 METHOD = 3

@@ -49,6 +49,7 @@ class Model:
 
     @property
     def family(self) -> str:
+        """The kind of model, such as "quantile"."""
         return self._contents.family
 
     @property

@@ -15,7 +15,7 @@ from pipeline import ConfigError, DataError, Evaluate, Report
 from pipeline.cli import main
 from pipeline.evaluation.results import read_result
 from pipeline.evaluation.statistics import indices
-from pipeline.report.by_place.figures import Drawings
+from pipeline.report.by_place.figures import PlaceFigures
 from tests.browser import browser
 from tests.helpers import build
 from tests.regions import SMALL, Region
@@ -199,7 +199,7 @@ def test_a_models_report_is_by_place_and_follows_its_scenario():
     np.testing.assert_allclose(maps["signal_tas"].sel(series=["identity", "model"]).mean(("y", "x")), 2, atol=0.15)
     assert result.periods["past"] == "4 years from 1991 to 1994"
     assert maps["year"].values.tolist() == [*range(1991, 1999), *range(2071, 2075)]
-    shores = np.concatenate(Drawings(result, maps).coastlines)
+    shores = np.concatenate(PlaceFigures(result, maps).coastlines)
     assert np.hypot(*(shores - (2.17, 41.38)).T).min() < 0.15  # Barcelona
     with browser() as tab:
         text, figures = inspect(tab, report.report_path, 390)

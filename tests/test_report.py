@@ -16,7 +16,7 @@ from pipeline.config.yaml_text import dump_yaml
 from pipeline.evaluation.records import arrays_path, read_record
 from pipeline.evaluation.results import as_result
 from pipeline.report import curves, maps
-from pipeline.report.drawing import Evidence
+from pipeline.report.drawing import PooledPlotData
 from pipeline.report.sweep import Sweep
 from pipeline.report.verdict import judge
 from pipeline.report.wording import number, units_text
@@ -207,7 +207,7 @@ def test_odd_data_still_get_a_report(tmp_path, sim_shape, obs_shape, change):
 
 
 def test_every_axis_names_its_units(report, record):
-    evidence = Evidence(as_result(record), dict(np.load(arrays_path(report.evaluation.evaluation_path))))
+    evidence = PooledPlotData(as_result(record), dict(np.load(arrays_path(report.evaluation.evaluation_path))))
     for draw in (curves.histograms, curves.spectra, curves.zonal_bias):
         assert all(ax.get_xlabel().endswith(")") and ax.get_ylabel().endswith(")") for ax in draw(evidence).axes)
     for draw in (maps.examples, maps.bias_maps):
@@ -219,7 +219,7 @@ def test_every_axis_names_its_units(report, record):
     ("difference", "gain", "outcome", "headline"),
     [
         ([0.2, 0.1, 0.3], [0.8, 0.7, 0.9], "better", "The network beats quantile mapping."),
-        ([0.2, 0.1, 0.3], [0.1, -0.1, 0.3], "unclear", "but does not clearly beat the untranslated input."),
+        ([0.2, 0.1, 0.3], [0.1, -0.1, 0.3], "unclear", "but does not clearly beat the unadjusted input."),
         ([0.2, -0.01, 0.4], [0.8, 0.7, 0.9], "unclear", "The network does not clearly beat quantile mapping."),
         ([-0.1, -0.3, 0.1], [0.8, 0.7, 0.9], "unclear", "The network does not beat quantile mapping."),
         ([-0.2, -0.3, -0.1], [0.8, 0.7, 0.9], "worse", "The network does not beat quantile mapping: it is worse."),
@@ -244,7 +244,7 @@ def test_the_verdict_claims_only_what_the_interval_shows(record, difference, gai
             "lag_correlation/lwp",
             [0.99] * 3,
             [-0.9] * 3,
-            "lwp, the adapted fields change faster",
+            "lwp, the adjusted fields change faster",
         ),
         (("estimates", "model"), "tail/iwp", [9, 0, 18], [9, 8, 10], "iwp is off"),
         (("estimates", "identity"), "jsd_distance/iwp", [9] * 3, [1e-6] * 3, "the distribution of iwp"),

@@ -28,7 +28,7 @@ def check_counts(methods: int, futures: int) -> None:
 
 
 def by_name(paths: Sequence[Path]) -> dict[str, Path]:
-    """Each is called by as few of its last parts as tell them apart."""
+    """The paths by name. A name has as few of its path's last parts as tell it from the others."""
     if len(set(map(real, paths))) < len(paths):
         raise ConfigError("--adapted names a file twice. Give each once.")
     ends = (["/".join(path.parts[-count:]) for path in paths] for count in range(1, len(paths[0].parts)))

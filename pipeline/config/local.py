@@ -10,7 +10,7 @@ def _reach(what: str, **bounds: Any) -> Any:
 
 
 class LocalConfig(Section):
-    """A family that fits by place extends it."""
+    """The settings of the distributions by place. The config of a family that fits by place extends it."""
 
     smooth_days: float | None = _reach(
         "the days over which the annual cycle is smoothed. Default: 15 to 45, by cell.", ge=5, le=365

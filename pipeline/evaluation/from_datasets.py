@@ -15,7 +15,7 @@ from pipeline.datasets.succession import COARSEN_IN_TIME, are_alike, regular_ste
 from pipeline.errors import DataError
 from pipeline.evaluation.comparisons.folds import ComparedRecords, Fold, span_text, stride_for, years_text
 from pipeline.evaluation.results import SeriesDescription
-from pipeline.evaluation.statistics.record import Record, Variables
+from pipeline.evaluation.statistics.record import PlaceRecord, Variables
 
 Adjust = Callable[[xr.Dataset], xr.Dataset]
 FitMapping = Callable[[xr.Dataset, xr.Dataset], Adjust]  # of sim and obs
@@ -60,10 +60,10 @@ class NamedFields:
     def take(self, steps: np.ndarray) -> "NamedFields":
         return NamedFields(self.name, self.fields.isel(time=steps))
 
-    def record(self, variables: Variables, first_month: int) -> Record:
+    def record(self, variables: Variables, first_month: int) -> PlaceRecord:
         maps = np.stack([self.fields[name].transpose("time", "y", "x").to_numpy() for name in variables.names], axis=1)
         maps = np.where(np.isfinite(maps), maps, np.nan).astype("f4", copy=False)
-        return Record(
+        return PlaceRecord(
             maps, self.days, self.dates // 100 % 100, self.years(first_month), self.fields["time"].dt.calendar
         )
 
@@ -110,7 +110,7 @@ def records_of_datasets(
 
     names = {"model" if number == 1 else f"model{number}": each.name for number, each in enumerate(adapted, 1)}
 
-    def by_series(raw: NamedFields, *adjusted: NamedFields) -> dict[str, Record]:
+    def by_series(raw: NamedFields, *adjusted: NamedFields) -> dict[str, PlaceRecord]:
         series = {"identity": raw, "quantile": adjust(raw)} | dict(zip(names, adjusted, strict=True))
         return {key: each.record(variables, first_month) for key, each in series.items()}
 

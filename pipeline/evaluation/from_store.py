@@ -22,7 +22,7 @@ from pipeline.evaluation.comparisons.folds import ComparedRecords, Fold, stride_
 from pipeline.evaluation.cross_validation import OutOfFold, final_model
 from pipeline.evaluation.excerpts import quietly, spread_over, unadjusted
 from pipeline.evaluation.results import SeriesDescription
-from pipeline.evaluation.statistics.record import Record, Variables
+from pipeline.evaluation.statistics.record import PlaceRecord, Variables
 from pipeline.models.protocols import Translator
 
 YEAR_LENGTHS = {"standard": 365.2425, "noleap": 365, "all_leap": 366, "360_day": 360}
@@ -47,7 +47,7 @@ class StoreRecords:
 
     def record(
         self, domain: str, by: Translator | None, steps: np.ndarray | None = None, whole: Source | None = None
-    ) -> Record:
+    ) -> PlaceRecord:
         """A domain's steps as they are, or adjusted `by` a model in one piece. `whole` takes the domain's place."""
         whole = whole or self.store.source(domain, WHOLE)
         steps = np.arange(whole.shape[0]) if steps is None else steps
@@ -55,7 +55,7 @@ class StoreRecords:
         stream = quietly(by.translate(source, self.usage)) if by else unadjusted(source)
         maps = np.concatenate([pick_cells(values, cells) for _, values in stream])
         calendar, years = calendar_and_years(whole.timeline)
-        return Record(maps, source.timeline.days, whole.timeline.months()[steps], years[steps], calendar)
+        return PlaceRecord(maps, source.timeline.days, whole.timeline.months()[steps], years[steps], calendar)
 
     def years(self, domain: str, split: Split) -> np.ndarray:
         """The year of each step of a split."""
@@ -68,7 +68,7 @@ class StoreRecords:
         return steps[np.isin(years, spread_over(np.unique(years), count))]
 
     def compared(
-        self, adjusted: Mapping[str, Record], steps: np.ndarray, splits: ScoredSplits, most_steps: int | None
+        self, adjusted: Mapping[str, PlaceRecord], steps: np.ndarray, splits: ScoredSplits, most_steps: int | None
     ) -> ComparedRecords:
         """Cut the folds from records that hold these `steps` of the input, and set the observations beside them."""
         folds = []

@@ -94,7 +94,7 @@ class ModelEvaluation:
         return score_clips(self.model, operation, clips, self.usage).results()
 
     def _by_place(self, adjuster: Translator) -> tuple[PlaceResult, xr.Dataset] | None:
-        """None if the two sides are not records of the same places."""
+        """The scores by place and their maps, or None if the two sides are not records of the same places."""
         has_network = FAMILIES[self.model.family].recipe is not None
         models, labels = {"model": adjuster}, {"model": "quantile mapping"}
         try:
@@ -112,7 +112,7 @@ class ModelEvaluation:
             return None
 
     def _pooled(self, adjuster: Translator, is_alone: bool) -> tuple[Contents, Arrays]:
-        """`is_alone` says that there are no scores by place."""
+        """The pooled scores and their arrays. `is_alone` says that there are no scores by place."""
         store, usage, config, device = self.store, self.usage, self.config, self.model.device
         if usage.true_spread and not self.model.can_redraw:
             log.warning("--true-spread has no effect: %s", CANNOT_REDRAW)

@@ -15,7 +15,7 @@ from pipeline.evaluation.comparisons.by_place import PlaceScoring
 from pipeline.evaluation.comparisons.folds import Fold
 from pipeline.evaluation.cross_validation import final_model
 from pipeline.evaluation.from_store import ScoredSplits, StoreRecords, places_to_score
-from pipeline.evaluation.statistics.record import Record, mean_of_steps
+from pipeline.evaluation.statistics.record import PlaceRecord, mean_of_steps
 from pipeline.evaluation.statistics.weather import kept_weather
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.models.protocols import Translator
@@ -91,7 +91,7 @@ class PlaceObjective:
         shortfalls = [*(theirs[key] - ALLOWED[key] - ours[key] for key in ALLOWED), LEAST_SIGNAL - signal]
         return ours | {"kept_signal": signal}, np.nansum(np.maximum(shortfalls, 0))
 
-    def _kept_weather(self, given: Record, adjusted: Record) -> dict[str, float]:
+    def _kept_weather(self, given: PlaceRecord, adjusted: PlaceRecord) -> dict[str, float]:
         """The least correlation with the input. A variable without weather, as in the polar night, has none."""
         found, names = kept_weather(given, adjusted, self.scoring.cells)(ORIGINAL), self.scoring.cells.variables.names
         return {
@@ -99,7 +99,7 @@ class PlaceObjective:
             for key, kind in (("kept_area", "kept"), ("kept_local", "local"))
         }
 
-    def _kept_signal(self, steps: np.ndarray, given: Record, adjusted: Record) -> float:
+    def _kept_signal(self, steps: np.ndarray, given: PlaceRecord, adjusted: PlaceRecord) -> float:
         """1 less the RMS over cells of the relative error in a made-up change of the mean, for the worst variable."""
         reader, store = self._reader, self._reader.store
         signals = store.transforms.physics.signals if reader.usage.keep_signal else {}
@@ -120,7 +120,7 @@ class PlaceObjective:
 def _in_blocks(fold: Fold) -> Fold:
     """A fold in which blocks of days take the place of years, since a year or two cannot be resampled."""
 
-    def in_blocks(record: Record) -> Record:
+    def in_blocks(record: PlaceRecord) -> PlaceRecord:
         return replace(record, year=merged_blocks((record.days - record.days[0]) // BLOCK_DAYS))
 
     return Fold(

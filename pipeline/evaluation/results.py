@@ -1,4 +1,4 @@
-"""What an evaluation found, as evaluation.json holds it. Tasks import this, so it is light."""
+"""What an evaluation found, as evaluation.json holds it. It imports no heavy library, so that --help is quick."""
 
 import math
 from pathlib import Path

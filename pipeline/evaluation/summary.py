@@ -23,7 +23,7 @@ _RESERVED = ("duration", "epoch", "steps", "stopped_early", "format_version", "f
 def flat_scores(
     methods: Mapping[str, Mapping[str, float]], variables: Sequence[str], uncalibrated: float, domains: Sequence[str]
 ) -> dict[str, float]:
-    """`methods` has the scores of the model, the identity, the floor and the reference."""
+    """The scores under their keys in metrics.json. `methods` has the model, the identity, floor and reference."""
     model, raw, floor = methods["model"], methods["identity"], methods["floor"]
     scores = {key: model[key] for key in HEADLINE} | {
         "mean_JSD_impr": model["jsd"],

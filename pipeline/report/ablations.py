@@ -5,13 +5,11 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.evaluation.results import (
-    AnyResult,
-)
+from pipeline.evaluation.results import AnyResult
 from pipeline.report.wording import number
 
 COLUMNS = ("score", "jsd", "emd", "joint", "spectrum", "kept", "closure", "radiative_error", "two_sample_accuracy")
-BASELINES = {"quantile": "quantile mapping", "identity": "untranslated"}
+BASELINES = {"quantile": "quantile mapping", "identity": "unadjusted"}
 Row = dict[str, Any]
 
 
@@ -31,7 +29,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    """Aligned, so that it also reads well on a terminal."""
+    """The rows as a Markdown table, aligned so that it also reads well on a terminal."""
     keys = [key for key in COLUMNS if any(row[key] is not None for row in rows)]
     lines = [["", *keys], *([row["name"], *(number(row[key]) for key in keys)] for row in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
-from pipeline.evaluation.results import (
-    ClipResult,
-)
+from pipeline.evaluation.results import ClipResult
 from pipeline.report.wording import (
     OTHER_DATA,
     SYNTHETIC,

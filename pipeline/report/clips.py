@@ -6,10 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipeline.evaluation.results import (
-    ClipScores,
-)
-from pipeline.report.drawing import LINES, Evidence, embedded, image_attributes, legend_above, panels
+from pipeline.evaluation.results import ClipScores
+from pipeline.report.drawing import LINES, PooledPlotData, embedded, image_attributes, legend_above, panels
 from pipeline.report.samples import Mosaic
 from pipeline.report.tables import Cell, Table
 from pipeline.report.wording import clip_series, number, variable_labels
@@ -51,7 +49,7 @@ def clip_tables(result: ClipScores, operation: str) -> dict[str, Table | None]:
 
 
 def _table(result: ClipScores, operation: str, rows: dict[str, tuple[str, str]]) -> Table | None:
-    """Without the rows and columns that would be empty."""
+    """A table with a column for each series, without the rows and columns that would be empty."""
     names = clip_series(result, operation)
     values = {series: {key: result.value(series, key) for key in rows} for series in names}
     shown = [series for series in names if any(value is not None for value in values[series].values())]
@@ -63,34 +61,28 @@ def _table(result: ClipScores, operation: str, rows: dict[str, tuple[str, str]])
     return Table(["", *(names[series] for series in shown)], cells) if cells else None
 
 
-def examples(evidence: Evidence) -> dict[str, Any]:
-    """The attributes of an <img>, which plays if the clips have several frames."""
-    clips, each = evidence.of("clips", "floor"), 1 if "ends" in evidence.arrays else 3
+def examples(data: PooledPlotData) -> dict[str, Any]:
+    """Example clips of each series, as the attributes of an <img>. It plays if they have several frames."""
+    clips, each = data.of("clips", "floor"), 1 if "ends" in data.arrays else 3
     shown = np.concatenate([series[:each] for series in clips.values()])
-    if (ends := evidence.arrays.get("ends")) is not None:
+    if (ends := data.arrays.get("ends")) is not None:
         first, last = ends.repeat(len(shown), axis=0).swapaxes(0, 1)
         shown = np.concatenate([first[:, None], shown, last[:, None]], axis=1)
-    titles = [evidence.names[name] for name, series in clips.items() for _ in series[:each]]
-    mosaic = Mosaic(shown, evidence.result.data.variables, titles)
+    titles = [data.names[name] for name, series in clips.items() for _ in series[:each]]
+    mosaic = Mosaic(shown, data.result.data.variables, titles)
     return (
         embedded(mosaic.figure, "png") if shown.shape[1] == 1 else image_attributes(mosaic.figure, mosaic.gif(), "gif")
     )
 
 
-def error_by_lead(evidence: Evidence) -> Figure | None:
-    if not (errors := evidence.of("rmse")):
+def error_by_lead(data: PooledPlotData) -> Figure | None:
+    if not (errors := data.of("rmse")):
         return None
-    figure, axes = panels(len(evidence.quantities))
-    for c, (ax, quantity) in enumerate(zip(axes, evidence.quantities, strict=True)):
+    figure, axes = panels(len(data.quantities))
+    for c, (ax, quantity) in enumerate(zip(axes, data.quantities, strict=True)):
         for series, rmse in errors.items():
-            ax.plot(
-                np.arange(len(rmse)) + 1,
-                rmse[:, c],
-                label=evidence.names[series],
-                marker="o",
-                markersize=3,
-                **LINES[series],
-            )
+            leads = np.arange(len(rmse)) + 1
+            ax.plot(leads, rmse[:, c], label=data.names[series], marker="o", markersize=3, **LINES[series])
         ax.set(xlabel="steps after the first frame", ylabel=f"RMSE of {quantity.label}", ylim=(0, None))
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend_above(figure)

@@ -14,10 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from pipeline.evaluation.results import (
-    AdjustmentResult,
-    ClipResult,
-)
+from pipeline.evaluation.results import AdjustmentResult, ClipResult
 from pipeline.report.wording import series_names, variable_labels
 
 WIDTH = 10  # inches, which the page shows at 100 pixels each
@@ -52,8 +49,8 @@ LINES: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Quantity:
-    """A variable as an axis shows it."""
+class VariableAxis:
+    """The axis on which a variable is drawn. It may be logarithmic."""
 
     name: str
     label: str
@@ -61,6 +58,7 @@ class Quantity:
     logarithmic: bool
 
     def place(self, values: Any) -> np.ndarray:
+        """Where these values lie on the axis."""
         return np.log1p(np.maximum(values, 0)) if self.logarithmic else np.asarray(values)
 
     def mark(self, axis: Axis, low: float, high: float) -> None:
@@ -78,8 +76,8 @@ class Quantity:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """An evaluation with its arrays."""
+class PooledPlotData:
+    """An evaluation, with the histograms, spectra and maps of its evaluation.npz."""
 
     result: AdjustmentResult | ClipResult
     arrays: Mapping[str, np.ndarray]
@@ -89,11 +87,11 @@ class Evidence:
         return series_names(self.result)
 
     @property
-    def quantities(self) -> list[Quantity]:
+    def quantities(self) -> list[VariableAxis]:
         scales = zip(
             variable_labels(self.result).items(), self.arrays["edges"], self.arrays["logarithmic"], strict=True
         )
-        return [Quantity(name, label, edges, bool(logarithmic)) for (name, label), edges, logarithmic in scales]
+        return [VariableAxis(name, label, edges, bool(logarithmic)) for (name, label), edges, logarithmic in scales]
 
     def of(self, kind: str, *without: str) -> dict[str, np.ndarray]:
         """The array of this kind for each series that has one."""
@@ -102,7 +100,7 @@ class Evidence:
 
 
 def panels(count: int, columns: int = 3, height: float = 2.3) -> tuple[Figure, list[Axes]]:
-    """`count` axes in rows. A single one is drawn larger."""
+    """A figure with `count` axes in rows. A single one is drawn larger."""
     size = (6.5, 3.6) if count == 1 else (WIDTH, height * math.ceil(count / columns) + 0.4)
     figure = Figure(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(math.ceil(count / columns), min(count, columns), i + 1) for i in range(count)]

@@ -13,36 +13,36 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pipeline.metrics.distances import ratio
-from pipeline.report.drawing import VALUES, WIDTH, Evidence
+from pipeline.report.drawing import VALUES, WIDTH, PooledPlotData
 
 SHOWN_PAIRS = 4
 _DIFFERENCES = colormaps["RdBu_r"].with_extremes(bad="0.75")
 
 
-def examples(evidence: Evidence) -> Figure:
-    fields, latitudes = evidence.of("example", "floor"), evidence.of("example_latitude")
-    figure, rows = _map_rows(len(evidence.quantities), [evidence.names[s] for s in fields], fields["identity"].shape)
-    for i, (axes, quantity) in enumerate(zip(rows, evidence.quantities, strict=True)):
+def examples(data: PooledPlotData) -> Figure:
+    fields, latitudes = data.of("example", "floor"), data.of("example_latitude")
+    figure, rows = _map_rows(len(data.quantities), [data.names[s] for s in fields], fields["identity"].shape)
+    for i, (axes, quantity) in enumerate(zip(rows, data.quantities, strict=True)):
         low, high = _limits((field[i] for field in fields.values()), 0.1, 99.9)
         colours = {"cmap": VALUES, "vmin": quantity.place(low), "vmax": quantity.place(high)}
         for ax, (series, field) in zip(axes, fields.items(), strict=True):
-            corner = evidence.arrays[f"{series}.corner"]
+            corner = data.arrays[f"{series}.corner"]
             image = _draw_map(ax, quantity.place(field[i]), latitudes.get(series), corner, 1, colours)
         quantity.mark(_colour_bar(figure, image, axes).ax.yaxis, low, high)
     return figure
 
 
-def bias_maps(evidence: Evidence) -> Figure | None:
-    """None if the two sides have different grids."""
-    assert evidence.result.operation == "translate"
-    about = evidence.result.data.series
+def bias_maps(data: PooledPlotData) -> Figure | None:
+    """Maps of each series' mean less the reference's. None if the two sides have different grids."""
+    assert data.result.operation == "translate"
+    about = data.result.data.series
     if about["identity"].grid != about["reference"].grid:
         return None
-    means, latitudes = evidence.of("mean"), evidence.of("mean_latitude")
-    reference, stride = means.pop("reference"), int(evidence.arrays["reference.stride"])
-    titles = [f"{evidence.names[series]} − {evidence.names['reference']}" for series in means]
-    figure, rows = _map_rows(len(evidence.quantities), titles, reference.shape)
-    for i, (axes, quantity) in enumerate(zip(rows, evidence.quantities, strict=True)):
+    means, latitudes = data.of("mean"), data.of("mean_latitude")
+    reference, stride = means.pop("reference"), int(data.arrays["reference.stride"])
+    titles = [f"{data.names[series]} − {data.names['reference']}" for series in means]
+    figure, rows = _map_rows(len(data.quantities), titles, reference.shape)
+    for i, (axes, quantity) in enumerate(zip(rows, data.quantities, strict=True)):
         biases = [mean[i] - reference[i] for mean in means.values()]
         _, limit = _limits(map(np.abs, biases), 0, 99)
         colours = {"cmap": _DIFFERENCES, "vmin": -limit, "vmax": limit}
@@ -52,13 +52,13 @@ def bias_maps(evidence: Evidence) -> Figure | None:
     return figure
 
 
-def joint_plots(evidence: Evidence) -> Figure | None:
-    """The pairs that were furthest from the reference before translation. None for one variable."""
-    pairs, raw = list(combinations(evidence.quantities, 2)), evidence.result.estimates["identity"]
+def joint_plots(data: PooledPlotData) -> Figure | None:
+    """Joint histograms of the pairs of variables whose input is furthest from the reference. None for one variable."""
+    pairs, raw = list(combinations(data.quantities, 2)), data.result.estimates["identity"]
     if not pairs:
         return None
     distances = [raw[f"joint_distance/{first.name},{second.name}"].value or 0 for first, second in pairs]
-    shown, counts = np.argsort(distances)[::-1][:SHOWN_PAIRS], evidence.of("joint", "floor")
+    shown, counts = np.argsort(distances)[::-1][:SHOWN_PAIRS], data.of("joint", "floor")
     figure = Figure(figsize=(WIDTH, 2.4 * len(shown)), layout="constrained")
     rows = figure.subplots(len(shown), len(counts), squeeze=False, sharey="row")
     for axes, pair in zip(rows, shown, strict=True):
@@ -68,7 +68,7 @@ def joint_plots(evidence: Evidence) -> Figure | None:
             share = 100 * ratio(joint[pair].T, joint[pair].sum())
             image = ax.imshow(share, "viridis_r", LogNorm(1e-3, 10), origin="lower", extent=extent, aspect="auto")
             ax.spines[:].set_visible(False)
-            ax.set(title=evidence.names[series], facecolor="0.96")
+            ax.set(title=data.names[series], facecolor="0.96")
             x.mark(ax.xaxis, *x.edges[[0, -1]])
         y.mark(axes[0].yaxis, *y.edges[[0, -1]])
         bar = _colour_bar(figure, image, axes)
@@ -79,7 +79,7 @@ def joint_plots(evidence: Evidence) -> Figure | None:
 
 
 def _map_rows(count: int, titles: list[str], shape: tuple[int, ...]) -> tuple[Figure, list[list[Axes]]]:
-    """Wide maps get two lines for each variable, so that their texture can be seen."""
+    """A figure with a row of axes for each variable. Wide maps get two lines, so that their texture can be seen."""
     aspect = float(np.clip(shape[-2] / shape[-1], 0.25, 1.4))
     lines = 2 if aspect < 0.7 and len(titles) == 4 else 1
     columns = len(titles) // lines

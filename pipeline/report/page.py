@@ -1,4 +1,4 @@
-"""One self-contained HTML page. It must import quickly: tasks call it to see whether a report is current."""
+"""Write the report, one self-contained HTML page, and tell whether it is current. Drawing is imported on use."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A predictor's part of the report: its verdict, its table and its picture."""
+"""A predictor's part of the report: its table and its picture."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from pipeline.evaluation.results import (
-    PredictionResult,
-)
+from pipeline.evaluation.results import PredictionResult
 from pipeline.metrics.distances import ratio
 from pipeline.report.drawing import VERMILION, panels
 from pipeline.report.tables import Cell, Table, estimate_cell

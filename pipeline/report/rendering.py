@@ -23,7 +23,7 @@ from pipeline.evaluation.results import (
 from pipeline.report import clips, curves, maps, wording
 from pipeline.report.by_place.section import place_section
 from pipeline.report.by_place.verdict import judge_places
-from pipeline.report.drawing import STYLE, Evidence, embedded
+from pipeline.report.drawing import STYLE, PooledPlotData, embedded
 from pipeline.report.prediction import predictions_figure, scores_table
 from pipeline.report.sweep import Sweep, effects_table, repeats_table, rungs_figure, settings_figure, trials_table
 from pipeline.report.tables import score_tables
@@ -77,12 +77,12 @@ def _filled(page: Mapping[str, Any], **more: Any) -> str:
 
 def _contents(result: AnyResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     if result.operation == "translate":
-        return _of_translation(result, arrays)
+        return _of_adjustment(result, arrays)
     return _of_prediction(result, arrays) if result.operation == "predict" else _of_clips(result, arrays)
 
 
-def _of_translation(result: AdjustmentResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    evidence = Evidence(result, arrays)
+def _of_adjustment(result: AdjustmentResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    data = PooledPlotData(result, arrays)
     drawings = {
         "examples": maps.examples,
         "joint": maps.joint_plots,
@@ -95,12 +95,12 @@ def _of_translation(result: AdjustmentResult, arrays: Mapping[str, np.ndarray]) 
     left_out = {"bias", "zonal"} if result.by_place else set()
     left_out |= {"examples"} if result.by_place and result.data.series["reference"].grid[0] == 1 else set()
     return {
-        "template": "translation.html",
+        "template": "adjustment.html",
         "tables": score_tables(result)
         | {"sampling": result.sampling and clips.clip_tables(result.sampling, "sample")["clips"]},
-        "figures": {name: None if name in left_out else draw(evidence) for name, draw in drawings.items()},
+        "figures": {name: None if name in left_out else draw(data) for name, draw in drawings.items()},
         "places": None,
-        "names": evidence.names,
+        "names": data.names,
         "tiles_move": bool(arrays["reference.moves"]),
         "enough_kept": ENOUGH_KEPT,
     }
@@ -112,12 +112,12 @@ def _of_prediction(result: PredictionResult, arrays: Mapping[str, np.ndarray]) -
 
 
 def _of_clips(result: ClipResult, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    evidence = Evidence(result, arrays)
+    data = PooledPlotData(result, arrays)
     drawings = {"leads": clips.error_by_lead, "histograms": curves.histograms, "spectra": curves.spectra}
     return {
         "template": "clips.html",
         "tables": clips.clip_tables(result, result.operation),
-        "figures": {name: draw(evidence) for name, draw in drawings.items()},
-        "examples": clips.examples(evidence),
-        "names": evidence.names,
+        "figures": {name: draw(data) for name, draw in drawings.items()},
+        "examples": clips.examples(data),
+        "names": data.names,
     }

@@ -84,7 +84,7 @@ def film_strip(clips: np.ndarray) -> np.ndarray:
 
 
 def write_picture(path: Path, clips: np.ndarray, units: Mapping[str, str], titles: Sequence[str] = ()) -> None:
-    """A .gif plays the clips. A .png has a row of frames for each."""
+    """Write clips as a .gif that plays them, or as a .png with a row of frames for each."""
     with matplotlib.style.context(["default", STYLE]), atomic(path) as aside:
         if path.suffix.lower() == ".gif":
             aside.write_bytes(Mosaic(clips, units, titles).gif())
@@ -96,7 +96,7 @@ def write_picture(path: Path, clips: np.ndarray, units: Mapping[str, str], title
 
 
 def write_preview(model_path: Path) -> None:
-    """Beside a model file, and always from the same noise."""
+    """Write a picture of some samples beside a model file. They always come from the same noise."""
     sampler = read_model(model_path).sampler
     shape, units = sampler.clips, {variable.name: variable.units for variable in sampler.schema.variables}
     classes = np.arange(COLUMNS * (4 if len(units) == 1 or tuple(units) == COLOURS else 1)) % max(1, len(shape.classes))

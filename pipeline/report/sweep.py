@@ -26,6 +26,8 @@ _BY_PLACE = "marginals", "dependence", "kept_area", "kept_local", "kept_signal"
 
 @dataclass(frozen=True)
 class Effect:
+    """How much one setting mattered in a sweep."""
+
     setting: str
     explained: float  # share of the variance of the trials' ranks
     chance: float  # how often shuffled ranks give as much
@@ -34,6 +36,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Sweep:
+    """A finished sweep, as its files record it."""
+
     name: str
     summary: dict[str, Any]
     trials: pd.DataFrame  # by trial number
@@ -62,7 +66,7 @@ class Sweep:
 
     @cached_property
     def families(self) -> pd.Series:
-        """Of each trial. All are "" unless the sweep tried several."""
+        """The family of each trial. All are "" unless the sweep tried several."""
         return self.settings.get("family", pd.Series("", self.trials.index))
 
     @cached_property
@@ -84,13 +88,13 @@ class Sweep:
 
     @cached_property
     def varied(self) -> dict[str, pd.Series]:
-        """The settings in which those trials differ."""
+        """The settings that differ among the trials of `common_scores`."""
         tried = {name: values[self.common_scores.index] for name, values in self.settings.items()}
         return {name: values for name, values in tried.items() if values.nunique(dropna=False) > 1}
 
     @cached_property
     def effects(self) -> list[Effect]:
-        """Strongest first."""
+        """The effect of each varied setting, strongest first."""
         merit = self.common_scores.rank(ascending=self.summary["mode"] == "max")
         if len(merit) < FEWEST_TRIALS or merit.nunique() < 2:
             return []
@@ -99,7 +103,7 @@ class Sweep:
 
     @property
     def clear_effects(self) -> list[Effect]:
-        """Those that chance would not give once in twenty sweeps, given how many settings were looked at."""
+        """The effects that chance would not give once in twenty sweeps, given how many settings were looked at."""
         return [effect for effect in self.effects if effect.chance * len(self.effects) < 0.05]
 
     @property
@@ -186,7 +190,7 @@ def settings_figure(sweep: Sweep) -> Figure | None:
 
 
 def _effect(name: str, values: pd.Series, merit: pd.Series) -> Effect:
-    """Spearman's correlation squared for a number, its like for a choice, and a permutation test for both."""
+    """The share of the variance of the trials' ranks that one setting explains, with a permutation test."""
     ranks = (merit - merit.mean()).to_numpy()
     if _is_ordered(values):
         design = (values.rank() - values.rank().mean()).to_numpy()[:, None]

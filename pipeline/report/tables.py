@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from pipeline.evaluation.results import (
-    AdjustmentResult,
-    Estimate,
-    FeatureDistances,
-    Number,
-    RadiativeErrors,
-)
+from pipeline.evaluation.results import AdjustmentResult, Estimate, FeatureDistances, Number, RadiativeErrors
 from pipeline.report.wording import interval, number, series_names, units_text, variable_labels
 
 _HEADLINE = ("score", "jsd", "emd", "joint", "spectrum", "kept", "tail")
@@ -30,7 +24,7 @@ class Table:
 
 
 def score_tables(result: AdjustmentResult) -> dict[str, Table | None]:
-    """None stands for a table that would be empty."""
+    """The tables of pooled scores, by their names in the template. One that would be empty is None."""
     variables, units, names = variable_labels(result), result.data.variables, series_names(result)
     plain = {name: name for name in variables}
     pairs = {f"{first},{second}": f"{first}, {second}" for first, second in combinations(variables, 2)}
@@ -86,7 +80,7 @@ def _radiation(radiation: RadiativeErrors, names: dict[str, str]) -> Table:
 
 
 def _plain(found: dict[str, dict[str, Number]], names: dict[str, str], columns: dict[str, tuple[str, str]]) -> Table:
-    """Of values without intervals. `columns` has each key's heading and format."""
+    """A table of values without intervals. `columns` has each key's heading and format."""
     keys, shown = [key for key in columns if key in found["model"]], [series for series in names if series in found]
     rows = [[Cell(names[s]), *(Cell(number(found[s].get(key), columns[key][1])) for key in keys)] for s in shown]
     return Table(["", *(columns[key][0] for key in keys)], rows, marked=shown.index("model"))
@@ -96,11 +90,11 @@ def _by_series(result: AdjustmentResult, columns: dict[str, str], form: str, dif
     estimates, names = result.estimates, series_names(result)
     keys = [key for key in columns if estimates["model"][key].value is not None]
     labels = {series: label for series, label in names.items() if series != "reference"}
-    labels |= {"identity": f"{names['identity']}, untranslated", "floor": f"{names['floor']} (noise floor)"}
+    labels |= {"identity": f"{names['identity']}, unadjusted", "floor": f"{names['floor']} (noise floor)"}
     rows = [[Cell(label), *(estimate_cell(estimates[s].get(key), form) for key in keys)] for s, label in labels.items()]
     if difference and "quantile" in names:
         cells = (estimate_cell(estimates["model - quantile"].get(key), "+.3f") for key in keys)
-        rows.append([Cell("adapted − quantile mapping"), *cells])
+        rows.append([Cell("adjusted − quantile mapping"), *cells])
     return Table(["", *(columns[key] for key in keys)], rows, marked=list(labels).index("model"))
 
 

@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline.evaluation.comparisons.pooled_scores import ENOUGH_KEPT
-from pipeline.evaluation.results import (
-    AdjustmentResult,
-    AnyResult,
-    ClipResult,
-    PredictionResult,
-)
+from pipeline.evaluation.results import AdjustmentResult, AnyResult, ClipResult, PredictionResult
 from pipeline.evaluation.summary import score_table
 from pipeline.report.by_place.verdict import judge_places, terminal_text
 from pipeline.report.clip_verdict import judge_clips
@@ -91,13 +86,13 @@ def _two_sample(result: AnyResult) -> str:
         [f"{number(found[s].value, '.0%')} for {names[s]}" for s in ("quantile", "identity") if s in names]
     )
     return (
-        f"A classifier tells adapted patches from {names['reference']} with {number(found['model'].value, '.0%')}"
+        f"A classifier tells adjusted patches from {names['reference']} with {number(found['model'].value, '.0%')}"
         f" accuracy, against {others}. 50% is chance."
     )
 
 
 def _further(result: AnyResult) -> list[str]:
-    """The scores that were asked for, for a terminal."""
+    """Lines for the terminal on the scores from networks, if those were taken."""
     words = {
         "frechet_distance": "Fréchet distance",
         "kid": "KID",
@@ -111,7 +106,7 @@ def _further(result: AnyResult) -> list[str]:
 
 
 def _rival_name(rival: str) -> str:
-    return "quantile mapping" if rival == "quantile" else "the untranslated input"
+    return "quantile mapping" if rival == "quantile" else "the unadjusted input"
 
 
 def _headline(result: AdjustmentResult, rival: str) -> tuple[Outcome, str]:
@@ -121,7 +116,7 @@ def _headline(result: AdjustmentResult, rival: str) -> tuple[Outcome, str]:
     if outcome == "worse":
         return outcome, f"{subject} does not beat {name}: it is worse."
     if outcome == "better" and outcome_of(gain) != "better":
-        return "unclear", f"{subject} beats {name}, but does not clearly beat the untranslated input."
+        return "unclear", f"{subject} beats {name}, but does not clearly beat the unadjusted input."
     if outcome == "better":
         return outcome, f"{subject} beats {name}."
     if (difference.value or 0) <= 0:
@@ -164,7 +159,7 @@ def _against_floor(result: AdjustmentResult) -> str:
     if ours is not None and floor is not None and ours > floor:
         sentences.append("A higher score comes by chance, or from weather that the two sides share.")
     if aspects["worse"]:
-        sentences.append(f"The adapted fields fall short of that noise floor in {listing(aspects['worse'])}.")
+        sentences.append(f"The adjusted fields fall short of that noise floor in {listing(aspects['worse'])}.")
     if reached := aspects["better"] + aspects["unclear"]:
         sentences.append(f"In {listing(reached)}, a test of this size shows no error beyond sampling noise.")
     return " ".join(sentences)
@@ -174,11 +169,11 @@ def _time_and_weather(result: AdjustmentResult) -> str:
     names, scores = series_names(result), result.scores
     sentences = []
     if scores["kept"] is not None:
-        sentences.append(f"The adapted weather correlates with the input's at {number(scores['kept'])}.")
+        sentences.append(f"The adjusted weather correlates with the input's at {number(scores['kept'])}.")
     if scores["lag_correlation"] is not None:
         lag = [number(result.estimates[s]["lag_correlation"].value, ".2f") for s in ("model", "identity", "reference")]
         sentences.append(
-            f"From one time step to the next, the adapted fields correlate at {lag[0]}, "
+            f"From one time step to the next, the adjusted fields correlate at {lag[0]}, "
             f"{names['identity']} at {lag[1]} and {names['reference']} at {lag[2]}."
         )
     return " ".join(sentences)
@@ -212,7 +207,7 @@ def _cautions(result: AdjustmentResult) -> Iterator[str]:
             "Distributions take all the cells that each side has, so part of their distance may be one of coverage."
         )
     if scores["kept"] is not None and scores["kept"] < ENOUGH_KEPT:
-        yield f"The translation changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
+        yield f"The adjustment changes the weather: kept is {number(scores['kept'])}, under {ENOUGH_KEPT}."
     if unstable := _near_floor(result):
         yield (
             f"The input was already within {_NEAR_FLOOR} times the noise floor in {listing(unstable)}. "
@@ -222,7 +217,7 @@ def _cautions(result: AdjustmentResult) -> Iterator[str]:
         yield f"The 99.9th percentile of {listing(tails)} is off by over {_POOR_TAIL:.0%} of the range."
     if restless := [name for name in data.variables if _flickers(result, name)]:
         yield (
-            f"In {listing(restless)}, the adapted fields change faster from step to step than either side's own. "
+            f"In {listing(restless)}, the adjusted fields change faster from step to step than either side's own. "
             "If that matters, raise noise_memory."
         )
 
@@ -236,7 +231,7 @@ def _near_floor(result: AdjustmentResult) -> list[str]:
 
 
 def _poor_tail(result: AdjustmentResult, name: str) -> bool:
-    """Whether the error is large, and more than sampling explains."""
+    """Whether the error of a variable's 99.9th percentile is large, and more than sampling explains."""
     (error, least, _), (noise, _, _) = (result.estimates[series][f"tail/{name}"] for series in ("model", "floor"))
     return (error or 0) > max(_POOR_TAIL, noise or 0) and least != 0
 

@@ -6,11 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pipeline.evaluation.results import (
-    AnyResult,
-    ClipScores,
-    Estimate,
-)
+from pipeline.evaluation.results import AnyResult, ClipScores, Estimate
 
 Outcome = Literal["better", "worse", "unclear"]
 VERBS: dict[Outcome, str] = {"better": "beats", "worse": "is worse than", "unclear": "does not clearly beat"}
@@ -32,7 +28,7 @@ class Verdict:
 
 
 def outcome_of(difference: Estimate, lower_is_better: bool = False) -> Outcome:
-    """A difference counts only if its interval leaves out zero."""
+    """Whether a difference is a gain or a loss. It is unclear unless its interval leaves out zero."""
     _, low, high = difference
     if low is None or high is None or low <= 0 <= high:
         return "unclear"
@@ -49,7 +45,7 @@ def series_names(result: AnyResult) -> dict[str, str]:
     if result.operation != "translate":
         return clip_series(result, result.operation)
     own, other = (result.data.series[key].domain for key in ("identity", "reference"))
-    names = {"identity": own, "quantile": "quantile mapping", "model": "adapted", "reference": other}
+    names = {"identity": own, "quantile": "quantile mapping", "model": "adjusted", "reference": other}
     if result.is_baseline:
         del names["quantile"]
     return names | {"floor": f"other {other}"}
@@ -83,7 +79,7 @@ def variable_labels(result: AnyResult | ClipScores) -> dict[str, str]:
 
 
 def number(value: float | None, form: str = ".3f") -> str:
-    """A dash stands for what is not defined."""
+    """A number as text, with a true minus sign. A dash stands for one that is not defined."""
     if value is None or not math.isfinite(value):
         return "–"
     text = format(value, form)
@@ -98,6 +94,7 @@ def interval(estimate: Estimate, form: str = ".3f") -> str:
 
 
 def listing(words: Sequence[str]) -> str:
+    """The words as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

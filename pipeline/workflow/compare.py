@@ -34,12 +34,12 @@ class Comparison:
     settings: dict[str, Any]
 
     def page(self, beside: Sequence[str]) -> str:
-        """`beside` names what holds its numbers."""
+        """The report as HTML. `beside` names the files that hold its numbers."""
         log.info("Drawing the report.")
         return render_files(self.result, self.maps, self.settings, beside)
 
     def write(self, report: Path) -> None:
-        """The page, and its scores beside it as JSON and NetCDF."""
+        """Write the page, and its scores beside it as JSON and NetCDF."""
         scores = report.with_suffix(".json")
         page = self.page([scores.name, maps_path(scores).name])
         write_maps(maps_path(scores), self.maps)
@@ -55,9 +55,10 @@ def compare(
     datasets: Mapping[str, xr.Dataset],
     fit_mapping: FitMapping,
 ) -> Comparison:
-    """`adapted` has each method's output by its name, and `datasets` take the place of the files of sim and obs.
+    """Score the output of each method in `adapted` against the observations.
 
-    `scenario` is empty, or has the simulation's future and then each method's adjustment of that.
+    `datasets` take the place of the files of sim and obs. `scenario` is empty, or has the simulation's future and then
+    each method's adjustment of that.
     """
     if data.grid not in ("auto", "obs"):
         raise ConfigError(f"Scores are taken on the observed cells, so --grid cannot be {data.grid}. Leave it out.")

@@ -14,7 +14,14 @@ from pipeline.evaluation.comparisons.kinds import SUMMARIES, kind_of
 from pipeline.evaluation.statistics.extremes import extremes
 from pipeline.evaluation.statistics.indicators import XclimIndicator
 from pipeline.evaluation.statistics.indices import COMPLETE, mean_over_years, yearly_indices
-from pipeline.evaluation.statistics.record import FEWEST_VALUES, Measure, Record, ScoredCells, Statistics, mean_of_steps
+from pipeline.evaluation.statistics.record import (
+    FEWEST_VALUES,
+    Measure,
+    PlaceRecord,
+    ScoredCells,
+    Statistics,
+    mean_of_steps,
+)
 from pipeline.evaluation.statistics.weather import climate_change, kept_weather, training_means, weather_statistics
 from pipeline.metrics.distances import mean_of_defined
 
@@ -107,7 +114,7 @@ class PlaceScoring:
             size = self.statistics["reference"][key]
         return NEGLIGIBLE[kind.group] * mean_of_defined(size)
 
-    def _indices(self, record: Record, cells: ScoredCells) -> Measure:
+    def _indices(self, record: PlaceRecord, cells: ScoredCells) -> Measure:
         yearly = yearly_indices(record, cells)
         for each in self.indicators:
             yearly[each.key], self.indicator_units[each.key] = each.yearly(
@@ -142,7 +149,9 @@ def _together(measures: Mapping[str, Measure]) -> SeriesMeasure:
     return lambda resample: {series: measure(resample) for series, measure in measures.items()}
 
 
-def _measured(fold: Fold, cells: ScoredCells, statistics: Callable[[Record, ScoredCells], Measure]) -> SeriesMeasure:
+def _measured(
+    fold: Fold, cells: ScoredCells, statistics: Callable[[PlaceRecord, ScoredCells], Measure]
+) -> SeriesMeasure:
     """Some statistics of each series of a fold, and of its floor."""
     of_series = _together({series: statistics(record, cells) for series, record in fold.series.items()})
     of_floor = [statistics(record, cells) for record in fold.floor]

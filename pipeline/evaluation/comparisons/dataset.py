@@ -14,7 +14,7 @@ from pipeline.evaluation.comparisons.kinds import SUMMARIES
 from pipeline.evaluation.comparisons.places import place_names
 from pipeline.evaluation.results import PlaceResult, array_name
 from pipeline.evaluation.statistics import extremes, weather
-from pipeline.evaluation.statistics.record import SEASONS, Record, ScoredCells, mean_of_steps
+from pipeline.evaluation.statistics.record import SEASONS, PlaceRecord, ScoredCells, mean_of_steps
 from pipeline.metrics.distances import mean_of_defined, ratio
 from pipeline.version import VERSION
 
@@ -37,7 +37,7 @@ def scores_dataset(scoring: PlaceScoring, result: PlaceResult, errors: Mapping[s
     records, cells, series = scoring.records, scoring.cells, list(result.about.labels)
     bins, distances = _distance_bins(records.positions, cells)
     years = np.unique(np.concatenate([each.years for each in (*records.whole.values(), *records.future.values())]))
-    long = {key: Record.joined([fold.series[key] for fold in scoring.extreme_folds]) for key in records.scored}
+    long = {key: PlaceRecord.joined([fold.series[key] for fold in scoring.extreme_folds]) for key in records.scored}
     scored_periods = extremes.return_periods(long["reference"]) if "rx1day" in result.scores else []
     periods = RETURN_PERIODS[max(20, *scored_periods) >= RETURN_PERIODS] if scored_periods else RETURN_PERIODS[:0]
 
@@ -100,7 +100,7 @@ def _scored_statistics(statistics: Mapping[str, np.ndarray], result: PlaceResult
             yield array_name(key), (*_LEADING.get(kind, ()), "cell"), values, label.title, label.units
 
 
-def _curves(record: Record, cells: ScoredCells, result: PlaceResult) -> Iterator[Entry]:
+def _curves(record: PlaceRecord, cells: ScoredCells, result: PlaceResult) -> Iterator[Entry]:
     """Each cell's quantiles, and over all cells the autocorrelation and the lengths of spells."""
     for name, units in cells.variables.units.items():
         values = cells.values(record, name)
@@ -116,7 +116,7 @@ def _curves(record: Record, cells: ScoredCells, result: PlaceResult) -> Iterator
             yield f"{kind}_survival_{name}", ("length",), shares, title, "1"
 
 
-def _yearly_series(parts: list[Record], cells: ScoredCells, years: np.ndarray) -> Iterator[Entry]:
+def _yearly_series(parts: list[PlaceRecord], cells: ScoredCells, years: np.ndarray) -> Iterator[Entry]:
     """Each year's mean and maximum. Where the parts of a run overlap, the last one counts."""
     for name, units in cells.variables.units.items():
         for kind, reduce in _OF_A_YEAR.items():

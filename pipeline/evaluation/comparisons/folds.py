@@ -9,14 +9,14 @@ import numpy as np
 
 from pipeline.datasets.places import NoPlaces
 from pipeline.evaluation.excerpts import spread_over
-from pipeline.evaluation.statistics.record import Record, Variables
+from pipeline.evaluation.statistics.record import PlaceRecord, Variables
 
 MOST_VALUES = 2**25  # of one record. Records are held in memory, so a large grid is thinned.
 FUTURE_YEARS = 30  # at the end of a scenario, whose change is measured
 FEWEST_FUTURE_YEARS = 10  # after the observations, for a simulation to be its own scenario
 
 # By the keys of evaluation.json: "identity" is the input, "reference" the aim, and the others are adjustments.
-Series = Mapping[str, Record]
+Series = Mapping[str, PlaceRecord]
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Fold:
     """Years that are scored together."""
 
     series: Series
-    other_years: Record | None = None  # of the reference's side
+    other_years: PlaceRecord | None = None  # of the reference's side
 
     @property
-    def reference(self) -> Record:
+    def reference(self) -> PlaceRecord:
         return self.series["reference"]
 
     @cached_property
-    def floor(self) -> list[Record]:
+    def floor(self) -> list[PlaceRecord]:
         """What shows the errors of chance: as many other years, or else the odd and the even ones of the reference."""
         years, other = self.reference.years, self.other_years
         if other and 2 * len(other.years) >= len(years):
@@ -53,22 +53,22 @@ class ComparedRecords:
     future: Series = field(default_factory=dict)  # of a scenario
 
     @cached_property
-    def scored(self) -> dict[str, Record]:
+    def scored(self) -> dict[str, PlaceRecord]:
         """Each series in the years of all folds."""
-        return {key: Record.joined([fold.series[key] for fold in self.folds]) for key in self.folds[0].series}
+        return {key: PlaceRecord.joined([fold.series[key] for fold in self.folds]) for key in self.folds[0].series}
 
     @property
-    def reference(self) -> Record:
+    def reference(self) -> PlaceRecord:
         return self.scored["reference"]
 
-    def of_whole(self, own: np.ndarray, observed: np.ndarray) -> dict[str, Record]:
+    def of_whole(self, own: np.ndarray, observed: np.ndarray) -> dict[str, PlaceRecord]:
         """The whole series in these years of the input and of the reference: in the shared ones, if there are two."""
         if len(shared := np.intersect1d(own, observed)) >= 2:
             own = observed = shared
         return {key: each.of_years(observed if key == "reference" else own) for key, each in self.whole.items()}
 
     @cached_property
-    def scenario(self) -> dict[str, tuple[Record, Record]]:
+    def scenario(self) -> dict[str, tuple[PlaceRecord, PlaceRecord]]:
         """By series, the training years and the last years of the scenario. Empty if there is no scenario."""
         future = self.future
         if not future and self.whole:
@@ -90,7 +90,7 @@ class ComparedRecords:
         if not len(months):
             raise NoPlaces("the scored steps of the two sides share no month")
 
-        def cut(record: Record) -> Record:
+        def cut(record: PlaceRecord) -> PlaceRecord:
             return record.where(np.isin(record.month, months))
 
         def each_cut(series: Series) -> Series:

@@ -14,14 +14,14 @@ from pipeline.evaluation.statistics.indices import (
     has_enough_days,
     mean_over_years,
 )
-from pipeline.evaluation.statistics.record import Measure, Record, ScoredCells, Statistics, mean_of_steps
+from pipeline.evaluation.statistics.record import Measure, PlaceRecord, ScoredCells, Statistics, mean_of_steps
 from pipeline.metrics.distances import ratio
 
 RETURN_PERIODS = {10: 10, 50: 30}  # in years, with the years of data that each needs
 FEWEST_TO_VARY = 8  # years, so that each half of them has a spread about its trend
 
 
-def extremes(record: Record, cells: ScoredCells) -> Measure:
+def extremes(record: PlaceRecord, cells: ScoredCells) -> Measure:
     """The years of `cells.reference` decide which return periods are taken, and whether the variability is."""
     by_year, means = wettest_days(record, cells), {}
     periods = return_periods(cells.reference) if by_year else []
@@ -46,7 +46,7 @@ def extremes(record: Record, cells: ScoredCells) -> Measure:
     return measure
 
 
-def wettest_days(record: Record, cells: ScoredCells) -> dict[str, np.ndarray]:
+def wettest_days(record: PlaceRecord, cells: ScoredCells) -> dict[str, np.ndarray]:
     """The rain of each year's wettest day and wettest five days, as (years, cells). Empty without daily rain."""
     if (rain := daily_values(record, cells).get("pr")) is None:
         return {}
@@ -56,7 +56,9 @@ def wettest_days(record: Record, cells: ScoredCells) -> dict[str, np.ndarray]:
     return {key: np.where(is_complete, np.fmax.reduce(each, axis=1), np.nan) for key, each in totals.items()}
 
 
-def yearly(record: Record, cells: ScoredCells, name: str, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def yearly(
+    record: PlaceRecord, cells: ScoredCells, name: str, reduce: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     """`reduce` of each year's (steps, cells), and NaN where a year is not nearly complete."""
     values = cells.values(record, name)
     found = np.stack([reduce(values[record.year == year]) for year in record.years])
@@ -73,7 +75,7 @@ def spread_about_trend(years: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.sqrt(ratio(np.nansum((y - slope * x) ** 2, axis=0), np.isfinite(values).sum(axis=0) - 2))
 
 
-def return_periods(reference: Record) -> list[int]:
+def return_periods(reference: PlaceRecord) -> list[int]:
     return [period for period, years in RETURN_PERIODS.items() if len(reference.years) >= years]
 
 

@@ -19,7 +19,7 @@ from pipeline.config.indices import parsed_index
 from pipeline.datasets.io.times import EPOCH, Times
 from pipeline.errors import ConfigError, DataError, nearest_hint
 from pipeline.evaluation.statistics.indices import by_day, by_year_and_day, daily_values, has_enough_days
-from pipeline.evaluation.statistics.record import Record, ScoredCells
+from pipeline.evaluation.statistics.record import PlaceRecord, ScoredCells
 
 _SELECTIONS = ("season", "month", "doy_bounds", "date_bounds")  # of the days of a year, for those that take one
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
@@ -35,7 +35,7 @@ class XclimIndicator:
     def key(self) -> str:
         return "indicator/" + re.sub(r"\W+", "_", self.text.replace("-", "minus")).strip("_")
 
-    def yearly(self, record: Record, cells: ScoredCells, observed: Record) -> tuple[np.ndarray, str]:
+    def yearly(self, record: PlaceRecord, cells: ScoredCells, observed: PlaceRecord) -> tuple[np.ndarray, str]:
         """The indicator as (years, cells), and its units. A threshold that is a percentile is taken from `observed`."""
         daily, given = self._inputs(record, cells), dict(self.arguments)
         # A winter belongs to the year of its January, so its year starts with the first month after the gap.
@@ -60,7 +60,7 @@ class XclimIndicator:
     def _takes(self, name: str) -> bool:
         return name in self.function.parameters
 
-    def _inputs(self, record: Record, cells: ScoredCells) -> dict[str, pd.DataFrame]:
+    def _inputs(self, record: PlaceRecord, cells: ScoredCells) -> dict[str, pd.DataFrame]:
         if cells.reference.time_step > 1.5:
             raise DataError(f"--indices: {self.text} needs daily or shorter steps. Leave it out.")
         daily = daily_values(record, cells)
@@ -98,11 +98,11 @@ def indicator_for(text: str) -> XclimIndicator:
     return XclimIndicator(text, known[name], arguments)
 
 
-def _calendar_years(record: Record) -> np.ndarray:
+def _calendar_years(record: PlaceRecord) -> np.ndarray:
     return Times(record.days, record.calendar).day_numbers() // 10000
 
 
-def _as_series(record: Record, cells: ScoredCells, daily: dict[str, pd.DataFrame]) -> xr.Dataset:
+def _as_series(record: PlaceRecord, cells: ScoredCells, daily: dict[str, pd.DataFrame]) -> xr.Dataset:
     """Daily values on an unbroken axis of days, as xclim wants them."""
     days = np.arange(np.floor(record.days[0]), np.floor(record.days[-1]) + 1)
     units = {**cells.variables.units, "pr": "mm/d"} | dict.fromkeys(("tas", "tasmin", "tasmax"), "degC")

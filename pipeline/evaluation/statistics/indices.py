@@ -8,7 +8,7 @@ import pandas as pd
 from cf_units import Unit
 
 from pipeline.evaluation.bootstrap import resampled_sum
-from pipeline.evaluation.statistics.record import TAS, TASMAX, TASMIN, WET, Measure, Record, ScoredCells
+from pipeline.evaluation.statistics.record import TAS, TASMAX, TASMIN, WET, Measure, PlaceRecord, ScoredCells
 from pipeline.metrics.distances import ratio
 
 COMPLETE = 0.9  # of the steps that the reference's fullest year has
@@ -65,7 +65,7 @@ _LACKING = {
 }
 
 
-def yearly_indices(record: Record, cells: ScoredCells) -> dict[str, np.ndarray]:
+def yearly_indices(record: PlaceRecord, cells: ScoredCells) -> dict[str, np.ndarray]:
     """Each index that the variables allow, as (years, cells)."""
     daily = daily_values(record, cells)
     days = {name: by_year_and_day(record, values) for name, values in daily.items()}
@@ -90,13 +90,13 @@ def left_out(cells: ScoredCells) -> list[str]:
     return [sentence for name, sentence in _LACKING.items() if name not in available]
 
 
-def by_day(record: Record, values: np.ndarray, how: str = "mean") -> pd.DataFrame:
+def by_day(record: PlaceRecord, values: np.ndarray, how: str = "mean") -> pd.DataFrame:
     """The values by day and cell. A day of shorter steps needs all of them."""
     days = pd.DataFrame(values, dtype="f8").groupby(np.floor(record.days))
     return days.agg(how).where(days.count() >= round(1 / record.time_step))
 
 
-def daily_values(record: Record, cells: ScoredCells) -> dict[str, pd.DataFrame]:
+def daily_values(record: PlaceRecord, cells: ScoredCells) -> dict[str, pd.DataFrame]:
     """Those of pr, tas, tasmin and tasmax that the variables give, by day and cell, in mm and °C."""
     variables = cells.variables
     if cells.reference.time_step > 1.5:
@@ -121,7 +121,7 @@ def daily_values(record: Record, cells: ScoredCells) -> dict[str, pd.DataFrame]:
     return {name: days for name, days in found.items() if days is not None}
 
 
-def by_year_and_day(record: Record, daily: pd.DataFrame) -> np.ndarray:
+def by_year_and_day(record: PlaceRecord, daily: pd.DataFrame) -> np.ndarray:
     """Daily values as (years, days, cells). A year starts at its first day, so that a winter stays whole."""
     return np.stack([daily.loc[days[0] : days[-1]].reindex(days[0] + np.arange(_YEAR)) for days in _days(record)])
 
@@ -131,5 +131,5 @@ def has_enough_days(days: np.ndarray, cells: ScoredCells) -> np.ndarray:
     return np.isfinite(days).sum(axis=1) >= COMPLETE * max(map(len, _days(cells.reference)))
 
 
-def _days(record: Record) -> list[np.ndarray]:
+def _days(record: PlaceRecord) -> list[np.ndarray]:
     return [np.unique(np.floor(record.days[record.year == year])) for year in record.years]

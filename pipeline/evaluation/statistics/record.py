@@ -23,7 +23,7 @@ Measure = Callable[[int], Statistics]  # takes the number of a resample of years
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class PlaceRecord:
     maps: np.ndarray  # (steps, variables, y, x), in the order of time; NaN is missing
     days: np.ndarray  # since 1970
     month: np.ndarray  # 1 to 12
@@ -31,20 +31,20 @@ class Record:
     calendar: str = "standard"
 
     @classmethod
-    def joined(cls, parts: Sequence["Record"]) -> "Record":
+    def joined(cls, parts: Sequence["PlaceRecord"]) -> "PlaceRecord":
         if len(parts) == 1:
             return parts[0]
         arrays = zip(*((each.maps, each.days, each.month, each.year) for each in parts), strict=True)
         maps, days, month, year = map(np.concatenate, arrays)
         return cls(maps, days, month, year, parts[0].calendar).take(np.argsort(days, kind="stable"))
 
-    def take(self, steps: np.ndarray) -> "Record":
-        return Record(self.maps[steps], self.days[steps], self.month[steps], self.year[steps], self.calendar)
+    def take(self, steps: np.ndarray) -> "PlaceRecord":
+        return PlaceRecord(self.maps[steps], self.days[steps], self.month[steps], self.year[steps], self.calendar)
 
-    def where(self, kept: np.ndarray) -> "Record":
+    def where(self, kept: np.ndarray) -> "PlaceRecord":
         return self if kept.all() else self.take(kept)
 
-    def of_years(self, years: np.ndarray) -> "Record":
+    def of_years(self, years: np.ndarray) -> "PlaceRecord":
         return self.where(np.isin(self.year, years))
 
     @cached_property
@@ -118,10 +118,10 @@ class ScoredCells:
 
     variables: Variables
     mask: np.ndarray  # (y, x)
-    reference: Record  # it sets the seasons, the thresholds and the length of a complete year
+    reference: PlaceRecord  # it sets the seasons, the thresholds and the length of a complete year
     latitudes: np.ndarray | None = None  # (y, x)
 
-    def values(self, record: Record, name: str) -> np.ndarray:
+    def values(self, record: PlaceRecord, name: str) -> np.ndarray:
         """One variable of a record, as (steps, cells)."""
         return record.maps[:, self.variables.names.index(name)][:, self.mask]
 

@@ -14,7 +14,7 @@ from pipeline.evaluation.statistics.record import (
     TASMAX,
     WET,
     Measure,
-    Record,
+    PlaceRecord,
     ScoredCells,
     Statistics,
     Variables,
@@ -33,7 +33,7 @@ DRY_CLIMATE = 0.01  # mm, below which a change in % means nothing
 Statistic = Callable[[int], np.ndarray]  # takes the number of a resample of years
 
 
-def weather_statistics(record: Record, cells: ScoredCells) -> Measure:
+def weather_statistics(record: PlaceRecord, cells: ScoredCells) -> Measure:
     values = {name: cells.values(record, name) for name in cells.variables.names}
     from_sums = dict(_from_yearly_sums(record, cells))
 
@@ -51,13 +51,13 @@ def weather_statistics(record: Record, cells: ScoredCells) -> Measure:
     return measure
 
 
-def training_means(record: Record, cells: ScoredCells) -> Measure:
+def training_means(record: PlaceRecord, cells: ScoredCells) -> Measure:
     names = cells.variables.names
     means = {name: _group_means(record, cells.values(record, name), record.season, cells.seasons) for name in names}
     return lambda resample: {f"training/{name}": mean(resample) for name, mean in means.items()}
 
 
-def kept_weather(given: Record, adjusted: Record, cells: ScoredCells) -> Measure:
+def kept_weather(given: PlaceRecord, adjusted: PlaceRecord, cells: ScoredCells) -> Measure:
     """The correlation of an adjusted record with its input: of their area means, and in single cells."""
     statistics = {}
     for name in cells.variables.names:
@@ -68,10 +68,10 @@ def kept_weather(given: Record, adjusted: Record, cells: ScoredCells) -> Measure
     return lambda resample: {key: statistic(resample) for key, statistic in statistics.items()}
 
 
-def climate_change(past: Record, future: Record, cells: ScoredCells) -> Measure:
+def climate_change(past: PlaceRecord, future: PlaceRecord, cells: ScoredCells) -> Measure:
     """The change of each cell's mean and 98th percentile. That of rain is in %."""
 
-    def climate(record: Record, name: str, resample: int) -> np.ndarray:
+    def climate(record: PlaceRecord, name: str, resample: int) -> np.ndarray:
         rows, columns = (index[_resampled_cells(future, cells, resample)] for index in np.nonzero(cells.mask))
         values = record.maps[:, cells.variables.names.index(name), rows, columns][record.resampled_steps(resample)]
         return np.stack([mean_of_steps(values), quantiles(values, np.array([HIGH]))[0]])
@@ -100,17 +100,17 @@ def quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.where(counts >= FEWEST_VALUES, below + (above - below) * (place - index), np.nan)
 
 
-def anomalies(record: Record, values: np.ndarray) -> np.ndarray:
+def anomalies(record: PlaceRecord, values: np.ndarray) -> np.ndarray:
     """The values less each cell's mean for the month and the hour."""
     table = pd.DataFrame(values, dtype="f8")
     return (table - table.groupby(record.month * 24 + record.hour).transform("mean")).to_numpy()
 
 
-def rank_anomalies(record: Record, values: np.ndarray) -> np.ndarray:
+def rank_anomalies(record: PlaceRecord, values: np.ndarray) -> np.ndarray:
     return anomalies(record, pd.DataFrame(values).rank(pct=True).to_numpy())
 
 
-def correlation(record: Record, first: np.ndarray, second: np.ndarray) -> Statistic:
+def correlation(record: PlaceRecord, first: np.ndarray, second: np.ndarray) -> Statistic:
     """Pearson's correlation in each cell, over the steps that both arrays have."""
     x, y = first + 0 * second, second + 0 * first
     sums = np.stack([record.by_year(part) for part in (np.isfinite(x), x, y, x * x, y * y, x * y)], axis=1)
@@ -124,7 +124,7 @@ def correlation(record: Record, first: np.ndarray, second: np.ndarray) -> Statis
     return statistic
 
 
-def lag_correlation(record: Record, ranks: np.ndarray, lag: int = 1) -> Statistic:
+def lag_correlation(record: PlaceRecord, ranks: np.ndarray, lag: int = 1) -> Statistic:
     return correlation(record, np.where(record.follows(lag)[:, None], ranks[:-lag], np.nan), ranks[lag:])
 
 
@@ -133,7 +133,7 @@ def paired_cells(cells: ScoredCells) -> np.ndarray:
     return spread_over(np.arange(cells.count), MOST_PAIRED_CELLS)
 
 
-def spells(record: Record, cells: ScoredCells, name: str) -> dict[str, np.ndarray]:
+def spells(record: PlaceRecord, cells: ScoredCells, name: str) -> dict[str, np.ndarray]:
     """By kind of spell, whether each step and cell is in one. A missing value ends a spell, as a gap in time does."""
     values = cells.values(record, name)
     if cells.has_wet_steps(name):
@@ -142,7 +142,7 @@ def spells(record: Record, cells: ScoredCells, name: str) -> dict[str, np.ndarra
     return {"high_spell": unusual > quantiles(unusual, np.array([SPELL_LEVEL]))}
 
 
-def spell_starts(record: Record, within: np.ndarray) -> np.ndarray:
+def spell_starts(record: PlaceRecord, within: np.ndarray) -> np.ndarray:
     return within & ~np.pad(within[:-1] & record.follows()[:, None], ((1, 0), (0, 0)))
 
 
@@ -154,11 +154,11 @@ def compound_pair(variables: Variables) -> tuple[str, str] | None:
     return (first, second) if first and second else None
 
 
-def _resampled_cells(longest: Record, cells: ScoredCells, resample: int) -> slice:
+def _resampled_cells(longest: PlaceRecord, cells: ScoredCells, resample: int) -> slice:
     return slice(None, None, 1 if resample == ORIGINAL else -(-len(longest.days) * cells.count // RESAMPLED_VALUES))
 
 
-def _from_yearly_sums(record: Record, cells: ScoredCells) -> Iterator[tuple[str, Statistic]]:
+def _from_yearly_sums(record: PlaceRecord, cells: ScoredCells) -> Iterator[tuple[str, Statistic]]:
     ranks, reference = {}, cells.reference
     for name in cells.variables.names:
         values = cells.values(record, name)
@@ -193,7 +193,7 @@ def _mean(totals: np.ndarray, counts: np.ndarray, fewest: int = 1) -> Statistic:
 
 
 def _group_means(
-    record: Record, values: np.ndarray, group: np.ndarray, groups: np.ndarray, fewest: int = FEWEST_VALUES
+    record: PlaceRecord, values: np.ndarray, group: np.ndarray, groups: np.ndarray, fewest: int = FEWEST_VALUES
 ) -> Statistic:
     """(groups, cells), where `group` is each step's season, month or hour."""
     totals, counts = np.zeros((2, len(record.years), len(groups), values.shape[1]))
@@ -203,14 +203,14 @@ def _group_means(
     return _mean(totals, counts, fewest)
 
 
-def _daily_cycle(record: Record, values: np.ndarray, hours: np.ndarray) -> Statistic:
+def _daily_cycle(record: PlaceRecord, values: np.ndarray, hours: np.ndarray) -> Statistic:
     """Each hour's mean less that of the day. A step counts for the nearest of the reference's hours."""
     nearest = np.abs((record.hour[:, None] - hours + 12) % 24 - 12).argmin(axis=1)
     by_hour = _group_means(record, values, hours[nearest], hours)
     return lambda resample: (means := by_hour(resample)) - means.mean(axis=0)
 
 
-def _between_cells(record: Record, ranks: np.ndarray) -> Statistic:
+def _between_cells(record: PlaceRecord, ranks: np.ndarray) -> Statistic:
     def products(values: np.ndarray) -> np.ndarray:
         return np.stack([(part := values[record.year == year]).T @ part for year in record.years])
 
@@ -224,7 +224,7 @@ def _between_cells(record: Record, ranks: np.ndarray) -> Statistic:
     return statistic
 
 
-def _log_variogram(record: Record, maps: np.ndarray) -> Statistic:
+def _log_variogram(record: PlaceRecord, maps: np.ndarray) -> Statistic:
     """The logarithm of the mean squared difference along y and along x, at each of VARIOGRAM_CELLS."""
     totals, counts = [], []
     for turned in (maps, maps.swapaxes(1, 2)):
@@ -236,12 +236,12 @@ def _log_variogram(record: Record, maps: np.ndarray) -> Statistic:
     return lambda resample: np.log(mean(resample).clip(min=1e-30))
 
 
-def _spell_length(record: Record, within: np.ndarray) -> Statistic:
+def _spell_length(record: PlaceRecord, within: np.ndarray) -> Statistic:
     steps, starts = record.by_year(within), record.by_year(spell_starts(record, within))
     return lambda resample: resampled_sum(steps, resample) / np.maximum(resampled_sum(starts, resample), 1)
 
 
-def _compound_share(record: Record, cells: ScoredCells, first: str, second: str) -> Statistic:
+def _compound_share(record: PlaceRecord, cells: ScoredCells, first: str, second: str) -> Statistic:
     """The share of steps with the compound event. High is above the reference's upper quartile in that season."""
 
     def is_high(name: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from pipeline.evaluation.results import PlaceResult, array_name
-from pipeline.report.by_place.figures import Drawings, shortened
+from pipeline.report.by_place.figures import PlaceFigures, shortened
 from pipeline.report.by_place.verdict import RUINED, scored_series
 from pipeline.report.drawing import legend_above, panels
 from pipeline.report.tables import Cell, Table
@@ -23,14 +23,16 @@ ALL = "mean of all places"
 
 
 @dataclass(frozen=True)
-class ByPlace:
+class SinglePlaces:
+    """Makes the tables and figures in which each station, or each of the worst cells, is shown by itself."""
+
     result: PlaceResult
     arrays: xr.Dataset
-    draw: Drawings
+    draw: PlaceFigures
 
     @cached_property
     def errors(self) -> xr.DataArray:
-        """(variable, series, y, x), over the floor."""
+        """The error of each distribution over that of the floor, as (variable, series, y, x)."""
         names = list(self.result.variables)
         return xr.concat([self.arrays[f"place_error_{name}"] for name in names], "variable").assign_coords(
             variable=names
@@ -60,7 +62,7 @@ class ByPlace:
         return Table(["", *labels.values()], rows)
 
     def value_table(self, key: str) -> Table:
-        """What a score is the error of, in each series."""
+        """The statistic behind a score, with a row for each place and a column for each series."""
         values = self._array(key).drop_sel(series="floor")
         values = values.drop_sel(series="reference") if self.result.scores[key].group == "signal" else values
         values = values.mean("season") if "season" in values.dims else values
@@ -75,7 +77,7 @@ class ByPlace:
         return Table(["", *(labels[each] for each in values["series"].values)], cells, 0 if ALL in rows else None)
 
     def quantiles(self) -> Figure:
-        """For each variable, the mean over places and the worst place."""
+        """Q-Q plots of each variable, for the mean over places and for the worst place."""
         shown = [(name, at) for name in self.result.variables for at in self._mean_and_worst(name)]
         figure, axes = panels(len(shown), columns=4, height=2.5)
         for ax, (name, at) in zip(axes, shown, strict=True):
@@ -99,7 +101,7 @@ class ByPlace:
         return figure
 
     def years(self) -> Figure:
-        """A row for each variable."""
+        """The yearly means and maxima over the whole run, with a row for each variable."""
         shown = [
             (name, kind, at)
             for name in self.result.variables
@@ -119,7 +121,7 @@ class ByPlace:
         return figure
 
     def return_levels(self) -> Figure | None:
-        """The mean over places, and the places where the user's methods miss the 10-year rain most."""
+        """Return levels of rain: their mean over places, and where the user's methods miss the 10-year rain most."""
         if "return_levels" not in self.arrays:
             return None
         levels, periods = self.arrays["return_levels"], self.arrays["period"].values
@@ -141,7 +143,7 @@ class ByPlace:
         ax.set_title(self._title(at))
 
     def _mean_and_worst(self, name: str) -> list[dict[str, int] | None]:
-        """None stands for the mean over places."""
+        """The panels of a variable: None for the mean over places, and then its worst place."""
         return [*[None] * (self.result.cells > 1), self._worst_first(self._errors_of(name))[0]]
 
     def _errors_of(self, name: str) -> np.ndarray:

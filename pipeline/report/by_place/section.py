@@ -6,8 +6,8 @@ from typing import Any, get_args
 import xarray as xr
 
 from pipeline.evaluation.results import PlaceResult, ScoreGroup
-from pipeline.report.by_place.figures import Drawings, has_coastlines
-from pipeline.report.by_place.places import ByPlace
+from pipeline.report.by_place.figures import PlaceFigures, has_coastlines
+from pipeline.report.by_place.places import SinglePlaces
 from pipeline.report.by_place.verdict import RUINED, scored_series, summary_columns, worse_than
 from pipeline.report.drawing import embedded
 from pipeline.report.tables import Cell, Table, estimate_cell
@@ -29,8 +29,8 @@ class PlaceSection:
 
 
 def place_section(result: PlaceResult, arrays: xr.Dataset) -> PlaceSection:
-    draw = Drawings(result, arrays)
-    places, groups = ByPlace(result, arrays, draw), get_args(ScoreGroup)
+    draw = PlaceFigures(result, arrays)
+    places, groups = SinglePlaces(result, arrays, draw), get_args(ScoreGroup)
     curves = {
         "annual": draw.cycles("annual"),
         "daily": draw.cycles("daily"),

@@ -19,14 +19,14 @@ _LOST = 0.001
 
 
 class Fault(NamedTuple):
-    """What denies a method praise, however good its averages are."""
+    """A flaw for which the verdict does not call a method better, however good its averages are."""
 
     clause: str  # completes "but …"
     sentence: str  # with the figures
 
 
 def judge_places(result: PlaceResult) -> Verdict:
-    """Of several methods, the headline ranks all, and the other sentences are on the best of the user's."""
+    """The verdict. With several methods, its headline ranks all, and the rest is on the best of the user's."""
     ranked = sorted(scored_series(result), key=lambda each: (_loses_weather(result, each), _rank_of(result, each)))
     ranked.remove("floor")
     best = next(series for series in ranked if series in result.models)
@@ -100,7 +100,7 @@ def _rank_of(result: PlaceResult, series: str) -> float:
 
 
 def _capital(sentence: str) -> str:
-    """A file's name stays as it is."""
+    """The sentence with a capital letter, unless it starts with a file's name."""
     return sentence[0].upper() + sentence[1:] if sentence.startswith(("the ", "quantile ", "pooled ")) else sentence
 
 
@@ -117,7 +117,7 @@ def _references(result: PlaceResult) -> dict[str, str]:
 
 
 def _least_kept(result: PlaceResult, model: str) -> tuple[float, str]:
-    """A variable that never varies has no weather to keep."""
+    """The lowest correlation of an area mean with the input's, and its variable. Constant ones are left out."""
     kept = ((result.estimates[model][f"kept/{name}"].value, name) for name in result.variables)
     return min(((value, name) for value, name in kept if value is not None), default=(0.0, "every variable"))
 
@@ -143,7 +143,8 @@ def _judgement(result: PlaceResult, model: str, faults: Sequence[Fault]) -> tupl
     praise = f"{name} beats quantile mapping" if has_rival else f"{name} improves on its input"
     rival = "quantile" if has_rival else "identity"
     weaker = [words for key, words in SUMMARIES.items() if _outcome(result, model, rival, key) == "worse"]
-    for clause in [*(fault.clause for fault in faults), *[f"is worse in {listing(weaker)}"] * bool(weaker)]:
+    if faults or weaker:
+        clause = faults[0].clause if faults else f"is worse in {listing(weaker)}"
         return "unclear", f"{praise} overall, but {clause}."
     return "better", f"{praise}."
 
@@ -162,8 +163,8 @@ def _faults(result: PlaceResult, model: str) -> Iterator[Fault]:
 
 def _weakness(result: PlaceResult, model: str) -> str:
     for other, name in _references(result).items():
-        for key in worse_than(result, model, other):
-            return _compared(result, model, key, other, f"for {name}")
+        if keys := worse_than(result, model, other):
+            return _compared(result, model, keys[0], other, f"for {name}")
     return f"In no score is it clearly worse than {' or '.join(_references(result).values())}."
 
 

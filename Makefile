@@ -42,8 +42,9 @@ gpu-check:
 tables: install
 	$(BIN)/python -m benchmarks.tables
 
-# It fails on a broken link. --fresh-env, because the references come from code that Sphinx does not watch.
+# It fails on a broken link. --fresh-env, because the pages' order comes from the README.
 docs: install
+	$(BIN)/python docs/references.py
 	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 	@echo "Open build/site/index.html"
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -35,13 +36,17 @@ def build_site(source, site):
     run_python(site, "-m", "sphinx", *flags, str(source), str(site))
 
 
-def test_the_site_builds_with_every_setting_and_public_name(tmp_path):
+def test_the_site_builds(tmp_path):
     build_site(ROOT, tmp_path)
     assert 'href="docs/tutorial.html"' in (tmp_path / "index.html").read_text()
-    flags = set(re.findall(r">(--[\w-]+)<", (tmp_path / "docs" / "all-settings.html").read_text()))
-    assert {flag_of(name) for name in KNOWN_SETTINGS} <= flags
-    described = set(re.findall(r'id="sim2obs\.([\w.]+)"', (tmp_path / "docs" / "api.html").read_text()))
-    assert {*pipeline.__all__, "Model.adjust", "Model.save"} - described == {"__version__"}
+
+
+def test_the_references_are_those_of_the_code_and_have_every_setting_and_public_name():
+    pages = runpy.run_path(str(ROOT / "docs" / "references.py"))["pages"]()
+    assert all(path.read_text() == text for path, text in pages.items()), "Run `python docs/references.py`."
+    named = set(re.findall(r"^(?:\||###) `(?:sim2obs\.)?([\w.-]+)", "".join(pages.values()), re.MULTILINE))
+    wanted = {*map(flag_of, KNOWN_SETTINGS), *pipeline.__all__, "Model.adjust", "Model.save"}
+    assert wanted - named == {"__version__", "Model"}
 
 
 def test_the_build_names_each_kind_of_broken_link(tmp_path, tmp_path_factory):

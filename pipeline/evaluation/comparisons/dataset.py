@@ -21,7 +21,7 @@ from pipeline.version import VERSION
 TITLE = "sim2obs scores by place"
 EARTH_KM = 6371.0
 DISTANCE_BINS = 12
-LAGS = np.arange(1, 9)
+LAGS = range(1, 9)
 SPELL_LENGTHS = np.arange(1, 21)
 PROBABILITIES = np.r_[0.001, 0.005, 0.01, 0.02, np.arange(1, 20) / 20, 0.97, 0.98, 0.99, 0.995, 0.999].round(3)
 RETURN_PERIODS = np.array([2, 3, 5, 10, 20, 30, 50])  # years

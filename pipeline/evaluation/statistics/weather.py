@@ -77,7 +77,7 @@ def climate_change(past: PlaceRecord, future: PlaceRecord, cells: ScoredCells) -
         return np.stack([mean_of_steps(values), quantiles(values, np.array([HIGH]))[0]])
 
     def measure(resample: int) -> Statistics:
-        found = {}
+        found: Statistics = {}
         for name in cells.variables.names:
             before, after = climate(past, name, resample), climate(future, name, resample)
             relative = 100 * (ratio(after, np.where(before > DRY_CLIMATE, before, 0)) - 1)

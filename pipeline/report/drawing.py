@@ -21,6 +21,7 @@ WIDTH = 10  # inches, which the page shows at 100 pixels each
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # finding a place for each title would take a tenth of the time
     "figure.labelsize": 9,
     "legend.frameon": False,
     "lines.linewidth": 1.4,

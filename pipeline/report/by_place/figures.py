@@ -32,6 +32,7 @@ _MONTHS = "JFMAMJJASOND"
 _LONGEST_TITLE = 22
 _LONGEST_NAME, _MOST_NAMES = 26, 30
 _SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-1, -1))  # of a place, where its name may stand
+_ROW_TITLE: dict[str, Any] = {"rotation": 90, "rotation_mode": "anchor", "ha": "center", "va": "bottom"}
 _MAP_WIDTH = 8.4  # inches
 _MARGIN = 0.08  # of the span of scattered places
 
@@ -129,7 +130,6 @@ class PlaceFigures:
         ax = figure.add_axes((0.02, 0.1 / (height + 0.2), _MAP_WIDTH / WIDTH, height / (height + 0.2)))
         scale = ScalarMappable(Normalize(0, limit), colormaps["YlOrRd"])
         self._draw_map(ax, errors, scale)
-        ax.set(xlim=(west, east), ylim=(south, north), xticks=[], yticks=[], aspect=self._stretch)
         ax.apply_aspect()
         bar = ax.inset_axes((1.03, 0.15, 0.025, 0.7))
         figure.colorbar(scale, cax=bar, extend="max", label="error of the distributions, over that of chance")
@@ -265,8 +265,7 @@ class PlaceFigures:
         """A figure of maps, with a column for each series. With a single label, all rows share a scale."""
         series = next(iter(rows.values()))["series"].values
         (west, east), (south, north) = self._extent
-        stretch = self._stretch
-        shape = float(np.clip(stretch * (north - south) / (east - west), 0.3, 1.3))
+        shape = float(np.clip(self._stretch * (north - south) / (east - west), 0.3, 1.3))
         # Positions are set by hand: a layout engine takes longer than the drawing.
         left, right, top, gap = 0.45, 1.0, 0.3, 0.1
         width = (WIDTH - left - right) / len(series) - gap
@@ -285,12 +284,14 @@ class PlaceFigures:
             for column, key in enumerate(series):
                 ax = place(left + column * (width + gap), row, width, height)
                 self._draw_map(ax, maps.sel(series=key).values, scale)
-                ax.set(xlim=(west, east), ylim=(south, north), xticks=[], yticks=[], aspect=stretch)
                 sizes = np.nan_to_num(np.abs(maps.sel(series=key).values))
                 if self.result.has_stations and key in self.result.models and sizes.any():
                     ax.apply_aspect()
                     self._write_names(ax, [np.unravel_index(sizes.argmax(), sizes.shape)], size=6)
-                ax.set(title="" if row else self._names[key], ylabel="" if column else _wrapped(title))
+                if not row:
+                    ax.set_title(self._names[key])
+                if not column:
+                    ax.text(-0.02, 0.5, _wrapped(title), transform=ax.transAxes, **_ROW_TITLE)
             if not (shared and row):
                 bar = place(WIDTH - right, row, 0.12, total - top - gap if shared else height)
                 label = _wrapped(labels[row], round(13 * (total if shared else height)))
@@ -300,7 +301,9 @@ class PlaceFigures:
     def _draw_map(self, ax: Axes, values: np.ndarray, scale: ScalarMappable) -> None:
         (x, y), known = self._centres, np.isfinite(values)
         style: dict[str, Any] = {"cmap": scale.cmap, "norm": scale.norm}
-        ax.spines[:].set_visible(False)
+        ax.set(xlim=self._extent[0], ylim=self._extent[1], aspect=self._stretch)
+        for part in (ax.xaxis, ax.yaxis, *ax.spines.values()):
+            part.set_visible(False)
         if not known.any():
             return
         ax.set_facecolor("0.85")

@@ -101,13 +101,13 @@ class ClipResult(ModelResult, ClipScores):
     operation: Literal["sample", "fill", "reconstruct"]
 
 
-class ScoredSteps(JsonModel):
+class ScoredFiles(JsonModel):
     files: str
     steps: int
 
 
 class PredictionData(ScoredData):
-    series: dict[str, ScoredSteps]  # by domain
+    series: dict[str, ScoredFiles]  # by domain
     beyond_training: float  # share of the input values
 
 
@@ -117,7 +117,7 @@ class PredictionResult(ModelResult):
     targets: Targets
 
 
-class ScoredSeries(ScoredSteps):
+class ScoredSeries(ScoredFiles):
     domain: str
     blocks: int
     missing: float  # share of the values

@@ -14,7 +14,7 @@ NEAR, SPELL, SWING, GRAIN, IDENTITY = 0.3, 0.5, 0.5, 0.3, 0.3
 # The correlations with the input that are to be kept: of the mean over the cells, and of the ranks in each cell.
 # Where the tables alone keep little more than that, the floor lies the slack below what they keep.
 KEPT, KEPT_SLACK, LOCAL, LOCAL_SLACK = 0.97, 0.01, 0.79, 0.03
-WEATHER, SHAPE = 6.0, 0.2
+WEATHER, SHAPE = 8.0, 0.2
 
 
 def losses(

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.cyclegan.by_place.area import DISTRICTS, OFFSETS, Area, shifted
-from pipeline.models.cyclegan.by_place.generator import SEASONAL_GAIN, Generator
+from pipeline.models.cyclegan.by_place.generator import SEASONAL_GAIN, PlaceGenerator
 from pipeline.models.cyclegan.by_place.inputs import SUMMARIES
 from pipeline.models.cyclegan.by_place.saved import WHOLE
 from pipeline.models.translation.chain import DIRECTIONS
@@ -35,7 +35,7 @@ def converted(contents: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tables(local: dict[str, Any], years: dict[str, list[int]]) -> dict[str, Any]:
-    """Format 2 has the same arrays, but no trends, and one set of seasons, in thirds of a month, for all cells."""
+    """Today's tables from those of format 2, which has no trends, and one set of seasons for all cells."""
     scores = local["scores"]
     known, thirds = np.asarray(scores["known"]), np.asarray(scores["covered"]).reshape(12, 3)
     # A day or two of a month may lie in the third next to it.
@@ -55,7 +55,7 @@ def _tables(local: dict[str, Any], years: dict[str, list[int]]) -> dict[str, Any
     }
 
 
-def start_from_format_2(generator: Generator, stored: Mapping[str, Tensor], is_grid: bool) -> None:
+def start_from_format_2(generator: PlaceGenerator, stored: Mapping[str, Tensor], is_grid: bool) -> None:
     """Give a new generator those weights of a checkpoint that still mean the same, and its most used hidden units."""
     weights, width = _weights(stored), generator.hidden.out_features
     units = stored["change"].norm(dim=0).argsort(descending=True)[:width]
@@ -72,7 +72,7 @@ def start_from_format_2(generator: Generator, stored: Mapping[str, Tensor], is_g
 
 
 def _networks(entries: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 2 has a generator for each direction, which acts at full strength and has no filter."""
+    """Today's entries for the two generators of format 2, which act at full strength and have no filter."""
     area, directions = _area(np.asarray(entries["area"]["known"]), entries["area"]["periodic"]), {}
     for direction, (_, goal) in DIRECTIONS.items():
         stored, memory = of_direction(entries["generators"], direction), entries["memory_by_variable"][goal]
@@ -93,7 +93,7 @@ def of_direction(generators: Mapping[str, Tensor], direction: str) -> dict[str, 
 
 
 def _area(known: np.ndarray, periodic: bool) -> Area:
-    """Format 2 put stations in a row, in which the four on either side were the neighbours."""
+    """The area as format 2 saw it, with stations in a row and the four on either side as neighbours."""
     area = Area.of_grid(known, periodic)
     if len(known) > 1:
         return area

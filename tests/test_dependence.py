@@ -14,7 +14,7 @@ from pipeline.datasets.source import ArraySource, Fields, Timeline
 from pipeline.models.cyclegan.by_place import groups
 from pipeline.models.cyclegan.by_place.area import OFFSETS, Area
 from pipeline.models.cyclegan.by_place.dependence import CLOSEST, Weather, statistics
-from pipeline.models.cyclegan.by_place.generator import Generator, Nodes
+from pipeline.models.cyclegan.by_place.generator import Nodes, PlaceGenerator
 from pipeline.models.cyclegan.by_place.inputs import SUMMARIES, Inputs
 from pipeline.models.translation.noise import DatedNoise, blurred, residual_memory
 from tests.regions import Region, fitted, train
@@ -119,7 +119,7 @@ def test_interpolated_weights_get_the_same_gradient_each_time_on_several_threads
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
     cells, randn = 2500, torch.randn
-    generator = Generator(Nodes(torch.randint(20, (cells, 4)), torch.rand(cells, 4), randn(cells, 4)), 2, 25, 3, 8)
+    generator = PlaceGenerator(Nodes(torch.randint(20, (cells, 4)), torch.rand(cells, 4), randn(cells, 4)), 2, 25, 3, 8)
     neighbours = randn(cells, 2, 4), torch.randint(cells, (cells, len(OFFSETS)))
     inputs = Inputs(torch.randperm(cells), randn(cells, 2, SUMMARIES, 4), *neighbours, randn(25, 2, 4), randn(3, 4))
     change = partial(generator, inputs, randn(cells, 6, 4))

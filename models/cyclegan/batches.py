@@ -26,7 +26,7 @@ FEW_STEPS = 16  # of the training split, unless `full`
 
 @dataclass(frozen=True)
 class UnpairedBatch:
-    """Each dictionary is by domain."""
+    """Patches of both domains. Each dictionary has the domains as its keys."""
 
     inputs: dict[str, Tensor]  # for the generators: with the halo, and without holes
     conditions: dict[str, Tensor]  # with the halo
@@ -41,7 +41,7 @@ def patch_size(config: CycleGANConfig, store: Store) -> int:
 
 
 def patches_in_a_pass(config: CycleGANConfig, store: Store) -> int:
-    """Of the smaller domain."""
+    """The number of patches that cover the training split of the smaller domain."""
     size, shapes = patch_size(config, store), [store.source(domain, "train").shape for domain in DOMAINS]
     return min(
         (t if config.full else min(t, FEW_STEPS)) * max(1, y // size) * max(1, x // size) for t, _, y, x in shapes

@@ -139,7 +139,7 @@ class CycleGANConfig(LocalConfig, TrainingConfig):
         return [*super().changed_by_place, *self._changed(*of_dependence)]
 
     def identity_weights_of(self, names: Sequence[str]) -> list[float]:
-        for name in self.identity_weights.keys() - {*names, *CLOUD}:
+        if name := min(self.identity_weights.keys() - {*names, *CLOUD}, default=None):
             raise ConfigError(f"identity_weights: there is no variable '{name}'. {nearest_hint(name, names)}")
         return [self.identity_weights.get(name, 1.0) for name in names]
 
@@ -167,7 +167,7 @@ BY_PLACE_SPACE = LOCAL_SPACE | {
 
 def ablations(config: CycleGANConfig, data: DataConfig) -> dict[str, dict[str, Any]]:
     """The reference study's ablations: the settings that each variant changes, by its name."""
-    for name in (name for name in (IDENTITY, CONSISTENCY, CYCLE) if not getattr(config, name)):
+    if name := next((name for name in (IDENTITY, CONSISTENCY, CYCLE) if not getattr(config, name)), None):
         raise ConfigError(f"{name} is 0, so there is nothing to leave out. Raise it, or give --config reference.")
     shared: dict[str, Any] = {}
     if data.sim and data.by_place == "auto" and config.needs_pooling == [CONSISTENCY]:

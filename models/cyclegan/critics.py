@@ -22,7 +22,7 @@ def _joined(fields: Tensor, conditions: Tensor) -> Tensor:
 
 
 def _mean(features: Tensor) -> Tensor:
-    """Over the cells. Taken this way, its gradient keeps the channels last."""
+    """The mean over the cells, taken in a way that keeps the channels last in its gradient."""
     return features.permute(0, 2, 3, 1).mean(dim=(1, 2))
 
 
@@ -51,7 +51,7 @@ class PairedCritic(nn.Module):
 
 
 class StridedCritic(nn.Module):
-    """The reference study's."""
+    """The reference study's critic, a stack of strided convolutions."""
 
     def __init__(self, inputs: int, size: int, config: CycleGANConfig) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class StridedCritic(nn.Module):
         return self.verdict(self.convolutions(_joined(fields, conditions)).flatten(1))[:, 0].float()
 
     def on_both(self, fields: tuple[Tensor, Tensor], conditions: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """Apart, so that the batch statistics of fakes are those that a generator meets."""
+        """Judge real and fake patches in separate passes, so that fakes get the batch statistics of training."""
         return self(fields[0], conditions[0]), self(fields[1], conditions[1])
 
     def clipped(self) -> list[Tensor]:

@@ -62,7 +62,7 @@ class ResidualGenerator(Generator):
 
 
 class SeparableGenerator(Generator):
-    """The reference study's: two blocks, the second dilated, each joined to its input."""
+    """The reference study's generator: two blocks, the second dilated, each joined to its input."""
 
     def __init__(self, variables: int, config: CycleGANConfig) -> None:
         super().__init__(variables, config)
@@ -72,7 +72,7 @@ class SeparableGenerator(Generator):
         self.last = nn.Conv2d(self.inputs + 2 * config.df_gen, variables, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """What is joined stays a list: copying it together would cost as much as the arithmetic."""
+        """The translated fields. Joined tensors stay a list, since copying them costs as much as the arithmetic."""
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         near = [self.dropout(part) for part in (inputs, self.first([inputs]))]
         outputs = _mixed(self.last, [self.dropout(part) for part in (self.second(near), *near)]).float()
@@ -110,7 +110,7 @@ class Block(nn.Module):
 
 
 def _mixed(pointwise: nn.Conv2d, parts: Sequence[Tensor]) -> Tensor:
-    """`pointwise` of the joined `parts`."""
+    """Apply the 1×1 convolution `pointwise` to `parts` as if they were joined along the channels."""
     first, *kernels = pointwise.weight.split([part.shape[1] for part in parts], dim=1)
     total = functional.conv2d(parts[0], first, pointwise.bias)
     for part, kernel in zip(parts[1:], kernels, strict=True):
@@ -122,6 +122,6 @@ GENERATORS = {"residual": ResidualGenerator, "separable": SeparableGenerator}
 
 
 def make_generators(config: CycleGANConfig, variables: int, device: torch.device) -> nn.ModuleDict:
-    """By direction."""
+    """A new generator for each direction."""
     generators = nn.ModuleDict({direction: GENERATORS[config.generator](variables, config) for direction in DIRECTIONS})
     return generators.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

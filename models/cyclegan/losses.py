@@ -19,12 +19,12 @@ Slices = tuple[Tensor, Tensor]  # some cells, and the directions along which the
 
 
 def penalised_patches(real: Tensor, fake: Tensor, mode: str) -> Tensor:
-    """The real ones for meschederreal, and else random blends with fakes."""
+    """The patches at which the gradient is penalised: real ones for meschederreal, and else blends with fakes."""
     return real if mode == "meschederreal" else blend(real, fake)
 
 
 def gradient_penalty(critic: Callable[[Tensor], Tensor], patches: Tensor, mode: str) -> Tensor:
-    """From the norm of each patch's gradient."""
+    """The gradient penalty, from the norm of each patch's gradient."""
     _, gradients = slopes(critic, patches)
     # The paired critic is a mean over cells, so the patch's area makes its penalty independent of size.
     area = patches.shape[2] * patches.shape[3] if mode == "zero_centred" else 1
@@ -37,7 +37,7 @@ def block_error(first: Tensor, second: Tensor) -> Tensor:
 
 
 def absolute_error(first: Tensor, second: Tensor, mask: Tensor) -> Tensor:
-    """For each variable, the mean over its valid cells."""
+    """Each variable's mean over its valid cells."""
     return (first - second).abs().sum(dim=(0, 2, 3)) / mask.sum(dim=(0, 2, 3)).clamp(min=1)
 
 
@@ -73,12 +73,6 @@ def sliced_wasserstein(fake: Tensor, real: Tensor, slices: Slices) -> Tensor:
         return _sorted((directions @ features.index_select(0, cells).T).float())
 
     return (projected(fake) - projected(real)).square().mean()
-
-
-def sliced_distance(fake: Tensor, real: Tensor) -> Tensor:
-    """The same between two sets of (points, features)."""
-    directions = functional.normalize(torch.randn(SLICES, fake.shape[1], device=fake.device), dim=1)
-    return (_sorted((directions @ fake.T).float()) - _sorted((directions @ real.T).float())).square().mean()
 
 
 def _sorted(rows: Tensor) -> Tensor:

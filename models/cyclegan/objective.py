@@ -65,7 +65,7 @@ class Objective:
             log.warning("water_path_lambda has no effect, because the variables lack cwp, lwp or iwp.")
 
     def translate(self, batch: UnpairedBatch, generators: nn.ModuleDict, pretrains: bool) -> dict[str, Translation]:
-        """By the domain that they imitate."""
+        """Each generator's output, by the domain that it imitates."""
         jobs = {}
         for direction, (origin, goal) in DIRECTIONS.items():
             generator = cast(Generator, generators[direction])
@@ -76,7 +76,7 @@ class Objective:
     def of_each_direction(
         self, batch: UnpairedBatch, translations: Mapping[str, Translation], pretrains: bool, update: int
     ) -> list[Loss]:
-        """The generators minimise their sum."""
+        """The weighted terms of the loss, whose sum the generators minimise."""
         config, ways = self.config, DIRECTIONS.values()
         cycles = config.cycled_lambda and update % self._cycled_every == self._cycled_every - 1
         slices = [losses.draw_slices(batch.mask) if config.sliced_lambda else None for _ in ways]
@@ -160,7 +160,7 @@ class Objective:
         return losses.absolute_error(first, second, mask)
 
     def _noise_of_return(self, batch: UnpairedBatch, origin: str, goal: str) -> Tensor:
-        """For as many patches as make the round trip."""
+        """Noise for the patches that make the round trip."""
         share, given = CYCLED_SHARE if self.config.difference == "blocks" else 1, batch.inputs[origin]
         return self._way_back(origin, goal).noise_for(given[: max(1, round(share * len(given)))])
 

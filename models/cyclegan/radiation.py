@@ -17,7 +17,7 @@ CLOUD_COVER = "clt"
 
 
 class Radiation(nn.Module):
-    """`variables` are the translated ones, and `scaling` is that of the fields which the critics see."""
+    """The loss that keeps a scene's radiation. `scaling` is that of the fields which the critics see."""
 
     def __init__(self, surrogate: NetworkPredictor, variables: tuple[str, ...], scaling: Scaling) -> None:
         super().__init__()

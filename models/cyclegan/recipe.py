@@ -112,7 +112,7 @@ class CycleGANRecipe:
         return cast(nn.ModuleDict, self.groups["generator"].saved.eval())
 
     def _critic_loss(self, batch: UnpairedBatch, fake: Tensor, origin: str, goal: str, step: int) -> Loss:
-        """Its random numbers are drawn now, since the two critics may then run side by side."""
+        """The loss of one critic. Its random numbers are drawn now, so that two critics can run side by side."""
         config, critic, both = self.config, self.critics[goal], (batch.fields[goal], fake.detach())
         conditions = crop(batch.conditions[goal], self.halo), crop(batch.conditions[origin], self.halo)
         mode, every = config.gradient_penalty_mode, config.gradient_penalty_every
@@ -160,7 +160,7 @@ def lanes_for(config: CycleGANConfig, setup: Setup) -> InTurn:
 
 
 def fits_by_place(config: CycleGANConfig, store: Store) -> bool:
-    """Of a store that has places."""
+    """Whether these settings train by place, given a store that has places."""
     return not config.needs_pooling
 
 

@@ -31,7 +31,7 @@ class ScoreSpace:
 
 @dataclass(frozen=True)
 class MinMaxSpace:
-    """log1p, and then the range of both domains' training splits on [0, 1]."""
+    """The reference study's scaling: log1p, and then the range of both domains' training splits onto [0, 1]."""
 
     transforms: Transforms
 

@@ -23,7 +23,7 @@ REACH = 500 / 6371  # in radii of the Earth; the correlation that a distance sug
 
 @dataclass(frozen=True)
 class Area:
-    """Cells are numbered row by row. A list has them as its last axis."""
+    """The known cells and their neighbours. An array that is "listed" has them, row by row, as its last axis."""
 
     known: np.ndarray  # (y, x): the cells that have tables
     periodic: bool
@@ -41,7 +41,7 @@ class Area:
 
     @classmethod
     def of_stations(cls, known: np.ndarray, points: np.ndarray, observed: np.ndarray) -> "Area":
-        """Neighbours are the near stations whose `observed` scores (steps, variables, stations) correlate best."""
+        """An area whose neighbours are the near stations whose `observed` scores correlate best."""
         count, has_value = len(points), np.isfinite(observed).reshape(-1, len(points)).T
         apart, near = KDTree(points).query(points, np.arange(min(LINKS, count)) + 1)
         series = np.nan_to_num(observed).reshape(-1, count).T.copy()
@@ -86,13 +86,13 @@ class Area:
         return flat if self.size == self.known.size else flat.take(np.flatnonzero(self.known), axis=-1)
 
     def mapped(self, listed: np.ndarray) -> np.ndarray:
-        """The way back from `listed`, with zeros where no cell is known."""
+        """Maps of a listed array, with zeros where no cell is known."""
         maps = np.zeros((*listed.shape[:-1], *self.known.shape), listed.dtype)
         maps[..., self.known] = listed
         return maps
 
     def layers(self, scores: np.ndarray) -> list[np.ndarray]:
-        """Lists of the maps with their gaps filled, and of their two blurs, and then the means of the districts."""
+        """From maps of scores, four listed arrays: with gaps filled, in two blurs, and as means of districts."""
         if self.links is None:
             maps = fill_missing(np.where(self.known, scores, np.float32("nan")))
             edges = "nearest", "wrap" if self.periodic else "nearest"
@@ -108,7 +108,7 @@ class Area:
         return [filled, *blurs, _times(filled, self._district_weights)]
 
     def noise(self, white: np.ndarray) -> np.ndarray:
-        """From (steps, variables, channels, y, x) to a list, in which the channels go from fine to coarse."""
+        """Listed noise from `white` (steps, variables, channels, y, x), with channels from fine to coarse."""
         noise = self.listed(white).copy()
         for i, cells in list(enumerate(COARSEST_NOISE * np.linspace(0, 1, white.shape[2]) ** 1.5))[1:]:
             if self.links is None:

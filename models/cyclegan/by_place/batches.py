@@ -13,7 +13,7 @@ from torch import Tensor
 from pipeline.datasets.splits import FOLDS
 from pipeline.errors import DataError
 from pipeline.models.cyclegan.by_place.area import Area
-from pipeline.models.cyclegan.by_place.dependence import Marginals, Statistics, Weather, statistics
+from pipeline.models.cyclegan.by_place.dependence import SeasonMarginals, Statistics, Weather, statistics
 from pipeline.models.cyclegan.by_place.groups import TrainingCells
 from pipeline.models.cyclegan.by_place.inputs import Inputs, Layers, steps_last, with_neighbours
 from pipeline.models.cyclegan.by_place.records import Record, Series
@@ -38,12 +38,12 @@ class Key:
 
 @dataclass(frozen=True)
 class Batch:
-    """Tensors are (variables, cells, steps), but for the generator's inputs."""
+    """Some steps of one group of cells. Tensors are (variables, cells, steps), but for the generator's inputs."""
 
     inputs: Inputs
     noise: Tensor
     given: Weather  # the input, in its own distributions
-    marginals: Marginals  # of the goal
+    marginals: SeasonMarginals  # of the goal
     pairs: Tensor
     follows: Tensor  # (steps,): whether each comes right after the one before it
 
@@ -52,7 +52,7 @@ class Batch:
         return self.inputs.scores.transpose(0, 1).contiguous()
 
 
-class Side:
+class TrainingSide:
     """One side's record in the training cells. Tensors are (variables, cells, steps)."""
 
     def __init__(self, record: Record, area: Area, training: TrainingCells, device: torch.device) -> None:
@@ -64,7 +64,7 @@ class Side:
         self.memory = _fine_memory(series, record, area, training.cells)
 
     def weather(self, rows: np.ndarray, steps: np.ndarray) -> tuple[Weather, Tensor]:
-        """In these `rows` of the training cells, and where it is known."""
+        """The weather in these `rows` of the training cells, and a mask of where it is known."""
         scores, onsets, anomalies = (at(each, rows, steps) for each in (self.scores, self.onsets, self.anomalies))
         return Weather.of(scores.nan_to_num(), onsets, anomalies.nan_to_num()), scores.isfinite()
 
@@ -90,7 +90,7 @@ class Side:
 class Batches:
     """The batches of one direction, and the statistics of the goal that each is compared with."""
 
-    def __init__(self, origin: Side, goal: Side, noise_channels: int, seed: int) -> None:
+    def __init__(self, origin: TrainingSide, goal: TrainingSide, noise_channels: int, seed: int) -> None:
         self.origin, self.goal, self.groups, self.device = origin, goal, origin.training.groups, origin.device
         self._steps, self._goal_steps = _by_fold_and_season(origin.record, goal.record)
         self.seasons = sorted({season for _, season in self._steps})
@@ -105,7 +105,7 @@ class Batches:
         return [Key(fold, season, group) for group in range(len(self.groups)) for season in self.seasons]
 
     def draw(self, key: Key, size: int, rng: np.random.Generator) -> Batch:
-        """With about `size` steps, or all that there are."""
+        """A batch of about `size` steps, in random runs, or of all the steps that there are."""
         steps = self._steps[key.fold, key.season]
         runs = np.arange(len(steps)) // RUN
         steps = steps[np.isin(runs, rng.permutation(runs[-1] + 1)[: -(-size // RUN)])]
@@ -132,9 +132,9 @@ class Batches:
             0, 1
         ).float()
 
-    def marginals(self, rows: np.ndarray, steps: np.ndarray, season: int) -> Marginals:
-        """The goal's, at these steps of the origin."""
-        return Marginals(at(self.onsets, rows, steps), self._quantiles[season][:, rows])
+    def marginals(self, rows: np.ndarray, steps: np.ndarray, season: int) -> SeasonMarginals:
+        """The goal's distributions at these steps of the origin."""
+        return SeasonMarginals(at(self.onsets, rows, steps), self._quantiles[season][:, rows])
 
     @torch.no_grad()
     def wanted(self, key: Key) -> Statistics:
@@ -184,7 +184,7 @@ def _by_fold_and_season(*records: Record) -> list[dict[tuple[int, int], np.ndarr
     return steps
 
 
-def _layers(side: Side) -> Layers:
+def _layers(side: TrainingSide) -> Layers:
     cells, maps = side.training.cells, side.record.maps
     seen, neighbours = with_neighbours(cells, side.area.neighbours)
     parts = []
@@ -197,7 +197,7 @@ def _layers(side: Side) -> Layers:
     return Layers(cells, own, torch.from_numpy(neighbours).to(side.device), *others)
 
 
-def _noise(goal: Side, channels: int, rng: np.random.Generator) -> Tensor:
+def _noise(goal: TrainingSide, channels: int, rng: np.random.Generator) -> Tensor:
     """(variables × channels, cells, steps), from which the noise of a batch is cut."""
     shape = len(goal.memory), channels, *goal.area.known.shape
     steps = int(np.clip(NOISE_VALUES // max(prod(shape), 1), *NOISE_STEPS))

@@ -20,7 +20,7 @@ FINE_SERIES = 2**14  # cells × variables. With more, the tables get a twelfth o
 
 
 def calibration(reordering: Reordering, record: Record) -> list[Distribution]:
-    """For each variable, on the model's cells."""
+    """For each variable, the distribution of the changed scores in each cell and season."""
     (count, channels, *grid), rng = record.maps.shape, np.random.default_rng(0)
     spans = record.spans()[:: -(-count // max(FEWEST_STEPS, MOST_VALUES // (channels * prod(grid))))]
     steps = np.concatenate([np.arange(count)[span] for span in spans])

@@ -22,14 +22,14 @@ FEWEST_VALUES = 30  # for a statistic to count
 
 
 @dataclass(frozen=True)
-class Marginals:
+class SeasonMarginals:
     """One side's distributions at some steps of one season, as far as training needs them."""
 
     onsets: Tensor  # the scores at which a variable leaves its lower bound
     quantiles: Tensor  # (variables, cells, knots): the season's means, less the median
 
     def amounts(self, scores: Tensor) -> Tensor:
-        """In the variables' own units, up to a constant."""
+        """The values that `scores` stand for, in the variables' own units and less the season's median."""
         scores = scores.maximum(self.onsets)
         with torch.no_grad():
             knot = ((scores.nan_to_num() + TOP_SCORE) / KNOT_GAP).long().clamp_(0, self.quantiles.shape[2] - 2)
@@ -54,7 +54,7 @@ class Weather:
 
 
 def statistics(weather: Weather, pairs: Tensor, follows: Tensor, is_known: Tensor | None = None) -> Statistics:
-    """`follows` says of each step whether it comes right after the last.
+    """The statistics that training matches. `follows` says of each step whether it comes right after the last.
 
     With `is_known`, gaps are left out, and a statistic that has too few values is NaN.
     """
@@ -78,20 +78,20 @@ def errors(found: Statistics, wanted: Statistics) -> Statistics:
 
 
 def centred(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Less each series' mean, and zero where it has no value."""
+    """Each series less its mean, with zeros where it has no value."""
     if mask is None:
         return values - values.mean(dim=-1, keepdim=True)
     return (values - (values * mask).sum(dim=-1, keepdim=True) / mask.sum(dim=-1, keepdim=True).clamp(min=1)) * mask
 
 
 def standardised(values: Tensor, mask: Tensor | None = None, least: float = 1e-4) -> Tensor:
-    """`least` is added to the variance, so that a series which hardly varies counts for little."""
+    """Each series at mean 0 and spread 1. `least` adds to the variance, so that a flat one counts for little."""
     anomalies, count = centred(values, mask), values.shape[-1] if mask is None else mask.sum(dim=-1).clamp(min=1)
     return anomalies * (torch.linalg.vecdot(anomalies, anomalies) / count + least).rsqrt()[..., None]
 
 
 def correlation(one: Tensor, other: Tensor) -> Tensor:
-    """Along the last axis. It is zero where a series does not vary."""
+    """Pearson's correlation along the last axis, or zero where a series does not vary."""
     one, other = centred(one), centred(other)
     spreads = (torch.linalg.vecdot(each, each).clamp(min=1e-24).sqrt() for each in (one, other))
     return torch.linalg.vecdot(one, other) / next(spreads) / next(spreads)
@@ -130,7 +130,7 @@ def _in_time(weather: Weather, ranks: Tensor, amounts: Tensor, follows: Tensor, 
         return {}
 
     def mean(values: Tensor, length: int) -> Tensor:
-        """Over the runs of so many steps that have no gap. `values` has one for each run."""
+        """The mean of `values`, one for each run of `length` steps, over the runs that have no gap."""
         weights = follows[1:].unfold(0, length - 1, 1).all(dim=1).float()
         if mask is None:
             return values @ weights / weights.sum().clamp(min=1)

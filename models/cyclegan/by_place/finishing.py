@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pipeline.models.cyclegan.by_place.batches import ALL_YEARS, Batches
 from pipeline.models.cyclegan.by_place.calibration import calibration
-from pipeline.models.cyclegan.by_place.dependence import Marginals, Weather, correlation
-from pipeline.models.cyclegan.by_place.generator import Generator
+from pipeline.models.cyclegan.by_place.dependence import SeasonMarginals, Weather, correlation
+from pipeline.models.cyclegan.by_place.generator import PlaceGenerator
 from pipeline.models.cyclegan.by_place.network import AT_ONCE, Reordering
 from pipeline.models.cyclegan.by_place.slow import fitted_weights, lengths_for
 from pipeline.models.translation.local.variability import Variability
@@ -21,8 +21,10 @@ LEAST_LOCAL, LOCAL_SLACK = 0.77, 0.05
 SHARES = 0.9, 0.8, 0.7, 0.55, 0.4, 0.2, 0.0  # of a variable's strength, tried in turn where a cell falls short
 
 
-def finished(generator: Generator, strengths: np.ndarray, batches: Batches) -> tuple[Reordering, list[Variability]]:
-    """With at most these `strengths` of the variables. The second result has the filter of each fold alone."""
+def finished(
+    generator: PlaceGenerator, strengths: np.ndarray, batches: Batches
+) -> tuple[Reordering, list[Variability]]:
+    """The delivered network, with at most these `strengths` of the variables, and the filter of each fold."""
     origin, goal = batches.origin, batches.goal
     scores, change = _output(generator, batches)
     in_cells = _within_floor(scores, change, strengths, batches)
@@ -33,7 +35,7 @@ def finished(generator: Generator, strengths: np.ndarray, batches: Batches) -> t
     return replace(reordering, outputs=calibration(reordering, origin.record) if spread.any() else ()), of_folds
 
 
-def _output(generator: Generator, batches: Batches) -> tuple[Tensor, Tensor]:
+def _output(generator: PlaceGenerator, batches: Batches) -> tuple[Tensor, Tensor]:
     """(variables, cells, steps): the input's scores in the training cells, and their change in the learned seasons."""
     scores, rng = batches.origin.scores, np.random.default_rng(0)
     change, rows = torch.zeros_like(scores), np.arange(scores.shape[1])
@@ -81,7 +83,7 @@ def _variability(scores: np.ndarray, batches: Batches, fold: int) -> Variability
     return Variability(lengths[used], origin.area.mapped(origin.training.spread(weights[used].T).T))
 
 
-def _anomalies(marginals: list[Marginals], scores: np.ndarray) -> np.ndarray:
+def _anomalies(marginals: list[SeasonMarginals], scores: np.ndarray) -> np.ndarray:
     """The values that `scores` stand for, about each season's mean. They come season by season, like `marginals`."""
     series = torch.from_numpy(scores).to(marginals[0].onsets).permute(1, 2, 0).contiguous()
     series = series / (series.square().nanmean(dim=2, keepdim=True) + 1e-6).sqrt()
@@ -90,5 +92,5 @@ def _anomalies(marginals: list[Marginals], scores: np.ndarray) -> np.ndarray:
 
 
 def _centred(series: Tensor) -> np.ndarray:
-    """From (variables, cells, steps) to (steps, variables, cells), less each series' mean."""
+    """Each series less its mean, turned from (variables, cells, steps) to (steps, variables, cells)."""
     return (series - series.nanmean(dim=2, keepdim=True)).permute(2, 0, 1).contiguous().cpu().numpy()

@@ -28,7 +28,7 @@ class Nodes:
         return Nodes(*(torch.as_tensor(each, device=device) for each in vars(self).values()))
 
 
-class Generator(nn.Module):
+class PlaceGenerator(nn.Module):
     """The scores, plus a weighted sum of a cell's inputs, its noise and the units of one hidden layer."""
 
     def __init__(self, nodes: Nodes, variables: int, districts: int, noises: int, width: int) -> None:

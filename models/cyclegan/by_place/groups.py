@@ -22,7 +22,7 @@ class Group:
 
 @dataclass(frozen=True)
 class TrainingCells:
-    """All cells of a small area, each with weights of its own. Of a large one some tiles, each of which is a node."""
+    """The cells that are learned from: all of a small area, or some tiles of a large one that share weights."""
 
     cells: np.ndarray
     groups: list[Group]
@@ -49,7 +49,7 @@ class TrainingCells:
         return cls(cells, [Group(cells.searchsorted(each), _within(each, pairs)) for each in groups], nearest, shares)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """From (training cells, ...) to (all cells, ...), by way of the nodes."""
+        """Interpolate values of the training cells to all cells. Cells are the first axis."""
         node = self.nearest[self.cells, 0]
         sums = np.zeros((self.nearest.max() + 1, *values.shape[1:]), "f4")
         np.add.at(sums, node, values)

@@ -24,7 +24,7 @@ class Layers:
     districts: Tensor  # (districts, variables, steps)
 
     def inputs(self, rows: np.ndarray, around: np.ndarray, season: np.ndarray) -> "Inputs":
-        """In these `rows` of the cells, and at the steps of `around`. `season` is each one's share of the year."""
+        """A generator's inputs in these `rows` of the cells, at the steps of `around` and their `season`."""
         device = self.scores.device
         own, times = torch.from_numpy(rows).to(device), torch.from_numpy(around.T).to(device)
         needed, places = times.unique(return_inverse=True)
@@ -75,7 +75,7 @@ def steps_around(days: np.ndarray, time_step: float) -> np.ndarray:
 
 
 def steps_last(parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """From parts of (steps, ..., cells) to (cells, ..., steps)."""
+    """Join `parts` of (steps, ..., cells) into one tensor of (cells, ..., steps)."""
     joined = torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0])
     return joined.transpose(0, -1).contiguous().to(device)
 

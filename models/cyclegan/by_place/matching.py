@@ -25,7 +25,7 @@ ROUNDS, LEVELS = 8, (0.05, 1e3)
 
 
 def matched_patterns(reordering: Reordering, batches: Batches) -> Patterns | None:
-    """With the levels at which two members are as far from each other as from the observations."""
+    """The patterns to redraw, so that members differ as much as they err. None unless the input is a reanalysis."""
     sim, obs, area, rng = batches.origin, batches.goal, reordering.area, np.random.default_rng(0)
     ours, theirs = paired_steps(sim.record.times, obs.record.times, sim.record.places.time_step)
     if len(ours) < FEWEST_PAIRS or not has_same_weather(

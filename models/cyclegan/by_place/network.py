@@ -9,7 +9,7 @@ import torch
 from pipeline.datasets.source import Fields, Source
 from pipeline.datasets.views import View, times_of
 from pipeline.models.cyclegan.by_place.area import Area
-from pipeline.models.cyclegan.by_place.generator import Generator
+from pipeline.models.cyclegan.by_place.generator import PlaceGenerator
 from pipeline.models.cyclegan.by_place.inputs import Layers, steps_around, steps_last
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.translation.chain import Job, Stage
@@ -26,7 +26,7 @@ NOISE_STREAM = 2
 class Reordering:
     """All that changes the order of the steps in one direction."""
 
-    generator: Generator
+    generator: PlaceGenerator
     area: Area
     memory: np.ndarray  # of the noise, by variable
     strengths: np.ndarray  # (variables, cells): the share of the generator's change that is applied

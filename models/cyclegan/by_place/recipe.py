@@ -20,9 +20,9 @@ from pipeline.datasets.places import Places, points
 from pipeline.datasets.splits import FOLDS
 from pipeline.models.cyclegan.by_place import objective
 from pipeline.models.cyclegan.by_place.area import Area
-from pipeline.models.cyclegan.by_place.batches import ALL_YEARS, Batch, Batches, Side
+from pipeline.models.cyclegan.by_place.batches import ALL_YEARS, Batch, Batches, TrainingSide
 from pipeline.models.cyclegan.by_place.finishing import finished
-from pipeline.models.cyclegan.by_place.generator import Generator, Nodes
+from pipeline.models.cyclegan.by_place.generator import Nodes, PlaceGenerator
 from pipeline.models.cyclegan.by_place.groups import TrainingCells
 from pipeline.models.cyclegan.by_place.matching import matched_patterns
 from pipeline.models.cyclegan.by_place.records import Record
@@ -48,7 +48,7 @@ CORRELATED_VALUES = 2**24  # from which the stations' likeness is measured
 
 
 def counted_in_updates(config: CycleGANConfig) -> CycleGANConfig:
-    """The settings as the trainer is to take them."""
+    """The settings with an epoch counted in updates by place, and with early stopping turned on."""
     updates = -(-config.steps_per_epoch // BATCHES_IN_AN_UPDATE)
     return config.model_copy(update={"steps_per_epoch": updates, "patience": config.patience or PATIENCE})
 
@@ -59,7 +59,7 @@ class RecipeByPlace:
         records = {domain: Record(self.store, places, tables, domain) for domain in ("sim", "obs")}
         area, names = _area(records["obs"]), [each.name for each in tables.ranges.quantities]
         training = TrainingCells.of(area, points(places.positions, places.grid)[area.known], len(names))
-        sides = {domain: Side(record, area, training, device) for domain, record in records.items()}
+        sides = {domain: TrainingSide(record, area, training, device) for domain, record in records.items()}
         self.batches: dict[str, Batches] = {}
         generators = nn.ModuleDict()
         for direction in dict.fromkeys(["sim2obs", config.direction]):
@@ -67,7 +67,7 @@ class RecipeByPlace:
             self.batches[direction] = Batches(origin, goal, config.noise_channels, config.seed)
             nodes = Nodes(*map(torch.from_numpy, (training.nearest, training.shares, _static_maps(goal))))
             width = -(-config.df_gen // NARROWER)
-            first = Generator(nodes.to(device), len(names), area.districts, config.noise_channels, width)
+            first = PlaceGenerator(nodes.to(device), len(names), area.districts, config.noise_channels, width)
             generators[direction] = nn.ModuleList(deepcopy(first) for _ in range(ALL_YEARS + 1))
         betas = 1 - (1 - MOMENTUM) * (1 - config.beta1), config.beta2
         group = adam_group(generators.to(device), self._rate, betas, bool(config.ema_decay))
@@ -111,7 +111,7 @@ class RecipeByPlace:
         return True
 
     def _loss(self, step: int, folds: Sequence[int], rng: np.random.Generator) -> tuple[Tensor, Statistics]:
-        """Of the generators that learn from these folds. The terms that are recorded are those of all years."""
+        """The summed loss of the generators that learn from `folds`, and the terms of that of all years."""
         losses: list[Tensor] = []
         recorded: Statistics = {}
         for (direction, batches), fold in product(self.batches.items(), folds):
@@ -149,20 +149,20 @@ class RecipeByPlace:
         return RATE * config.lr * linear_decay(step, config.steps, config.decay_start) * cycle
 
     @staticmethod
-    def _generators(networks: nn.Module, direction: str) -> list[Generator]:
-        """By the fold that each learns from, and last that of all years."""
-        return cast(list[Generator], list(networks.get_submodule(direction).children()))
+    def _generators(networks: nn.Module, direction: str) -> list[PlaceGenerator]:
+        """One direction's generators: that of each fold, and last that of all years."""
+        return cast(list[PlaceGenerator], list(networks.get_submodule(direction).children()))
 
 
 @torch.no_grad()
 def _decay_own_weights(group: OptimiserGroup) -> None:
-    """A place keeps weights of its own only as far as its data keep asking for them."""
+    """Shrink each place's own weights, so that it keeps only those which its data keep asking for."""
     for generator in group.network.modules():
-        if isinstance(generator, Generator):
+        if isinstance(generator, PlaceGenerator):
             generator.own.mul_(max(0, 1 - OWN_DECAY * group.optimizer.param_groups[0]["lr"]))
 
 
-def _change(generator: Generator, batch: Batch) -> Tensor:
+def _change(generator: PlaceGenerator, batch: Batch) -> Tensor:
     return generator(batch.inputs, batch.noise).transpose(0, 1).contiguous()
 
 
@@ -182,7 +182,7 @@ def _area(observed: Record) -> Area:
     return Area.of_stations(known, points(places.positions, places.grid)[known], scores)
 
 
-def _static_maps(goal: Side) -> np.ndarray:
+def _static_maps(goal: TrainingSide) -> np.ndarray:
     """(cells, 2 × variables): the goal's mean and spread of each variable, standardised."""
     record = goal.record
     maps = np.zeros((goal.area.known.size, 2 * len(goal.memory)), "f4")

@@ -59,13 +59,13 @@ class Record:
         return folds if folds.min() < folds.max() else np.arange(len(folds)) // min(SHORT_BLOCK, len(folds) // 2) % 2
 
     def climates(self, cells: np.ndarray) -> list[Climate]:
-        """In a map of `cells`, which are flat indices into the model's grid."""
+        """Each variable's fitted climate in `cells`, which is a map of flat indices into the model's grid."""
         weights = self.tables.cells.reshape(self._channels, -1)[:, cells, None] & (np.arange(NEAREST) == 0)
         nearest = cells[..., None].repeat(NEAREST, axis=-1)
         return self.tables.at(self.domain, [Regridder(nearest, each.astype("f4")) for each in weights])
 
     def series(self, cells: np.ndarray) -> Series:
-        """In a map of `cells`, likewise."""
+        """The scores and anomalies in `cells`, which is a map of flat indices into the model's grid."""
         tables, times, climates = self.tables, self.times, self.climates(cells)
         source = Cells(self._source, self.places.cells[self.domain].ravel()[cells], Provenance(True), False)
         channels = tables.ranges.added(Selection(source, self._steps).read(0, len(self._steps)).values)

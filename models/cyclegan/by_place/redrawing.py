@@ -23,7 +23,7 @@ NOISE_STREAM = 3
 
 @dataclass(frozen=True)
 class Patterns:
-    """Their amplitudes are standard normal and uncorrelated, also from one step to the next."""
+    """Maps whose amplitudes are standard normal, and uncorrelated with each other at lags of 0 and 1 step."""
 
     maps: np.ndarray  # (patterns, variables, cells), of the cells that have tables
     memory: np.ndarray  # of each amplitude
@@ -37,7 +37,7 @@ class Patterns:
         return cls(**{name: np.asarray(each) for name, each in plain.items()})
 
     def change(self, scores: np.ndarray, known: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Of (steps, variables, y, x), with a noise of (steps, patterns)."""
+        """What redrawing adds to `scores` (steps, variables, y, x), given a `noise` of (steps, patterns)."""
         (turn, kept, axes), levels, change = self._axes, self.levels[:, None], np.zeros_like(scores)
         amplitudes = (np.nan_to_num(scores[..., known]) / levels).reshape(len(scores), -1) @ axes.T
         # The noise's spread, √(1 − kept²) times the pattern's, equals `kept` in units of the level.

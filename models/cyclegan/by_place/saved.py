@@ -10,7 +10,7 @@ import torch
 from pipeline.datasets.splits import FOLDS
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.cyclegan.by_place.area import Area
-from pipeline.models.cyclegan.by_place.generator import Generator, Nodes
+from pipeline.models.cyclegan.by_place.generator import Nodes, PlaceGenerator
 from pipeline.models.cyclegan.by_place.network import Network, Reordering
 from pipeline.models.cyclegan.by_place.redrawing import Patterns, Redrawn
 from pipeline.models.translation.local.examples import calibration_from, plain_calibration
@@ -22,7 +22,7 @@ WHOLE = "all years"
 
 
 def plain_direction(whole: Reordering, folds: Sequence[Reordering]) -> dict[str, Any]:
-    """`folds` differ from `whole` in their weights and filters alone."""
+    """One direction's entry in a model file. Of the `folds`, only the weights and filters are kept."""
     learned = {
         years: {"weights": each.generator.state_dict(), "variability": each.variability and each.variability.plain()}
         for years, each in zip((WHOLE, *FOLDS), (whole, *folds), strict=False)
@@ -55,7 +55,7 @@ def restore_by_place(contents: Mapping[str, Any], device: torch.device) -> Local
 def _reordering(plain: Mapping[str, Any], years: str, area: Area, device: torch.device) -> Reordering:
     weights, variability = plain["learned"][years]["weights"], plain["learned"][years]["variability"]
     sizes = len(plain["memory"]), area.districts, plain["noise_channels"], len(weights["hidden.bias"])
-    generator = Generator(Nodes(**plain["nodes"]).to(device), *sizes).to(device)
+    generator = PlaceGenerator(Nodes(**plain["nodes"]).to(device), *sizes).to(device)
     generator.load_state_dict(weights)
     memory, strengths = (np.asarray(plain[name]) for name in ("memory", "strengths"))
     slow = Variability.from_plain(variability) if variability and len(variability["lengths"]) else None

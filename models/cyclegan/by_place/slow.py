@@ -35,7 +35,7 @@ def fitted_weights(
     goal_times: Timeline,
     lengths: np.ndarray,
 ) -> np.ndarray:
-    """(lengths, variables, cells), with which the `anomalies_of` the filtered `scores` vary as those in `goal` do."""
+    """The filter's weights (lengths, variables, cells) at which the filtered `scores` vary as `goal` does."""
     years = np.union1d(times.years(), goal_times.years())
     found = _ratios(anomalies_of(scores), times, lengths, years)
     wanted = found[0] + _shrunk(_ratios(goal, goal_times, lengths, years) - found)
@@ -70,7 +70,7 @@ def _ratios(anomalies: np.ndarray, times: Timeline, lengths: np.ndarray, years: 
 
 
 def _shrunk(biases: np.ndarray) -> np.ndarray:
-    """From the first axis of `_ratios` to one estimate. The mean over the cells and what each adds are shrunk apart."""
+    """Shrink biases toward zero by their uncertainty. The first axis of `biases` is that of `_ratios`."""
     is_known = np.isfinite(biases).all(axis=0)
     biases, cells = np.where(is_known, biases, 0), is_known.sum(axis=-1, keepdims=True).clip(min=1)
     regional = biases.sum(axis=-1, keepdims=True) / cells

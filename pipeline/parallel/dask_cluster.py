@@ -37,6 +37,7 @@ class Cluster:
         self._client = self._client or self._connect()
         import cloudpickle
         from distributed import KilledWorker, as_completed
+        from distributed.comm import CommClosedError
 
         self._folder.mkdir(parents=True, exist_ok=True)
         # As bytes, so that the scheduler opens no files, and each piece has a copy of its own.
@@ -59,8 +60,9 @@ class Cluster:
                 f"--dask-address: several workers of {self._address} died on one piece. Give them more memory or fewer"
                 f" threads. {AGAIN}"
             ) from None
-        except (CancelledError, ConnectionError, OSError) as error:
-            if isinstance(error, OSError) and self._client.status == "running":
+        except (CancelledError, OSError) as error:
+            is_lost = isinstance(error, CancelledError | ConnectionError | CommClosedError)
+            if not is_lost and self._client.status == "running":
                 raise  # of a disk, on a worker
             raise ClusterError(f"--dask-address: lost contact with {self._address}. {AGAIN}") from None
         return [results[key] for key in keys]

@@ -132,12 +132,14 @@ CASE, METHOD = {"Case": ("case", "")}, {"Method": ("method", "")}
 POOLED = named(".3f", "jsd", "emd", "joint", "spectrum", "kept", "tail")
 SECONDS = {"CPU s": ("cpu_seconds", ".0f")}
 PEAK = {"Peak memory, GB": ("peak", ".1f")}
+SCRATCH = {"Scratch over input": ("scratch", ".1f")}
 RACE = (
     {"Cells": ("case", "")}
     | METHOD
-    | {"Seconds": ("seconds", ",.0f"), "Over ours": ("ratio", ".2f")}
+    | {"Seconds": ("seconds", ",.0f"), "Over quantile mapping": ("ratio", ".2f")}
     | {"Error of tas, K": ("tas", ".2f"), "Error of pr, mm/day": ("pr", ".2f")}
     | PEAK
+    | SCRATCH
 )
 FILLING = (
     CASE
@@ -146,12 +148,8 @@ FILLING = (
     | {"Sharpness": ("sharpness", ".2f"), "Spread over error": ("spread", ".2f")}
 )
 LISTED: dict[str, tuple[Any, ...]] = {
-    "archives-quantile": ("archives_quantile", RACE),
-    "archives-default": ("archives_default", RACE),
-    "archives-scaling": (
-        "archives_scaling",
-        {"Job": ("job", ""), "Seconds": ("seconds", ".0f"), "Over the first": ("ratio", ".1f")} | PEAK,
-    ),
+    "archives-race": ("archives_race", RACE),
+    "archives-limits": ("archives_limits", {"Job": ("job", "")} | METHOD | PEAK | SCRATCH),
     "archives-tables": ("archives_tables", {"Grid": ("grid", ""), "Model file, GB": ("gigabytes", ".2f")}),
     "places": (
         "places",

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PLAIN_COPIES, NETWORK_COPIES = 8, 40  # of a batch, while it is read and written, and in a network
-TILE_COPIES, CHANNEL_COPIES = 5, 10  # of all channels of a tile, and of the one that is being worked on
+# Of all channels of a tile, and of the one that is being worked on.
+ADJUSTING_COPIES, FITTING_COPIES = (5, 10), (3, 8)
 TABLE_BYTES, TABLE_COPIES = 8000, 10  # of one cell, hour and channel, likewise
 
 
@@ -81,10 +82,10 @@ def bytes_for_maps(source: Source, copies: int = PLAIN_COPIES) -> int:
     return 4 * copies * min(batch_steps(source), source.shape[0]) * prod(source.shape[1:])
 
 
-def bytes_for_tile(shape: tuple[int, ...], tiles: Sequence[Window], hours: int) -> int:
+def bytes_for_tile(shape: tuple[int, ...], tiles: Sequence[Window], hours: int, copies: tuple[int, int]) -> int:
     """The memory of work on all steps and channels of the largest tile, with its tables."""
     steps, channels = shape[:2]
-    by_cell = 4 * steps * (TILE_COPIES * channels + CHANNEL_COPIES) + TABLE_BYTES * hours * (channels + TABLE_COPIES)
+    by_cell = 4 * steps * (copies[0] * channels + copies[1]) + TABLE_BYTES * hours * (channels + TABLE_COPIES)
     return by_cell * max(prod(sides_of(tile)) for tile in tiles)
 
 

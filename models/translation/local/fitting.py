@@ -25,7 +25,7 @@ from pipeline.models.translation.local.shapes import RIM
 from pipeline.models.translation.local.tables import LocalTables, table_times
 from pipeline.parallel.cache import Arrays, cached
 from pipeline.parallel.pieces import written
-from pipeline.parallel.scratch import Scratch, bytes_for_tile
+from pipeline.parallel.scratch import FITTING_COPIES, Scratch, bytes_for_tile
 from pipeline.parallel.workers import raise_if_abandoned
 from pipeline.training.shared_stages import shared_stage
 from pipeline.training.stored_arrays import StoredArrays, write_arrays
@@ -59,7 +59,7 @@ def fit_tables(
 
     jobs = [(tile, scratch.folder / str(i)) for i, tile in enumerate(tiles_of(shape))]
     wide = [with_rim(tile, fit.rim, places.grid)[0] for tile, _ in jobs]
-    needed = bytes_for_tile((max(map(len, steps.values())), *shape[1:]), wide, places.hours)
+    needed = bytes_for_tile((max(map(len, steps.values())), *shape[1:]), wide, places.hours, FITTING_COPIES)
     learned = np.zeros((MONTHS, *shape[1:]), bool)
     found = scratch.workers.map("Fitting tables", _Fit.tile, fit, jobs, needed)
     for (tile, _), (own, _) in zip(jobs, found, strict=True):

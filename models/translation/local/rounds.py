@@ -7,7 +7,14 @@ from pipeline.datasets.source import ArraySource, Source
 from pipeline.models.translation.local.adjustment import Adjustment, Tile
 from pipeline.parallel.pieces import Pieces
 from pipeline.parallel.progress import ADJUSTING, NETWORK, RANKING, READING
-from pipeline.parallel.scratch import NETWORK_COPIES, PLAIN_COPIES, Scratch, bytes_for_maps, bytes_for_tile
+from pipeline.parallel.scratch import (
+    ADJUSTING_COPIES,
+    NETWORK_COPIES,
+    PLAIN_COPIES,
+    Scratch,
+    bytes_for_maps,
+    bytes_for_tile,
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Rounds:
     @property
     def _bytes(self) -> int:
         shape = self.given.shape[0], len(self.adjustment.regridders), *self.given.shape[2:]
-        return bytes_for_tile(shape, self.given.tiles, self.adjustment.tables.hours)
+        return bytes_for_tile(shape, self.given.tiles, self.adjustment.tables.hours, ADJUSTING_COPIES)
 
     def _planned(self, scratch: Scratch, name: str, by_tile: bool = False) -> Pieces:
         name, channels = f"{name}-{self.adjustment.job.member}", len(self.adjustment.regridders)

@@ -56,7 +56,7 @@ def listed(source: str, columns: Mapping[str, Column], cases: Sequence[str] = ()
     rows = [row for row in load(source) if only.items() <= row.items()]
     order = list(cases or dict.fromkeys(row.get("case") for row in rows))
     figures = {key for key, form in columns.values() if form}
-    rows = [row for row in rows if row.get("case") in order and figures & row.keys()]
+    rows = [row for row in rows if row.get("case") in order and (not figures or figures & row.keys())]
     if not rows:
         raise SystemExit(f"benchmarks/results/{source}.json has no such rows. Run its benchmark.")
     if order != [None]:

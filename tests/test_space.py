@@ -104,7 +104,7 @@ def test_a_sweeps_name_follows_what_changes_its_result():
         {"candidates": "quantile"},
         {"candidates": "all"},
     ]
-    assert len({TuneSweep(**change).plan.folder for change in changes}) == len(changes)
+    assert len({TuneSweep(**change).plan.folder.path for change in changes}) == len(changes)
     passing = {
         "num_samples": 3,
         "time_budget": "1h",

@@ -89,7 +89,7 @@ def test_members_average_to_the_mean_and_their_spread_is_about_its_error(model, 
     mean = model.fill_gaps(gappy(truth))["tas"]
     members, bold = (model.fill_gaps(gappy(truth), decoding="top_k", members=2, temperature=t)["tas"] for t in (1, 2))
     np.testing.assert_allclose(members.mean("member"), mean, atol=1e-3)
-    assert 0.6 < rms(members - mean) / rms(mean - truth["tas"]) < 1.5
+    assert 0.8 < rms(members - mean) / rms(mean - truth["tas"]) < 1.25
     assert rms(bold - mean) == pytest.approx(2 * rms(members - mean), rel=0.01)
 
 

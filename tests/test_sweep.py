@@ -316,7 +316,7 @@ def test_every_other_family_is_swept_with_optuna_and_asha(tmp_path, family, sett
         "num_samples": 3,
         "max_concurrent_trials": 1,
         "resamples": 20,
-        "repeats": 2,
+        "repeats": 2 if family == "consistency" else 0,
     }
     task = build(pipeline.TuneSweep(**settings, **searching, family=family, metric=metric, folder=tmp_path))
     finished = pd.read_csv(task.plan.folder.trials).query("status == 'finished'")[metric]

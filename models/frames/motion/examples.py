@@ -1,4 +1,4 @@
-"""Frames to learn from: known ones, hidden as gaps and holes hide them, with the network_inputs that are left."""
+"""Frames to learn from: known ones, hidden as gaps and holes hide them, with the inputs that are left."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace

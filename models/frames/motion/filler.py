@@ -16,8 +16,9 @@ from pipeline.datasets.source import ArraySource, Source
 from pipeline.datasets.transforms import Transforms
 from pipeline.models.frames.baselines import as_filled, by_baseline
 from pipeline.models.frames.config import FrameConfig
-from pipeline.models.frames.motion.inputs import network_inputs
+from pipeline.models.frames.motion.inputs import network_inputs, situation
 from pipeline.models.frames.motion.network import NOISE_WIDTHS, Corrector, textured
+from pipeline.models.frames.motion.spread import widened
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.checks import require_finite
 from pipeline.models.shared.tiles import by_tiles
@@ -34,10 +35,9 @@ class MotionFiller:
     def __init__(self, contents: Mapping[str, Any], device: torch.device) -> None:
         self.transforms, self.device = Transforms.from_plain(contents["transforms"]), device
         self.clips = ClipShape.model_validate_json(contents["clips"])
-        self.anomalies, self.validation_errors = (
-            Anomalies.from_plain(contents["anomalies"]),
-            contents["validation_errors"],
-        )
+        self.anomalies = Anomalies.from_plain(contents["anomalies"])
+        self.validation_errors = contents["validation_errors"]
+        self.spread_factors = contents.get("spread_factors", {})  # files of release 0.2.0 have none
         network = Corrector(FrameConfig.among(contents["settings"]), len(self.schema.names))
         network.load_state_dict(contents["corrector"])
         self.network = network.to(device).eval()
@@ -87,11 +87,10 @@ class MotionFiller:
             frame[:] = estimate[:, 0]
             if config.decoding == "top_k":
                 white = shared + (1 - SHARED_NOISE) ** 0.5 * rng.standard_normal(shape, dtype="f4")
-                frame += (
-                    sign
-                    * config.temperature
-                    * (estimate[:, 1:] * textured(torch.from_numpy(white)).numpy()).sum(axis=1)
-                )
+                amplitudes = torch.from_numpy(estimate[:, 1:])
+                if factors := self.spread_factors.get(situation(found[1])):
+                    amplitudes = widened(amplitudes, torch.tensor(factors))
+                frame += sign * config.temperature * (amplitudes * textured(torch.from_numpy(white))).sum(dim=1).numpy()
         return self.anomalies.values(made, series.timeline.take(np.array(wanted)))
 
     def _estimate(self, maps: np.ndarray, scalars: np.ndarray) -> np.ndarray:

@@ -36,6 +36,13 @@ def network_inputs(
     return np.array(maps, dtype="f4"), np.array(scalars, dtype="f4")
 
 
+def situation(scalars: np.ndarray) -> str:
+    """The kind of frame that has these SCALARS. The members' spread is calibrated for each kind."""
+    _, _, log_half_span, is_between, outer_before, outer_after, has_hole, *_ = scalars
+    has_context = is_between and outer_before == outer_after == 1 and not (has_hole and log_half_span)
+    return f"{'hole' if has_hole else 'gap'} {'with' if has_context else 'without'} context"
+
+
 def _maps(interpolator: Interpolator, bend: np.ndarray) -> list[np.ndarray]:
     """The MAPS of one variable. `bend` is how far the usual daily course lies from a straight line."""
     advected, still = interpolator.advected, interpolator.still

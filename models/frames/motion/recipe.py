@@ -13,6 +13,7 @@ from pipeline.models.frames.config import FrameConfig
 from pipeline.models.frames.motion.examples import GapBatch, GapExamples, GapPatches
 from pipeline.models.frames.motion.inputs import BEND, GUESS, STILL
 from pipeline.models.frames.motion.network import Corrector, textured
+from pipeline.models.frames.motion.spread import spread_factors
 from pipeline.models.frames.optimiser import training_group
 from pipeline.models.shared.anomalies import Anomalies
 from pipeline.models.shared.climate import DomainClimate
@@ -67,6 +68,7 @@ class MotionRecipe:
             "anomalies": self.anomalies.plain(),
             "corrector": self._saved().state_dict(),
             "validation_errors": self._validation_errors(),
+            "spread_factors": self._spread_factors(),
         }
 
     def _loss(self, batch: GapBatch) -> tuple[Tensor, Statistics]:
@@ -131,6 +133,11 @@ class MotionRecipe:
                 totals[name] = totals.get(name, 0) + (each * batch.weights).sum(dim=(0, 2, 3))
         cells = totals.pop("cells").clamp(min=1)
         return {name: float((total / cells).sqrt().mean()) for name, total in totals.items()}
+
+    def _spread_factors(self) -> dict[str, list[float]]:
+        holes = self._examples("validation", min(self._cells, VALIDATION_CELLS), 1, holes=1)
+        batches = (batch for examples in (self._validation, holes) for batch in examples.batches(self.setup.device))
+        return spread_factors(self._saved(), batches, self._lowest)
 
     def _saved(self) -> Corrector:
         return cast(Corrector, self.groups["training"].saved.eval())

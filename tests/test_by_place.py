@@ -15,7 +15,7 @@ from pipeline.datasets.source import Timeline
 from pipeline.datasets.splits import SPLITS, whole_years
 from pipeline.datasets.store import Store
 from pipeline.models.model_file import read_model
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import Smoothing
 from pipeline.models.translation.local.shapes import fit_distribution
 from tests.regions import Region, fitted, rms, train
@@ -105,9 +105,9 @@ def test_monthly_means_are_fitted_by_place_too(tmp_path):
 def test_scores_and_values_are_inverse_and_rise_together(seed):
     rng, days = np.random.default_rng(seed), np.arange(1100.0)
     quantity, values = [
-        (Quantity(name="free"), rng.normal(5, 3, (1100, 1, 2, 3))),
-        (Quantity(name="amount", bounds=(0, None)), np.maximum(rng.gamma(0.8, 4, (1100, 1, 2, 3)) - 1, 0)),
-        (Quantity(name="fraction", bounds=(0, 1)), rng.normal(0.6, 0.3, (1100, 1, 2, 3)).clip(0, 1)),
+        (Channel(name="free"), rng.normal(5, 3, (1100, 1, 2, 3))),
+        (Channel(name="amount", bounds=(0, None)), np.maximum(rng.gamma(0.8, 4, (1100, 1, 2, 3)) - 1, 0)),
+        (Channel(name="fraction", bounds=(0, 1)), rng.normal(0.6, 0.3, (1100, 1, 2, 3)).clip(0, 1)),
     ][seed % 3]
     given, times = values[:, 0].astype("f4"), Timeline(days, days % 365 / 365)
     quantiles = fit_distribution(given, times, quantity, 1, Smoothing(40, 40, 40, cells=seed % 2)).at(times)
@@ -166,7 +166,7 @@ def test_an_annual_cycle_is_as_sharp_as_it_recurs_in_each_cell(tmp_path):
 def test_a_shape_borrows_only_from_cells_that_are_near_and_alike(degrees, power, borrows):
     days, rng = np.arange(3650.0), np.random.default_rng(0)
     values, times = (rng.exponential(size=(3650, 1, 2)) ** [1, power]).astype("f4"), Timeline(days, days % 365 / 365)
-    cells, rain = points(np.array([[[0, 0]], [[0, degrees]]]), (1, 2)), Quantity(name="pr", bounds=(0, None))
+    cells, rain = points(np.array([[[0, 0]], [[0, degrees]]]), (1, 2)), Channel(name="pr", bounds=(0, None))
     own, lent = (fit_distribution(values, times, rain, 1, Smoothing(45, 45, 45, cells=n), cells).shape for n in (0, 3))
     assert (np.abs(own - lent)[..., 0, :].max() > 0.05) == borrows
 

@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 from pipeline.models.translation.local import kernels
 from pipeline.models.translation.local.compression import compressed, decompressed
 from pipeline.models.translation.local.distribution import KNOTS
-from pipeline.models.translation.local.quantity import FRACTION, Quantity
+from pipeline.models.translation.local.quantity import FRACTION, Channel
 from pipeline.models.translation.local.seasons import sorted_by_cell
 
 SCORES = np.linspace(-5, 5, 20_001, dtype="f4")
@@ -72,7 +72,7 @@ def test_stored_tables_keep_their_digits_and_their_order(name, bounds, relative,
     rng = np.random.default_rng(0)
     table = np.sort(rng.normal(size=(12, 1, 3, 4, 29)) * 10.0 ** rng.integers(-12, 12, (12, 1, 3, 4, 1))).astype("f4")
     table[0, 0, 0] = 0
-    found = decompressed(compressed(table, name, Quantity(name="x", bounds=bounds)))
+    found = decompressed(compressed(table, name, Channel(name="x", bounds=bounds)))
     np.testing.assert_allclose(found, table, relative, absolute)
     assert (np.diff(found) >= 0).all()
     assert not found[0, 0, 0].any()

@@ -17,7 +17,7 @@ from pipeline.datasets.tiling import Window, tiles_of, with_rim
 from pipeline.errors import DataError
 from pipeline.models.translation.local.distribution import NONE, Distribution
 from pipeline.models.translation.local.moments import cycle_detail, fit_moments, sums_of
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.regridding import Regridder, grids_of
 from pipeline.models.translation.local.seasons import Smoothing, read_table
 from pipeline.models.translation.local.shapes import RIM, with_shape
@@ -69,7 +69,7 @@ class DomainClimate:
     @classmethod
     def _fit(cls, store: Store, with_shapes: bool) -> "DomainClimate":
         domain, physics = store.main_domain, store.transforms.physics
-        source, quantities = store.source(domain, "train"), [Quantity.of(physics, name) for name in physics.names]
+        source, quantities = store.source(domain, "train"), [Channel.of(physics, name) for name in physics.names]
         hours = hours_of(regular_step(store.source(domain, WHOLE).timeline.days))
         has_seasons = np.ptp(source.timeline.days) >= SHORTEST_SEASON
         how, tiles = BY_SEASON if has_seasons else WITHOUT_SEASONS, tiles_of(source.shape)

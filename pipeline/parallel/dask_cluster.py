@@ -37,7 +37,7 @@ class Cluster:
         self._client = self._client or self._connect()
         import cloudpickle
         from distributed import KilledWorker, as_completed
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         self._folder.mkdir(parents=True, exist_ok=True)
         # As bytes, so that the scheduler opens no files, and each piece has a copy of its own.

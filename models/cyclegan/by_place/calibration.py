@@ -10,7 +10,7 @@ from pipeline.models.cyclegan.by_place.network import Reordering
 from pipeline.models.cyclegan.by_place.records import Record
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
 from pipeline.models.translation.local.examples import CALIBRATION
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import MONTHS
 from pipeline.models.translation.local.shapes import fit_distribution
 from pipeline.models.translation.noise import autoregressive
@@ -39,7 +39,7 @@ def calibration(reordering: Reordering, record: Record) -> list[Distribution]:
                 if name not in tables:
                     tables[name] = np.zeros((*nodes.shape[:2], *grid, *nodes.shape[4:]), "f4") + _NORMAL[name]
                 tables[name][:, :, *tile] = nodes
-    return [Distribution(Quantity(name="scores"), **tables) for tables in whole]
+    return [Distribution(Channel(name="scores"), **tables) for tables in whole]
 
 
 def output_of(
@@ -56,9 +56,7 @@ _NORMAL = {"mean": np.float32(0), "deviation": np.float32(1), "shape": KNOTS.ast
 
 def _relative(made: np.ndarray, given: np.ndarray, times: Timeline, hours: int) -> Distribution:
     """The distribution of `made`, less what `given` has by chance beyond a standard normal one."""
-    ours, theirs = (
-        fit_distribution(each, times, Quantity(name="scores"), hours, CALIBRATION) for each in (made, given)
-    )
+    ours, theirs = (fit_distribution(each, times, Channel(name="scores"), hours, CALIBRATION) for each in (made, given))
     spread = (ours.deviation + 1e-3) / (theirs.deviation + 1e-3)
     shape = np.sort(ours.shape - theirs.shape + _NORMAL["shape"], axis=-1)
     return replace(ours, mean=ours.mean - spread * theirs.mean, deviation=spread, shape=shape)

@@ -17,7 +17,7 @@ from pipeline.models.translation.chain import Job, Stage
 from pipeline.models.translation.local.change import Change
 from pipeline.models.translation.local.climate import Climate
 from pipeline.models.translation.local.correction import Correction
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.regridding import Regridder
 from pipeline.models.translation.local.seasons import NO_SMOOTHING, Smoothing
 from pipeline.models.translation.local.tables import LocalTables
@@ -173,7 +173,7 @@ class Tile:
         if not (self.measurements and self.job.config.calibrate):
             return scores
         usual = np.where(is_single_event, np.nan, scores)
-        normal = Climate.normal(Quantity(name="scores"), self._past[c])
+        normal = Climate.normal(Channel(name="scores"), self._past[c])
         ranks = self._measured(self.measurements.member, f"{self.number}-{c}-ranks", usual, normal)
         return ranks.scores(scores, self.times)
 

@@ -12,7 +12,7 @@ from pipeline.datasets.tiling import Window
 from pipeline.files import result_digest
 from pipeline.models.translation.local.climate import overshoot_of, without_wild_values
 from pipeline.models.translation.local.moments import cycle_detail, fit_moments, is_odd_year, recurring_share, sums_of
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import MONTHS, Smoothing
 from pipeline.models.translation.local.shapes import BODY, with_shape
 from pipeline.models.translation.local.trend import Trend
@@ -27,7 +27,7 @@ class TrainingSeries:
 
     values: np.ndarray  # (steps, y, x)
     times: Timeline
-    quantity: Quantity
+    quantity: Channel
     hours: int
     how: Smoothing
     points: np.ndarray | None  # as `fit_distribution` takes them
@@ -66,7 +66,7 @@ class TrainingSeries:
         return found
 
 
-def fit_pair(sides: Mapping[str, Arrays], quantity: Quantity, how: Smoothing) -> dict[str, Arrays]:
+def fit_pair(sides: Mapping[str, Arrays], quantity: Channel, how: Smoothing) -> dict[str, Arrays]:
     """Each side's tables by name, from what `TrainingSeries.measure` found. Their third and fourth axes are y and x."""
     one, other = sides.values()
     # Both are smoothed alike, so that what is blurred in the one is blurred in the other too.

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.climate import Climate
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import TINY, read_table
 from pipeline.models.translation.local.trend import moved
 
@@ -32,7 +32,7 @@ class Change:
     samples: float  # how many independent values a season's mean rests on
 
     @property
-    def quantity(self) -> Quantity:
+    def quantity(self) -> Channel:
         return self.past.quantity
 
     def values(self, scores: np.ndarray, times: Timeline) -> np.ndarray:
@@ -101,7 +101,7 @@ class Change:
         return (1 - (1 - read_table(self.goal.share_low, times)) / DRY_SEASON).clip(0, 1)
 
 
-def carried(quantity: Quantity, goal: np.ndarray, past: np.ndarray, now: np.ndarray) -> np.ndarray:
+def carried(quantity: Channel, goal: np.ndarray, past: np.ndarray, now: np.ndarray) -> np.ndarray:
     """`goal` after the change from `past` to `now`, for means or for quantiles."""
     change = now - past
     if quantity.signal == "relative":

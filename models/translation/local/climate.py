@@ -13,7 +13,7 @@ from pipeline.datasets.io.blocks import as_index
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
 from pipeline.models.translation.local.moments import fit_moments, sums_of
-from pipeline.models.translation.local.quantity import RAREST, Quantity
+from pipeline.models.translation.local.quantity import RAREST, Channel
 from pipeline.models.translation.local.seasons import MONTHS, TINY, Smoothing, kernels, listed, rows_of, sums_and_counts
 from pipeline.models.translation.local.shapes import with_shape
 from pipeline.models.translation.local.trend import Trend
@@ -98,7 +98,7 @@ class Climate:
         return cls(periods, distributions, trend, overshoot_of(values, quantity))
 
     @classmethod
-    def normal(cls, quantity: Quantity, like: "Climate") -> "Climate":
+    def normal(cls, quantity: Channel, like: "Climate") -> "Climate":
         """The standard normal distribution, on the cells and hours of `like`."""
         mean, shape = like.distributions[0].mean, like.distributions[0].shape
         tables = np.zeros_like(mean), np.ones_like(mean), np.broadcast_to(KNOTS.astype("f4"), shape.shape)
@@ -107,7 +107,7 @@ class Climate:
         )
 
     @property
-    def quantity(self) -> Quantity:
+    def quantity(self) -> Channel:
         return self.distributions[0].quantity
 
     def without_trend(self) -> "Climate":
@@ -158,7 +158,7 @@ def stretches(years: np.ndarray) -> list[np.ndarray]:
     return np.split(distinct, np.flatnonzero(np.diff(distinct) > LONGEST_GAP + 1) + 1)
 
 
-def without_wild_values(values: np.ndarray, times: Timeline, quantity: Quantity) -> np.ndarray:
+def without_wild_values(values: np.ndarray, times: Timeline, quantity: Channel) -> np.ndarray:
     """The values within their bounds, and NaN for those far beyond all others, which are no part of a climate."""
     values = quantity.clipped(values)
     if quantity.kind == "fraction":
@@ -177,7 +177,7 @@ def without_wild_values(values: np.ndarray, times: Timeline, quantity: Quantity)
     return np.where(((anomalies < -below) | (anomalies > above)).reshape(values.shape), np.float32("nan"), values)
 
 
-def overshoot_of(values: np.ndarray, quantity: Quantity) -> np.ndarray:
+def overshoot_of(values: np.ndarray, quantity: Channel) -> np.ndarray:
     excess = np.fmax(values[: None if quantity.high < np.inf else 1] - np.float32(quantity.high), 0)
     return (excess.sum(axis=0) / np.count_nonzero(excess, axis=0).clip(min=1)).astype("f4")[None, None]
 

@@ -7,7 +7,7 @@ import numpy as np
 from isal import isal_zlib
 
 from pipeline.datasets.io.deflating import deflated
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 
 MANTISSA = 23  # bits of a 32-bit float
 # For each table, the bits that are kept of a number, and the size below which its steps become no finer.
@@ -22,7 +22,7 @@ PRECISION = {
 SHAPE_OF_AN_AMOUNT = 11, 0  # drizzle is a thousandth of the mean, and needs digits of its own
 
 
-def compressed(table: np.ndarray, name: str, quantity: Quantity) -> np.ndarray:
+def compressed(table: np.ndarray, name: str, quantity: Channel) -> np.ndarray:
     """The table as bytes. What is deflated is the change of each number from one node or year to the next."""
     is_of_amount = (name, quantity.kind) == ("shape", "amount")
     bits, floor = SHAPE_OF_AN_AMOUNT if is_of_amount else PRECISION.get(name, (MANTISSA, 0))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.datasets.source import Timeline
-from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE, Quantity
+from pipeline.models.translation.local.quantity import KNOT_GAP, TOP_SCORE, Channel
 from pipeline.models.translation.local.seasons import between, kernels, listed, read_table
 
 KNOTS = np.linspace(-TOP_SCORE, TOP_SCORE, round(2 * TOP_SCORE / KNOT_GAP) + 1)
@@ -23,7 +23,7 @@ NONE = np.zeros((1, 1, 1, 1), dtype="f4")  # in place of a shape that is yet to 
 class Distribution:
     """One variable's distribution in each cell, season and hour. Its tables are (nodes, hours, y, x)."""
 
-    quantity: Quantity
+    quantity: Channel
     mean: np.ndarray
     deviation: np.ndarray
     shape: np.ndarray  # with the knots as a last axis
@@ -43,7 +43,7 @@ class Distribution:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Distribution":
         tables: dict[str, Any] = {name: np.asarray(table) for name, table in plain.items() if name != "quantity"}
-        return cls(Quantity.model_validate_json(plain["quantity"]), **tables)
+        return cls(Channel.model_validate_json(plain["quantity"]), **tables)
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Distribution":
         changed: dict[str, Any] = {name: function(table) for name, table in self.tables.items()}

@@ -16,7 +16,7 @@ from pipeline.models.translation.chain import Chain, Stage
 from pipeline.models.translation.local.adjustment import Adjustment, Measurements
 from pipeline.models.translation.local.admission import shows_its_climate
 from pipeline.models.translation.local.distribution import Distribution
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.rounds import Rounds
 from pipeline.models.translation.local.seasons import Smoothing
 from pipeline.models.translation.local.shapes import fit_distribution
@@ -67,7 +67,7 @@ def calibration_of(
     """The distributions of a network's output, by which that becomes standard normal again."""
     made = output_of(network, scores, transforms, direction=direction, calibrate=False).read(0, scores.shape[0]).values
     return [
-        fit_distribution(made[:, c], scores.timeline, Quantity(name=each.name), tables.hours, CALIBRATION)
+        fit_distribution(made[:, c], scores.timeline, Channel(name=each.name), tables.hours, CALIBRATION)
         for c, each in enumerate(tables.ranges.quantities)
     ]
 

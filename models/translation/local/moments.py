@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import NONE, Distribution
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import (
     DAYS,
     NO_SMOOTHING,
@@ -26,7 +26,7 @@ MISSED_STEPS = 8  # that would be wet at the year's rate; if none of them is, th
 SPREAD_DAYS = 25  # at least, since a spread is harder to measure than a mean
 
 
-def sums_of(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int) -> np.ndarray:
+def sums_of(values: np.ndarray, times: Timeline, quantity: Channel, hours: int) -> np.ndarray:
     """(SUMS, 2, DAYS, hours, y, x): all that the moments follow from, for every other year and for the rest."""
     sums = np.zeros((SUMS_KEPT[quantity.kind], 2, DAYS, hours, *values.shape[1:]))
     rows = is_odd_year(times) * DAYS * hours + rows_of(times, DAYS, hours)
@@ -34,7 +34,7 @@ def sums_of(values: np.ndarray, times: Timeline, quantity: Quantity, hours: int)
     return sums
 
 
-def fit_moments(by_half: np.ndarray, quantity: Quantity, how: Smoothing) -> Distribution:
+def fit_moments(by_half: np.ndarray, quantity: Channel, how: Smoothing) -> Distribution:
     """A distribution that has all its tables but the shape, from what `sums_of` gives."""
     sums = dict(zip(SUMS, by_half.sum(axis=1), strict=False))
     count, total, squares = sums["count"], sums["total"], sums["squares"]
@@ -61,7 +61,7 @@ def fit_moments(by_half: np.ndarray, quantity: Quantity, how: Smoothing) -> Dist
     return Distribution(quantity, shape=NONE, **single)
 
 
-def cycle_detail(by_half: np.ndarray, quantity: Quantity, how: Smoothing) -> np.ndarray:
+def cycle_detail(by_half: np.ndarray, quantity: Channel, how: Smoothing) -> np.ndarray:
     """(y, x): the share of what narrow smoothing adds to the annual cycle that recurs in odd and in even years.
 
     A monsoon's onset recurs, and the weather of a few years does not.

@@ -17,7 +17,7 @@ RAREST = 1e-7
 FREE, AMOUNT, FRACTION = range(3)
 
 
-class Quantity(Section):
+class Channel(Section):
     """A variable's bounds and kind of climate signal."""
 
     model_config = ConfigDict(extra="ignore")  # stored ones may also say how they were fitted
@@ -28,7 +28,7 @@ class Quantity(Section):
     is_sunlight: bool = False
 
     @classmethod
-    def of(cls, physics: Physics, name: str) -> "Quantity":
+    def of(cls, physics: Physics, name: str) -> "Channel":
         bounds, is_sunlight = physics.bounds.get(name, (None, None)), name in physics.dark_at_night
         return cls(name=name, bounds=bounds, signal=physics.signals.get(name), is_sunlight=is_sunlight)
 

@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.datasets.physics import Physics
 from pipeline.datasets.source import Source, batches
 from pipeline.datasets.transforms import sample_cells
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 
 CROSSING = 0.01  # the share of values whose ends may cross before their range is adjusted
 
@@ -41,10 +41,10 @@ class Ranges:
         return cls(physics, [pair for pair in pairs if _would_cross(samples, *map(physics.at, pair))])
 
     @property
-    def quantities(self) -> list[Quantity]:
+    def quantities(self) -> list[Channel]:
         """The quantity of each channel: the variables, and then the ranges."""
-        ranges = [Quantity(name=f"{high} - {low}", bounds=(0, None), signal="bounded") for low, high in self.pairs]
-        return [*(Quantity.of(self.physics, name) for name in self.physics.names), *ranges]
+        ranges = [Channel(name=f"{high} - {low}", bounds=(0, None), signal="bounded") for low, high in self.pairs]
+        return [*(Channel.of(self.physics, name) for name in self.physics.names), *ranges]
 
     def added(self, values: np.ndarray) -> np.ndarray:
         """(steps, channels, y, x): the variables, and then the ranges."""

@@ -10,7 +10,7 @@ from scipy.special import boxcox, ndtr, ndtri
 from pipeline.datasets.source import Timeline
 from pipeline.models.translation.local.distribution import KNOTS, Distribution
 from pipeline.models.translation.local.moments import fit_moments, sums_of
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import (
     MONTHS,
     TINY,
@@ -37,7 +37,7 @@ ALIKE = 0.1  # the width of the weights by the RMS difference of two standardise
 def fit_distribution(
     values: np.ndarray,
     times: Timeline,
-    quantity: Quantity,
+    quantity: Channel,
     hours: int,
     how: Smoothing,
     points: np.ndarray | None = None,

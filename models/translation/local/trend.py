@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from pipeline.datasets.source import Timeline
-from pipeline.models.translation.local.quantity import Quantity
+from pipeline.models.translation.local.quantity import Channel
 from pipeline.models.translation.local.seasons import (
     DAYS,
     TINY,
@@ -27,12 +27,12 @@ FACTORS = 0.25, 4.0
 class Trend:
     """The slow change of a mean. It multiplies an amount, and is added to log odds and to any other quantity."""
 
-    quantity: Quantity
+    quantity: Channel
     first_year: int
     table: np.ndarray  # (years, QUARTERS, y, x); for an amount, the logarithm of the factor
 
     @classmethod
-    def fit(cls, values: np.ndarray, times: Timeline, quantity: Quantity, years: range, width: float) -> "Trend":
+    def fit(cls, values: np.ndarray, times: Timeline, quantity: Channel, years: range, width: float) -> "Trend":
         """The trend in `years`, about the mean of `values` (steps, y, x). Changes within `width` years are weather."""
         is_amount = quantity.kind == "amount"
         if quantity.kind == "fraction":
@@ -49,7 +49,7 @@ class Trend:
         return cls(quantity, years.start, table.astype("f4").reshape(len(years), QUARTERS, *values.shape[1:]))
 
     @classmethod
-    def none(cls, quantity: Quantity, grid: tuple[int, ...]) -> "Trend":
+    def none(cls, quantity: Channel, grid: tuple[int, ...]) -> "Trend":
         return cls(quantity, 0, np.zeros((1, QUARTERS, *grid), "f4"))
 
     def about(self, years: np.ndarray) -> "Trend":
@@ -70,7 +70,7 @@ class Trend:
         return moved(values, self.quantity, replace(self, table=-self.table).at(times)) if self.table.any() else values
 
 
-def moved(values: np.ndarray, quantity: Quantity, trend: np.ndarray) -> np.ndarray:
+def moved(values: np.ndarray, quantity: Channel, trend: np.ndarray) -> np.ndarray:
     """The values with a trend put in. Those on a bound stay there."""
     if quantity.kind == "fraction":
         inside = quantity.low + (quantity.high - quantity.low) * expit(quantity.linked(values) + trend)

@@ -15,7 +15,7 @@ from pipeline.errors import DataError
 from pipeline.models.cyclegan.by_place.area import Area
 from pipeline.models.cyclegan.by_place.dependence import SeasonMarginals, Statistics, Weather, statistics
 from pipeline.models.cyclegan.by_place.groups import TrainingCells
-from pipeline.models.cyclegan.by_place.inputs import Inputs, Layers, steps_last, with_neighbours
+from pipeline.models.cyclegan.by_place.inputs import Inputs, Layers, picked, steps_last, with_neighbours
 from pipeline.models.cyclegan.by_place.records import Record, Series
 from pipeline.models.translation.local.distribution import KNOTS
 from pipeline.models.translation.local.quantity import RAREST
@@ -65,7 +65,7 @@ class TrainingSide:
 
     def weather(self, rows: np.ndarray, steps: np.ndarray) -> tuple[Weather, Tensor]:
         """The weather in these `rows` of the training cells, and a mask of where it is known."""
-        scores, onsets, anomalies = (at(each, rows, steps) for each in (self.scores, self.onsets, self.anomalies))
+        scores, onsets, anomalies = (picked(each, rows, steps) for each in (self.scores, self.onsets, self.anomalies))
         return Weather.of(scores.nan_to_num(), onsets, anomalies.nan_to_num()), scores.isfinite()
 
     def onsets_at(self, other: Record) -> Tensor:
@@ -127,14 +127,14 @@ class Batches:
     def inputs(self, rows: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> tuple[Inputs, Tensor]:
         """A generator's arguments, in these `rows` of the training cells."""
         record, length = self.origin.record, self._noise.shape[2]
-        noise = at(self._noise, rows, (np.arange(len(steps)) + rng.integers(length)) % length)
+        noise = picked(self._noise, rows, (np.arange(len(steps)) + rng.integers(length)) % length)
         return self._layers.inputs(rows, record.around[steps], record.times.season[steps]), noise.transpose(
             0, 1
         ).float()
 
     def marginals(self, rows: np.ndarray, steps: np.ndarray, season: int) -> SeasonMarginals:
         """The goal's distributions at these steps of the origin."""
-        return SeasonMarginals(at(self.onsets, rows, steps), self._quantiles[season][:, rows])
+        return SeasonMarginals(picked(self.onsets, rows, steps), self._quantiles[season][:, rows])
 
     @torch.no_grad()
     def wanted(self, key: Key) -> Statistics:
@@ -147,12 +147,6 @@ class Batches:
             )
             self._wanted[key] = statistics(weather, pairs, follows, is_known)
         return self._wanted[key]
-
-
-def at(series: Tensor, rows: np.ndarray, steps: np.ndarray) -> Tensor:
-    """Those rows and steps of (variables, cells, steps)."""
-    own = series if len(rows) == series.shape[1] else series[:, torch.from_numpy(rows).to(series.device)]
-    return own.gather(2, torch.from_numpy(steps).to(series.device).expand(*own.shape[:2], -1))
 
 
 def _follows(record: Record, steps: np.ndarray, device: torch.device) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pipeline.models.cyclegan.by_place.batches import ALL_YEARS, Batches
 from pipeline.models.cyclegan.by_place.calibration import calibration
-from pipeline.models.cyclegan.by_place.dependence import SeasonMarginals, Weather, correlation
+from pipeline.models.cyclegan.by_place.dependence import Weather, correlation
 from pipeline.models.cyclegan.by_place.generator import PlaceGenerator
 from pipeline.models.cyclegan.by_place.network import AT_ONCE, Reordering
 from pipeline.models.cyclegan.by_place.slow import fitted_weights, lengths_for
@@ -74,21 +74,18 @@ def _variability(scores: np.ndarray, batches: Batches, fold: int) -> Variability
     weights = np.zeros((len(lengths), *scores.shape[1:]), "f4")
     if len(lengths):
         observed = np.concatenate([_centred(goal.anomalies[..., steps]) for steps in theirs])
-        marginals = [
-            batches.marginals(np.arange(scores.shape[2]), *each) for each in zip(ours, batches.seasons, strict=True)
-        ]
-        anomalies_of = partial(_anomalies, marginals)
+        anomalies_of = partial(_anomalies, batches, ours)
         weights = fitted_weights(scores[np.concatenate(ours)], anomalies_of, times, observed, goal_times, lengths)
     used = weights.any(axis=(1, 2))
     return Variability(lengths[used], origin.area.mapped(origin.training.spread(weights[used].T).T))
 
 
-def _anomalies(marginals: list[SeasonMarginals], scores: np.ndarray) -> np.ndarray:
-    """The values that `scores` stand for, about each season's mean. They come season by season, like `marginals`."""
-    series = torch.from_numpy(scores).to(marginals[0].onsets).permute(1, 2, 0).contiguous()
+def _anomalies(batches: Batches, steps: list[np.ndarray], scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The values that `scores` stand for, about each season's mean. They are of these `steps` of each season."""
+    series = torch.from_numpy(scores).to(batches.onsets).permute(1, 2, 0).contiguous()
     series = series / (series.square().nanmean(dim=2, keepdim=True) + 1e-6).sqrt()
-    parts = series.split([each.onsets.shape[2] for each in marginals], dim=2)
-    return np.concatenate([_centred(each.amounts(part)) for each, part in zip(marginals, parts, strict=True)])
+    seasons = zip(series.split([len(each) for each in steps], dim=2), steps, batches.seasons, strict=True)
+    return np.concatenate([_centred(batches.marginals(rows, own, i).amounts(part)) for part, own, i in seasons])
 
 
 def _centred(series: Tensor) -> np.ndarray:

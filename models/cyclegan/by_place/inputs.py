@@ -29,7 +29,7 @@ class Layers:
         own, times = torch.from_numpy(rows).to(device), torch.from_numpy(around.T).to(device)
         needed, places = times.unique(return_inverse=True)
         seen, neighbours = self.neighbours[own].unique(return_inverse=True)
-        scores, close, wide = (_at(each[own], needed).float() for each in (self.scores, self.close, self.wide))
+        scores, close, wide = (_rows_at(each, own, needed).float() for each in (self.scores, self.close, self.wide))
         now, before, after, earlier, later = (_at(scores, each) for each in places)
         (wide, wide_before, wide_after), close = (_at(wide, each) for each in places[:3]), _at(close, places[0])
         summaries = [now, close - now, wide - close]
@@ -38,7 +38,7 @@ class Layers:
         return Inputs(
             torch.from_numpy(self.cells[rows]).to(device),
             torch.stack(summaries, dim=2),
-            _at(self.scores[seen], times[0]).float(),
+            _rows_at(self.scores, seen, times[0]).float(),
             neighbours,
             _at(self.districts, times[0]).float(),
             torch.stack([torch.ones_like(angle), angle.cos(), angle.sin()]),
@@ -82,3 +82,16 @@ def steps_last(parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
 
 def _at(values: Tensor, steps: Tensor) -> Tensor:
     return values.gather(-1, steps.expand(*values.shape[:-1], -1))
+
+
+def picked(series: Tensor, rows: np.ndarray, steps: np.ndarray) -> Tensor:
+    """Those rows and steps of (variables, cells, steps)."""
+    own, times = (torch.from_numpy(each).to(series.device) for each in (rows, steps))
+    return torch.stack([_rows_at(each, own, times) for each in series])
+
+
+def _rows_at(values: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
+    """`values[rows][..., steps]`, taken in the order that copies less."""
+    if len(rows) * values.shape[-1] < len(values) * len(steps):
+        return _at(values.index_select(0, rows), steps)
+    return _at(values, steps).index_select(0, rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.datasets.source import Timeline
 from pipeline.models.cyclegan.by_place.dependence import WINDOW
-from pipeline.models.translation.local.variability import running_sums
+from pipeline.models.translation.local.variability import filtered, running_sums
 
 LENGTHS = np.array([1.0, 5.0, 30.0, 365.0])  # days
 FEWEST_MEANS = 6  # that do not overlap, for a length to be corrected
@@ -18,6 +18,7 @@ BLOCKS = 10  # of years, each of which is left out in turn to measure the uncert
 CAUTION = 2  # on that uncertainty, which comes out too small because means reach into the next block
 ROUNDS, STRIDE = 3, 1.8  # of the search for the gains. A ratio of spreads answers to about half of a change of gain
 GAINS = 0.6, 1.7
+AT_ONCE = 2**20  # values
 
 
 def lengths_for(time_step: float, *times: Timeline) -> np.ndarray:
@@ -29,24 +30,32 @@ def lengths_for(time_step: float, *times: Timeline) -> np.ndarray:
 
 def fitted_weights(
     scores: np.ndarray,
-    anomalies_of: Callable[[np.ndarray], np.ndarray],
+    anomalies_of: Callable[[np.ndarray, np.ndarray], np.ndarray],  # the scores of some cells, and those cells
     times: Timeline,
     goal: np.ndarray,
     goal_times: Timeline,
     lengths: np.ndarray,
 ) -> np.ndarray:
     """The filter's weights (lengths, variables, cells) at which the filtered `scores` vary as `goal` does."""
-    years = np.union1d(times.years(), goal_times.years())
-    found = _ratios(anomalies_of(scores), times, lengths, years)
-    wanted = found[0] + _shrunk(_ratios(goal, goal_times, lengths, years) - found)
-    means = [sums / counts.clip(min=1) for sums, counts in running_sums(scores, times.days, lengths)]
+    years, cells = np.union1d(times.years(), goal_times.years()), scores.shape[2]
+    parts = np.array_split(np.arange(cells), min(cells, 1 + max(scores.size, goal.size) // AT_ONCE))
+
+    def ratios_with(weights: np.ndarray) -> np.ndarray:
+        def of_part(part: np.ndarray) -> np.ndarray:
+            made = filtered(scores[..., part], times.days, lengths, weights[..., part])
+            return _ratios(anomalies_of(made, part), times, lengths, years)
+
+        return np.concatenate([of_part(part) for part in parts], axis=-1)
+
+    found = ratios_with(weights := np.zeros((len(lengths), *scores.shape[1:]), "f4"))
+    observed = np.concatenate([_ratios(goal[..., part], goal_times, lengths, years) for part in parts], axis=-1)
+    wanted = found[0] + _shrunk(observed - found)
     lacking, steps = wanted - found[0], np.zeros_like(wanted)
     for left in range(ROUNDS - 1, -1, -1):
         steps += STRIDE * np.nan_to_num(lacking)
         weights = np.diff(np.exp(steps.cumsum(axis=0)).clip(*GAINS), axis=0, prepend=1).astype("f4")
         if left and weights.any():
-            made = scores + sum(weight * mean for weight, mean in zip(weights, means, strict=True))
-            lacking = wanted - _ratios(anomalies_of(made), times, lengths, years)[0]
+            lacking = wanted - ratios_with(weights)[0]
     return weights
 
 

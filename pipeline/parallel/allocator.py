@@ -1,6 +1,7 @@
-"""A setting of the C library's memory allocator."""
+"""Control of the C library's memory allocator."""
 
 import ctypes
+import gc
 import platform
 
 
@@ -12,3 +13,10 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 32 * 2**20)
         libc.mallopt(trim_threshold, 128 * 2**20)
         libc.mallopt(top_pad, 64 * 2**20)  # or the heaps of other threads are unmapped whenever they are empty
+
+
+def return_freed_memory() -> None:
+    """Hand back what a finished stage has freed, so that it does not count against the next one's budget."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

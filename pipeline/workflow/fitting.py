@@ -18,6 +18,7 @@ from pipeline.errors import ConfigError, DivergedError
 from pipeline.files import write_text
 from pipeline.models.family import Family
 from pipeline.models.model_file import read_contents, write_model
+from pipeline.parallel.allocator import return_freed_memory
 from pipeline.training.device import select_device
 from pipeline.training.logs import Listener, open_logger, record_session
 from pipeline.training.randomness import INITIALISATION, seeded
@@ -104,6 +105,7 @@ def train(training: Training, listeners: Sequence[Listener] = ()) -> None:
     """Train a network up to its last epoch, from its checkpoint if it has one. `listeners` hear of each epoch."""
     with join_ranks(training.runtime, follow=training.on_rank) as ranks:
         training.on_rank(ranks, listeners)
+    return_freed_memory()
 
 
 def calibrate(

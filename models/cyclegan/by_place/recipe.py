@@ -32,6 +32,7 @@ from pipeline.models.earlier_formats import of_direction, start_from_format_2
 from pipeline.models.translation.chain import DIRECTIONS
 from pipeline.models.translation.delivery import delivered
 from pipeline.models.translation.local.tables import LocalTables
+from pipeline.parallel.allocator import return_freed_memory
 from pipeline.training.lanes import InTurn, SideBySide
 from pipeline.training.recipe import OptimiserGroup, Phase, Setup, Statistics, SummedPhase, adam_group
 from pipeline.training.schedules import linear_decay, triangular
@@ -56,6 +57,7 @@ def counted_in_updates(config: CycleGANConfig) -> CycleGANConfig:
 class RecipeByPlace:
     def __init__(self, config: CycleGANConfig, setup: Setup, places: Places, tables: LocalTables) -> None:
         self.config, self.store, self.tables, device = config, setup.store, tables, setup.device
+        return_freed_memory()  # of the fit of the tables
         records = {domain: Record(self.store, places, tables, domain) for domain in ("sim", "obs")}
         area, names = _area(records["obs"]), [each.name for each in tables.ranges.quantities]
         training = TrainingCells.of(area, points(places.positions, places.grid)[area.known], len(names))

@@ -25,7 +25,7 @@ from pipeline.models.translation.local.seasons import read_table
 from pipeline.models.translation.local.tables import LocalTables
 from pipeline.models.translation.local.ties import lattice_points, tie_noise
 
-IN_MEMORY, ON_DISK = 2**24, 2**27  # values at most: of the training cells, and of whole maps
+IN_MEMORY, ON_DISK = 2**23, 2**27  # values at most: of the training cells, and of whole maps
 FEWEST_STEPS, STRETCHES = 1024, 8
 SHORT_BLOCK = 16  # steps; a record of one year is dealt to the folds in such blocks
 

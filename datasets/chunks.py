@@ -31,6 +31,7 @@ def create_file(path: Path) -> h5py.File:
 
 
 def create_maps(group: h5py.Group, name: str, shape: tuple[int, ...]) -> h5py.Dataset:
+    """Allocate an unfilled dataset of float32 maps, and record where in the file its chunks begin."""
     # Chunks of equal size, because HDF5 stores a part-filled one whole.
     sides = [-(-side // -(-side // CHUNK_SIDE)) for side in shape[-2:]]
     at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

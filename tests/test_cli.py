@@ -70,7 +70,7 @@ def test_fit_tells_each_step_and_shares_its_work_with_the_tasks(capsys):
     assert_in_order(
         log,
         "The data\n  sim: ",
-        "Family: cyclegan, trained for 2 epochs",
+        "Family: cyclegan, trained for up to 2 epochs",
         "df_gen=4",
         r"epoch 1/2[^\n]* left\)\n",
         "The verdict\n",

@@ -89,6 +89,7 @@ class OutputStep(Step):
 
     @cached_property
     def _whole_name(self) -> str:
+        """The name of the folder in climates/ that keeps what was measured of --climate-from."""
         return digest(self._fingerprint(self._whole), self.settings(OutputConfig).keep_grid)
 
     def _fingerprint(self, inputs: list[Path], *sections: type[Section]) -> str:

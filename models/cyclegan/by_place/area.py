@@ -105,7 +105,7 @@ class Area:
             around = self._mixed(filled, BLURS[0]) / (self._mixed(is_there, BLURS[0]) + np.float32(1e-6))
             filled = np.where(is_there, filled, around)
             blurs = [self._mixed(filled, cells) for cells in BLURS]
-        return [filled, *blurs, _times(filled, self._district_weights)]
+        return [filled, *blurs, _weighted_sums(filled, self._district_weights)]
 
     def noise(self, white: np.ndarray) -> np.ndarray:
         """Listed noise from `white` (steps, variables, channels, y, x), with channels from fine to coarse."""
@@ -129,7 +129,7 @@ class Area:
         weights = np.exp(-0.5 * (self.distances / width) ** 2).astype("f4")
         weights /= np.linalg.norm(weights, norm, axis=1, keepdims=True)
         rows = np.arange(self.size).repeat(self.links.shape[1])
-        return _times(listed, csr_array((weights.ravel(), (rows, self.links.ravel())), (self.size, self.size)))
+        return _weighted_sums(listed, csr_array((weights.ravel(), (rows, self.links.ravel())), (self.size, self.size)))
 
 
 def shifted(known: np.ndarray, periodic: bool, rows: int, columns: int) -> np.ndarray:
@@ -150,5 +150,5 @@ def compact_parts(points: np.ndarray, most: int) -> list[np.ndarray]:
     return [half[part] for half in halves for part in compact_parts(points[half], most)]
 
 
-def _times(listed: np.ndarray, matrix: csr_array) -> np.ndarray:
+def _weighted_sums(listed: np.ndarray, matrix: csr_array) -> np.ndarray:
     return (matrix @ listed.reshape(-1, listed.shape[-1]).T).T.reshape(*listed.shape[:-1], -1)

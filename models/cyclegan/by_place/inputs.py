@@ -87,7 +87,7 @@ def _at(values: Tensor, steps: Tensor) -> Tensor:
 def picked(series: Tensor, rows: np.ndarray, steps: np.ndarray) -> Tensor:
     """Those rows and steps of (variables, cells, steps)."""
     own, times = (torch.from_numpy(each).to(series.device) for each in (rows, steps))
-    return torch.stack([_rows_at(each, own, times) for each in series])
+    return _rows_at(series.transpose(0, 1), own, times).transpose(0, 1).contiguous()
 
 
 def _rows_at(values: Tensor, rows: Tensor, steps: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Adjust one input by place. The tables work on all steps of a tile at once, and a network on whole maps between them.
 
-values → the input's climate → scores → network → ranks → the input's climate + bias → rules
+values → scores in the input's climate → network → ranks → values in the changed observed climate → rules
 """
 
 from collections.abc import Callable, Sequence
@@ -52,7 +52,7 @@ class Measurements:
         assert self.member
         write_text(self.member / SEAL, self._digest())
 
-    def are_whole(self) -> bool:
+    def are_sealed(self) -> bool:
         assert self.member
         return (self.member / SEAL).exists() and (self.member / SEAL).read_text() == self._digest()
 
@@ -63,7 +63,7 @@ class Measurements:
 
 @dataclass(frozen=True)
 class Adjustment:
-    """One member of one input. `rounds.py` takes its tiles through files, and `graph.py` through dask."""
+    """What is needed to adjust one member of one input, whether through files (rounds.py) or dask (graph.py)."""
 
     tables: LocalTables
     rules: Rules

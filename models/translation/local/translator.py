@@ -99,7 +99,7 @@ class LocalTranslator(Translator):
             climate = folder / f"climate-{digest(config.direction, config.signal_years)}"
             measurements = Measurements(climate, folder / f"member-{digest(config.plain(), member)}")
             with locked(folder / ".lock"):
-                if not measurements.are_whole():
+                if not measurements.are_sealed():
                     log.info("Measuring the climate of the whole simulation. It is kept in %s.", folder)
                     self._adjusted(whole, job, Scratch(), measurements)
                     measurements.seal()

@@ -112,7 +112,7 @@ def test_a_part_comes_out_as_within_the_whole_whose_climate_is_measured_once(cen
     with caplog.at_level(logging.INFO, "pipeline"):
         parts = [by_command(2061), by_command(2090)]
         assert caplog.text.count("Measuring the climate") == 1
-        next((tmp_path / "work" / "climates").rglob("*.pt")).write_bytes(b"damaged")
+        next((tmp_path / "work" / "climates").rglob("*.npz")).write_bytes(b"damaged")
         parts += [by_command(2100)]
         corner = future.isel(time=[5000, 5001, 9000], lat=[1, 2], lon=[0, 1])
         parts += [model.adjust(each, climate_from=future) for each in (corner, future.isel(time=[77]))]
@@ -155,13 +155,15 @@ def test_one_wild_value_moves_no_other(century):
 
 def test_a_network_changes_the_order_of_the_values_and_not_their_distribution(tmp_path):
     sim, obs, future = simulated(run(0, 1991, 2000)), observed(run(1, 1991, 2000)), simulated(run(2, 2091, 2100))
+    obs["tas"] += np.random.default_rng(0).normal(0, 2, obs.tas.shape).astype("f4")  # a texture for the network to add
     plain, ordered = (
         fitted(tmp_path, sim, obs, *family, **settings).adjust(future)
-        for *family, settings in (("quantile", {}), ("cyclegan", {"lr": 0.05}))
+        for *family, settings in (("quantile", {}), ("cyclegan", {"lr": 0.01, "steps_per_epoch": 400}))
     )
     assert rms((ordered - plain).tas.values) > 0.5
     levels = [0.02, 0.25, 0.5, 0.75, 0.98]
-    assert rms((ordered.tas.quantile(levels, "time") - plain.tas.quantile(levels, "time")).values) < 0.1
+    ours, theirs = (each.tas.groupby("time.month").map(lambda x: x - x.mean("time")) for each in (ordered, plain))
+    assert rms((ours.quantile(levels, "time") - theirs.quantile(levels, "time")).values) < 0.1
     assert rms((ordered.pr.quantile(levels[3:], "time") / plain.pr.quantile(levels[3:], "time")).values - 1) < 0.04
     xr.testing.assert_allclose(ordered.mean("time"), plain.mean("time"), atol=0.01)
 

@@ -290,7 +290,8 @@ def test_the_surrogate_inherits_only_the_data_and_the_users_length():
     def surrogate(**given):
         return TrainCycleGAN(config="reference", **given).prerequisite
 
-    assert surrogate(lr=1e-5, seed=1, batch_size=8).run_hash == pipeline.TrainSupervised(targets="radiation").run_hash
+    on_the_same_data = pipeline.TrainSupervised(targets="radiation", split_years="common")
+    assert surrogate(lr=1e-5, seed=1, batch_size=8).run_hash == on_the_same_data.run_hash
     assert (surrogate(epochs=2).training.epochs, surrogate(epochs=2, set="surrogate.epochs=3").training.epochs) == (
         2,
         3,

@@ -9,7 +9,7 @@ import pytest
 from pipeline.models.families import FAMILIES
 from tests.helpers import ROOT
 
-NAME_THE_FAMILIES = {"models/families.py", "tasks/catalogue.py", "pipeline/__init__.py"}
+NAME_THE_FAMILIES = {"models/families.py", "models/earlier_formats.py", "tasks/catalogue.py", "pipeline/__init__.py"}
 
 
 def test_setup_cfg_lists_every_package():

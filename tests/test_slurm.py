@@ -117,7 +117,7 @@ def test_a_sweep_longer_than_the_time_limit_finishes_by_requeueing_itself(slurm,
     state, code, restarts = job.finish()
     assert (state, code) == ("COMPLETED", "0:0"), job.output()
     assert restarts >= 1
-    assert "because of the time limit" in job.output()
+    assert "Stopped by the time limit" in job.output()
     assert TuneSweep(**settings).complete()
     assert_nothing_trained_twice(cwd / "w")
     assert {(each["job_id"], each["threads"]) for each in sessions(cwd / "w")} == {(job.id, 1)}

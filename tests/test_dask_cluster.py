@@ -16,6 +16,8 @@ from pipeline.parallel import dask_cluster
 from tests.cluster import background, require_isolation, slurm_cluster, wait_for
 from tests.continent import Continent, as_process, assert_alike, finished_pieces
 
+pytestmark = pytest.mark.slow
+
 DASK = [sys.executable, "-m", "dask"]
 QUIET = ["--host=127.0.0.1", "--no-dashboard"]
 
@@ -104,8 +106,6 @@ def test_a_wrong_address_is_named(continent, tmp_path, capsys, monkeypatch, addr
 JOBQUEUE = """
 import os, subprocess, sys
 from dask_jobqueue import SLURMCluster
-
-pytestmark = pytest.mark.slow
 
 quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 with SLURMCluster(cores=1, memory="3GB", scheduler_options=quiet, worker_extra_args=["--host=127.0.0.1"]) as cluster:

@@ -70,15 +70,15 @@ def sliced_wasserstein(fake: Tensor, real: Tensor, slices: Slices) -> Tensor:
         here = fields[..., 1:, 1:]
         steps = [NEIGHBOUR_GAIN * (here - there) for there in (fields[..., :-1, 1:], fields[..., 1:, :-1])]
         features = torch.cat([here, *steps], dim=1).permute(0, 2, 3, 1).reshape(-1, 3 * variables)
-        return _sorted((directions @ features.index_select(0, cells).T).float())
+        rows = (directions @ features.index_select(0, cells).T).float()
+        return rows.gather(1, order_of(rows))
 
     return (projected(fake) - projected(real)).square().mean()
 
 
-def _sorted(rows: Tensor) -> Tensor:
-    if rows.is_cuda:
-        return rows.sort(dim=1).values
-    return rows.gather(1, torch.from_numpy(rows.detach().numpy().argsort(axis=1)))  # numpy's sort is vectorised
+def order_of(values: Tensor) -> Tensor:
+    """The indices that sort the last axis. On a CPU, NumPy finds them several times as fast."""
+    return torch.from_numpy(values.detach().numpy().argsort()) if values.is_cpu else values.argsort()
 
 
 def power_spectrum(fields: Tensor, mask: Tensor) -> Tensor:

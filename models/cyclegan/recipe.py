@@ -166,11 +166,13 @@ def fits_by_place(config: CycleGANConfig, store: Store) -> bool:
 
 def as_trained(config: CycleGANConfig, store: Store) -> CycleGANConfig:
     """The settings as the trainer is to take them for this store."""
+    if config.needs_pooling:
+        return config
     try:
         find_places(store)
     except NoPlaces:
         return config
-    return config if config.needs_pooling else counted_in_updates(config)
+    return counted_in_updates(config)
 
 
 def recipe_for(config: CycleGANConfig, setup: Setup) -> Recipe:

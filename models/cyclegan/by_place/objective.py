@@ -8,6 +8,7 @@ from pipeline.models.cyclegan.by_place import dependence
 from pipeline.models.cyclegan.by_place.batches import Batch
 from pipeline.models.cyclegan.by_place.dependence import Statistics, Weather, correlation, standardised
 from pipeline.models.cyclegan.config import CycleGANConfig
+from pipeline.models.cyclegan.losses import order_of
 
 # Each is multiplied by its setting. They make the defaults of the pooled recipe suit this one too.
 NEAR, SPELL, SWING, GRAIN, IDENTITY = 0.3, 0.5, 0.5, 0.3, 0.3
@@ -36,15 +37,10 @@ def weather_of(batch: Batch, change: Tensor | None = None) -> tuple[Tensor, Weat
     with torch.no_grad():
         steps = scores.shape[2]
         normal = torch.special.ndtri((torch.arange(steps, device=scores.device) + 0.5) / steps).expand_as(scores)
-        to_ranked = torch.empty_like(scores).scatter_(2, _order(scores), normal) - scores
+        to_ranked = torch.empty_like(scores).scatter_(2, order_of(scores), normal) - scores
     # Only the order reaches the output. The gradient passes as if the scores did.
     ranked = scores + to_ranked
     return scores, Weather.of(ranked, batch.marginals.onsets, batch.marginals.amounts(ranked))
-
-
-def _order(scores: Tensor) -> Tensor:
-    # On a CPU, NumPy sorts several times as fast.
-    return torch.from_numpy(scores.detach().numpy().argsort()) if scores.is_cpu else scores.argsort()
 
 
 def dependence_errors(weather: Weather, batch: Batch, wanted: Statistics, config: CycleGANConfig) -> Tensor:
